@@ -1,0 +1,1 @@
+//! An emulated amdgpu and KFD kernel driver, in safe Rust.

@@ -1,0 +1,1 @@
+//! The libc shim that puts the emulated driver under a program.

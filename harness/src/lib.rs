@@ -1,0 +1,1 @@
+//! The scenario engine inside hsa-stress.

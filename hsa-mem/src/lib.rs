@@ -1,0 +1,1 @@
+//! Safe access to ROCm memory: agents, regions, pools, vmem and allocators.

@@ -1,0 +1,1 @@
+//! Finds memory bugs in AMD's HSA runtime (ROCr) and its driver.
