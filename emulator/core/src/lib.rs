@@ -1,1 +1,23 @@
 //! An emulated amdgpu and KFD kernel driver, in safe Rust.
+//!
+//! A [`Profile`] describes a machine, a [`Fault`] a driver call that should fail, and a [`Launch`]
+//! turns both into the environment of a process that has `hsa-stress-preload` in `LD_PRELOAD`.
+
+#![forbid(unsafe_code)]
+
+mod call;
+mod errno;
+mod fault;
+mod launch;
+mod names;
+mod profile;
+
+pub use call::Call;
+pub use errno::Errno;
+pub use fault::{Fault, FaultError};
+pub use launch::{
+    DRIVER_LOG_VARIABLE, INJECT_SYMBOL, INJECTED_SYMBOL, KERNEL_DISPATCH_EXIT_CODE, Launch,
+    LaunchError, SCOPE_SYMBOL,
+};
+pub use names::UnknownName;
+pub use profile::{Profile, ProfileError, RuntimeTooOld};

@@ -1,0 +1,83 @@
+//! How settings reach an emulated process: through its environment, which its children inherit.
+
+use std::env;
+use std::ffi::{CStr, OsString};
+use std::path::{self, PathBuf};
+
+use crate::{Fault, FaultError, Profile, ProfileError};
+
+/// Names the file to which each driver call is appended, as `label`, `call`, `details` and `result`
+/// with tabs between them.
+pub const DRIVER_LOG_VARIABLE: &str = "HSA_STRESS_DRIVER_LOG";
+const PROFILE_VARIABLE: &str = "HSA_STRESS_DRIVER_PROFILE";
+const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
+
+/// `int (const char *spec)`: arms a [`Fault`] that counts, from now, the calls made inside a scope.
+/// Null disarms all such faults. Returns 0, or -1 for a bad spec.
+pub const INJECT_SYMBOL: &CStr = c"hsa_stress_driver_inject";
+/// `void (const char *label)`: the calling thread is now inside the scope `label`, which must stay
+/// valid until the next call. Null leaves the scope.
+pub const SCOPE_SYMBOL: &CStr = c"hsa_stress_driver_scope";
+/// `uint64_t (void)`: how many of the calling thread's driver calls injection has failed.
+pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";
+
+/// The exit code of a process that dispatched a GPU kernel, which the emulator cannot run.
+pub const KERNEL_DISPATCH_EXIT_CODE: i32 = 86;
+
+/// The settings of an emulated process.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Launch {
+    /// The machine to emulate.
+    pub profile: Profile,
+    /// Faults that count every call from the start of each process.
+    pub faults: Vec<Fault>,
+    /// Where to log driver calls.
+    pub log: Option<PathBuf>,
+}
+
+/// Why the environment does not describe a [`Launch`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LaunchError {
+    /// The profile is invalid.
+    #[error("{PROFILE_VARIABLE}: {0}")]
+    Profile(#[from] ProfileError),
+    /// A fault is invalid.
+    #[error("{FAULTS_VARIABLE}: {0}")]
+    Fault(#[from] FaultError),
+}
+
+impl Launch {
+    /// Everything that a process needs in its environment, apart from `LD_PRELOAD`.
+    pub fn env(&self) -> Vec<(OsString, OsString)> {
+        let faults: Vec<_> = self.faults.iter().map(Fault::to_string).collect();
+        let mut env = vec![
+            (PROFILE_VARIABLE.into(), self.profile.to_string().into()),
+            (FAULTS_VARIABLE.into(), faults.join(",").into()),
+        ];
+        if let Some(log) = &self.log {
+            // The program may change folder before its first driver call.
+            let log = path::absolute(log).unwrap_or_else(|_| log.clone());
+            env.push((DRIVER_LOG_VARIABLE.into(), log.into()));
+        }
+        env
+    }
+
+    /// Reads back what [`env`](Self::env) gave this process. What is unset takes its default.
+    pub fn from_env() -> Result<Self, LaunchError> {
+        let profile = env::var(PROFILE_VARIABLE)
+            .ok()
+            .map(|text| Profile::parse(&text));
+        let faults = env::var(FAULTS_VARIABLE).unwrap_or_default();
+        Ok(Self {
+            profile: profile.transpose()?.unwrap_or_default(),
+            faults: faults
+                .split_terminator(',')
+                .map(str::parse)
+                .collect::<Result<_, _>>()?,
+            log: env::var_os(DRIVER_LOG_VARIABLE)
+                .filter(|path| !path.is_empty())
+                .map(Into::into),
+        })
+    }
+}

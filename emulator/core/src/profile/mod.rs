@@ -1,0 +1,152 @@
+//! Profiles: TOML files that describe the machine to emulate.
+
+mod chip;
+mod parse;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use chip::Chip;
+pub use parse::ProfileError;
+
+macro_rules! built_in {
+    ($($name:literal),*) => {
+        /// The names of the built-in profiles. The first is the default.
+        pub const BUILT_IN: &[&str] = &[$($name),*];
+        const SOURCES: &[&str] = &[$(include_str!(concat!("../../profiles/", $name, ".toml"))),*];
+    };
+}
+
+/// A machine to emulate. It prints as a profile file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Profile {
+    pub(crate) description: String,
+    /// The minor version of the KFD interface, whose major version is 1.
+    pub(crate) kfd_minor: u32,
+    /// `None` stands for the RAM of the machine that we run on.
+    pub(crate) ram_bytes: Option<u64>,
+    pub(crate) cpu_nodes: u32,
+    pub(crate) chip: &'static Chip,
+    pub(crate) gpus: u32,
+    pub(crate) vram_bytes: u64,
+    /// `None` when the CPU sees all of VRAM.
+    pub(crate) bar_bytes: Option<u64>,
+    /// Whether requests for VRAM are served from host RAM.
+    pub(crate) vram_in_host_ram: bool,
+    pub(crate) xgmi: bool,
+    pub(crate) late_free: Duration,
+    pub(crate) neighbour_bytes: u64,
+    pub(crate) per_process_counter: bool,
+    pub(crate) partitions: u32,
+}
+
+/// A runtime that predates a profile's GPU.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the profile's GPU, {} ({}), is too new for this runtime (library {}.{}): use ROCm {} or later, or another profile",
+    chip.name, chip.product, found.0, found.1, chip.oldest_runtime.1
+)]
+pub struct RuntimeTooOld {
+    chip: &'static Chip,
+    found: (u64, u64),
+}
+
+impl Profile {
+    built_in!(
+        "radeon",
+        "small-bar",
+        "apu",
+        "apu-carveout",
+        "mi300x-8",
+        "tiny",
+        "busy"
+    );
+
+    /// The longest profile that [`parse`](Self::parse) takes.
+    pub const MAX_BYTES: usize = 64 << 10;
+
+    /// The built-in profile of that name, in any letter case.
+    pub fn built_in(name: &str) -> Option<Self> {
+        Self::parse(Self::built_in_source(name)?).ok()
+    }
+
+    /// The commented text of a built-in profile, for users to copy and edit.
+    pub fn built_in_source(name: &str) -> Option<&'static str> {
+        let name = crate::names::fold(name);
+        Self::BUILT_IN
+            .iter()
+            .position(|known| *known == name)
+            .map(|index| Self::SOURCES[index])
+    }
+
+    /// Reads a profile file.
+    pub fn parse(text: &str) -> Result<Self, ProfileError> {
+        parse::profile(text)
+    }
+
+    /// What the profile says of itself.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// How many GPUs the machine has.
+    pub fn gpu_count(&self) -> u32 {
+        self.gpus
+    }
+
+    /// Checks that a runtime knows this GPU, given its library version: 1 and 5 for `1.5.0`.
+    pub fn check_runtime(&self, major: u64, minor: u64) -> Result<(), RuntimeTooOld> {
+        let found = (major, minor);
+        if found < self.chip.oldest_runtime.0 {
+            return Err(RuntimeTooOld {
+                chip: self.chip,
+                found,
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Default for Profile {
+    /// The `radeon` profile.
+    fn default() -> Self {
+        Self::parse(Self::SOURCES[0]).expect("the built-in profiles are valid")
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "version = {}", parse::VERSION)?;
+        writeln!(
+            f,
+            "description = {}",
+            toml::Value::from(self.description.as_str())
+        )?;
+        writeln!(f, "[driver]\nkfd-interface = \"1.{}\"", self.kfd_minor)?;
+        writeln!(f, "[host]\ncpu-nodes = {}", self.cpu_nodes)?;
+        if let Some(ram) = self.ram_bytes {
+            writeln!(f, "ram = {ram}")?;
+        }
+        writeln!(
+            f,
+            "[gpu]\nchip = \"{}\"\ncount = {}",
+            self.chip.name, self.gpus
+        )?;
+        writeln!(f, "vram = {}\nxgmi = {}", self.vram_bytes, self.xgmi)?;
+        writeln!(f, "vram-in-host-ram = {}", self.vram_in_host_ram)?;
+        if let Some(bar) = self.bar_bytes {
+            writeln!(f, "bar = {bar}")?;
+        }
+        writeln!(
+            f,
+            "[untidy]\nlate-free = \"{}\"",
+            humantime::format_duration(self.late_free)
+        )?;
+        writeln!(
+            f,
+            "neighbour = {}\npartitions = {}",
+            self.neighbour_bytes, self.partitions
+        )?;
+        writeln!(f, "per-process-counter = {}", self.per_process_counter)
+    }
+}

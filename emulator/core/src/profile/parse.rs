@@ -1,0 +1,246 @@
+//! Reads a profile file, placing each error at its line and column.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Chip, Profile};
+use crate::names::choose;
+
+pub(super) const VERSION: u32 = 1;
+const MIB: u64 = 1 << 20;
+const TIB: u64 = 1 << 40;
+
+/// Why a profile was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {message}")]
+#[non_exhaustive]
+pub struct ProfileError {
+    /// The line, from 1.
+    pub line: usize,
+    /// The column in characters, from 1.
+    pub column: usize,
+    /// What is wrong there.
+    pub message: String,
+}
+
+type Result<T> = std::result::Result<T, ProfileError>;
+
+fn error(text: &str, offset: usize, message: impl Display) -> ProfileError {
+    let before = &text[..text.floor_char_boundary(offset)];
+    ProfileError {
+        line: before.matches('\n').count() + 1,
+        column: before.chars().rev().take_while(|&c| c != '\n').count() + 1,
+        message: message.to_string(),
+    }
+}
+
+/// The value that a file gives to one key.
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    text: &'a str,
+    key: &'static str,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+/// The settings that `table` has for each of `keys`, which are all that it may have.
+fn settings<'a, const N: usize>(
+    text: &'a str,
+    table: &'a DeTable<'a>,
+    keys: [&'static str; N],
+) -> Result<[Option<Setting<'a>>; N]> {
+    let mut found = [None; N];
+    for (name, value) in table {
+        let at = name.span().start;
+        let index = choose("key", name.get_ref(), keys.into_iter().zip(0..))
+            .map_err(|e| error(text, at, format_args!("{e} (of {})", keys.join(", "))))?;
+        let key = keys[index];
+        if found[index].replace(Setting { text, key, value }).is_some() {
+            return Err(error(text, at, format_args!("`{key}` is set twice")));
+        }
+    }
+    Ok(found)
+}
+
+fn section<'a, const N: usize>(
+    section: Option<Setting<'a>>,
+    keys: [&'static str; N],
+) -> Result<[Option<Setting<'a>>; N]> {
+    let Some(section) = section else {
+        return Ok([None; N]);
+    };
+    let table = section
+        .value
+        .get_ref()
+        .as_table()
+        .ok_or_else(|| section.must("be a table"))?;
+    settings(section.text, table, keys)
+}
+
+impl<'a> Setting<'a> {
+    fn error(self, message: impl Display) -> ProfileError {
+        error(self.text, self.value.span().start, message)
+    }
+
+    fn must(self, rule: impl Display) -> ProfileError {
+        self.error(format_args!("`{}` must {rule}", self.key))
+    }
+
+    fn string(self) -> Result<&'a str> {
+        self.value
+            .get_ref()
+            .as_str()
+            .ok_or_else(|| self.must("be text in quotes"))
+    }
+
+    fn flag(self) -> Result<bool> {
+        self.value
+            .get_ref()
+            .as_bool()
+            .ok_or_else(|| self.must("be true or false"))
+    }
+
+    fn integer(self) -> Option<u64> {
+        let integer = self.value.get_ref().as_integer()?;
+        u64::from_str_radix(integer.as_str(), integer.radix()).ok()
+    }
+
+    fn count(self, most: u32) -> Result<u32> {
+        self.integer()
+            .and_then(|count| u32::try_from(count).ok())
+            .filter(|count| (1..=most).contains(count))
+            .ok_or_else(|| self.must(format_args!("be a whole number from 1 to {most}")))
+    }
+
+    fn size(self, range: RangeInclusive<u64>) -> Result<u64> {
+        let from_text = || {
+            let text = self.string().ok()?.trim();
+            parse_size::Config::new()
+                .with_binary()
+                .parse_size(text)
+                .ok()
+        };
+        let size = self.integer().or_else(from_text);
+        let size = size.ok_or_else(|| self.must("be a size, such as \"16 GiB\""))?;
+        if !range.contains(&size) {
+            let (least, most) = (range.start() / MIB, range.end() / MIB);
+            return Err(self.must(format_args!("be from {least} MiB to {most} MiB")));
+        }
+        if !size.is_multiple_of(4096) {
+            return Err(self.must("be a whole number of 4 KiB pages"));
+        }
+        Ok(size)
+    }
+
+    fn delay(self) -> Result<Duration> {
+        humantime::parse_duration(self.string()?.to_ascii_lowercase().trim())
+            .ok()
+            .filter(|delay| *delay <= Duration::from_secs(60))
+            .ok_or_else(|| self.must("be a time of at most a minute, such as \"30 ms\""))
+    }
+
+    fn kfd_minor(self) -> Result<u32> {
+        (self.string()?.trim().strip_prefix("1."))
+            .and_then(|minor| minor.parse().ok())
+            .filter(|minor| (1..=17).contains(minor))
+            .ok_or_else(|| self.must("be from \"1.1\" to \"1.17\""))
+    }
+
+    fn chip(self) -> Result<&'static Chip> {
+        choose(
+            "chip",
+            self.string()?,
+            Chip::ALL.map(|chip| (chip.name, chip)),
+        )
+        .map_err(|unknown| self.error(unknown))
+    }
+
+    /// A flag that may be true only where it is `possible`.
+    fn flag_if(self, possible: bool, chip: &Chip) -> Result<bool> {
+        match self.flag()? {
+            true if !possible => Err(self.must(format_args!("be false on {}", chip.name))),
+            flag => Ok(flag),
+        }
+    }
+}
+
+pub(super) fn profile(text: &str) -> Result<Profile> {
+    if text.len() > Profile::MAX_BYTES {
+        let limit = Profile::MAX_BYTES >> 10;
+        return Err(error(
+            text,
+            0,
+            format_args!("a profile is at most {limit} KiB"),
+        ));
+    }
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let root = DeTable::parse(text)
+        .map_err(|e| error(text, e.span().map_or(0, |span| span.start), e.message()))?;
+    // The version comes first, since a later one may have keys that we do not know.
+    let version = root
+        .get_ref()
+        .iter()
+        .find(|(key, _)| key.get_ref().eq_ignore_ascii_case("version"));
+    if let Some((_, value)) = version {
+        let version = Setting {
+            text,
+            key: "version",
+            value,
+        };
+        if version.integer() != Some(VERSION.into()) {
+            return Err(version.must(format_args!(
+                "be {VERSION}, the only one this release reads"
+            )));
+        }
+    }
+    let top = ["version", "description", "driver", "host", "gpu", "untidy"];
+    let [_, description, driver, host, gpu, untidy] = settings(text, root.get_ref(), top)?;
+    let [kfd] = section(driver, ["kfd-interface"])?;
+    let [ram, cpu_nodes] = section(host, ["ram", "cpu-nodes"])?;
+    let [chip, count, vram, bar, in_host_ram, xgmi] = section(
+        gpu,
+        ["chip", "count", "vram", "bar", "vram-in-host-ram", "xgmi"],
+    )?;
+    let [late_free, neighbour, per_process, partitions] = section(
+        untidy,
+        [
+            "late-free",
+            "neighbour",
+            "per-process-counter",
+            "partitions",
+        ],
+    )?;
+
+    let missing = |key| {
+        let at = gpu.map_or(0, |gpu| gpu.value.span().start);
+        error(
+            text,
+            at,
+            format_args!("a profile needs `{key}` in a [gpu] table"),
+        )
+    };
+    let chip = chip.ok_or_else(|| missing("chip"))?.chip()?;
+    let vram_bytes = vram.ok_or_else(|| missing("vram"))?.size(64 * MIB..=TIB)?;
+    Ok(Profile {
+        description: description.map_or(Ok(""), Setting::string)?.to_owned(),
+        kfd_minor: kfd.map_or(Ok(17), Setting::kfd_minor)?,
+        ram_bytes: ram.map(|s| s.size(256 * MIB..=16 * TIB)).transpose()?,
+        cpu_nodes: cpu_nodes.map_or(Ok(1), |s| s.count(8))?,
+        chip,
+        gpus: count.map_or(Ok(1), |s| s.count(if chip.integrated { 1 } else { 16 }))?,
+        vram_bytes,
+        bar_bytes: bar
+            .map(|s| s.size(MIB..=TIB))
+            .transpose()?
+            .filter(|&bar| bar < vram_bytes),
+        vram_in_host_ram: in_host_ram.map_or(Ok(false), |s| s.flag_if(chip.integrated, chip))?,
+        xgmi: xgmi.map_or(Ok(false), |s| s.flag_if(chip.xgmi_sdma_engines > 0, chip))?,
+        late_free: late_free.map_or(Ok(Duration::ZERO), Setting::delay)?,
+        neighbour_bytes: neighbour.map_or(Ok(0), |s| s.size(0..=vram_bytes / 2))?,
+        per_process_counter: per_process.map_or(Ok(true), Setting::flag)?,
+        partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
+    })
+}
