@@ -1,0 +1,159 @@
+//! Whether this machine has an AMD GPU that we can use and, if not, what stands in the way.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::cache::env_path;
+
+const KFD: &str = "dev/kfd";
+const PCI_DEVICES: &str = "sys/bus/pci/devices";
+const KFD_NODES: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
+
+/// Why the hardware cannot be used. Each message ends in its remedy.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unusable {
+    #[error(
+        "there is no AMD GPU on the PCI bus, and no /dev/kfd\n  \
+         remedy: use a machine with one, or pass --device emulated"
+    )]
+    NoGpu,
+    #[error(
+        "there is an AMD GPU at {address}, but no /dev/kfd, as the amdgpu driver is not loaded\n  \
+         remedy: run `sudo modprobe amdgpu`, and read `dmesg` if that fails"
+    )]
+    NoDriver { address: String },
+    #[error(
+        "there is an AMD GPU at {address} and its driver is loaded, but there is no /dev/kfd\n  \
+         remedy: start a container with `--device /dev/kfd --device /dev/dri`; on a host, look \
+         for kfd in `dmesg`"
+    )]
+    NoKfd { address: String },
+    #[error(
+        "no permission to open /{node}, which belongs to group {group}\n  \
+         remedy: run `sudo usermod -aG {group} $USER` and log in again; start a container with \
+         `--group-add {group}`; under a scheduler, ask for a GPU"
+    )]
+    NoPermission { node: String, group: String },
+    #[error(
+        "cannot open /{node}: {cause}\n  \
+         remedy: look for amdgpu in `dmesg`; the GPU may need a reset"
+    )]
+    Broken { node: String, cause: io::Error },
+    #[error(
+        "/dev/kfd opens, but the driver offers this process no GPU\n  \
+         remedy: under a scheduler, ask for a GPU; otherwise look for amdgpu in `dmesg`, as the \
+         card has failed or is not supported"
+    )]
+    NoComputeNode,
+    #[error(
+        "/dev/kfd opens, but /{node} is missing\n  \
+         remedy: start the container with `--device /dev/dri`"
+    )]
+    NoRenderNode { node: String },
+}
+
+/// A machine, as seen through its file system.
+pub(crate) struct Machine {
+    root: PathBuf,
+}
+
+impl Machine {
+    /// This machine, or the imitation of one in the folder `HSA_STRESS_SYSROOT`.
+    pub(crate) fn current() -> Self {
+        Self {
+            root: env_path("HSA_STRESS_SYSROOT").unwrap_or_else(|| "/".into()),
+        }
+    }
+
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether anything suggests that this machine is meant to have a working GPU.
+    pub(crate) fn expects_gpu(&self) -> bool {
+        self.has(KFD) || self.has("opt/rocm") || self.first_gpu_address().is_some()
+    }
+
+    /// Succeeds if at least one GPU is open to us. Containers and schedulers often hide the rest.
+    pub(crate) fn check(&self) -> Result<(), Unusable> {
+        self.open(KFD, || match self.first_gpu_address() {
+            None => Unusable::NoGpu,
+            Some(address) if self.has("sys/module/amdgpu") => Unusable::NoKfd { address },
+            Some(address) => Unusable::NoDriver { address },
+        })?;
+
+        let mut obstacle = Unusable::NoComputeNode;
+        for node in self.render_nodes() {
+            match self.open(&node, || Unusable::NoRenderNode { node: node.clone() }) {
+                Ok(()) => return Ok(()),
+                // A node that is there but shut says more than one that is hidden.
+                Err(Unusable::NoRenderNode { .. })
+                    if !matches!(obstacle, Unusable::NoComputeNode) => {}
+                Err(other) => obstacle = other,
+            }
+        }
+        Err(obstacle)
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.root.join(path).exists()
+    }
+
+    fn open(&self, node: &str, missing: impl FnOnce() -> Unusable) -> Result<(), Unusable> {
+        let path = self.root.join(node);
+        let Err(cause) = File::options().read(true).write(true).open(&path) else {
+            return Ok(());
+        };
+        let node = node.to_owned();
+        Err(match cause.kind() {
+            ErrorKind::NotFound => missing(),
+            ErrorKind::PermissionDenied => Unusable::NoPermission {
+                node,
+                group: self.group_of(&path).unwrap_or_else(|| "render".to_owned()),
+            },
+            _ => Unusable::Broken { node, cause },
+        })
+    }
+
+    /// The name of the group that owns `path`, or its number if it has none here.
+    fn group_of(&self, path: &Path) -> Option<String> {
+        let id = fs::metadata(path).ok()?.gid().to_string();
+        let groups = fs::read_to_string(self.root.join("etc/group")).unwrap_or_default();
+        let line = groups.lines().find(|l| l.split(':').nth(2) == Some(&id));
+        Some(
+            line.and_then(|l| l.split(':').next())
+                .unwrap_or(&id)
+                .to_owned(),
+        )
+    }
+
+    fn folders_in(&self, path: &str) -> impl Iterator<Item = fs::DirEntry> + use<> {
+        let entries = fs::read_dir(self.root.join(path));
+        entries.into_iter().flatten().flatten()
+    }
+
+    fn first_gpu_address(&self) -> Option<String> {
+        const AMD: &str = "0x1002";
+        // Instinct cards from the MI300 on are "processing accelerators", not displays.
+        const CLASSES: [&str; 2] = ["0x03", "0x12"];
+        let is_gpu = |device: &fs::DirEntry| {
+            let read = |name| fs::read_to_string(device.path().join(name)).unwrap_or_default();
+            read("vendor").trim() == AMD && CLASSES.iter().any(|c| read("class").starts_with(c))
+        };
+        let gpus = self.folders_in(PCI_DEVICES).filter(is_gpu);
+        gpus.map(|gpu| gpu.file_name().display().to_string()).min()
+    }
+
+    /// The render node of each GPU that the driver describes to us.
+    fn render_nodes(&self) -> impl Iterator<Item = String> {
+        self.folders_in(KFD_NODES).filter_map(|node| {
+            let properties = fs::read_to_string(node.path().join("properties")).ok()?;
+            let mut lines = properties.lines();
+            let minor = lines.find_map(|line| line.strip_prefix("drm_render_minor "))?;
+            let minor: u32 = minor.trim().parse().ok()?;
+            (minor != 0).then(|| format!("dev/dri/renderD{minor}"))
+        })
+    }
+}

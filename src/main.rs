@@ -1,0 +1,5 @@
+//! The `hsa-stress` command.
+
+fn main() -> std::process::ExitCode {
+    hsa_stress::command_main()
+}

@@ -1,0 +1,1 @@
+//! Choosing a device, and saying why one cannot be used.

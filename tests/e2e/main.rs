@@ -1,0 +1,7 @@
+//! End-to-end tests: the real command, on a real runtime.
+
+mod support;
+
+mod devices;
+mod emulate;
+mod fetching;

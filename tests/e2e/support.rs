@@ -1,0 +1,198 @@
+//! What the end-to-end tests share.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use tempfile::TempDir;
+
+/// The command under test.
+pub const EXECUTABLE: &str = env!("CARGO_BIN_EXE_hsa-stress");
+
+/// Every release that we support, oldest first. A test that names one needs a conda client, or
+/// Debian 12 for the first, so it is `#[ignore]`d.
+pub const RELEASES: [&str; 4] = ["5.2.3", "6.0.2", "6.1.0", "6.3.3"];
+
+/// `hsa-stress ARGS`, on the default runtime and an emulated device unless they say otherwise.
+pub fn hsa_stress(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(EXECUTABLE);
+    command.args(args);
+    isolate(&mut command);
+    command
+}
+
+fn isolate(command: &mut Command) {
+    command
+        .env("HSA_STRESS_DEVICE", "emulated")
+        .env_remove("GITHUB_ACTIONS")
+        .env_remove("GITHUB_STEP_SUMMARY");
+}
+
+/// A path in the repository.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A temporary folder, with a space in its path as users' folders have.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::with_prefix("hsa stress ").unwrap())
+    }
+
+    pub fn root(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root().join(name)
+    }
+
+    /// Writes a file, and the folders above it.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Writes an executable shell script.
+    pub fn script(&self, name: &str, body: &str) -> PathBuf {
+        let source = self.write(&format!("{name}.source"), format!("#!/bin/sh\n{body}\n"));
+        self.install(&source, name)
+    }
+
+    /// [`hsa_stress`], run in this folder.
+    pub fn hsa_stress(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let mut command = hsa_stress(args);
+        command.current_dir(self.root());
+        command
+    }
+
+    /// The same, without root's privileges if we have them, and with this folder as home.
+    pub fn hsa_stress_as_ordinary_user(&self, args: &[&str]) -> Command {
+        const NOBODY: u32 = 65534;
+        if !self.path("hsa-stress").exists() {
+            self.install(Path::new(EXECUTABLE), "hsa-stress");
+        }
+        let mut command = Command::new(self.path("hsa-stress"));
+        command
+            .args(args)
+            .current_dir(self.root())
+            .env("HOME", self.root())
+            .env_remove("XDG_CACHE_HOME")
+            .env_remove("HSA_STRESS_CACHE");
+        isolate(&mut command);
+        if rustix::process::geteuid().is_root() {
+            fs::set_permissions(self.root(), fs::Permissions::from_mode(0o777)).unwrap();
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    /// Compiles C `source` against the headers and library of `runtime` (`None` for the default),
+    /// and returns the program, to run under `emulate`. It includes `<hsa/hsa.h>`.
+    #[track_caller]
+    pub fn compile_c(&self, name: &str, source: &str, runtime: Option<&str>) -> PathBuf {
+        let mut emulate = hsa_stress(["emulate"]);
+        emulate.args(runtime.iter().flat_map(|runtime| ["--runtime", runtime]));
+        let ran = emulate.args(["printenv", "HSA_RUNTIME_LIBRARY"]).exits(0);
+        let library = Path::new(ran.stdout.trim_end());
+        let mut headers = library.ancestors().map(|prefix| prefix.join("include"));
+        let headers = headers.find(|folder| folder.join("hsa/hsa.h").exists());
+
+        Command::new("cc")
+            .arg(self.write(&format!("{name}.c"), source))
+            .args([
+                "-Wall",
+                "-pthread",
+                "-Wl,--allow-shlib-undefined",
+                "-isystem",
+            ])
+            .args([&headers.expect("the runtime has headers"), library])
+            .args([Path::new("-o"), &self.path(name)])
+            .exits(0);
+        self.path(name)
+    }
+
+    /// Copies a program from another process. Were it open for writing in this one, a child that
+    /// another test forks meanwhile would make it "busy".
+    fn install(&self, program: &Path, name: &str) -> PathBuf {
+        let path = self.path(name);
+        Command::new("install").arg(program).arg(&path).exits(0);
+        path
+    }
+}
+
+/// Running a command to its end.
+pub trait Run {
+    fn run(&mut self) -> Ran;
+
+    /// Runs it and asserts its exit code.
+    #[track_caller]
+    fn exits(&mut self, code: i32) -> Ran {
+        let ran = self.run();
+        assert_eq!(ran.code, Some(code), "{ran}");
+        ran
+    }
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Ran {
+        let output = self.output();
+        output.unwrap_or_else(|e| panic!("{self:?}: {e}")).into()
+    }
+}
+
+/// What a command did.
+pub struct Ran {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Asserts that `text` is in either stream.
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.contains(text), "expected {text:?} in\n{self}");
+        self
+    }
+
+    /// Asserts that `text` is in neither stream.
+    #[track_caller]
+    pub fn never_says(&self, text: &str) -> &Self {
+        assert!(!self.contains(text), "did not expect {text:?} in\n{self}");
+        self
+    }
+
+    fn contains(&self, text: &str) -> bool {
+        self.stdout.contains(text) || self.stderr.contains(text)
+    }
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
+impl std::fmt::Display for Ran {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "--- stdout\n{}--- stderr\n{}", self.stdout, self.stderr)
+    }
+}
