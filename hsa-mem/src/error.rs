@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::Status;
+use crate::{Status, budget::Refusal, sysfs::ReadError};
 
 /// A result whose error defaults to [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,6 +38,12 @@ pub enum Error {
         /// The runtime's own description of the status.
         text: Box<str>,
     },
+    /// The memory budget refused the request.
+    #[error(transparent)]
+    Budget(#[from] Refusal),
+    /// A file of the kernel's could not be read.
+    #[error(transparent)]
+    Read(#[from] ReadError),
 }
 
 impl Error {

@@ -11,7 +11,7 @@ use super::{
     Agent, Api, Pool, Region,
     attr::{self, Answer, Attribute, System},
 };
-use crate::{Link, LinkType, PciAddress, Result, Version};
+use crate::{DeviceType, Link, LinkType, PciAddress, Result, Segment, Version, sysfs};
 
 type Visitor<C> = Option<unsafe extern "C" fn(C, *mut c_void) -> sys::hsa_status_t>;
 
@@ -196,6 +196,28 @@ impl Api {
             domain: number(attr::agent::DOMAIN)?,
             bdf: number(attr::agent::BDFID)? as u16,
         })
+    }
+
+    /// Whether an agent's pools are host RAM: true of a CPU and of an APU that allocates from GTT,
+    /// false of a discrete GPU and of an APU that works from a firmware carve-out.
+    ///
+    /// # Safety
+    /// `agent` must be live.
+    pub unsafe fn memory_is_host_ram(&self, agent: Agent) -> Result<bool> {
+        // SAFETY: the agent is live, and so are the pools that it lists.
+        unsafe {
+            if self.agent_info(agent, attr::agent::DEVICE)? != DeviceType::GPU {
+                return Ok(true);
+            }
+            for pool in self.pools(agent)? {
+                if self.pool_info(pool, attr::pool::SEGMENT)? == Segment::GLOBAL {
+                    let pool_bytes = self.pool_info(pool, attr::pool::SIZE)? as u64;
+                    let gpu = sysfs::Gpu::find(self.pci_address(agent)?)?;
+                    return Ok(gpu.pool_is_host_ram(pool_bytes)?);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// `HSA_AMD_SYSTEM_INFO_BUILD_VERSION`, without the quotes that ROCr leaves around it.
