@@ -1,1 +1,22 @@
-//! The scenario engine inside hsa-stress.
+//! The scenario engine inside hsa-stress. It is no stable interface; the command is.
+//!
+//! ```text
+//! file -> scenario -> supervisor -> worker process: plan -> HSA call -> model, checks
+//!                         ^              |
+//!          results <- verdict <--- typed events, and the call in flight
+//! ```
+
+mod call;
+pub mod known;
+pub mod machine;
+pub mod plan;
+mod protocol;
+pub mod results;
+pub mod scenario;
+mod status;
+pub mod supervisor;
+pub mod text;
+pub mod worker;
+
+pub use call::Call;
+pub use status::Status;

@@ -1,0 +1,158 @@
+//! Known failures: findings that a range of runtime versions is known to have.
+
+use std::str::FromStr;
+
+use semver::{Version, VersionReq};
+use serde::Deserialize;
+
+use crate::Call;
+use crate::results::signature::{optional, parts};
+use crate::results::{
+    Check, Circumstance, Excuse, Finding, MemoryKind, Mismatch, Outcome, Signature, SignatureError,
+};
+use crate::scenario::{InputError, OneOrMore, Problem, Source, read_table};
+
+/// The version of the known-failures format that this release reads.
+const FORMAT_VERSION: u32 = 1;
+
+/// A known-failures file.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownFailures {
+    version: Option<toml::Spanned<u32>>,
+    #[serde(default, rename = "failure")]
+    failures: Vec<KnownFailure>,
+}
+
+/// One defect of the runtime.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KnownFailure {
+    /// A short name.
+    pub id: String,
+    /// The findings that it causes.
+    pub signature: OneOrMore<Pattern>,
+    /// The library versions that have it.
+    pub versions: VersionReq,
+    /// What must have gone before a finding, for it to be this defect.
+    pub only: Option<Circumstance>,
+    /// What is wrong.
+    pub reason: String,
+    /// The upstream report or fix.
+    pub link: Option<String>,
+    /// A trial that shows it every time. If that passes, the defect may have been fixed.
+    pub scenario: Option<String>,
+}
+
+/// A signature in which any part but the check may be `*`.
+#[derive(Debug, Clone, Copy)]
+pub struct Pattern {
+    check: Check,
+    call: Option<Option<Call>>,
+    memory: Option<Option<MemoryKind>>,
+    mismatch: Option<Mismatch>,
+}
+
+impl FromStr for Pattern {
+    type Err = SignatureError;
+
+    fn from_str(text: &str) -> Result<Self, SignatureError> {
+        let [check, call, memory, mismatch] = parts(text)?;
+        Ok(Self {
+            check: check.parse()?,
+            call: (call != "*").then(|| optional(call)).transpose()?,
+            memory: (memory != "*").then(|| optional(memory)).transpose()?,
+            mismatch: (mismatch != "*").then(|| mismatch.parse()).transpose()?,
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        crate::text::deserialize_text(from, "a signature")
+    }
+}
+
+impl Pattern {
+    /// Whether a signature fits.
+    pub fn matches(&self, signature: Signature) -> bool {
+        self.check == signature.check
+            && self.call.is_none_or(|call| call == signature.call)
+            && self.memory.is_none_or(|memory| memory == signature.memory)
+            && self
+                .mismatch
+                .is_none_or(|mismatch| mismatch == signature.mismatch)
+    }
+}
+
+impl KnownFailure {
+    /// Whether a finding is this defect, whatever the runtime's version.
+    pub fn explains(&self, finding: &Finding) -> bool {
+        self.signature
+            .iter()
+            .any(|pattern| pattern.matches(finding.signature))
+            && self
+                .only
+                .is_none_or(|only| finding.circumstances.contains(&only))
+    }
+}
+
+impl KnownFailures {
+    /// Reads a file's text.
+    pub fn parse(source: &Source) -> Result<Self, InputError> {
+        let checked = read_table::<Self>(&source.text).and_then(|known| match &known.version {
+            Some(version) if *version.get_ref() != FORMAT_VERSION => {
+                let message = format!("this hsa-stress reads format version {FORMAT_VERSION}");
+                Err(Problem::new(version.span(), message))
+            }
+            _ => Ok(known),
+        });
+        checked.map_err(|problem| problem.in_file(&source.file, &source.text))
+    }
+
+    /// Every entry.
+    pub fn all(&self) -> &[KnownFailure] {
+        &self.failures
+    }
+
+    /// Excuses the findings that are known for the runtime that a trial ran on, notes the
+    /// entries that it should have shown, and judges it again.
+    pub fn apply(&self, outcome: &mut Outcome) {
+        let Some(machine) = &outcome.machine else {
+            return;
+        };
+        let version = Version::new(
+            machine.version.major,
+            machine.version.minor,
+            machine.version.patch,
+        );
+        let complete = outcome.reason.is_none() && !outcome.steps.is_empty();
+        for known in self
+            .failures
+            .iter()
+            .filter(|known| known.versions.matches(&version))
+        {
+            let mut seen = false;
+            for finding in outcome
+                .findings
+                .iter_mut()
+                .filter(|finding| known.explains(finding))
+            {
+                let (id, reason, link) =
+                    (known.id.clone(), known.reason.clone(), known.link.clone());
+                finding
+                    .excuse
+                    .get_or_insert(Excuse::Known { id, reason, link });
+                seen = true;
+            }
+            let checked = known
+                .signature
+                .iter()
+                .all(|p| !outcome.not_checked.contains_key(&p.check));
+            if !seen && complete && checked && known.scenario.as_ref() == Some(&outcome.name) {
+                outcome.unexpected_passes.push(known.id.clone());
+            }
+        }
+        outcome.judge();
+    }
+}
