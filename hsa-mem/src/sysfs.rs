@@ -81,7 +81,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Finds the GPU at an address from [`raw::Api::pci_address`](crate::raw::Api::pci_address).
+    /// Finds the GPU at an address from [`Agent::pci_address`](crate::Agent::pci_address).
     pub fn find(address: PciAddress) -> Result<Self, ReadError> {
         Self::find_under(Path::new("/sys"), address)
     }
@@ -97,9 +97,8 @@ impl Gpu {
             .ok_or_else(|| ReadError::lacks(&nodes, format_args!("GPU at {address}")))?;
         let mut device = sys.join(format!("class/drm/renderD{minor}/device"));
         if !device.join("mem_info_gtt_total").exists() {
-            // A partition's render node has no figures, and its number is in the function's bits.
-            let bdf = address.bdf & !7;
-            device = sys.join(format!("bus/pci/devices/{}", PciAddress { bdf, ..address }));
+            // A partition's render node has no figures.
+            device = sys.join(format!("bus/pci/devices/{}", address.card()));
         }
         Ok(Self {
             gpu_id,

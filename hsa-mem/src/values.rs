@@ -228,6 +228,16 @@ pub struct PciAddress {
     pub bdf: u16,
 }
 
+impl PciAddress {
+    /// The address of the whole card: a partition has its number in the function's bits.
+    pub(crate) fn card(self) -> Self {
+        Self {
+            bdf: self.bdf & !7,
+            ..self
+        }
+    }
+}
+
 /// As in sysfs: `0000:03:00.0`.
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

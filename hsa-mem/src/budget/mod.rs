@@ -3,12 +3,20 @@
 //! Memory that is pinned for a GPU cannot be swapped or reclaimed, and the runtime will hand out
 //! nearly all of it. A [`Budget`] refuses a request that would not leave a reserve.
 
+mod allocate;
 mod host;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
+use std::{
+    fmt,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
+pub(crate) use allocate::allocate;
 pub use host::HostMemory;
 
 use crate::sysfs::ReadError;
@@ -47,6 +55,10 @@ pub enum Refusal {
 #[derive(Debug)]
 pub struct Budget {
     reserve_bytes: u64,
+    /// The live GTT memory that was allocated through this budget.
+    gtt_bytes: Arc<AtomicU64>,
+    /// Held from a check until its allocation, so that two threads cannot take the same room.
+    admission: Mutex<()>,
 }
 
 impl Default for Budget {
@@ -61,7 +73,11 @@ impl Budget {
 
     /// A budget that leaves `reserve_bytes`.
     pub fn with_reserve(reserve_bytes: u64) -> Self {
-        Self { reserve_bytes }
+        Self {
+            reserve_bytes,
+            gtt_bytes: Arc::default(),
+            admission: Mutex::default(),
+        }
     }
 
     /// What every request must leave.
@@ -69,9 +85,9 @@ impl Budget {
         self.reserve_bytes
     }
 
-    /// The host's figures now.
+    /// The host's figures now, with this budget's GTT allocations charged to the cgroup.
     pub fn host(&self) -> Result<HostMemory, ReadError> {
-        HostMemory::read()
+        Ok(HostMemory::read()?.holding_gtt(self.gtt_bytes.load(Ordering::Relaxed)))
     }
 
     /// Whether a request fits now.

@@ -1,0 +1,183 @@
+//! A handle's memory at an address, and who may use it.
+
+use std::{io, mem, os::fd::AsRawFd, ptr, sync::Arc};
+
+use super::{Handle, PAGE_BYTES, reservation::Range, serialised};
+use crate::{
+    Agent, Error, Memory, Permission, Pool, Result, Runtime, Slice, SliceMut,
+    agent::GpuSet,
+    error::{check_bounds, check_multiple},
+    memory::{Home, Span},
+};
+
+/// A [`Handle`] mapped into a [`Reservation`](super::Reservation), unmapped on drop.
+///
+/// [`Memory`] reaches it through the handle's GPU, and fails if that has lost its access.
+#[derive(Debug)]
+pub struct Mapping<'rt> {
+    range: Arc<Range<'rt>>,
+    pool: Pool<'rt>,
+    address: usize,
+    /// 0 once it has been unmapped.
+    size_bytes: usize,
+    /// Every grant so far. Releases differ on whether an agent that is left out keeps its
+    /// access, so each call repeats them all.
+    grants: Vec<(Agent<'rt>, Permission)>,
+    /// Whether the runtime is known to have applied `grants`.
+    applied: bool,
+}
+
+impl<'rt> Mapping<'rt> {
+    pub(super) fn new(range: Arc<Range<'rt>>, offset: usize, handle: &Handle<'rt>) -> Result<Self> {
+        let size_bytes = handle.size_bytes;
+        check_multiple(offset, PAGE_BYTES)?;
+        check_bounds(offset, size_bytes, range.size_bytes)?;
+        let (address, (pool, _)) = (range.address + offset, handle.properties()?);
+        {
+            let _calls = serialised();
+            range.check_intact()?;
+            // SAFETY: the range is inside a reservation, and ROCr refuses an overlap.
+            unsafe {
+                handle
+                    .runtime
+                    .api()
+                    .vmem_map(address, size_bytes, 0, handle.raw, 0)
+            }?;
+        }
+        let mut mapping = Self {
+            range,
+            pool,
+            address,
+            size_bytes,
+            grants: Vec::new(),
+            applied: true,
+        };
+        mapping.set_access(pool.owner(), Permission::READ_WRITE)?;
+        Ok(mapping)
+    }
+
+    /// `hsa_amd_vmem_set_access`: sets what one GPU may do. Other agents keep what they have.
+    pub fn set_access(&mut self, gpu: Agent<'rt>, permission: Permission) -> Result<()> {
+        gpu.require_gpu()?;
+        self.grant(gpu, permission)
+    }
+
+    /// `hsa_amd_vmem_get_access`: what a GPU may do.
+    pub fn access(&self, gpu: Agent<'_>) -> Result<Permission> {
+        let handle = gpu.require_gpu()?;
+        // ROCm 6.0 fails for a GPU that was never named.
+        if !self.grants.iter().any(|(agent, _)| agent.raw() == handle) {
+            return Ok(Permission::NONE);
+        }
+        let _calls = serialised();
+        // SAFETY: the agent is live.
+        unsafe { self.runtime().api().vmem_get_access(self.address, handle) }
+    }
+
+    /// Lets the CPU read and write it until it is unmapped. This needs a large BAR. The result is
+    /// a pointer and not a slice, since other mappings may share the memory.
+    ///
+    /// Unmapping then leaves a hole in the reservation for a moment. Should another thread map
+    /// something there, the reservation is given up, with [`Error::ReservationLost`].
+    pub fn allow_cpu_access(&mut self) -> Result<*mut [u8]> {
+        self.grant(self.runtime().cpu()?, Permission::READ_WRITE)?;
+        // The runtime reports success even if its `mmap` failed. The kernel can tell, safely.
+        let (_reader, writer) = io::pipe().map_err(Error::os("pipe"))?;
+        let start = ptr::with_exposed_provenance_mut::<u8>(self.address);
+        // SAFETY: `write` fails with `EFAULT` where reading the byte would crash.
+        match unsafe { libc::write(writer.as_raw_fd(), start.cast(), 1) } {
+            1 => Ok(ptr::slice_from_raw_parts_mut(start, self.size_bytes)),
+            _ => Err(Error::NoAccess),
+        }
+    }
+
+    /// `hsa_amd_vmem_retain_alloc_handle`: a new reference to the memory.
+    pub fn retain(&self) -> Result<Handle<'rt>> {
+        let runtime = self.runtime();
+        let _calls = serialised();
+        // SAFETY: the lock keeps other vmem calls out.
+        let raw = unsafe { runtime.api().vmem_retain(self.address) }?;
+        Ok(Handle {
+            runtime,
+            raw,
+            size_bytes: self.size_bytes,
+        })
+    }
+
+    /// `hsa_amd_vmem_unmap`: unmaps it now.
+    pub fn unmap(mut self) -> Result<()> {
+        self.release()
+    }
+
+    fn runtime(&self) -> &'rt Runtime {
+        self.pool.owner().runtime()
+    }
+
+    /// The CPU's grant must never change: ROCr would unmap its pages and then overwrite whatever
+    /// another thread had mapped there in between.
+    fn grant(&mut self, agent: Agent<'rt>, permission: Permission) -> Result<()> {
+        agent.require_access_to(self.pool)?;
+        self.grants.retain(|(other, _)| *other != agent);
+        self.grants.push((agent, permission));
+        let list: Vec<_> = self
+            .grants
+            .iter()
+            .map(|&(agent, may)| (agent.raw(), may))
+            .collect();
+        let _calls = serialised();
+        // SAFETY: the agents are live, no copy borrows the memory, and the CPU loses nothing.
+        let result = unsafe {
+            self.runtime()
+                .api()
+                .vmem_set_access(self.address, self.size_bytes, &list)
+        };
+        self.applied = result.is_ok();
+        result
+    }
+
+    /// The mapping, for the GPUs that have one of `permissions`.
+    fn span(&self, permissions: &[Permission]) -> Span<'rt> {
+        let allowed = self
+            .grants
+            .iter()
+            .filter(|(_, may)| self.applied && permissions.contains(may));
+        Span {
+            address: self.address,
+            size_bytes: self.size_bytes,
+            home: Home::Device(self.pool.owner()),
+            gpus: GpuSet::of(allowed.map(|&(agent, _)| agent)),
+        }
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let size_bytes = mem::take(&mut self.size_bytes);
+        if size_bytes == 0 {
+            return Ok(());
+        }
+        let _calls = serialised();
+        // SAFETY: `self` owns the mapping, and no copy borrows it.
+        let unmapped = unsafe { self.runtime().api().vmem_unmap(self.address, size_bytes) };
+        match self.grants.iter().any(|(agent, _)| agent.is_cpu()) {
+            true => unmapped.and(self.range.plug(self.address, size_bytes)),
+            false => unmapped,
+        }
+    }
+}
+
+impl Memory for Mapping<'_> {
+    fn slice(&self) -> Slice<'_> {
+        // SAFETY: neither the mapping nor its grants change while `self` is borrowed.
+        unsafe { Slice::new(self.span(&[Permission::READ_ONLY, Permission::READ_WRITE])) }
+    }
+
+    fn slice_mut(&mut self) -> SliceMut<'_> {
+        // SAFETY: as for `slice`; another mapping's writes cannot reach a Rust reference.
+        unsafe { SliceMut::new(self.span(&[Permission::READ_WRITE])) }
+    }
+}
+
+impl Drop for Mapping<'_> {
+    fn drop(&mut self) {
+        self.runtime().defer(self.release());
+    }
+}

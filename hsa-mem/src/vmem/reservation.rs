@@ -1,0 +1,138 @@
+//! Reserved addresses.
+
+use std::{
+    mem, ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use super::{Handle, Mapping, PAGE_BYTES, serialised};
+use crate::{Error, Result, Runtime, Status, error::check_multiple, raw::attr};
+
+/// A range of addresses with no memory behind it, freed once it and its mappings are dropped.
+#[derive(Debug)]
+pub struct Reservation<'rt>(Arc<Range<'rt>>);
+
+#[derive(Debug)]
+pub(super) struct Range<'rt> {
+    runtime: &'rt Runtime,
+    pub(super) address: usize,
+    /// 0 once it has been freed.
+    pub(super) size_bytes: usize,
+    /// Whether something else may be mapped inside. Changes only under the vmem lock.
+    lost: AtomicBool,
+}
+
+impl<'rt> Reservation<'rt> {
+    /// `hsa_amd_vmem_address_reserve`, of whole pages.
+    pub fn new(runtime: &'rt Runtime, size_bytes: usize) -> Result<Self> {
+        Self::reserve(runtime, size_bytes, None)
+    }
+
+    /// `hsa_amd_vmem_address_reserve_align`: starts at a multiple of `alignment`, a power of two
+    /// of at least a page. Since ROCm 6.3.
+    pub fn aligned(runtime: &'rt Runtime, size_bytes: usize, alignment: usize) -> Result<Self> {
+        Self::reserve(runtime, size_bytes, Some(alignment))
+    }
+
+    fn reserve(runtime: &'rt Runtime, size_bytes: usize, alignment: Option<usize>) -> Result<Self> {
+        const CALL: &str = "hsa_amd_vmem_address_reserve";
+        /// More than any address space. The runtime's padding would overflow near `usize::MAX`.
+        const TOO_LARGE: usize = 1 << 57;
+        let api = runtime.api();
+        runtime.require(attr::system::VMEM_SUPPORTED, CALL)?;
+        check_multiple(size_bytes, PAGE_BYTES)?;
+        if let Some(alignment) = alignment {
+            let power_of_two = alignment.clamp(PAGE_BYTES, TOO_LARGE).next_power_of_two();
+            if alignment != power_of_two {
+                return Err(api.error(CALL, Status::INVALID_ARGUMENT));
+            }
+        }
+        if size_bytes >= TOO_LARGE {
+            return Err(api.error(CALL, Status::OUT_OF_RESOURCES));
+        }
+        let _calls = serialised();
+        // SAFETY: the borrow keeps the runtime running.
+        let address = unsafe {
+            match alignment {
+                Some(alignment) => api.vmem_address_reserve_align(size_bytes, 0, alignment, 0),
+                None => api.vmem_address_reserve(size_bytes, 0, 0),
+            }
+        }?;
+        let lost = AtomicBool::new(false);
+        Ok(Self(Arc::new(Range {
+            runtime,
+            address,
+            size_bytes,
+            lost,
+        })))
+    }
+
+    /// Its first address.
+    pub fn address(&self) -> usize {
+        self.0.address
+    }
+
+    /// Its size.
+    pub fn size_bytes(&self) -> usize {
+        self.0.size_bytes
+    }
+
+    /// `hsa_amd_vmem_map`: maps all of a handle at `offset`, a multiple of a page, and lets the
+    /// handle's GPU read and write it. Overlapping another mapping is `INVALID_ARGUMENT`.
+    pub fn map(&self, offset: usize, handle: &Handle<'rt>) -> Result<Mapping<'rt>> {
+        Mapping::new(Arc::clone(&self.0), offset, handle)
+    }
+
+    /// Frees it now, or with the last of its mappings if it has any.
+    pub fn free(self) -> Result<()> {
+        Arc::into_inner(self.0).map_or(Ok(()), |mut range| range.free())
+    }
+}
+
+impl Range<'_> {
+    pub(super) fn check_intact(&self) -> Result<()> {
+        match self.lost.load(Ordering::Relaxed) {
+            true => Err(Error::ReservationLost),
+            false => Ok(()),
+        }
+    }
+
+    /// Reserves again the hole that ROCr leaves when it takes the CPU's access away. If another
+    /// thread's `mmap` gets there first, the reservation is never used or freed again.
+    pub(super) fn plug(&self, address: usize, size_bytes: usize) -> Result<()> {
+        let start = ptr::without_provenance_mut(address);
+        let flags = libc::MAP_PRIVATE
+            | libc::MAP_ANONYMOUS
+            | libc::MAP_NORESERVE
+            | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: `MAP_FIXED_NOREPLACE` touches no existing mapping.
+        if unsafe { libc::mmap(start, size_bytes, libc::PROT_NONE, flags, -1, 0) } != start {
+            self.lost.store(true, Ordering::Relaxed);
+        }
+        self.check_intact()
+    }
+
+    fn free(&mut self) -> Result<()> {
+        let size_bytes = mem::take(&mut self.size_bytes);
+        if size_bytes == 0 {
+            return Ok(());
+        }
+        self.check_intact()?;
+        let _calls = serialised();
+        // SAFETY: no mapping is left, and nothing foreign lies inside.
+        unsafe {
+            self.runtime
+                .api()
+                .vmem_address_free(self.address, size_bytes)
+        }
+    }
+}
+
+impl Drop for Range<'_> {
+    fn drop(&mut self) {
+        self.runtime.defer(self.free());
+    }
+}
