@@ -51,9 +51,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=scenarios");
     let root = env::current_dir()?;
     let mut files = BTreeSet::new();
-    if Path::new("scenarios").exists() {
-        find_toml(Path::new("scenarios"), &mut files)?;
-    }
+    find_toml(Path::new("scenarios"), &mut files)?;
     code.push_str("/// Every file under `scenarios/`: its path in the repository, and its text.\n");
     code.push_str("pub(crate) static SCENARIO_FILES: &[(&str, &str)] = &[\n");
     for file in files {

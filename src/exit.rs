@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use hsa_stress_harness::supervisor::Conclusion;
+
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -24,6 +26,18 @@ impl Exit {
             Self::CannotTest
         } else {
             Self::Usage
+        }
+    }
+}
+
+impl From<Conclusion> for Exit {
+    fn from(conclusion: Conclusion) -> Self {
+        match conclusion {
+            Conclusion::Clean => Self::Clean,
+            Conclusion::Findings => Self::Finding,
+            Conclusion::BadInput => Self::Usage,
+            Conclusion::Unhealthy => Self::Unhealthy,
+            Conclusion::CouldNotTest => Self::CannotTest,
         }
     }
 }

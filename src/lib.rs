@@ -1,4 +1,7 @@
 //! Finds memory bugs in AMD's HSA runtime (ROCr) and the driver beneath it.
+//!
+//! This package is mainly the `hsa-stress` command. As a library, it offers [`test_scenarios`],
+//! which runs a folder of scenarios under `cargo test`.
 
 mod cache;
 mod commands;
@@ -7,6 +10,10 @@ mod embedded;
 mod exit;
 mod runtime;
 mod stack;
+mod suite;
+mod target;
+mod testing;
 
 #[doc(hidden)]
 pub use commands::main as command_main;
+pub use testing::test_scenarios;

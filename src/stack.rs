@@ -1,13 +1,15 @@
 //! The stack under test, a runtime on a device, and the options that choose it.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use hsa_stress_emulator::Fault;
 
-use crate::device::{self, Device, DeviceSpec, Machine};
+use crate::device::visible::{self, Visible};
+use crate::device::{self, Device, DeviceSpec, Emulated, Machine};
 use crate::exit::CannotTest;
 use crate::runtime::{Runtime, RuntimeSpec};
 
@@ -27,6 +29,15 @@ pub(crate) struct StackArgs {
     #[arg(long, env = "HSA_STRESS_DEVICE", default_value = "auto")]
     pub(crate) device: DeviceSpec,
 
+    /// Use only these GPUs, numbered from 0 as `info` shows them
+    #[arg(
+        long = "gpu",
+        env = "HSA_STRESS_GPU",
+        value_name = "INDEX",
+        value_delimiter = ','
+    )]
+    pub(crate) gpus: Vec<usize>,
+
     /// Never fetch a runtime
     #[arg(long, env = "HSA_STRESS_OFFLINE", value_parser = clap::builder::FalseyValueParser::new())]
     pub(crate) offline: bool,
@@ -45,17 +56,22 @@ impl StackArgs {
     pub(crate) fn resolve(&self) -> Result<Stack> {
         let machine = Machine::current();
         let device = self.device(&machine)?;
-        if let Device::Hardware = device {
-            let why = match self.device {
-                DeviceSpec::Auto => {
-                    "this machine seems meant to have a GPU, so only --device emulated emulates one"
-                }
-                _ => "the hardware is unusable",
-            };
-            machine.check().context(why).context(CannotTest)?;
+        let assemble = || {
+            let cards = self.cards(&device, &machine)?;
+            self.assemble(self.runtime(&device, &machine)?, device, cards)
+        };
+        assemble().context(CannotTest)
+    }
+
+    /// The addresses of the real GPUs that `device` stands for.
+    pub(crate) fn cards(&self, device: &Device, machine: &Machine) -> Result<Vec<String>> {
+        match (device, &self.device) {
+            (Device::Emulated(_), _) => Ok(Vec::new()),
+            (Device::Hardware, DeviceSpec::Auto) => machine.usable_gpus().context(
+                "this machine seems meant to have a GPU, so only --device emulated emulates one",
+            ),
+            (Device::Hardware, _) => Ok(machine.usable_gpus()?),
         }
-        let runtime = self.runtime(&device, &machine).context(CannotTest)?;
-        Stack::new(runtime, device).context(CannotTest)
     }
 
     /// The device, which may yet prove unusable.
@@ -87,6 +103,36 @@ impl StackArgs {
             }),
         }
     }
+
+    pub(crate) fn assemble(
+        &self,
+        runtime: Runtime,
+        device: Device,
+        cards: Vec<String>,
+    ) -> Result<Stack> {
+        let emulate = matches!(device, Device::Emulated(_));
+        let mut env = device::loader_env(runtime.folder(), emulate)?;
+        env.push((LIBRARY_VARIABLE.into(), runtime.library.clone().into()));
+        let mut gpu_count = cards.len();
+        if let Device::Emulated(Emulated { launch, .. }) = &device {
+            if let Some((major, minor)) = runtime.library_version() {
+                launch.profile.check_runtime(major, minor)?;
+            }
+            env.extend(launch.env());
+            gpu_count = launch.profile.gpu_count() as usize;
+        }
+        let mut visible = Visible::inherited(gpu_count);
+        if !self.gpus.is_empty() {
+            visible = visible.pick(&self.gpus)?;
+            env.push((visible::VARIABLE.into(), visible.value().into()));
+        }
+        Ok(Stack {
+            runtime,
+            device,
+            env,
+            shared_gpus: visible.among(cards),
+        })
+    }
 }
 
 /// A runtime and a device that are ready to use.
@@ -96,23 +142,12 @@ pub(crate) struct Stack {
     pub(crate) device: Device,
     /// What a process needs in its environment to use them.
     pub(crate) env: Vec<(OsString, OsString)>,
+    /// The PCI addresses of the real GPUs in use.
+    pub(crate) shared_gpus: Vec<String>,
 }
 
-impl Stack {
-    pub(crate) fn new(runtime: Runtime, device: Device) -> Result<Self> {
-        let emulate = matches!(device, Device::Emulated(_));
-        let mut env = device::loader_env(runtime.folder(), emulate)?;
-        env.push((LIBRARY_VARIABLE.into(), runtime.library.clone().into()));
-        if let Device::Emulated(emulated) = &device {
-            if let Some((major, minor)) = runtime.library_version() {
-                emulated.launch.profile.check_runtime(major, minor)?;
-            }
-            env.extend(emulated.launch.env());
-        }
-        Ok(Self {
-            runtime,
-            device,
-            env,
-        })
+impl fmt::Display for Stack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}", self.runtime, self.device)
     }
 }

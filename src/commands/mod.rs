@@ -1,14 +1,19 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
+mod check;
 mod completions;
 mod emulate;
+mod info;
+mod list;
 mod profiles;
+mod run;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use hsa_stress_harness::{scenario, worker};
 
 use crate::exit::Exit;
 
@@ -16,14 +21,28 @@ const EXIT_CODES: &str = "Exit codes: 0 nothing new found, 1 a finding, 2 bad us
                           3 the device became unhealthy, 125 could not test.";
 
 #[derive(Parser)]
-#[command(version, about, after_help = EXIT_CODES)]
+#[command(version, about, after_help = EXIT_CODES, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Option<Command>,
+
+    #[command(flatten)]
+    run: run::Args,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run scenarios (the default command)
+    #[command(after_help = EXIT_CODES)]
+    Run(Box<run::Args>),
+    /// List scenarios, a name a line
+    List(list::Args),
+    /// Validate scenario files without running them
+    Check(check::Args),
+    /// Print the JSON Schema of scenario files
+    Schema,
+    /// Show the stack in use and its memory, or why it cannot be used
+    Info(info::Args),
     /// Run any program on an emulated GPU
     Emulate(emulate::Args),
     /// List the emulator's built-in profiles, or print one to copy and edit
@@ -35,6 +54,11 @@ enum Command {
 impl Command {
     fn run(self) -> Result<Exit> {
         match self {
+            Self::Run(args) => run::run(*args),
+            Self::List(args) => list::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Schema => print(scenario::schema()).map(|()| Exit::Clean),
+            Self::Info(args) => info::run(args),
             Self::Emulate(args) => emulate::run(args),
             Self::Profiles(args) => profiles::run(args),
             Self::Completions(args) => completions::run(args),
@@ -44,19 +68,26 @@ impl Command {
 
 /// The `hsa-stress` executable's `main`. Not a stable interface.
 pub fn main() -> ExitCode {
-    let exit = Cli::parse().command.run().unwrap_or_else(|error| {
-        // With standard error closed too, the exit code is all that is left to say it.
-        let _ = writeln!(io::stderr(), "error: {error:#}");
+    worker::run_if_asked();
+    let Cli { command, run } = Cli::parse();
+    let command = command.unwrap_or(Command::Run(Box::new(run)));
+    let exit = command.run().unwrap_or_else(|error| {
+        report_error(&error);
         Exit::of_error(&error)
     });
     exit.into()
+}
+
+fn report_error(error: &anyhow::Error) {
+    // With standard error closed too, the exit code is all that is left to say it.
+    let _ = writeln!(io::stderr(), "error: {error:#}");
 }
 
 /// Writes to standard output. Unlike `print!`, it reports a closed pipe or a full disk.
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     let written = out.write_all(text.as_ref()).and_then(|()| out.flush());
-    anyhow::Context::context(written, "cannot write to standard output")
+    written.context("cannot write to standard output")
 }
 
 #[test]

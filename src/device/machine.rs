@@ -1,9 +1,12 @@
 //! Whether this machine has an AMD GPU that we can use and, if not, what stands in the way.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use hsa_mem::PciAddress;
 
 use crate::cache::env_path;
 
@@ -76,25 +79,31 @@ impl Machine {
         self.has(KFD) || self.has("opt/rocm") || self.first_gpu_address().is_some()
     }
 
-    /// Succeeds if at least one GPU is open to us. Containers and schedulers often hide the rest.
-    pub(crate) fn check(&self) -> Result<(), Unusable> {
+    /// The PCI addresses of the GPUs that are open to us, in the runtime's order. There is at least
+    /// one. Containers and schedulers often hide the rest, which is no fault.
+    pub(crate) fn usable_gpus(&self) -> Result<Vec<String>, Unusable> {
         self.open(KFD, || match self.first_gpu_address() {
             None => Unusable::NoGpu,
             Some(address) if self.has("sys/module/amdgpu") => Unusable::NoKfd { address },
             Some(address) => Unusable::NoDriver { address },
         })?;
 
-        let mut obstacle = Unusable::NoComputeNode;
-        for node in self.render_nodes() {
+        let (mut usable, mut obstacles) = (Vec::new(), Vec::new());
+        for Gpu { address, node } in self.gpus().into_values() {
             match self.open(&node, || Unusable::NoRenderNode { node: node.clone() }) {
-                Ok(()) => return Ok(()),
-                // A node that is there but shut says more than one that is hidden.
-                Err(Unusable::NoRenderNode { .. })
-                    if !matches!(obstacle, Unusable::NoComputeNode) => {}
-                Err(other) => obstacle = other,
+                Ok(()) => usable.push(address),
+                Err(obstacle) => obstacles.push(obstacle),
             }
         }
-        Err(obstacle)
+        if !usable.is_empty() {
+            return Ok(usable);
+        }
+        // A node that is there but shut says more than one that is hidden.
+        let is_hidden = |obstacle: &Unusable| matches!(obstacle, Unusable::NoRenderNode { .. });
+        Err(obstacles
+            .into_iter()
+            .min_by_key(is_hidden)
+            .unwrap_or(Unusable::NoComputeNode))
     }
 
     fn has(&self, path: &str) -> bool {
@@ -146,14 +155,45 @@ impl Machine {
         gpus.map(|gpu| gpu.file_name().display().to_string()).min()
     }
 
-    /// The render node of each GPU that the driver describes to us.
-    fn render_nodes(&self) -> impl Iterator<Item = String> {
-        self.folders_in(KFD_NODES).filter_map(|node| {
+    /// The GPUs that the driver describes to us, by their number in its topology.
+    fn gpus(&self) -> BTreeMap<u32, Gpu> {
+        let read = |node: fs::DirEntry| {
             let properties = fs::read_to_string(node.path().join("properties")).ok()?;
-            let mut lines = properties.lines();
-            let minor = lines.find_map(|line| line.strip_prefix("drm_render_minor "))?;
-            let minor: u32 = minor.trim().parse().ok()?;
-            (minor != 0).then(|| format!("dev/dri/renderD{minor}"))
+            Some((
+                node.file_name().to_str()?.parse().ok()?,
+                Gpu::parse(&properties)?,
+            ))
+        };
+        self.folders_in(KFD_NODES).filter_map(read).collect()
+    }
+}
+
+struct Gpu {
+    address: String,
+    /// Its render node, from the root.
+    node: String,
+}
+
+impl Gpu {
+    /// Reads a topology node's `name value` lines. A CPU's has no render node.
+    fn parse(properties: &str) -> Option<Self> {
+        let property = |wanted| {
+            let mut pairs = properties.lines().filter_map(|line| line.split_once(' '));
+            pairs
+                .find(|&(name, _)| name == wanted)?
+                .1
+                .parse::<u32>()
+                .ok()
+        };
+        let minor = property("drm_render_minor").filter(|&minor| minor != 0)?;
+        let address = PciAddress {
+            domain: property("domain").unwrap_or(0),
+            // The partitions of a card differ in the function's bits, and share its counters.
+            bdf: u16::try_from(property("location_id")?).ok()? & !7,
+        };
+        Some(Self {
+            address: address.to_string(),
+            node: format!("dev/dri/renderD{minor}"),
         })
     }
 }

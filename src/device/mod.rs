@@ -1,6 +1,7 @@
 //! Choosing between the machine's GPUs and emulated ones.
 
 mod machine;
+pub(crate) mod visible;
 
 use std::ffi::OsString;
 use std::fs::File;

@@ -113,6 +113,14 @@ impl Runtime {
         self.library.parent().unwrap_or(Path::new("/"))
     }
 
+    /// The value of `--runtime` that chooses it again.
+    pub(crate) fn argument(&self) -> String {
+        match (self.origin, &self.release) {
+            (Origin::CondaForge | Origin::Apt, Some(release)) => release.clone(),
+            _ => self.library.display().to_string(),
+        }
+    }
+
     /// 1 and 14 for a library whose real name is `libhsa-runtime64.so.1.14.0`.
     pub(crate) fn library_version(&self) -> Option<(u64, u64)> {
         let real = self.library.canonicalize().ok()?;

@@ -1,0 +1,108 @@
+//! `hsa-stress info`.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
+use hsa_stress_harness::machine::{self, Agent};
+use hsa_stress_harness::supervisor::probe;
+use hsa_stress_harness::text::bytes;
+
+use super::{print, report_error};
+use crate::device::{Device, DeviceSpec, Machine};
+use crate::exit::{CannotTest, Exit};
+use crate::runtime::Runtime;
+use crate::target::TargetArgs;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let (options, host) = (&args.target.stack, Machine::current());
+    let device = options.device(&host)?;
+    describe_device(&device, &options.device)?;
+
+    // Both are looked into, so that one visit shows all that needs mending.
+    let cards = options.cards(&device, &host).inspect_err(report_error);
+    let runtime = options.runtime(&device, &host).inspect_err(report_error);
+    if let Ok(runtime) = &runtime {
+        describe_runtime(runtime)?;
+    }
+    let (Ok(cards), Ok(runtime)) = (cards, runtime) else {
+        return Ok(Exit::CannotTest);
+    };
+
+    let stack = options
+        .assemble(runtime, device, cards)
+        .context(CannotTest)?;
+    let target = args.target.target(&stack)?;
+    let machine = probe(&target)
+        .inspect_err(|error| eprint!("{}", error.output))
+        .context(CannotTest)?;
+    let offered = target.device.offers();
+    let features = machine.features.union(&offered).map(|need| need.word());
+    row("Version", &machine.version)?;
+    row("Offers", Vec::from_iter(features).join(", "))?;
+    row("RAM", bytes(machine.ram_bytes))?;
+    for agent in &machine.agents {
+        describe_agent(agent, &machine)?;
+    }
+    Ok(Exit::Clean)
+}
+
+fn row(label: impl Display, value: impl Display) -> Result<()> {
+    print(format!("{:10}{value}\n", label.to_string()))
+}
+
+fn describe_device(device: &Device, spec: &DeviceSpec) -> Result<()> {
+    row("Device", device)?;
+    if let Device::Emulated(emulated) = device {
+        row("", emulated.launch.profile.description())?;
+        if *spec == DeviceSpec::Auto {
+            row(
+                "",
+                "Emulated, since there is no AMD GPU, no /dev/kfd and no /opt/rocm",
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn describe_runtime(runtime: &Runtime) -> Result<()> {
+    row("Runtime", runtime)?;
+    row("Library", runtime.library.display())?;
+    match runtime.include_folder() {
+        Some(folder) => row("Headers", folder.display()),
+        None => row(
+            "Headers",
+            "none beside the library; C reproducers need them",
+        ),
+    }
+}
+
+fn describe_agent(agent: &Agent, machine: &machine::Machine) -> Result<()> {
+    print("\n")?;
+    row(
+        agent.label,
+        format!("{} ({}), node {}", agent.product, agent.name, agent.node),
+    )?;
+    for (index, &id) in agent.pools.iter().enumerate() {
+        let pool = &machine.memories[id];
+        let kind = pool.grain.map_or("other", |grain| grain.word());
+        let terms = if pool.allocatable {
+            format!("in granules of {}", bytes(pool.granule_bytes))
+        } else {
+            "not allocatable".to_owned()
+        };
+        row(
+            format!("  pool {index}"),
+            format!("{kind}, {}, {terms}", bytes(pool.size_bytes)),
+        )?;
+    }
+    if let Some(free) = agent.free_bytes {
+        row("  runtime", format!("{} free", bytes(free)))?;
+    }
+    Ok(())
+}

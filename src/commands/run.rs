@@ -1,0 +1,114 @@
+//! `hsa-stress run`.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::thread;
+
+use anyhow::Result;
+use hsa_stress_harness::results::Check;
+use hsa_stress_harness::scenario::Time;
+use hsa_stress_harness::supervisor::{RunEvent, RunOptions, TrialOptions, run_all};
+
+use super::print;
+use crate::device::Device;
+use crate::exit::Exit;
+use crate::suite::{self, Selection};
+use crate::target::TargetArgs;
+
+/// Emulated GPUs all live in the host's RAM, which more workers than this would crowd.
+const MOST_JOBS_BY_DEFAULT: usize = 8;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// The seed of random choices; each repeat takes the next
+    #[arg(long, env = "HSA_STRESS_SEED", default_value_t = 0)]
+    seed: u64,
+
+    /// Run each scenario this many times; one failure among them is a failure
+    #[arg(long, value_name = "TIMES", default_value = "1")]
+    repeat: NonZeroU32,
+
+    /// How many scenarios to run at once [default: 1 on hardware, else one a core, up to 8]
+    #[arg(long, short)]
+    jobs: Option<NonZeroUsize>,
+
+    /// A time limit for each scenario, such as 90s, in place of its own
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Time>,
+
+    /// Stop at the first failure
+    #[arg(long)]
+    fail_fast: bool,
+
+    /// The findings to excuse, in place of the built-in list
+    #[arg(long, value_name = "FILE|none")]
+    known_failures: Option<PathBuf>,
+
+    /// Fail when a known failure no longer shows
+    #[arg(long)]
+    strict: bool,
+
+    /// Exit 125 unless the runtime sees exactly this many GPUs
+    #[arg(long, value_name = "COUNT")]
+    expect_gpus: Option<usize>,
+
+    /// Exit 125 if any of these checks could not be made, as in `leak,cost`
+    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    require_checks: Vec<Check>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    // Bad input is reported before anything is fetched.
+    let trials = args.selection.trials()?;
+    let known = suite::known_failures(args.known_failures.as_deref())?;
+    let (stack, target) = args.target.resolve()?;
+    let options = RunOptions {
+        trial: TrialOptions {
+            seed: args.seed,
+            timeout: args.timeout.map(|time| time.0),
+            ..TrialOptions::default()
+        },
+        repeat: args.repeat.get(),
+        jobs: args
+            .jobs
+            .map_or_else(|| usual_jobs(&stack.device), NonZeroUsize::get),
+        fail_fast: args.fail_fast,
+        strict: args.strict,
+        known,
+        expect_gpus: args.expect_gpus,
+        require_checks: args.require_checks.into_iter().collect(),
+        ..RunOptions::default()
+    };
+
+    print(format!("{stack}\n"))?;
+    let summary = run_all(&target, &trials, &options, |event| match event {
+        RunEvent::Finished(_, outcome) => {
+            let details = crate::testing::explain(&outcome);
+            print(format!(
+                "{:14}{}\n{details}",
+                outcome.verdict.word(),
+                outcome.name
+            ))
+        }
+        _ => Ok(()),
+    })?;
+    for problem in &summary.problems {
+        print(format!("error: {problem}\n"))?;
+    }
+    Ok(summary.conclusion.into())
+}
+
+fn usual_jobs(device: &Device) -> usize {
+    match device {
+        Device::Hardware => 1,
+        Device::Emulated(_) => {
+            thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_JOBS_BY_DEFAULT))
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Choosing scenarios: files, folders and the built-in suite, by name, tag and shard.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use hsa_stress_harness::known::KnownFailures;
+use hsa_stress_harness::scenario::{Source, Trial, find_files};
+use hsa_stress_harness::text::{UnknownWord, nearest};
+
+use crate::embedded::SCENARIO_FILES;
+
+/// The one file in a folder of scenarios that is not a scenario.
+pub(crate) const KNOWN_FAILURES_FILE: &str = "known-failures.toml";
+
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct Selection {
+    /// Files, folders, or built-in scenarios or topics [default: the built-in suite]
+    #[arg(value_name = "PATH|NAME")]
+    pub(crate) scenarios: Vec<PathBuf>,
+
+    /// Keep only scenarios with any of these tags
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    pub(crate) tags: Vec<String>,
+
+    /// Keep only the Ith of N even parts, counting from 1
+    #[arg(long, value_name = "I/N")]
+    pub(crate) shard: Option<Shard>,
+}
+
+impl Selection {
+    /// The chosen trials, each once, and each with a name of its own.
+    pub(crate) fn trials(&self) -> Result<Vec<Trial>> {
+        let mut trials = Vec::new();
+        if self.scenarios.is_empty() {
+            trials = expand(built_in_scenarios())?;
+        }
+        for argument in &self.scenarios {
+            trials.extend(load(argument)?);
+        }
+        let mut seen = HashSet::new();
+        trials.retain(|trial| seen.insert((trial.source.argument.clone(), trial.combination)));
+        tell_namesakes_apart(&mut trials);
+
+        self.keep_tagged(&mut trials)?;
+        if let Some(shard) = self.shard {
+            trials.sort_by(|a, b| a.name.cmp(&b.name));
+            trials = shard.of(trials).collect();
+        }
+        Ok(trials)
+    }
+
+    fn keep_tagged(&self, trials: &mut Vec<Trial>) -> Result<()> {
+        let wanted = || self.tags.iter().map(|tag| tag.trim());
+        if let Some(tag) = wanted().find(|tag| !trials.iter().any(|t| t.scenario.has_tag(tag))) {
+            let in_use: BTreeSet<_> = trials.iter().flat_map(|t| &t.scenario.tags).collect();
+            bail!(UnknownWord::new("tag", tag, &Vec::from_iter(in_use)));
+        }
+        if !self.tags.is_empty() {
+            trials.retain(|trial| wanted().any(|tag| trial.scenario.has_tag(tag)));
+        }
+        Ok(())
+    }
+}
+
+/// The trials that one argument names: a path if there is one, else a built-in scenario or topic.
+pub(crate) fn load(argument: &Path) -> Result<Vec<Trial>> {
+    if argument.exists() {
+        return expand(
+            files(argument)?
+                .iter()
+                .map(ScenarioFile::read)
+                .collect::<Result<Vec<_>>>()?,
+        );
+    }
+    let text = argument.to_string_lossy();
+    // One combination of a matrix, as in `sizes[order=reverse]`.
+    if let Some((whole, label)) = text
+        .strip_suffix(']')
+        .and_then(|text| text.rsplit_once('['))
+    {
+        let mut trials = load(Path::new(whole))?;
+        let names: Vec<_> = trials.iter().map(|trial| trial.name.clone()).collect();
+        trials.retain(|trial| trial.name.ends_with(&format!("[{label}]")));
+        ensure!(!trials.is_empty(), UnknownWord::new("trial", &text, &names));
+        return Ok(trials);
+    }
+
+    let name = text.trim_end_matches('/').to_lowercase();
+    let trials = expand(built_in_scenarios().filter(|s| Path::new(&s.name).starts_with(&name)))?;
+    if trials.is_empty() || name.is_empty() {
+        let names: Vec<_> = built_in_scenarios().map(|source| source.name).collect();
+        let advice = match nearest(&name, &names) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "`hsa-stress list` names those".to_owned(),
+        };
+        bail!("`{text}` is not a file, a folder or a built-in scenario; {advice}");
+    }
+    Ok(trials)
+}
+
+fn expand(sources: impl IntoIterator<Item = Source>) -> Result<Vec<Trial>> {
+    let mut trials = Vec::new();
+    for source in sources {
+        trials.extend(source.trials()?);
+    }
+    Ok(trials)
+}
+
+/// Results are keyed by name, so files that share one go by their paths instead.
+fn tell_namesakes_apart(trials: &mut [Trial]) {
+    let mut uses: HashMap<String, usize> = HashMap::new();
+    for trial in &*trials {
+        *uses.entry(trial.name.clone()).or_default() += 1;
+    }
+    for trial in trials.iter_mut().filter(|trial| uses[&trial.name] > 1) {
+        let Source { name, argument, .. } = &*trial.source;
+        trial.name.replace_range(..name.len(), argument);
+    }
+}
+
+/// A scenario file that has not been read yet.
+pub(crate) struct ScenarioFile {
+    pub(crate) name: String,
+    path: PathBuf,
+}
+
+impl ScenarioFile {
+    pub(crate) fn read(&self) -> Result<Source> {
+        Ok(Source::read(&self.name, &self.path)?)
+    }
+}
+
+/// The file at `path`, or those under it. A folder with none is an error.
+pub(crate) fn files(path: &Path) -> Result<Vec<ScenarioFile>> {
+    let found = fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
+    if !found.is_dir() {
+        let name = path.file_stem().unwrap_or_default().display().to_string();
+        let path = path.to_owned();
+        return Ok(vec![ScenarioFile { name, path }]);
+    }
+    let files = find_files(path)?;
+    ensure!(
+        !files.is_empty(),
+        "there is no .toml scenario under {}",
+        path.display()
+    );
+    Ok(files
+        .into_iter()
+        .map(|(name, path)| ScenarioFile { name, path })
+        .collect())
+}
+
+fn built_in(is_scenario: bool) -> impl Iterator<Item = Source> {
+    SCENARIO_FILES.iter().filter_map(move |&(file, text)| {
+        let name = file.strip_prefix("scenarios/")?.strip_suffix(".toml")?;
+        (file.ends_with(KNOWN_FAILURES_FILE) != is_scenario).then(|| Source {
+            file: file.to_owned(),
+            ..Source::new(name, text)
+        })
+    })
+}
+
+fn built_in_scenarios() -> impl Iterator<Item = Source> {
+    built_in(true)
+}
+
+/// What `--known-failures` asks for: the built-in list, a file, or `none`.
+pub(crate) fn known_failures(choice: Option<&Path>) -> Result<KnownFailures> {
+    let source = match choice {
+        None => built_in(false).next(),
+        Some(word) if word.as_os_str().eq_ignore_ascii_case("none") => None,
+        Some(path) => Some(Source::read("known-failures", path)?),
+    };
+    Ok(source
+        .as_ref()
+        .map(KnownFailures::parse)
+        .transpose()?
+        .unwrap_or_default())
+}
+
+/// One of several even parts of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shard {
+    /// From 1.
+    pub(crate) index: NonZeroUsize,
+    pub(crate) count: NonZeroUsize,
+}
+
+impl Shard {
+    /// Deals `all` out like cards, so that similar neighbours go to different shards.
+    fn of<T>(self, all: Vec<T>) -> impl Iterator<Item = T> {
+        all.into_iter()
+            .skip(self.index.get() - 1)
+            .step_by(self.count.get())
+    }
+}
+
+impl FromStr for Shard {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (index, count) = text.split_once('/')?;
+            let (index, count) = (index.trim().parse().ok()?, count.trim().parse().ok()?);
+            (index <= count).then_some(Self { index, count })
+        };
+        parse().context("expected I/N with I from 1 to N, such as 2/4")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
