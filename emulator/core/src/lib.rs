@@ -2,10 +2,12 @@
 //!
 //! A [`Profile`] describes a machine, a [`Fault`] a driver call that should fail, and a [`Launch`]
 //! turns both into the environment of a process that has `hsa-stress-preload` in `LD_PRELOAD`.
+//! That library passes the process's calls to the [`driver`].
 
 #![forbid(unsafe_code)]
 
 mod call;
+pub mod driver;
 mod errno;
 mod fault;
 mod launch;

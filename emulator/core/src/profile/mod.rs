@@ -105,6 +105,21 @@ impl Profile {
         }
         Ok(())
     }
+
+    /// Whether the CPU can reach all that a GPU offers as VRAM.
+    pub(crate) fn large_bar(&self) -> bool {
+        self.bar_bytes.is_none() || self.vram_in_host_ram
+    }
+
+    /// Whether one GPU can reach another's VRAM.
+    pub(crate) fn peers_reach_vram(&self) -> bool {
+        self.xgmi || self.large_bar()
+    }
+
+    /// The CPU node that the GPU at `index` hangs from.
+    pub(crate) fn cpu_node_of(&self, index: usize) -> u32 {
+        index as u32 * self.cpu_nodes / self.gpus
+    }
 }
 
 impl Default for Profile {

@@ -1,0 +1,102 @@
+//! The engines that work through the program's queues.
+//!
+//! A doorbell is a plain store to memory, so nothing tells us of new work. One thread polls, often
+//! just after there was work and ever less often while there is none. A thread that goes to sleep
+//! on an event runs the queues first, so it never waits for a poll.
+
+mod aql;
+mod bus;
+mod queue;
+mod sdma;
+
+use std::time::Duration;
+
+use bus::{Bus, Stop};
+use queue::Format;
+pub(super) use queue::Queue;
+
+use super::abi::MemoryException;
+use super::kernel::Kernel;
+use super::{Driver, PAGE, sleep};
+
+const SHORTEST_NAP: Duration = Duration::from_micros(10);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+/// A nap is this fraction of the time that the queues have been idle.
+const NAP_DIVISOR: u32 = 16;
+
+impl Driver {
+    /// Runs the process's queues, for ever.
+    pub fn run_engines(&self) -> ! {
+        let mut kernel = self.lock();
+        loop {
+            if kernel.run_queues() {
+                // Let other threads make calls during a long copy.
+                drop(kernel);
+                kernel = self.lock();
+                continue;
+            }
+            let idle = kernel.host.now().saturating_sub(kernel.queues_last_active);
+            let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP);
+            let nap = (!kernel.queues.is_empty()).then_some(nap);
+            kernel = sleep(&self.engines, kernel, nap);
+        }
+    }
+}
+
+impl Kernel {
+    /// Gives every queue a bounded turn, and says whether any got further.
+    pub fn run_queues(&mut self) -> bool {
+        let mut queues = std::mem::take(&mut self.queues);
+        let mut worked = false;
+        for queue in queues.values_mut().filter(|queue| queue.enabled) {
+            if self.gpus[queue.gpu.0].faulted {
+                continue;
+            }
+            let before = (queue.read_index, queue.packet_progress);
+            let bus = &mut Bus {
+                kernel: self,
+                gpu: queue.gpu,
+            };
+            let outcome = bus
+                .doorbell(queue.doorbell)
+                .and_then(|doorbell| match queue.format {
+                    _ if doorbell == queue::NEVER_RUNG => Ok(()),
+                    Format::Sdma { .. } => sdma::run(bus, queue, doorbell),
+                    Format::Aql => aql::run(bus, queue),
+                    Format::Pm4 => Err(Stop::Unsupported("PM4 commands".into())),
+                });
+            worked |= before != (queue.read_index, queue.packet_progress);
+            if let Err(stop) = outcome {
+                self.stop(queue, stop);
+            }
+        }
+        self.queues = queues;
+        if worked {
+            self.queues_last_active = self.host.now();
+        }
+        worked
+    }
+
+    fn stop(&mut self, queue: &Queue, stop: Stop) {
+        match stop {
+            Stop::Fault { va, read_only } => {
+                self.gpus[queue.gpu.0].faulted = true;
+                self.events.raise(MemoryException {
+                    not_present: (!read_only).into(),
+                    read_only: read_only.into(),
+                    va: va / PAGE * PAGE,
+                    gpu_id: queue.gpu.id(),
+                    ..MemoryException::default()
+                });
+            }
+            Stop::KernelDispatch => self.host.give_up(
+                "the program dispatched a GPU kernel, which the emulated GPU cannot run. \
+                 The runtime itself uses kernels for hsa_memory_copy and hsa_amd_memory_fill on \
+                 GPU memory, for large copies within one GPU, and when HSA_ENABLE_SDMA=0",
+            ),
+            Stop::Unsupported(what) => self.host.give_up(&format!(
+                "the program gave the GPU {what}, which the emulated GPU cannot run"
+            )),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Making, changing and destroying queues.
+
+use crate::Errno;
+use crate::driver::abi::{CreateQueue, CuMask, Id, UpdateQueue, kfd_offset};
+use crate::driver::kernel::{GpuIndex, Kernel};
+use crate::driver::memory::doorbell_offset;
+use crate::driver::{Location, PAGE, Result};
+
+/// What a doorbell holds until the program first rings it.
+pub(super) const NEVER_RUNG: u64 = u64::MAX;
+/// As many as there are doorbells.
+const MOST_QUEUES: u32 = 1024;
+const SMALLEST_RING: u32 = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Format {
+    Sdma { xgmi: bool },
+    Aql,
+    Pm4,
+}
+
+pub(in crate::driver) struct Queue {
+    pub(super) gpu: GpuIndex,
+    pub(super) format: Format,
+    pub(super) enabled: bool,
+    pub(super) ring: u64,
+    pub(super) ring_bytes: u64,
+    pub(super) read_pointer: u64,
+    write_pointer: u64,
+    /// The offset of its doorbell in the GPU's page of them.
+    pub(super) doorbell: u64,
+    /// Counts bytes on an SDMA queue, and packets on an AQL queue.
+    pub(super) read_index: u64,
+    /// How much of a long packet is done.
+    pub(super) packet_progress: u64,
+    /// Whether the kernel holds on to its buffers, as it does from interface 1.17.
+    holds_buffers: bool,
+}
+
+impl Queue {
+    /// Whether the queue needs the mapping that begins at `va`.
+    pub fn pins(&self, gpu: GpuIndex, va: u64) -> bool {
+        let buffers = [self.ring, self.read_pointer, self.write_pointer];
+        self.holds_buffers && self.gpu == gpu && buffers.iter().any(|at| at / PAGE == va / PAGE)
+    }
+}
+
+/// Checks the settings that making and changing a queue share, and gives the ring's size.
+fn check_settings(ring_size: u32, percentage: u32, priority: u32) -> Result<u64> {
+    if percentage & 0xff > 100 || priority > 15 || ring_size.count_ones() > 1 {
+        return Err(Errno::EINVAL);
+    }
+    Ok(ring_size.max(SMALLEST_RING).into())
+}
+
+impl Kernel {
+    pub fn create_queue(&mut self, args: &mut CreateQueue) -> Result {
+        let chip = self.profile.chip;
+        let ring_bytes = check_settings(args.ring_size, args.percentage, args.priority)?;
+        let format = match args.kind {
+            0 => Format::Pm4,
+            1 => Format::Sdma { xgmi: false },
+            2 => Format::Aql,
+            3 => Format::Sdma { xgmi: true },
+            4 if args.sdma_engine < chip.sdma_engines + chip.xgmi_sdma_engines => Format::Sdma {
+                xgmi: args.sdma_engine >= chip.sdma_engines,
+            },
+            _ => return Err(Errno::EINVAL),
+        };
+        let gpu = self.gpu(args.gpu_id)?;
+        self.vm(gpu).map_err(|_| Errno::ESRCH)?;
+        self.check_queue_buffer(gpu, args.write_pointer, PAGE)?;
+        self.check_queue_buffer(gpu, args.read_pointer, PAGE)?;
+        self.check_queue_buffer(gpu, args.ring, ring_bytes)?;
+        if let Format::Sdma { xgmi } = format {
+            let engines = if xgmi {
+                chip.xgmi_sdma_engines
+            } else {
+                chip.sdma_engines
+            };
+            let alike = self
+                .queues
+                .values()
+                .filter(|q| q.gpu == gpu && q.format == format);
+            if alike.count() >= (engines * chip.sdma_queues_per_engine) as usize {
+                return Err(Errno::ENOMEM);
+            }
+        }
+        let id = (0..MOST_QUEUES)
+            .find(|id| !self.queues.contains_key(id))
+            .ok_or(Errno::ENOMEM)?;
+        let doorbell = 8 * u64::from(id);
+        self.host.write(
+            Location::Storage(doorbell_offset(gpu) + doorbell),
+            &NEVER_RUNG.to_le_bytes(),
+        )?;
+        let queue = Queue {
+            gpu,
+            format,
+            enabled: args.ring != 0 && args.percentage & 0xff != 0,
+            ring: args.ring,
+            ring_bytes,
+            read_pointer: args.read_pointer,
+            write_pointer: args.write_pointer,
+            doorbell,
+            read_index: 0,
+            packet_progress: 0,
+            holds_buffers: self.profile.kfd_minor >= 17,
+        };
+        self.queues.insert(id, queue);
+        self.queues_last_active = self.host.now();
+        args.id = id;
+        args.doorbell_offset =
+            kfd_offset::DOORBELL | u64::from(gpu.id()) << kfd_offset::GPU_ID_SHIFT | doorbell;
+        Ok(())
+    }
+
+    /// From interface 1.17, each of a queue's buffers must be one whole mapping on its GPU.
+    fn check_queue_buffer(&self, gpu: GpuIndex, va: u64, bytes: u64) -> Result {
+        let mapping = self.clients[&self.vm(gpu)?].page_table.get(va);
+        let whole = mapping.is_some_and(|(range, _)| {
+            range.start / PAGE == va / PAGE && (bytes < PAGE || range.end - range.start == bytes)
+        });
+        if whole || self.profile.kfd_minor < 17 {
+            Ok(())
+        } else {
+            Err(Errno::EINVAL)
+        }
+    }
+
+    pub fn update_queue(&mut self, args: &mut UpdateQueue) -> Result {
+        let ring_bytes = check_settings(args.ring_size, args.percentage, args.priority)?;
+        let gpu = self.queues.get(&args.id).ok_or(Errno::EFAULT)?.gpu;
+        if args.ring != 0 {
+            self.check_queue_buffer(gpu, args.ring, ring_bytes)
+                .map_err(|_| Errno::EFAULT)?;
+        }
+        let queue = self.queues.get_mut(&args.id).ok_or(Errno::EFAULT)?;
+        (queue.ring, queue.ring_bytes) = (args.ring, ring_bytes);
+        queue.enabled = args.ring != 0 && args.percentage & 0xff != 0;
+        Ok(())
+    }
+
+    pub fn destroy_queue(&mut self, args: &mut Id) -> Result {
+        self.queues.remove(&args.id).map(drop).ok_or(Errno::EINVAL)
+    }
+
+    pub fn set_cu_mask(&mut self, args: &mut CuMask) -> Result {
+        if args.bits == 0 || !args.bits.is_multiple_of(32) {
+            return Err(Errno::EINVAL);
+        }
+        self.read_array::<u32>(args.mask_pointer, args.bits.min(1024) / 32)?;
+        if self.queues.contains_key(&args.id) {
+            Ok(())
+        } else {
+            Err(Errno::EFAULT)
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The kernel's three budgets, VRAM, system memory and TTM, and the figures derived from them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::driver::kernel::GpuIndex;
+use crate::driver::{PAGE, Result};
+use crate::{Errno, Profile};
+
+const MIB: u64 = 1 << 20;
+/// `AVAILABLE_MEMORY` counts in blocks of this size on a discrete GPU.
+const BLOCK: u64 = 2 * MIB;
+/// VRAM that the driver pins for itself, so that an idle card never reads zero.
+const PINNED: u64 = 4 * MIB;
+const SYSTEM_RESERVE: u64 = 1536 * MIB;
+/// How often the neighbour changes what it holds.
+const NEIGHBOUR_PERIOD: Duration = Duration::from_millis(5);
+
+/// Memory as the budgets see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::driver) enum Charge {
+    Vram(GpuIndex, u64),
+    /// Host memory that the driver allocates.
+    Gtt(GpuIndex, u64),
+    /// The program's own pages, registered with the driver.
+    UserPages(u64),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct GpuUsage {
+    vram: u64,
+    /// With each buffer rounded up to whole blocks.
+    vram_rounded: u64,
+    gtt: u64,
+}
+
+pub(in crate::driver) struct Budgets {
+    profile: Profile,
+    /// What each GPU offers to compute programs.
+    pub vram_bytes: u64,
+    /// The most host memory that the driver allocates.
+    pub ttm_limit: u64,
+    /// `vram_bytes`, less page tables and pinned memory.
+    vram_limit: u64,
+    system_limit: u64,
+    gpus: Vec<GpuUsage>,
+    system_used: u64,
+    ttm_used: u64,
+    /// Freed memory that is still counted, with the time at which it returns.
+    returning: VecDeque<(Duration, Charge)>,
+}
+
+impl Budgets {
+    pub fn new(profile: &Profile, ram_bytes: u64) -> Self {
+        let ttm_limit = ram_bytes / 2 / PAGE * PAGE;
+        let usable = ram_bytes - ram_bytes / 64;
+        let vram_bytes = if profile.vram_in_host_ram {
+            ttm_limit
+        } else {
+            profile.vram_bytes
+        };
+        let all_memory = ram_bytes + profile.vram_bytes * u64::from(profile.gpus);
+        let page_tables = (all_memory >> 14).max(8 * MIB);
+        Self {
+            profile: profile.clone(),
+            vram_bytes,
+            ttm_limit,
+            vram_limit: vram_bytes.saturating_sub(page_tables + PINNED),
+            system_limit: if usable < 2 * SYSTEM_RESERVE {
+                usable / 2
+            } else {
+                usable - SYSTEM_RESERVE
+            },
+            gpus: vec![GpuUsage::default(); profile.gpus as usize],
+            system_used: 0,
+            ttm_used: 0,
+            returning: VecDeque::new(),
+        }
+    }
+
+    /// Takes `charge` from every budget that it draws on, or from none.
+    pub fn reserve(&mut self, charge: Charge, now: Duration) -> Result {
+        self.settle(now);
+        if !self.fits(charge, now) {
+            // Rather than fail, the kernel waits for memory that is on its way back.
+            self.settle(Duration::MAX);
+            if !self.fits(charge, now) {
+                return Err(Errno::ENOMEM);
+            }
+        }
+        self.apply(charge, |used, bytes| *used += bytes);
+        Ok(())
+    }
+
+    pub fn release(&mut self, charge: Charge, now: Duration) {
+        if self.profile.late_free.is_zero() || matches!(charge, Charge::UserPages(_)) {
+            self.apply(charge, |used, bytes| *used -= bytes);
+        } else {
+            self.returning
+                .push_back((now + self.profile.late_free, charge));
+        }
+    }
+
+    fn settle(&mut self, now: Duration) {
+        while let Some((_, charge)) = self.returning.pop_front_if(|(due, _)| *due <= now) {
+            self.apply(charge, |used, bytes| *used -= bytes);
+        }
+        if self.returning.is_empty() {
+            self.returning.shrink_to(16);
+        }
+    }
+
+    /// What `charge` takes from the system and TTM budgets.
+    fn host_share(&self, charge: Charge) -> (u64, u64) {
+        match charge {
+            Charge::Vram(..) if !self.profile.vram_in_host_ram => (0, 0),
+            Charge::Vram(_, bytes) | Charge::Gtt(_, bytes) => (bytes, bytes),
+            Charge::UserPages(bytes) => (bytes, 0),
+        }
+    }
+
+    fn fits(&self, charge: Charge, now: Duration) -> bool {
+        let (system, ttm) = self.host_share(charge);
+        let vram_fits = match charge {
+            Charge::Vram(gpu, bytes) => {
+                bytes <= self.vram_limit - self.gpus[gpu.0].vram - self.neighbour(gpu, now)
+            }
+            _ => true,
+        };
+        vram_fits
+            && system <= self.system_limit - self.system_used
+            && ttm <= self.ttm_limit - self.ttm_used
+    }
+
+    fn apply(&mut self, charge: Charge, change: fn(&mut u64, u64)) {
+        let (system, ttm) = self.host_share(charge);
+        change(&mut self.system_used, system);
+        change(&mut self.ttm_used, ttm);
+        if let Charge::Vram(gpu, _) | Charge::Gtt(gpu, _) = charge {
+            change(&mut self.gpus[gpu.0].gtt, ttm);
+        }
+        if let Charge::Vram(gpu, bytes) = charge {
+            change(&mut self.gpus[gpu.0].vram, bytes);
+            change(
+                &mut self.gpus[gpu.0].vram_rounded,
+                bytes.next_multiple_of(BLOCK),
+            );
+        }
+    }
+
+    /// What another process holds just now: an erratic number of blocks, if they are free.
+    fn neighbour(&self, gpu: GpuIndex, now: Duration) -> u64 {
+        let step = (now.as_nanos() / NEIGHBOUR_PERIOD.as_nanos()) as u64 + gpu.0 as u64;
+        let scrambled = step.wrapping_mul(step).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let blocks = scrambled % (self.profile.neighbour_bytes / BLOCK + 1);
+        blocks.min((self.vram_limit - self.gpus[gpu.0].vram) / BLOCK) * BLOCK
+    }
+
+    /// The answer to `AVAILABLE_MEMORY`.
+    pub fn available(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
+        self.settle(now);
+        let (usage, left) = (self.gpus[gpu.0], self.vram_limit - self.neighbour(gpu, now));
+        if self.profile.vram_in_host_ram {
+            let host = (self.system_limit - self.system_used).min(self.ttm_limit - self.ttm_used);
+            (left - usage.vram).min(host) / PAGE * PAGE
+        } else {
+            left.saturating_sub(usage.vram_rounded) / BLOCK * BLOCK
+        }
+    }
+
+    /// `mem_info_vram_used`, which covers every partition of the card.
+    pub fn card_vram_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
+        self.settle(now);
+        if self.profile.vram_in_host_ram {
+            return PINNED;
+        }
+        let card = |gpu: GpuIndex| gpu.0 / self.profile.partitions as usize;
+        let partitions = GpuIndex::all(&self.profile).filter(|other| card(*other) == card(gpu));
+        PINNED
+            + partitions
+                .map(|p| self.gpus[p.0].vram + self.neighbour(p, now))
+                .sum::<u64>()
+    }
+
+    /// `mem_info_vis_vram_used`. With a small BAR, compute buffers lie outside it.
+    pub fn card_visible_vram_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
+        match self.profile.bar_bytes {
+            Some(bar) => PINNED.min(bar),
+            None => self.card_vram_used(gpu, now),
+        }
+    }
+
+    /// `mem_info_gtt_used`.
+    pub fn gtt_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
+        self.settle(now);
+        let neighbour = if self.profile.vram_in_host_ram {
+            self.neighbour(gpu, now)
+        } else {
+            0
+        };
+        self.gpus[gpu.0].gtt + neighbour
+    }
+
+    /// What is taken from the system and TTM budgets.
+    #[cfg(test)]
+    pub fn host_used(&self) -> (u64, u64) {
+        (self.system_used, self.ttm_used)
+    }
+}

@@ -1,0 +1,141 @@
+//! The CPU's mappings of buffers, each of which keeps its buffer alive.
+
+use std::ops::Range;
+
+use super::buffer::{
+    BufferId, DOORBELL_BYTES, EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET, Kind, doorbell_offset,
+    mmio_offset,
+};
+use crate::driver::abi::{Mmap, kfd_offset};
+use crate::driver::files::File;
+use crate::driver::kernel::{GpuIndex, Kernel};
+use crate::driver::{Caller, Fd, Location, PAGE, Result};
+use crate::{Call, Errno};
+
+/// Some addresses of the process that show part of storage.
+#[derive(Clone, Copy)]
+pub(in crate::driver) struct CpuMapping {
+    /// `None` for the fixed pages of `/dev/kfd`.
+    buffer: Option<BufferId>,
+    /// Added to an address, gives its offset in storage. It holds for any piece of the mapping.
+    shift: u64,
+}
+
+impl Kernel {
+    pub fn mmap(
+        &mut self,
+        caller: &mut Caller<'_>,
+        fd: Fd,
+        offset: u64,
+        length: u64,
+        map: impl FnOnce(Fd, u64) -> Result<u64>,
+    ) -> Option<Result<u64>> {
+        let file = self.file(fd)?;
+        if let File::Counter(_) | File::Directory { .. } = file {
+            return Some(Err(Errno::ENODEV));
+        }
+        let result = self.injector.admit(caller, Call::Mmap).and_then(|()| {
+            let bytes = length.checked_next_multiple_of(PAGE).ok_or(Errno::ENOMEM)?;
+            if bytes == 0 || !offset.is_multiple_of(PAGE) {
+                return Err(Errno::EINVAL);
+            }
+            let (buffer, storage) = self.mmap_target(&file, offset, bytes)?;
+            let address = map(self.host.storage()?, storage)?;
+            let mapping = CpuMapping {
+                buffer,
+                shift: storage.wrapping_sub(address),
+            };
+            if let Some(buffer) = buffer {
+                self.buffers.retain(buffer, bytes);
+            }
+            self.unmapped(address..address + bytes);
+            self.cpu_mappings.insert(address..address + bytes, mapping);
+            if let Some(gpu) =
+                GpuIndex::all(&self.profile).find(|&gpu| doorbell_offset(gpu) == storage)
+            {
+                self.gpus[gpu.0].doorbell_address = address;
+            }
+            Ok(address)
+        });
+        let details = Mmap {
+            offset,
+            length,
+            address: result.unwrap_or(0),
+        };
+        self.log(caller, Call::Mmap.name(), &details, result.map(drop));
+        Some(result)
+    }
+
+    /// The buffer, if any, and the offset in storage that `offset` of `file` stands for.
+    fn mmap_target(&self, file: &File, offset: u64, bytes: u64) -> Result<(Option<BufferId>, u64)> {
+        let (id, within) = match *file {
+            File::Dmabuf(id) => (id, offset),
+            File::Render(_) => (self.buffers.at_offset(offset).ok_or(Errno::EINVAL)?, 0),
+            _ => return Ok((None, self.kfd_mmap_target(offset, bytes)?)),
+        };
+        let buffer = &self.buffers[id];
+        if within.saturating_add(bytes) > buffer.bytes {
+            return Err(Errno::EINVAL);
+        }
+        if matches!(*file, File::Render(client) if !buffer.is_granted(client)) {
+            return Err(Errno::EACCES);
+        }
+        match buffer.kind {
+            Kind::Vram { .. } | Kind::Gtt => Ok((Some(id), id.offset() + within)),
+            _ => Err(Errno::EPERM),
+        }
+    }
+
+    fn kfd_mmap_target(&self, offset: u64, bytes: u64) -> Result<u64> {
+        let gpu_id = (offset >> kfd_offset::GPU_ID_SHIFT) as u16;
+        let gpu = self.gpu(gpu_id.into()).map_err(|_| Errno::ENODEV);
+        let (storage, fits) = match offset & kfd_offset::KIND {
+            kfd_offset::EVENTS => (EVENT_PAGE_OFFSET, bytes <= EVENT_PAGE_BYTES),
+            kfd_offset::DOORBELL => (doorbell_offset(gpu?), bytes == DOORBELL_BYTES),
+            kfd_offset::MMIO => (mmio_offset(gpu?), bytes == PAGE),
+            _ => return Err(Errno::EINVAL),
+        };
+        if fits {
+            Ok(storage)
+        } else {
+            Err(Errno::EINVAL)
+        }
+    }
+
+    pub fn unmapped(&mut self, addresses: Range<u64>) {
+        for (range, mapping) in self.cpu_mappings.take(addresses.clone()) {
+            if let Some(buffer) = mapping.buffer {
+                self.release_buffer(buffer, range.end - range.start);
+            }
+        }
+        self.drop_svm(addresses);
+    }
+
+    pub fn remap(
+        &mut self,
+        old: Range<u64>,
+        remap: impl FnOnce() -> Result<Range<u64>>,
+    ) -> Result<u64> {
+        // Growing one of our mappings would expose the next buffer in storage, so none may change.
+        if self
+            .cpu_mappings
+            .overlaps(old.start..old.end.max(old.start.saturating_add(1)))
+        {
+            return Err(Errno::EFAULT);
+        }
+        let new = remap()?;
+        if new.start == old.start {
+            self.unmapped(new.end.min(old.end)..new.end.max(old.end));
+        } else {
+            self.unmapped(old);
+            self.unmapped(new.clone());
+        }
+        Ok(new.start)
+    }
+
+    /// `address`, if the CPU sees `location` there.
+    pub fn cpu_view(&self, address: u64, location: Location) -> Option<u64> {
+        let (_, mapping) = self.cpu_mappings.get(address)?;
+        (Location::Storage(address.wrapping_add(mapping.shift)) == location).then_some(address)
+    }
+}

@@ -1,0 +1,72 @@
+//! Sharing a buffer through a descriptor, within the process.
+
+use super::allocation::Allocation;
+use super::buffer::{BufferId, Kind};
+use crate::Errno;
+use crate::driver::abi::{CLOSE_ON_EXEC, DmabufInfo, ExportDmabuf, ImportDmabuf, alloc_flags};
+use crate::driver::files::File;
+use crate::driver::kernel::Kernel;
+use crate::driver::{Fd, NewFile, Result};
+
+impl Kernel {
+    /// The buffer behind a dmabuf descriptor.
+    pub fn dmabuf(&mut self, fd: u32) -> Result<BufferId> {
+        match self.file(fd as Fd) {
+            Some(File::Dmabuf(buffer)) => Ok(buffer),
+            _ if self.host.identity(fd as Fd).is_some() => Err(Errno::EINVAL),
+            _ => Err(Errno::EBADF),
+        }
+    }
+
+    pub fn new_dmabuf(&mut self, id: BufferId, flags: u32) -> Result<u32> {
+        let buffer = &self.buffers[id];
+        if let Kind::UserPages { .. } = buffer.kind {
+            return Err(Errno::EPERM);
+        }
+        // libdrm learns a dmabuf's size by seeking to its end.
+        let file = NewFile::Sized(buffer.bytes);
+        let fd = self
+            .host
+            .create("/dmabuf:", file, flags & CLOSE_ON_EXEC != 0)?;
+        self.install(fd, File::Dmabuf(id));
+        Ok(fd as u32)
+    }
+
+    pub fn export_dmabuf(&mut self, args: &mut ExportDmabuf) -> Result {
+        let buffer = self
+            .allocations
+            .get(&args.handle)
+            .ok_or(Errno::EINVAL)?
+            .buffer;
+        args.fd = self.new_dmabuf(buffer, args.flags)?;
+        Ok(())
+    }
+
+    pub fn import_dmabuf(&mut self, args: &mut ImportDmabuf) -> Result {
+        let gpu = self.gpu(args.gpu_id)?;
+        let buffer = self.dmabuf(args.fd)?;
+        args.handle = self.new_allocation(Allocation {
+            buffer,
+            gpu,
+            va: args.va,
+            writable: true,
+            doubled: false,
+            process_vram_bytes: 0,
+            mapped: 0,
+        })?;
+        Ok(())
+    }
+
+    pub fn get_dmabuf_info(&mut self, args: &mut DmabufInfo) -> Result {
+        let id = self.dmabuf(args.fd)?;
+        let buffer = &self.buffers[id];
+        args.flags = match buffer.kind {
+            _ if self.profile.vram_in_host_ram => alloc_flags::GTT,
+            Kind::Vram { public: true } => alloc_flags::VRAM | alloc_flags::PUBLIC,
+            Kind::Vram { public: false } => alloc_flags::VRAM,
+            _ => alloc_flags::GTT,
+        };
+        (args.size, args.gpu_id, args.metadata_size) = (buffer.bytes, buffer.gpu.id(), 0);
+        Ok(())
+    }
+}

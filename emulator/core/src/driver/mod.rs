@@ -1,0 +1,154 @@
+//! The driver itself: what one process sees of `/dev/kfd`, the render nodes and sysfs.
+//!
+//! A [`Driver`] keeps the books and decides every answer. It touches the outside world only through
+//! a [`Host`], so it holds no `unsafe` and runs under test without a real process around it.
+//! Behaviour follows `amdkfd` and `amdgpu` in Linux 6.12.
+
+mod abi;
+mod drm;
+mod engine;
+mod events;
+mod files;
+mod host;
+mod inject;
+mod ioctl;
+mod kernel;
+mod memory;
+mod numbers;
+mod process;
+mod ranges;
+mod sysfs;
+
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+pub use host::{CopyFault, Host, Location, NewFile};
+pub use inject::Caller;
+use kernel::Kernel;
+pub use sysfs::{Entry, EntryKind, is_emulated_path};
+
+use crate::{Errno, Fault, Launch};
+
+/// A file descriptor.
+pub type Fd = i32;
+/// What a driver call gives.
+pub type Result<T = ()> = std::result::Result<T, Errno>;
+
+const PAGE: u64 = 4096;
+
+/// The emulated driver of one process.
+pub struct Driver {
+    kernel: Mutex<Kernel>,
+    /// Wakes the thread in [`run_engines`](Self::run_engines).
+    engines: Condvar,
+}
+
+impl Driver {
+    /// Boots the machine that `launch` describes.
+    pub fn new(launch: Launch, host: Arc<dyn Host>) -> Self {
+        Self {
+            kernel: Mutex::new(Kernel::new(launch, host)),
+            engines: Condvar::new(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Kernel> {
+        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Arms a fault that counts only calls made inside a scope.
+    pub fn arm(&self, fault: Fault) {
+        self.lock().injector.arm(fault, true);
+    }
+
+    /// Disarms every fault given to [`arm`](Self::arm).
+    pub fn disarm(&self) {
+        self.lock().injector.disarm_scoped();
+    }
+
+    /// Finds an absolute path, following a link at its end if `follow` is set.
+    pub fn lookup(&self, path: &str, follow: bool) -> Result<Entry> {
+        self.lock().tree.lookup(path, follow)
+    }
+
+    /// Opens an absolute path.
+    pub fn open(&self, path: &str, write: bool, close_on_exec: bool) -> Result<Fd> {
+        self.lock().open(path, write, close_on_exec)
+    }
+
+    /// What `fd` was opened as, if it is a device or a directory of ours.
+    pub fn describe(&self, fd: Fd) -> Option<Entry> {
+        self.lock().describe(fd)
+    }
+
+    /// The next entry of a directory, or `None` if `fd` is not a directory of ours.
+    pub fn next_entry(&self, fd: Fd) -> Option<Option<Entry>> {
+        self.lock().next_entry(fd)
+    }
+
+    /// Starts a directory again, or gives a counter's file the current figure.
+    pub fn rewind(&self, fd: Fd) {
+        self.lock().rewind(fd);
+    }
+
+    /// If `fd` is a counter, runs `read` while its figure is current and holds still.
+    pub fn read_afresh<T>(&self, fd: Fd, read: impl FnOnce() -> T) -> Option<T> {
+        let mut kernel = self.lock();
+        kernel.refresh_counter(fd).then(read)
+    }
+
+    /// Notes that `copy` has become a duplicate of `original`, whatever it was before.
+    pub fn duplicated(&self, original: Fd, copy: Fd) {
+        self.lock().duplicate(original, copy);
+    }
+
+    /// Notes that the descriptors from `first` to `last` are about to be closed.
+    pub fn closing(&self, first: Fd, last: Fd) {
+        self.lock().close(first, last);
+    }
+
+    /// Maps `length` bytes at `offset` of `fd`, or gives `None` if `fd` is not a device of ours.
+    ///
+    /// `map` must map that many bytes of the file and offset that it is given, and return where.
+    pub fn mmap(
+        &self,
+        caller: &mut Caller<'_>,
+        fd: Fd,
+        offset: u64,
+        length: u64,
+        map: impl FnOnce(Fd, u64) -> Result<u64>,
+    ) -> Option<Result<u64>> {
+        self.lock().mmap(caller, fd, offset, length, map)
+    }
+
+    /// Notes that whatever was mapped at `addresses` is going, or has been mapped over.
+    pub fn unmapped(&self, addresses: Range<u64>) {
+        self.lock().unmapped(addresses);
+    }
+
+    /// Runs `remap`, which moves or resizes the mapping at `old` and returns its new addresses.
+    pub fn remap(
+        &self,
+        old: Range<u64>,
+        remap: impl FnOnce() -> Result<Range<u64>>,
+    ) -> Result<u64> {
+        self.lock().remap(old, remap)
+    }
+}
+
+/// Waits on `condvar`, for at most `timeout` if there is one.
+fn sleep<'a>(
+    condvar: &Condvar,
+    kernel: MutexGuard<'a, Kernel>,
+    timeout: Option<std::time::Duration>,
+) -> MutexGuard<'a, Kernel> {
+    match timeout {
+        Some(time) => {
+            condvar
+                .wait_timeout(kernel, time)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0
+        }
+        None => condvar.wait(kernel).unwrap_or_else(PoisonError::into_inner),
+    }
+}

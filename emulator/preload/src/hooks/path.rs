@@ -1,0 +1,54 @@
+//! Decides whether a path is the driver's.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use hsa_stress_emulator::Errno;
+use hsa_stress_emulator::driver::{Driver, Entry, Result, is_emulated_path};
+
+use crate::instance::{with_booted, with_descriptor};
+
+/// A path argument: null, or a C string that outlives the call in progress.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct PathArgument(*const c_char);
+
+impl PathArgument {
+    pub fn bytes(&self) -> &[u8] {
+        if self.0.is_null() {
+            return b"";
+        }
+        // SAFETY: this type is only ever made by a C caller, which libc's contract binds.
+        unsafe { CStr::from_ptr(self.0) }.to_bytes()
+    }
+
+    pub fn address(self) -> u64 {
+        self.0 as u64
+    }
+
+    /// Runs `work` with the absolute path, if the path, taken from `directory`, is the driver's.
+    pub fn claim<T>(
+        self,
+        directory: c_int,
+        work: impl FnOnce(&Driver, &str) -> Result<T>,
+    ) -> Option<Result<T>> {
+        let path = self.bytes();
+        let text = || str::from_utf8(path).map_err(|_| Errno::ENOENT);
+        if path.starts_with(b"/") {
+            return is_emulated_path(path).then(|| with_booted(|driver| work(driver, text()?)))?;
+        }
+        with_descriptor(directory, |driver| {
+            let base = driver.describe(directory)?.path;
+            Some(text().and_then(|rest| match rest {
+                "" => work(driver, &base),
+                _ => work(driver, &format!("{base}/{rest}")),
+            }))
+        })
+    }
+
+    pub fn lookup(self, directory: c_int, follow: bool) -> Option<Result<Entry>> {
+        self.claim(directory, |driver, path| driver.lookup(path, follow))
+    }
+
+    /// Stands for the descriptor that it is taken from.
+    pub const EMPTY: Self = Self(c"".as_ptr());
+}

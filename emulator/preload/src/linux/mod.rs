@@ -1,0 +1,241 @@
+//! The driver's [`Host`]: this process, on Linux.
+
+mod private;
+mod storage;
+pub mod sys;
+mod user;
+
+use std::ffi::CString;
+use std::fmt::Display;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{ptr, thread};
+
+use hsa_stress_emulator::driver::{CopyFault, Fd, Host, Location, NewFile, Result};
+use hsa_stress_emulator::{Errno, KERNEL_DISPATCH_EXIT_CODE};
+use private::Private;
+use storage::Storage;
+pub use sys::{errno, set_errno};
+
+use crate::{instance, watched};
+
+/// The exit code when this machine cannot host the emulator: the command's "could not test".
+const CANNOT_EMULATE: i32 = 125;
+const ENGINE_STACK_BYTES: usize = 256 << 10;
+
+/// Ends the process at once, from any thread, with a message.
+pub fn exit(code: i32, message: &dyn Display) -> ! {
+    complain(message);
+    // SAFETY: `_exit` runs none of the program's code.
+    unsafe { libc::_exit(code) }
+}
+
+fn complain(message: &dyn Display) {
+    sys::write(
+        libc::STDERR_FILENO,
+        format!("hsa-stress: {message}\n").as_bytes(),
+        None,
+    );
+}
+
+pub struct Linux {
+    pid: u32,
+    storage: Storage,
+    log_path: Option<CString>,
+    log_file: Private,
+    engines_started: AtomicBool,
+}
+
+impl Linux {
+    pub fn new(log: Option<&Path>) -> Self {
+        let host = Self {
+            pid: std::process::id(),
+            storage: Storage::default(),
+            log_path: log.and_then(|path| CString::new(path.as_os_str().as_bytes()).ok()),
+            log_file: Private::default(),
+            engines_started: AtomicBool::new(false),
+        };
+        if let (Some(path), Err(errno)) = (log, host.log_fd()) {
+            let cause = std::io::Error::from_raw_os_error(errno.code());
+            complain(&format_args!(
+                "cannot write the driver log {}: {cause}",
+                path.display()
+            ));
+        }
+        host
+    }
+
+    fn log_fd(&self) -> Result<Fd> {
+        let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_CLOEXEC;
+        self.log_file
+            .get(|| sys::open(self.log_path.as_ref().ok_or(Errno::ENOENT)?, flags))
+    }
+}
+
+/// Starts a thread that none of the program's signals can land on.
+fn spawn_engine_thread() -> Result {
+    let engine = || {
+        // SAFETY: it takes no pointer. The default slack would triple the shortest nap.
+        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000u64) };
+        instance::with_driver(|driver| driver.run_engines());
+    };
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and the kernel writes the old mask to `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let builder = thread::Builder::new()
+        .name("emulated-gpu".into())
+        .stack_size(ENGINE_STACK_BYTES);
+    let spawned = builder.spawn(engine);
+    // SAFETY: `before` was filled above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
+    spawned.map(drop).map_err(|_| Errno::ENOMEM)
+}
+
+// The driver names a `Location::Process` only where the program gave it that address: as an
+// argument, or as memory for the GPU. Like the kernel, we take the program's word for it.
+impl Host for Linux {
+    fn read(&self, from: Location, bytes: &mut [u8]) -> Result {
+        let to = Location::Process(bytes.as_mut_ptr() as u64);
+        self.copy(to, from, bytes.len() as u64)
+            .map_err(|_| Errno::EFAULT)
+    }
+
+    fn write(&self, to: Location, bytes: &[u8]) -> Result {
+        let from = Location::Process(bytes.as_ptr() as u64);
+        self.copy(to, from, bytes.len() as u64)
+            .map_err(|_| Errno::EFAULT)
+    }
+
+    fn copy(
+        &self,
+        to: Location,
+        from: Location,
+        length: u64,
+    ) -> std::result::Result<(), CopyFault> {
+        use Location::{Process, Storage};
+        match (to, from) {
+            _ if length == 0 => Ok(()),
+            // SAFETY: `to` is a slice lent to `read`, or memory that the program offered.
+            (Process(to), Process(from)) => unsafe { user::copy(self.pid, to, from, length) },
+            (Process(to), Storage(from)) => {
+                // SAFETY: `to` is a slice lent to `read`, or memory that the program offered.
+                unsafe { self.storage.read(from, to, length) }.map_err(|_| CopyFault::Destination)
+            }
+            (Storage(to), Process(from)) => self
+                .storage
+                .write(to, from, length)
+                .map_err(|_| CopyFault::Source),
+            (Storage(to), Storage(from)) => self
+                .storage
+                .copy(to, from, length)
+                .map_err(|_| CopyFault::Destination),
+        }
+    }
+
+    fn load(&self, address: u64) -> Result<u64> {
+        user::load(address)
+    }
+
+    fn update(&self, address: u64, change: &dyn Fn(u64) -> u64) -> Result {
+        // SAFETY: the program mapped this word for the GPU, and told the GPU to change it.
+        unsafe { user::update(address, change) }
+    }
+
+    fn is_mapped(&self, addresses: Range<u64>) -> bool {
+        user::is_mapped(addresses)
+    }
+
+    fn discard(&self, offsets: Range<u64>) {
+        // These offsets are never used again, so a failure costs only memory.
+        _ = self
+            .storage
+            .discard(offsets.start, offsets.end - offsets.start);
+    }
+
+    fn storage(&self) -> Result<Fd> {
+        self.storage.fd()
+    }
+
+    fn create(&self, name: &str, file: NewFile<'_>, close_on_exec: bool) -> Result<Fd> {
+        let fd = match file {
+            NewFile::Sized(length) => sys::memory_file(name, length, close_on_exec)?,
+            NewFile::Text(text) => sys::memory_file(name, 0, close_on_exec)
+                .inspect(|&fd| sys::write(fd, text.as_bytes(), Some(0)))?,
+            // Calls that we do not interpose can do no harm in this one.
+            NewFile::Directory => {
+                let flags = libc::O_DIRECTORY | if close_on_exec { libc::O_CLOEXEC } else { 0 };
+                sys::open(c"/proc/self/ns", flags)?
+            }
+        };
+        if !watched::can_hold(fd) {
+            sys::close(fd);
+            return Err(Errno::EMFILE);
+        }
+        Ok(fd)
+    }
+
+    fn rewrite(&self, fd: Fd, text: &str) {
+        sys::write(fd, text.as_bytes(), Some(0));
+        _ = sys::truncate(fd, text.len() as u64);
+    }
+
+    fn identity(&self, fd: Fd) -> Option<u64> {
+        sys::identity(fd)
+    }
+
+    fn watch(&self, fd: Fd, watched: bool) {
+        watched::set(fd, watched);
+    }
+
+    fn now(&self) -> Duration {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is ours to write.
+        unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    fn ram_bytes(&self) -> u64 {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) as u64 * 4096 }
+    }
+
+    fn cpu_count(&self) -> u32 {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32
+    }
+
+    fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    fn log(&self, line: &str) {
+        if let Ok(fd) = self.log_fd() {
+            sys::write(fd, line.as_bytes(), None);
+        }
+    }
+
+    /// Everything of ours that could pass for a leak is made here, before any baseline is taken.
+    fn start_engines(&self) -> Result {
+        self.storage.fd()?;
+        if !self.engines_started.load(Relaxed) {
+            spawn_engine_thread()?;
+            self.engines_started.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn give_up(&self, message: &str) -> ! {
+        exit(KERNEL_DISPATCH_EXIT_CODE, &message)
+    }
+}

@@ -1,0 +1,97 @@
+//! Raw system calls.
+//!
+//! libc's wrappers are cancellation points, and a thread must not be cancelled while it holds the
+//! driver's lock.
+
+use std::ffi::{CStr, CString, c_int, c_long};
+use std::mem::MaybeUninit;
+
+use hsa_stress_emulator::Errno;
+use hsa_stress_emulator::driver::{Fd, Result};
+
+pub fn errno() -> Errno {
+    Errno::from_code(std::io::Error::last_os_error().raw_os_error().unwrap_or(0))
+}
+
+pub fn set_errno(errno: Errno) {
+    // SAFETY: glibc gives the address of the calling thread's own `errno`.
+    unsafe { *libc::__errno_location() = errno.code() };
+}
+
+/// Makes system call `number`, again if a signal interrupts it.
+///
+/// # Safety
+/// Whatever that call does with these arguments must be sound.
+pub unsafe fn call<const N: usize>(number: c_long, arguments: [u64; N]) -> Result<u64> {
+    let [a, b, c, d, e, f] = std::array::from_fn(|index| arguments.get(index).map_or(0, |a| *a));
+    loop {
+        // SAFETY: the caller's duty.
+        match unsafe { libc::syscall(number, a, b, c, d, e, f) } {
+            -1 if errno() == Errno::EINTR => {}
+            -1 => return Err(errno()),
+            value => return Ok(value as u64),
+        }
+    }
+}
+
+pub fn open(path: &CStr, flags: c_int) -> Result<Fd> {
+    let arguments = [
+        libc::AT_FDCWD as u64,
+        path.as_ptr() as u64,
+        flags as u64,
+        0o666,
+    ];
+    // SAFETY: the kernel only reads `path`, which is terminated.
+    unsafe { call(libc::SYS_openat, arguments) }.map(|fd| fd as Fd)
+}
+
+/// Closes a descriptor that we made and have given to nobody.
+pub fn close(fd: Fd) {
+    // SAFETY: it takes no pointer.
+    _ = unsafe { call(libc::SYS_close, [fd as u64]) };
+}
+
+/// Makes a file in memory, of `length` zeros, that vanishes with its last reference.
+pub fn memory_file(name: &str, length: u64, close_on_exec: bool) -> Result<Fd> {
+    let name = CString::new(name).map_err(|_| Errno::EINVAL)?;
+    let flags = if close_on_exec { libc::MFD_CLOEXEC } else { 0 };
+    // SAFETY: the kernel only reads `name`, which is terminated.
+    let fd = unsafe { call(libc::SYS_memfd_create, [name.as_ptr() as u64, flags.into()]) }? as Fd;
+    if length > 0 {
+        truncate(fd, length).inspect_err(|_| close(fd))?;
+    }
+    Ok(fd)
+}
+
+pub fn truncate(fd: Fd, length: u64) -> Result {
+    // SAFETY: it takes no pointer.
+    unsafe { call(libc::SYS_ftruncate, [fd as u64, length]) }.map(drop)
+}
+
+/// Writes `bytes` in one call: at `offset`, or else at the descriptor's own position.
+pub fn write(fd: Fd, bytes: &[u8], offset: Option<u64>) {
+    let number = if offset.is_some() {
+        libc::SYS_pwrite64
+    } else {
+        libc::SYS_write
+    };
+    let arguments = [
+        fd as u64,
+        bytes.as_ptr() as u64,
+        bytes.len() as u64,
+        offset.unwrap_or(0),
+    ];
+    // SAFETY: the kernel reads only within `bytes`.
+    _ = unsafe { call(number, arguments) };
+}
+
+/// Tells the file behind `fd` from any other.
+pub fn identity(fd: Fd) -> Option<u64> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: `libc::stat` is the kernel's structure on x86-64, and success fills all of it.
+    let status = unsafe {
+        call(libc::SYS_fstat, [fd as u64, status.as_mut_ptr() as u64]).ok()?;
+        status.assume_init()
+    };
+    Some(status.st_ino ^ status.st_dev.rotate_right(20))
+}

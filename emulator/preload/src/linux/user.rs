@@ -1,0 +1,110 @@
+//! The program's memory, reached so that a bad address is an error and never a crash.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+
+use hsa_stress_emulator::Errno;
+use hsa_stress_emulator::driver::{CopyFault, Result};
+
+use super::{CANNOT_EMULATE, exit, sys};
+
+/// Copies between two addresses of process `pid`, which is this one.
+///
+/// # Safety
+/// Whatever is mapped at `to` may be overwritten.
+pub unsafe fn copy(
+    pid: u32,
+    to: u64,
+    from: u64,
+    length: u64,
+) -> std::result::Result<(), CopyFault> {
+    let attempt = |to: u64, from: u64, length: u64| {
+        let (local, remote) = ([to, length], [from, length]);
+        let arguments = [
+            pid.into(),
+            local.as_ptr() as u64,
+            1,
+            remote.as_ptr() as u64,
+            1,
+            0,
+        ];
+        // SAFETY: each array has the layout of an `iovec`, and the caller gave up the destination.
+        match unsafe { sys::call(libc::SYS_process_vm_readv, arguments) } {
+            Err(errno @ (Errno::EPERM | Errno::ENOSYS)) => exit(
+                CANNOT_EMULATE,
+                &format_args!(
+                    "the emulator needs process_vm_readv, which is forbidden here ({errno})"
+                ),
+            ),
+            result => result.unwrap_or(0),
+        }
+    };
+    let done = attempt(to, from, length);
+    if done == length {
+        return Ok(());
+    }
+    let mut byte = 0u8;
+    let readable = attempt(&raw mut byte as u64, from.wrapping_add(done), 1) == 1;
+    Err(if readable {
+        CopyFault::Destination
+    } else {
+        CopyFault::Source
+    })
+}
+
+/// Has the kernel touch the word at `address` with a futex operation that changes nothing.
+///
+/// # Safety
+/// The program must not unmap the word while the reference is in use. It has given the word to the
+/// GPU, and owes it the same.
+unsafe fn probe<'a>(address: u64, write: bool) -> Result<&'a AtomicU64> {
+    if !address.is_multiple_of(8) {
+        return Err(Errno::EFAULT);
+    }
+    let nobody = 0u32;
+    let nobody = &raw const nobody as u64;
+    let private = |operation: i32| (operation | libc::FUTEX_PRIVATE_FLAG) as u64;
+    let arguments = if write {
+        let or_with_zero = (libc::FUTEX_OP_OR << 28) as u64;
+        [
+            nobody,
+            private(libc::FUTEX_WAKE_OP),
+            0,
+            0,
+            address,
+            or_with_zero,
+        ]
+    } else {
+        [address, private(libc::FUTEX_CMP_REQUEUE), 0, 0, nobody, 0]
+    };
+    // SAFETY: neither operation alters memory.
+    match unsafe { sys::call(libc::SYS_futex, arguments) } {
+        // SAFETY: it is aligned, the kernel has just reached it, and the caller keeps it mapped.
+        Ok(_) | Err(Errno::EAGAIN) => Ok(unsafe { AtomicU64::from_ptr(address as *mut u64) }),
+        Err(_) => Err(Errno::EFAULT),
+    }
+}
+
+pub fn load(address: u64) -> Result<u64> {
+    // SAFETY: the reference ends here, and `munmap` waits for the driver's lock, which is held.
+    Ok(unsafe { probe(address, false) }?.load(SeqCst))
+}
+
+/// # Safety
+/// The word at `address` may be overwritten.
+pub unsafe fn update(address: u64, change: &dyn Fn(u64) -> u64) -> Result {
+    // SAFETY: the reference ends here, and `munmap` waits for the driver's lock, which is held.
+    unsafe { probe(address, true) }?.update(SeqCst, SeqCst, change);
+    Ok(())
+}
+
+pub fn is_mapped(addresses: Range<u64>) -> bool {
+    let arguments = [
+        addresses.start,
+        addresses.end - addresses.start,
+        libc::MS_ASYNC as u64,
+    ];
+    // SAFETY: with `MS_ASYNC` the call does nothing but check the range.
+    addresses.end < 1 << 57 && unsafe { sys::call(libc::SYS_msync, arguments) }.is_ok()
+}
