@@ -44,7 +44,7 @@ pub(super) struct Args {
     fail_fast: bool,
 
     /// The findings to excuse, in place of the built-in list
-    #[arg(long, value_name = "FILE|none")]
+    #[arg(long, env = "HSA_STRESS_KNOWN_FAILURES", value_name = "FILE|none")]
     known_failures: Option<PathBuf>,
 
     /// Fail when a known failure no longer shows

@@ -5,3 +5,5 @@ mod support;
 mod devices;
 mod emulate;
 mod fetching;
+mod running;
+mod selecting;

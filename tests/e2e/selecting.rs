@@ -1,0 +1,123 @@
+//! `list`, `check` and `schema`, and choosing scenarios by name, tag and shard.
+
+use std::fs::{self, File};
+
+use crate::support::{Run, Sandbox, hsa_stress, repository};
+
+const STEPS: &str = "steps = [{ op = 'alloc', name = 'a', size = 1 }]\n";
+const MATRIX: &str = "steps = [{ op = 'alloc', name = 'a', size = '$n' }]\nmatrix.n = [1, 2]\n";
+
+fn list(sandbox: &Sandbox, args: &[&str]) -> Vec<String> {
+    let ran = sandbox.hsa_stress(["list"]).args(args).exits(0);
+    ran.stdout.lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn the_built_in_suite_is_the_scenarios_folder() {
+    let elsewhere = Sandbox::new();
+    let folder = repository("scenarios");
+    assert_eq!(
+        list(&elsewhere, &[]),
+        list(&elsewhere, &[folder.to_str().unwrap()])
+    );
+
+    let source = hsa_stress(["list", "--source", "smoke/allocation"]).exits(0);
+    assert_eq!(
+        source.stdout,
+        fs::read_to_string(folder.join("smoke/allocation.toml")).unwrap()
+    );
+}
+
+#[test]
+fn scenarios_are_chosen_by_name_topic_path_and_tag() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine/sizes.toml", MATRIX);
+    sandbox.write("mine/deep/one.toml", format!("tags = ['Quick']\n{STEPS}"));
+    sandbox.write("other/one.toml", STEPS);
+
+    assert_eq!(
+        list(&sandbox, &["Smoke/Allocation", "smoke/allocation"]),
+        ["smoke/allocation"]
+    );
+    assert!(list(&sandbox, &["smoke"]).contains(&"smoke/vmem-handle".to_owned()));
+    assert_eq!(
+        list(&sandbox, &["mine"]),
+        ["deep/one", "sizes[n=1]", "sizes[n=2]"]
+    );
+    assert_eq!(list(&sandbox, &["mine/sizes.toml[n=2]"]), ["sizes[n=2]"]);
+    assert_eq!(list(&sandbox, &["mine", "--tag", "quick"]), ["deep/one"]);
+    let namesakes = ["mine/deep/one.toml", "other/one.toml"];
+    assert_eq!(list(&sandbox, &namesakes), namesakes);
+}
+
+#[test]
+fn a_choice_that_matches_nothing_is_an_error() {
+    let empty = Sandbox::new();
+    for (argument, message) in [
+        ("smoke/alocation", "did you mean `smoke/allocation`?"),
+        ("--tag=smok", "did you mean `smoke`?"),
+        ("smoke/allocation[n=1]", "unknown trial"),
+        (".", "there is no .toml scenario under ."),
+        ("--shard=0/4", "I from 1 to N"),
+        ("--shard=5/4", "I from 1 to N"),
+    ] {
+        empty.hsa_stress(["run", argument]).exits(2).says(message);
+    }
+}
+
+#[test]
+fn shards_split_a_run_evenly_whatever_the_order_of_the_arguments() {
+    let sandbox = Sandbox::new();
+    let files = ["a.toml", "b.toml", "c.toml", "d.toml", "e.toml"];
+    for file in files {
+        sandbox.write(file, STEPS);
+    }
+    for (shard, expected) in [
+        ("1/3", &["a", "d"][..]),
+        ("2/3", &["b", "e"]),
+        ("3/3", &["c"]),
+    ] {
+        assert_eq!(list(&sandbox, &["--shard", shard, "."]), expected);
+        let backwards = files.into_iter().rev().chain(["--shard", shard]);
+        assert_eq!(list(&sandbox, &Vec::from_iter(backwards)), expected);
+    }
+}
+
+#[test]
+fn check_reports_every_bad_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("set/good.toml", STEPS);
+    sandbox
+        .hsa_stress(["check", "set"])
+        .exits(0)
+        .says("1 valid, 0 invalid");
+
+    sandbox.write("set/a.toml", STEPS.replace("size", "sise"));
+    sandbox.write("set/z.toml", "\nsteps = 1");
+    sandbox.write("set/known-failures.toml", "[[failure]]");
+    (sandbox.hsa_stress(["check", "absent.toml", "set"]).exits(2))
+        .says("cannot read absent.toml")
+        .says("set/a.toml:1:")
+        .says("did you mean `size`?")
+        .says("set/z.toml:2:")
+        .says("set/known-failures.toml:1:")
+        .says("1 valid, 4 invalid");
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let published = fs::read_to_string(repository("docs/scenario.schema.json")).unwrap();
+    let current = hsa_stress(["schema"]).exits(0).stdout;
+    assert!(
+        published == current,
+        "run: cargo run -- schema > docs/scenario.schema.json"
+    );
+}
+
+#[test]
+fn a_full_disk_is_a_clear_error() {
+    (hsa_stress(["list"])
+        .stdout(File::create("/dev/full").unwrap())
+        .exits(2))
+    .says("cannot write to standard output: No space left");
+}
