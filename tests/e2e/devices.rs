@@ -121,7 +121,10 @@ fn driver_options_are_refused_on_hardware() {
 /// A sandbox with `four.toml`, a profile of four GPUs.
 fn four_gpus() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("four.toml", "[gpu]\nchip = 'gfx1030'\nvram = '4 GiB'\ncount = 4\n");
+    sandbox.write(
+        "four.toml",
+        "[gpu]\nchip = 'gfx1030'\nvram = '4 GiB'\ncount = 4\n",
+    );
     sandbox
 }
 

@@ -1,5 +1,7 @@
 //! `hsa-stress info`.
 
+mod counters;
+
 use std::fmt::Display;
 
 use anyhow::{Context, Result};
@@ -17,9 +19,16 @@ use crate::target::TargetArgs;
 pub(super) struct Args {
     #[command(flatten)]
     target: TargetArgs,
+
+    /// Be the child process that reads the counters
+    #[arg(long, hide = true)]
+    counters: bool,
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
+    if args.counters {
+        return counters::answer().map(|()| Exit::Clean);
+    }
     let (options, host) = (&args.target.stack, Machine::current());
     let device = options.device(&host)?;
     describe_device(&device, &options.device)?;
@@ -46,8 +55,17 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     row("Version", &machine.version)?;
     row("Offers", Vec::from_iter(features).join(", "))?;
     row("RAM", bytes(machine.ram_bytes))?;
+    let counters = counters::read(&target).context("cannot read the GPUs' counters");
+    let mut counters = counters.inspect_err(report_error).into_iter().flatten();
     for agent in &machine.agents {
         describe_agent(agent, &machine)?;
+        if agent.is_gpu()
+            && let Some(counters) = counters.next()
+        {
+            row("  sysfs", counters.sysfs)?;
+            row("  SMI", counters.smi)?;
+            row("  PCI", counters.address)?;
+        }
     }
     Ok(Exit::Clean)
 }
