@@ -8,6 +8,8 @@ mod list;
 mod profiles;
 mod run;
 
+use std::env;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -69,13 +71,27 @@ impl Command {
 /// The `hsa-stress` executable's `main`. Not a stable interface.
 pub fn main() -> ExitCode {
     worker::run_if_asked();
-    let Cli { command, run } = Cli::parse();
+    let Cli { command, run } = Cli::parse_from(command_first(env::args_os().collect()));
     let command = command.unwrap_or(Command::Run(Box::new(run)));
     let exit = command.run().unwrap_or_else(|error| {
         report_error(&error);
         Exit::of_error(&error)
     });
     exit.into()
+}
+
+/// Reads `--device hardware info` as `info --device hardware`, and not as a scenario called `info`.
+fn command_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let is_command = |at: usize| {
+        let only_options =
+            |cli: Cli| cli.command.is_none() && cli.run.selection.scenarios.is_empty();
+        words[at].to_str().is_some_and(Command::has_subcommand)
+            && Cli::try_parse_from(&words[..at]).is_ok_and(only_options)
+    };
+    if let Some(at) = (2..words.len()).find(|&at| is_command(at)) {
+        words[1..=at].rotate_right(1);
+    }
+    words
 }
 
 fn report_error(error: &anyhow::Error) {
@@ -90,7 +106,29 @@ fn print(text: impl AsRef<[u8]>) -> Result<()> {
     written.context("cannot write to standard output")
 }
 
-#[test]
-fn the_command_line_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn options_may_come_before_the_command() {
+        let words = |line: &str| Vec::from_iter(line.split(' ').map(OsString::from));
+        let moved = command_first(words("x --tag run --offline list --long"));
+        assert_eq!(moved, words("x list --tag run --offline --long"));
+        for line in [
+            "x run list",
+            "x --tag info",
+            "x a.toml info",
+            "x emulate -- sh run",
+        ] {
+            assert_eq!(command_first(words(line)), words(line));
+        }
+    }
 }

@@ -21,7 +21,7 @@ const MOST_JOBS_BY_DEFAULT: usize = 8;
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    selection: Selection,
+    pub(super) selection: Selection,
 
     /// The seed of random choices; each repeat takes the next
     #[arg(long, env = "HSA_STRESS_SEED", default_value_t = 0)]
