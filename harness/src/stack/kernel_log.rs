@@ -1,0 +1,66 @@
+//! What the GPU driver writes to the kernel's log during a run.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+
+use super::Privacy;
+
+/// A line is the driver's if it holds one of these.
+const MARKS: [&str; 4] = ["amdgpu", "kfd", "[drm", "[ttm]"];
+/// A failing driver can log without end, and the first lines say most.
+const MOST_LINES: usize = 500;
+
+/// A reader of the kernel's log, from the moment that it was opened.
+pub(crate) struct KernelLog {
+    file: File,
+    room: usize,
+    privacy: Privacy,
+}
+
+impl KernelLog {
+    /// None where this user may not read the log.
+    pub fn open() -> Option<Self> {
+        let mut options = File::options();
+        options.read(true).custom_flags(libc::O_NONBLOCK);
+        let mut file = options.open("/dev/kmsg").ok()?;
+        file.seek(SeekFrom::End(0)).ok()?;
+        Some(Self {
+            file,
+            room: MOST_LINES,
+            privacy: Privacy::current(),
+        })
+    }
+
+    /// The driver's lines since the last call.
+    pub fn take_lines(&mut self) -> Vec<String> {
+        let mut lines = Vec::new();
+        // Each read yields one record, and fails if the buffer cannot hold it.
+        let mut record = [0; 8192];
+        while lines.len() < self.room {
+            match self.file.read(&mut record) {
+                Ok(length @ 1..) => {
+                    let line = driver_line(&String::from_utf8_lossy(&record[..length]));
+                    lines.extend(line.map(|line| self.privacy.redact(&line)));
+                }
+                // Records were overwritten before we read them; the next read goes on.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                _ => break,
+            }
+        }
+        self.room -= lines.len();
+        lines
+    }
+}
+
+/// A record of `/dev/kmsg` as `dmesg` prints it, if it is the driver's.
+pub(super) fn driver_line(record: &str) -> Option<String> {
+    let (prefix, message) = record.lines().next()?.split_once(';')?;
+    let micros: u64 = prefix.split(',').nth(2)?.parse().ok()?;
+    let lower = message.to_lowercase();
+    let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
+    MARKS
+        .iter()
+        .any(|mark| lower.contains(mark))
+        .then(|| format!("[{seconds:5}.{fraction:06}] {message}"))
+}

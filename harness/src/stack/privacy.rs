@@ -1,0 +1,67 @@
+//! Takes the user's and the host's names out of text that is meant to be published.
+
+/// Names that identify nobody, and that mean something else in a kernel's command line.
+const COMMON: [&str; 3] = ["", "root", "localhost"];
+
+/// The names to hide, each with what stands in for it.
+pub(crate) struct Privacy(Vec<(String, &'static str)>);
+
+impl Privacy {
+    /// For this user on this host.
+    pub fn current() -> Self {
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        let system = rustix::system::uname();
+        let users = [variable("USER"), variable("LOGNAME"), account_name()];
+        Self::new(
+            &variable("HOME"),
+            &users,
+            &system.nodename().to_string_lossy(),
+        )
+    }
+
+    pub(super) fn new(home: &str, users: &[String], host: &str) -> Self {
+        let short_host = host.split('.').next().unwrap_or(host);
+        let mut names = vec![(home.trim_end_matches('/').to_owned(), "~")];
+        // A volume group named after the host doubles its hyphens in `root=/dev/mapper/...`.
+        let hosts = [
+            host.into(),
+            short_host.into(),
+            short_host.replace('-', "--"),
+        ];
+        names.extend(hosts.map(|host| (host, "HOST")));
+        names.extend(users.iter().map(|user| (user.clone(), "USER")));
+        names.retain(|(name, _)| !COMMON.contains(&name.as_str()));
+        Self(names)
+    }
+
+    /// Replaces each name wherever it is not part of a longer word.
+    pub fn redact(&self, text: &str) -> String {
+        self.0
+            .iter()
+            .fold(text.to_owned(), |text, (name, stand_in)| {
+                let (mut redacted, mut copied) = (String::new(), 0);
+                for (start, _) in text.match_indices(name.as_str()) {
+                    let end = start + name.len();
+                    if !text[..start].ends_with(char::is_alphanumeric)
+                        && !text[end..].starts_with(char::is_alphanumeric)
+                    {
+                        redacted.extend([&text[copied..start], stand_in]);
+                        copied = end;
+                    }
+                }
+                redacted + &text[copied..]
+            })
+    }
+}
+
+/// The name of this process's account, which batch jobs often leave out of the environment.
+fn account_name() -> String {
+    let id = rustix::process::getuid().as_raw().to_string();
+    let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let own = accounts
+        .lines()
+        .find(|line| line.split(':').nth(2) == Some(&id));
+    own.and_then(|line| line.split(':').next())
+        .unwrap_or_default()
+        .to_owned()
+}
