@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use hsa_stress_emulator::Fault;
+use hsa_stress_harness::stack::StackRecord;
 
 use crate::device::visible::{self, Visible};
 use crate::device::{self, Device, DeviceSpec, Emulated, Machine};
@@ -144,6 +145,23 @@ pub(crate) struct Stack {
     pub(crate) env: Vec<(OsString, OsString)>,
     /// The PCI addresses of the real GPUs in use.
     pub(crate) shared_gpus: Vec<String>,
+}
+
+impl Stack {
+    /// The stack's names and the emulator's settings, for reports.
+    pub(crate) fn record(&self) -> StackRecord {
+        let emulated = matches!(self.device, Device::Emulated(_));
+        let mut record =
+            StackRecord::new(self.runtime.to_string(), self.device.to_string(), emulated);
+        if let Device::Emulated(Emulated { launch, .. }) = &self.device {
+            record.add_profile(&launch.profile.to_string());
+            if !launch.faults.is_empty() {
+                let faults: Vec<_> = launch.faults.iter().map(Fault::to_string).collect();
+                record.fact("emulator.injected-faults", faults.join(","));
+            }
+        }
+        record
+    }
 }
 
 impl fmt::Display for Stack {

@@ -8,6 +8,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use hsa_stress_harness::known::KnownFailures;
+use hsa_stress_harness::report;
 use hsa_stress_harness::scenario::{Source, Trial, find_files};
 use hsa_stress_harness::text::{UnknownWord, nearest};
 
@@ -196,6 +197,13 @@ impl Shard {
         all.into_iter()
             .skip(self.index.get() - 1)
             .step_by(self.count.get())
+    }
+}
+
+impl From<Shard> for report::Shard {
+    fn from(Shard { index, count }: Shard) -> Self {
+        let (index, count) = (index.get(), count.get());
+        Self { index, count }
     }
 }
 

@@ -6,6 +6,7 @@ mod emulate;
 mod info;
 mod list;
 mod profiles;
+mod report;
 mod run;
 
 use std::env;
@@ -45,6 +46,8 @@ enum Command {
     Schema,
     /// Show the stack in use and its memory, or why it cannot be used
     Info(info::Args),
+    /// Merge results folders, and write their reports again
+    Report(report::Args),
     /// Run any program on an emulated GPU
     Emulate(emulate::Args),
     /// List the emulator's built-in profiles, or print one to copy and edit
@@ -61,6 +64,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Schema => print(scenario::schema()).map(|()| Exit::Clean),
             Self::Info(args) => info::run(args),
+            Self::Report(args) => report::run(args),
             Self::Emulate(args) => emulate::run(args),
             Self::Profiles(args) => profiles::run(args),
             Self::Completions(args) => completions::run(args),

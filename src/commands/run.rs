@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::Result;
+use hsa_stress_harness::report::{Reporter, Results, Setup};
 use hsa_stress_harness::results::Check;
 use hsa_stress_harness::scenario::Time;
-use hsa_stress_harness::supervisor::{RunEvent, RunOptions, TrialOptions, run_all};
+use hsa_stress_harness::supervisor::{RunOptions, TrialOptions, run_all};
 
-use super::print;
 use crate::device::Device;
 use crate::exit::Exit;
 use crate::suite::{self, Selection};
@@ -47,6 +47,14 @@ pub(super) struct Args {
     #[arg(long, env = "HSA_STRESS_KNOWN_FAILURES", value_name = "FILE|none")]
     known_failures: Option<PathBuf>,
 
+    /// Excuse the findings that this earlier results folder has too
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
+
+    /// Write results.json, junit.xml, report.html and bug reports to this folder
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+
     /// Fail when a known failure no longer shows
     #[arg(long)]
     strict: bool,
@@ -67,6 +75,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     // Bad input is reported before anything is fetched.
     let trials = args.selection.trials()?;
     let known = suite::known_failures(args.known_failures.as_deref())?;
+    let baseline = args.baseline.as_deref().map(Results::load).transpose()?;
     let (stack, target) = args.target.resolve()?;
     let options = RunOptions {
         trial: TrialOptions {
@@ -81,26 +90,22 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         fail_fast: args.fail_fast,
         strict: args.strict,
         known,
+        baseline: baseline.as_ref().map(Results::baseline).unwrap_or_default(),
         expect_gpus: args.expect_gpus,
         require_checks: args.require_checks.into_iter().collect(),
         ..RunOptions::default()
     };
 
-    print(format!("{stack}\n"))?;
-    let summary = run_all(&target, &trials, &options, |event| match event {
-        RunEvent::Finished(_, outcome) => {
-            let details = crate::testing::explain(&outcome);
-            print(format!(
-                "{:14}{}\n{details}",
-                outcome.verdict.word(),
-                outcome.name
-            ))
-        }
-        _ => Ok(()),
+    let mut reporter = Reporter::start(Setup {
+        stack: stack.record(),
+        target: &target,
+        trials: &trials,
+        options: &options,
+        shard: args.selection.shard.map(Into::into),
+        out: args.out.as_deref(),
     })?;
-    for problem in &summary.problems {
-        print(format!("error: {problem}\n"))?;
-    }
+    let summary = run_all(&target, &trials, &options, |event| reporter.event(&event))?;
+    reporter.finish(&summary)?;
     Ok(summary.conclusion.into())
 }
 

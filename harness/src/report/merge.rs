@@ -64,12 +64,12 @@ fn is_idle_shard(run: &Run) -> bool {
 
 /// What keeps the shards among one stack's runs from making whole runs.
 fn missing_shards(runs: &[&Run]) -> Vec<String> {
-    let mut present: BTreeMap<u32, BTreeSet<u32>> = BTreeMap::new();
+    let mut present: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
     for shard in runs.iter().filter_map(|run| run.shard) {
         present.entry(shard.count).or_default().insert(shard.index);
     }
     let incomplete = present.into_iter().filter_map(|(total, present)| {
-        let absent = total as usize - present.iter().filter(|i| (1..=total).contains(i)).count();
+        let absent = total - present.iter().filter(|i| (1..=total).contains(i)).count();
         let missing = (1..=total).filter(|index| !present.contains(index));
         let missing = missing.map(|index| Shard {
             index,

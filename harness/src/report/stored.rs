@@ -64,9 +64,9 @@ pub struct Run {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     /// Which part, from 1.
-    pub index: u32,
+    pub index: usize,
     /// How many parts there are.
-    pub count: u32,
+    pub count: usize,
 }
 
 impl fmt::Display for Shard {

@@ -112,7 +112,8 @@ pub(super) fn variables(stack: &mut StackRecord, all: impl Iterator<Item = (OsSt
         let runtime_reads = name.starts_with("HSA_")
             || name.starts_with("HSAKMT_")
             || name == "ROCR_VISIBLE_DEVICES";
-        if runtime_reads && !name.starts_with("HSA_STRESS_") {
+        let ours = name.starts_with("HSA_STRESS_") || name == "HSA_RUNTIME_LIBRARY";
+        if runtime_reads && !ours {
             stack.fact(format!("env.{name}"), value.display());
         }
     }

@@ -61,7 +61,8 @@ impl StackRecord {
     pub fn gathered(mut self, target: &Target) -> Self {
         let root = Root("/".into());
         host::describe(&mut self, &root);
-        host::variables(&mut self, std::env::vars_os());
+        let of_workers = std::env::vars_os().chain(target.device.env.iter().cloned());
+        host::variables(&mut self, of_workers);
         libraries::describe(&mut self, target);
         if !self.emulated {
             driver::describe(&mut self, &root);
@@ -95,6 +96,18 @@ impl StackRecord {
             self.fact(format!("agent.{label}.pools"), pools.join(", "));
             if let Some(free) = agent.free_bytes {
                 self.reading(format!("agent.{label}.free"), bytes(free));
+            }
+        }
+    }
+
+    /// Adds an emulated device's settings, from the tables of its profile.
+    pub fn add_profile(&mut self, profile: &str) {
+        for (table, settings) in &profile.parse::<toml::Table>().unwrap_or_default() {
+            for (key, value) in settings.as_table().into_iter().flatten() {
+                let text = value
+                    .as_str()
+                    .map_or_else(|| value.to_string(), str::to_owned);
+                self.fact(format!("emulator.{table}.{key}"), text);
             }
         }
     }
