@@ -1,0 +1,51 @@
+/* Choosing the planted fault, and the notes that faults keep. */
+
+#include "planted.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum fault planted;
+
+__attribute__((constructor)) static void choose_fault(void) {
+#define NAME(symbol, name) [symbol] = name,
+    static const char *const names[] = {[NO_FAULT] = "", FAULTS(NAME)};
+    const size_t count = sizeof names / sizeof *names;
+    const char *wanted = getenv("HSA_STRESS_PLANTED");
+    if (!wanted) return;
+    for (planted = NO_FAULT; planted < count; planted++)
+        if (strcmp(wanted, names[planted]) == 0) return;
+
+    fprintf(stderr, "there is no planted fault `%s`; choose from:", wanted);
+    for (size_t i = 1; i < count; i++) fprintf(stderr, " %s", names[i]);
+    fputc('\n', stderr);
+    _exit(2);
+}
+
+/* Not on the heap, so that keeping notes is no second fault. */
+static struct note { uint64_t key, value; } notes[1 << 16];
+static size_t note_count;
+static pthread_mutex_t notes_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void note(uint64_t key, uint64_t value) {
+    pthread_mutex_lock(&notes_lock);
+    if (note_count < sizeof notes / sizeof *notes) notes[note_count++] = (struct note){key, value};
+    pthread_mutex_unlock(&notes_lock);
+}
+
+bool take_note(uint64_t first, uint64_t count, uint64_t *value) {
+    bool found = false;
+    pthread_mutex_lock(&notes_lock);
+    for (size_t i = 0; i < note_count && !found; i++) {
+        found = notes[i].key - first < count;
+        if (found) {
+            *value = notes[i].value;
+            notes[i] = notes[--note_count];
+        }
+    }
+    pthread_mutex_unlock(&notes_lock);
+    return found;
+}

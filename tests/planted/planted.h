@@ -1,0 +1,84 @@
+/* Planted faults: bugs that we wrote on purpose, to test that the suite finds them.
+ * None of them is a defect of the runtime underneath.
+ *
+ * The library overrides some of a real runtime's functions and passes the calls on to it.
+ * HSA_STRESS_PLANTED names the one fault that is active. Without it, nothing is changed. */
+
+#ifndef PLANTED_H
+#define PLANTED_H
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <hsa/hsa.h>
+#include <hsa/hsa_ext_amd.h>
+
+/* Each is described where it is planted. */
+#define FAULTS(X)                                           \
+    X(NULL_RESULT, "null-result")                           \
+    X(TABLE_FULL, "table-full")                             \
+    X(SIZE_WRAPS, "size-wraps")                             \
+    X(SIZE_TRUNCATED, "size-truncated")                     \
+    X(MISALIGNED_KERNARG, "misaligned-kernarg")             \
+    X(ALIGNMENT_CAPPED, "alignment-capped")                 \
+    X(GIVEN_TWICE, "given-twice")                           \
+    X(STRAY_WORD, "stray-word")                             \
+    X(SHORT_COPY, "short-copy")                             \
+    X(FILL_OVERRUN, "fill-overrun")                         \
+    X(INTERIOR_BASE, "interior-base")                       \
+    X(CALLBACK_STAYS, "callback-stays")                     \
+    X(FREE_OVERSTATED, "free-overstated")                   \
+    X(FREE_UNDERSTATED, "free-understated")                 \
+    X(GRANT_DROPPED, "grant-dropped")                       \
+    X(READ_ONLY_WRITABLE, "read-only-writable")             \
+    X(ACCESS_LEAKS_DMABUF, "access-leaks-dmabuf")           \
+    X(FREED_AT_UNRESERVE, "freed-at-unreserve")             \
+    X(HANDLE_HOLDS_DESCRIPTOR, "handle-holds-descriptor")   \
+    X(RARE_VRAM_LEAK, "rare-vram-leak")                     \
+    X(GUARD_PAGE_LEAK, "guard-page-leak")                   \
+    X(LOCK_LEAKS_HEAP, "lock-leaks-heap")                   \
+    X(DOUBLE_CHARGE, "double-charge")                       \
+    X(STALL, "stall")                                       \
+    X(SLOW_FREE, "slow-free")                               \
+    X(CRASH, "crash")                                       \
+    X(ABORT, "abort")                                       \
+    X(HANG, "hang")
+
+#define ENUMERATOR(symbol, name) symbol,
+enum fault { NO_FAULT, FAULTS(ENUMERATOR) };
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define PAGE (4 * KIB)
+
+/* The real runtime's function of this name. */
+#define REAL(function)                                      \
+    ({                                                      \
+        static void *_Atomic found;                         \
+        if (!found) found = dlsym(RTLD_NEXT, #function);    \
+        (__typeof__(function) *)(void *)found;              \
+    })
+
+/* True every `n`th time that this place in the code is reached. */
+#define EVERY(n)                                            \
+    ({                                                      \
+        static atomic_ulong reached;                        \
+        ++reached % (n) == 0;                               \
+    })
+
+#pragma GCC visibility push(hidden)
+
+/* The active fault. */
+extern enum fault planted;
+
+/* A fault's own notes, a value for each key. Any thread may use them. */
+void note(uint64_t key, uint64_t value);
+
+/* Removes a note whose key is in [first, first + count), and gives its value. */
+bool take_note(uint64_t first, uint64_t count, uint64_t *value);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,93 @@
+/* Planted faults in locking, sharing, copying, filling and asking about blocks. */
+
+#include "planted.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Older headers lack its name. */
+#define AGENT_INFO_MEMORY_AVAIL ((hsa_agent_info_t)0xA015)
+
+static atomic_long live_locks;
+
+hsa_status_t hsa_amd_memory_lock(void *pages, size_t size, hsa_agent_t *agents, int agent_count,
+                                 void **for_agents) {
+    /* Each lock makes a record that is never freed. */
+    static void *volatile record;
+    if (planted == LOCK_LEAKS_HEAP && !(record = malloc(KIB))) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+
+    hsa_status_t status = REAL(hsa_amd_memory_lock)(pages, size, agents, agent_count, for_agents);
+    live_locks += status == HSA_STATUS_SUCCESS;
+    return status;
+}
+
+hsa_status_t hsa_amd_memory_unlock(void *pages) {
+    /* An assertion fails when more than four locks are held. */
+    if (live_locks-- > 4 && planted == ABORT) abort();
+    return REAL(hsa_amd_memory_unlock)(pages);
+}
+
+static size_t size_of_block(const void *block) {
+    hsa_amd_pointer_info_t info = {.size = sizeof info};
+    REAL(hsa_amd_pointer_info)((void *)block, &info, NULL, NULL, NULL);
+    return info.type == HSA_EXT_POINTER_TYPE_HSA ? info.sizeInBytes : 0;
+}
+
+hsa_status_t hsa_amd_agents_allow_access(uint32_t agent_count, const hsa_agent_t *agents,
+                                         const uint32_t *flags, const void *block) {
+    /* The 500th grant waits for a lock that nobody will release. */
+    if (planted == HANG && EVERY(500))
+        for (;;) pause();
+    /* A grant of less than a page rounds down to nothing. */
+    if (planted == GRANT_DROPPED && agent_count && agents && !flags && size_of_block(block) - 1 < PAGE - 1)
+        return HSA_STATUS_SUCCESS;
+    return REAL(hsa_amd_agents_allow_access)(agent_count, agents, flags, block);
+}
+
+hsa_status_t hsa_amd_memory_async_copy(void *to, hsa_agent_t to_agent, const void *from,
+                                       hsa_agent_t from_agent, size_t size, uint32_t wait_count,
+                                       const hsa_signal_t *waits, hsa_signal_t done) {
+    /* A copy of over 2 MiB moves whole words only. */
+    if (planted == SHORT_COPY && size > 2 * MIB) size -= size % 4;
+    return REAL(hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, size, wait_count, waits, done);
+}
+
+hsa_status_t hsa_amd_memory_fill(void *start, uint32_t value, size_t words) {
+    /* A long fill goes on to the next multiple of 16 bytes, where the block has room. */
+    size_t rounded = (words + 3) / 4 * 4;
+    if (planted == FILL_OVERRUN && words > 64 && 4 * rounded <= size_of_block(start)) words = rounded;
+    return REAL(hsa_amd_memory_fill)(start, value, words);
+}
+
+hsa_status_t hsa_amd_pointer_info(const void *pointer, hsa_amd_pointer_info_t *info,
+                                  void *(*allocate)(size_t), uint32_t *agent_count,
+                                  hsa_agent_t **agents) {
+    hsa_status_t status = REAL(hsa_amd_pointer_info)(pointer, info, allocate, agent_count, agents);
+    /* Past a block's first 2 MiB, the base is that of the 2 MiB which hold the pointer. */
+    if (planted == INTERIOR_BASE && status == HSA_STATUS_SUCCESS && info->type == HSA_EXT_POINTER_TYPE_HSA) {
+        char *base = info->agentBaseAddress;
+        info->agentBaseAddress = base + ((const char *)pointer - base) / (2 * MIB) * (2 * MIB);
+    }
+    return status;
+}
+
+hsa_status_t hsa_amd_deregister_deallocation_callback(void *block, hsa_amd_deallocation_callback_t callback) {
+    /* One removal in 7 does nothing. */
+    if (planted == CALLBACK_STAYS && EVERY(7)) return HSA_STATUS_SUCCESS;
+    return REAL(hsa_amd_deregister_deallocation_callback)(block, callback);
+}
+
+/* After ROCm/rocm-systems issue 7994 and ROCm issue 5444: the free memory that is reported is
+ * not what can be allocated. */
+hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, void *value) {
+    hsa_status_t status = REAL(hsa_agent_get_info)(agent, attribute, value);
+    if (status != HSA_STATUS_SUCCESS || attribute != AGENT_INFO_MEMORY_AVAIL) return status;
+
+    uint64_t *free_bytes = value;
+    if (planted == FREE_OVERSTATED) { /* The first answer is given for ever. */
+        take_note(agent.handle, 1, free_bytes);
+        note(agent.handle, *free_bytes);
+    }
+    if (planted == FREE_UNDERSTATED) *free_bytes /= 2;
+    return status;
+}

@@ -1,0 +1,89 @@
+/* Planted faults in the vmem calls, for the runtimes that have them. */
+
+#include "planted.h"
+
+#include <unistd.h>
+
+#if HSA_AMD_INTERFACE_VERSION_MAJOR > 1 || HSA_AMD_INTERFACE_VERSION_MINOR >= 6
+
+hsa_status_t hsa_amd_vmem_address_reserve_align(void **start, size_t size, uint64_t hint,
+                                                uint64_t alignment, uint64_t flags) {
+    /* No more than 2 MiB of alignment is passed on. */
+    if (planted == ALIGNMENT_CAPPED && alignment > 2 * MIB) alignment = 2 * MIB;
+    return REAL(hsa_amd_vmem_address_reserve_align)(start, size, hint, alignment, flags);
+}
+
+#endif
+
+#if HSA_AMD_INTERFACE_VERSION_MAJOR > 1 || HSA_AMD_INTERFACE_VERSION_MINOR >= 4
+
+typedef hsa_amd_vmem_alloc_handle_t handle_t;
+
+/* After ROCm/rocm-systems issue 10604: each live handle holds a descriptor, so that about a
+ * thousand of them are "out of memory". */
+hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
+                                        hsa_amd_memory_type_t type, uint64_t flags, handle_t *handle) {
+    hsa_status_t status = REAL(hsa_amd_vmem_handle_create)(pool, size, type, flags, handle);
+    if (planted != HANDLE_HOLDS_DESCRIPTOR || status != HSA_STATUS_SUCCESS) return status;
+
+    int descriptor;
+    if (REAL(hsa_amd_vmem_export_shareable_handle)(&descriptor, *handle, 0) != HSA_STATUS_SUCCESS) {
+        REAL(hsa_amd_vmem_handle_release)(*handle);
+        return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+    }
+    note(handle->handle, descriptor);
+    return status;
+}
+
+hsa_status_t hsa_amd_vmem_handle_release(handle_t handle) {
+    uint64_t descriptor;
+    if (planted == HANDLE_HOLDS_DESCRIPTOR && take_note(handle.handle, 1, &descriptor)) close(descriptor);
+    return REAL(hsa_amd_vmem_handle_release)(handle);
+}
+
+/* After ROCm issue 6021: the reservation keeps a reference to whatever was mapped in it, so
+ * that VRAM returns only when the reservation is freed. */
+hsa_status_t hsa_amd_vmem_map(void *start, size_t size, size_t offset, handle_t handle, uint64_t flags) {
+    hsa_status_t status = REAL(hsa_amd_vmem_map)(start, size, offset, handle, flags);
+    if (planted == FREED_AT_UNRESERVE && status == HSA_STATUS_SUCCESS &&
+        REAL(hsa_amd_vmem_retain_alloc_handle)(&handle, start) == HSA_STATUS_SUCCESS)
+        note((uintptr_t)start, handle.handle);
+    return status;
+}
+
+hsa_status_t hsa_amd_vmem_address_free(void *start, size_t size) {
+    hsa_status_t status = REAL(hsa_amd_vmem_address_free)(start, size);
+    handle_t kept;
+    if (planted == FREED_AT_UNRESERVE && status == HSA_STATUS_SUCCESS)
+        while (take_note((uintptr_t)start, size, &kept.handle)) REAL(hsa_amd_vmem_handle_release)(kept);
+    return status;
+}
+
+/* After ROCm/hip issue 3781: a dmabuf that is never closed keeps the handle's VRAM. */
+static void leak_dmabuf(void *mapping) {
+    handle_t handle;
+    int descriptor;
+    if (REAL(hsa_amd_vmem_retain_alloc_handle)(&handle, mapping) != HSA_STATUS_SUCCESS) return;
+    REAL(hsa_amd_vmem_export_shareable_handle)(&descriptor, handle, 0);
+    REAL(hsa_amd_vmem_handle_release)(handle);
+}
+
+hsa_status_t hsa_amd_vmem_set_access(void *start, size_t size,
+                                     const hsa_amd_memory_access_desc_t *wanted, size_t count) {
+    if (planted == ACCESS_LEAKS_DMABUF) leak_dmabuf(start);
+    if (planted != READ_ONLY_WRITABLE || !wanted || !count)
+        return REAL(hsa_amd_vmem_set_access)(start, size, wanted, count);
+
+    /* A CPU that may only read can also write. No query shows it: they answer for GPUs only. */
+    hsa_amd_memory_access_desc_t granted[count];
+    for (size_t i = 0; i < count; i++) {
+        hsa_device_type_t device = HSA_DEVICE_TYPE_GPU;
+        REAL(hsa_agent_get_info)(wanted[i].agent_handle, HSA_AGENT_INFO_DEVICE, &device);
+        granted[i] = wanted[i];
+        if (device == HSA_DEVICE_TYPE_CPU && wanted[i].permissions == HSA_ACCESS_PERMISSION_RO)
+            granted[i].permissions = HSA_ACCESS_PERMISSION_RW;
+    }
+    return REAL(hsa_amd_vmem_set_access)(start, size, granted, count);
+}
+
+#endif
