@@ -18,6 +18,8 @@ mod numbers;
 mod process;
 mod ranges;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};

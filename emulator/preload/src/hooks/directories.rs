@@ -30,12 +30,11 @@ struct Stream(*mut DIR);
 
 impl Stream {
     fn fd(self) -> c_int {
-        // SAFETY: this type is only ever made by a C caller, which libc's contract binds.
         if self.0.is_null() {
-            -1
-        } else {
-            unsafe { libc::dirfd(self.0) }
+            return -1;
         }
+        // SAFETY: this type is only ever made by a C caller, which libc's contract binds.
+        unsafe { libc::dirfd(self.0) }
     }
 }
 

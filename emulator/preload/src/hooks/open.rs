@@ -9,7 +9,6 @@ use libc::{AT_FDCWD, FILE, mode_t};
 
 use super::or_errno;
 use super::path::PathArgument;
-use crate::linux::sys;
 
 pub fn open_ours(directory: c_int, path: PathArgument, flags: c_int) -> Option<Result<c_int>> {
     path.claim(directory, |driver, path| {
@@ -51,16 +50,4 @@ hook!(fopen, fopen64: fn(path: PathArgument, mode: PathArgument) -> *mut FILE = 
     // SAFETY: the descriptor is new, and `mode` is our caller's C string.
     let stream = fd.map(|fd| unsafe { libc::fdopen(fd, mode.address() as *const c_char) });
     or_errno(stream, ptr::null_mut())
-});
-
-// ROCm SMI keeps a lock for each card in shared memory, and leaves it there. These cards belong to
-// one process, so their locks do too: they neither outlive it nor stand in the way of real cards.
-hook!(shm_open: fn(name: PathArgument, flags: c_int, mode: mode_t) -> c_int = |pass| {
-    if !name.bytes().starts_with(b"/rocm_smi_") {
-        pass()
-    } else if flags & libc::O_CREAT == 0 {
-        or_errno(Err(Errno::ENOENT), -1)
-    } else {
-        or_errno(sys::memory_file("rocm_smi", 0, true), -1)
-    }
 });

@@ -7,7 +7,7 @@ use hsa_stress_emulator::Errno;
 use hsa_stress_emulator::driver::{Fd, Location, Result};
 
 use super::private::Private;
-use super::sys;
+use super::{CANNOT_EMULATE, exit, sys};
 
 const BOUNCE_BYTES: u64 = 64 << 10;
 
@@ -16,8 +16,15 @@ pub struct Storage(Private);
 
 impl Storage {
     pub fn fd(&self) -> Result<Fd> {
-        self.0
-            .get(|| sys::memory_file("/dev/dri/emulated", Location::STORAGE_BYTES, true))
+        self.0.get(|| {
+            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+            // SAFETY: `limit` is ours to write.
+            unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+            if limit.rlim_cur < Location::STORAGE_BYTES {
+                exit(CANNOT_EMULATE, &"emulated VRAM is a vast sparse file: lift the limit on file sizes with `ulimit -f unlimited`");
+            }
+            sys::memory_file("/dev/dri/emulated", Location::STORAGE_BYTES, true)
+        })
     }
 
     /// Copies from storage to an address of the process.

@@ -19,6 +19,8 @@ use super::abi::MemoryException;
 use super::kernel::Kernel;
 use super::{Driver, PAGE, sleep};
 
+/// The thread naps this often even during a long copy, so that others can make calls.
+const LONGEST_SHIFT: Duration = Duration::from_millis(1);
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// A nap is this fraction of the time that the queues have been idle.
@@ -29,12 +31,8 @@ impl Driver {
     pub fn run_engines(&self) -> ! {
         let mut kernel = self.lock();
         loop {
-            if kernel.run_queues() {
-                // Let other threads make calls during a long copy.
-                drop(kernel);
-                kernel = self.lock();
-                continue;
-            }
+            let shift_ends = kernel.host.now() + LONGEST_SHIFT;
+            while kernel.run_queues() && kernel.queues_last_active < shift_ends {}
             let idle = kernel.host.now().saturating_sub(kernel.queues_last_active);
             let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP);
             let nap = (!kernel.queues.is_empty()).then_some(nap);

@@ -11,7 +11,15 @@ pub(super) fn add(tree: &mut Tree, profile: &Profile, budgets: &Budgets) {
     tree.add("/dev/kfd".into(), Node::Kfd);
     tree.add(format!("{KFD}/proc"), Node::Directory);
     tree.link("/sys/class/kfd/kfd".into(), KFD);
-    tree.text("/sys/module/amdgpu/initstate".into(), "live");
+    // Tools check that the module is loaded, some through `lsmod`.
+    tree.text(
+        "/proc/modules".into(),
+        "amdgpu 4096 0 - Live 0x0000000000000000",
+    );
+    for (name, text) in [("initstate", "live"), ("coresize", "4096"), ("refcnt", "0")] {
+        tree.text(format!("/sys/module/amdgpu/{name}"), text);
+    }
+    tree.add("/sys/module/amdgpu/holders".into(), Node::Directory);
     for gpu in GpuIndex::all(profile) {
         add_card(tree, profile, budgets, gpu);
     }

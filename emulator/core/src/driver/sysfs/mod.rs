@@ -19,9 +19,10 @@ const MOST_LINKS: u32 = 40;
 
 /// Whether the driver, and not the machine, answers for an absolute path.
 pub fn is_emulated_path(path: &[u8]) -> bool {
-    const TREES: [&str; 6] = [
+    const TREES: [&str; 7] = [
         "/dev/kfd",
         "/dev/dri",
+        "/proc/modules",
         "/sys/class/drm",
         "/sys/class/kfd",
         "/sys/devices/virtual/kfd",

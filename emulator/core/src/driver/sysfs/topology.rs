@@ -11,6 +11,10 @@ const HEAP_SYSTEM: u64 = 0;
 const HEAP_VRAM_PUBLIC: u64 = 1;
 const HEAP_VRAM_PRIVATE: u64 = 2;
 
+const CACHE_DATA: u64 = 1;
+const CACHE_CPU: u64 = 4;
+const CACHE_GPU: u64 = 8;
+
 /// Four watch points, and doorbells that take a 64-bit index.
 const CAPABILITY_BASE: u32 = 0x80 | 2 << 8 | 2 << 12;
 const CAPABILITY_SVM: u32 = 1 << 27;
@@ -166,7 +170,20 @@ fn add_node(
     let directory = format!("{KFD}/topology/nodes/{node}");
     tree.text(format!("{directory}/gpu_id"), gpu_id);
     tree.text(format!("{directory}/name"), "");
-    tree.add(format!("{directory}/caches"), Node::Directory);
+    // With no cache listed for a CPU node, the runtime looks for that node on the real machine.
+    let (first_processor, cache_type) = match gpu_id {
+        0 => ("cpu_core_id_base", CACHE_DATA | CACHE_CPU),
+        _ => ("simd_id_base", CACHE_DATA | CACHE_GPU),
+    };
+    let first_processor = own.iter().find(|(name, _)| *name == first_processor);
+    let cache = [
+        ("processor_id_low", first_processor.map_or(0, |(_, id)| *id)),
+        ("level", 1),
+        ("size", 32),
+        ("cache_line_size", 64),
+        ("type", cache_type),
+    ];
+    properties(tree, format!("{directory}/caches/0/properties"), &cache);
     let [heap, bytes, width, clock] = bank;
     let bank = [
         ("heap_type", heap),
@@ -210,7 +227,7 @@ fn add_node(
 
     let counts = [
         ("mem_banks_count", 1),
-        ("caches_count", 0),
+        ("caches_count", 1),
         ("io_links_count", direct.len() as u64),
         ("p2p_links_count", indirect.len() as u64),
     ];

@@ -1,0 +1,327 @@
+//! Particular answers that Linux gives.
+
+use std::time::Duration;
+
+use super::{ARGUMENT, MIB, Process};
+use crate::driver::abi::alloc_flags::{GTT, PUBLIC, USERPTR, VRAM};
+use crate::driver::abi::{
+    AvailableMemory, CreateEvent, GemVa, Id, Prime, Svm, Version, WaitEvents,
+};
+use crate::driver::{Caller, EntryKind, Host, Location, PAGE};
+use crate::{Call, Errno};
+
+const VA: u64 = 1 << 32;
+const GIB: u64 = 1 << 30;
+
+#[test]
+fn allocation_refuses_what_linux_refuses() {
+    let process = Process::on("small-bar");
+    let error = |va, size, flags| process.allocate(0, va, size, flags).unwrap_err();
+    assert_eq!(error(VA, 0, VRAM), Errno::EINVAL);
+    assert_eq!(error(VA, PAGE, 0), Errno::EINVAL);
+    assert_eq!(error(VA, PAGE, VRAM | PUBLIC), Errno::EINVAL);
+    assert_eq!(error(VA, 16 * GIB, VRAM), Errno::ENOMEM);
+    assert_eq!(error(VA, 8 * GIB + PAGE, GTT), Errno::ENOMEM);
+    assert_eq!(
+        error(VA, 14 * GIB + 256 * MIB + PAGE, USERPTR),
+        Errno::ENOMEM
+    );
+    assert_eq!(error(PAGE, PAGE, USERPTR), Errno::EFAULT);
+    process
+        .allocate(0, VA, 14 * GIB + 256 * MIB, USERPTR)
+        .unwrap();
+    assert_eq!(process.allocate(1, VA, PAGE, VRAM), Err(Errno::EINVAL));
+    assert_eq!(process.free(7), Err(Errno::EINVAL));
+}
+
+#[test]
+fn a_page_table_holds_one_thing_at_each_address() {
+    let process = Process::on("radeon");
+    let map = |va| {
+        let handle = process.allocate(0, va, 2 * PAGE, VRAM).unwrap().handle;
+        process
+            .page_table(Call::MapMemoryToGpu, handle, 0)
+            .map(|()| handle)
+    };
+    let handle = map(VA).unwrap();
+    assert_eq!(map(VA + PAGE), Err(Errno::EINVAL));
+    assert_eq!(map(0), Err(Errno::EINVAL));
+    let svm = |start| {
+        process
+            .call(
+                Call::Svm,
+                Svm {
+                    start,
+                    size: PAGE,
+                    op: 0,
+                    attributes: 0,
+                },
+            )
+            .err()
+    };
+    assert_eq!(
+        (svm(VA), svm(PAGE), svm(VA + 1)),
+        (
+            Some(Errno::EADDRINUSE),
+            Some(Errno::EFAULT),
+            Some(Errno::EINVAL)
+        )
+    );
+    process
+        .page_table(Call::UnmapMemoryFromGpu, handle, 0)
+        .unwrap();
+    assert_eq!(
+        process.page_table(Call::UnmapMemoryFromGpu, handle, 0),
+        Err(Errno::EINVAL)
+    );
+    assert_eq!(svm(VA), None);
+    assert_eq!(process.allocate(0, VA, PAGE, VRAM), Err(Errno::EADDRINUSE));
+}
+
+#[test]
+fn peers_reach_vram_only_through_a_large_bar_or_xgmi() {
+    for (settings, expected) in [
+        ("bar = '256 MiB'", Err(Errno::EINVAL)),
+        ("", Ok(())),
+        ("bar = '256 MiB'\nxgmi = true", Ok(())),
+    ] {
+        let process = Process::on(&format!(
+            "[gpu]\nchip = 'gfx942'\ncount = 2\nvram = '1 GiB'\n{settings}"
+        ));
+        let handle = process.allocate(0, VA, PAGE, VRAM).unwrap().handle;
+        assert_eq!(
+            process.page_table(Call::MapMemoryToGpu, handle, 1),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_cpu_mapping_must_fit_a_buffer_that_its_file_holds() {
+    let process = Process::on("radeon");
+    let buffer = process.allocate(0, VA, MIB, VRAM).unwrap();
+    let (render, offset) = (process.render[0], buffer.mmap_offset);
+    assert_eq!(
+        process.mmap(render, offset, MIB + 1, VA),
+        Err(Errno::EINVAL)
+    );
+    assert_eq!(
+        process.mmap(render, offset + PAGE, PAGE, VA),
+        Err(Errno::EINVAL)
+    );
+    let stranger = process
+        .driver
+        .open("/dev/dri/renderD128", true, true)
+        .unwrap();
+    assert_eq!(process.mmap(stranger, offset, MIB, VA), Err(Errno::EACCES));
+    assert_eq!(process.mmap(render, offset, MIB, VA), Ok(VA));
+    process.free(buffer.handle).unwrap();
+    assert_eq!(process.mmap(render, offset, MIB, VA), Err(Errno::EACCES));
+    assert_eq!(
+        (process.card(0, "vram_used"), process.process_vram(0)),
+        (5 * MIB, Ok(0))
+    );
+}
+
+#[test]
+fn a_gem_handle_takes_its_mappings_with_it() {
+    let process = Process::on("radeon");
+    let fd = process
+        .export(process.allocate(0, 0, MIB, VRAM).unwrap().handle)
+        .unwrap() as u32;
+    let import = || {
+        process
+            .call(
+                Call::PrimeFdToHandle,
+                Prime {
+                    handle: 0,
+                    flags: 0,
+                    fd,
+                },
+            )
+            .unwrap()
+            .handle
+    };
+    let va = |handle, operation, size| {
+        let args = GemVa {
+            handle,
+            operation,
+            flags: 6,
+            va: VA,
+            size,
+            ..Default::default()
+        };
+        process.call(Call::AmdgpuGemVa, args).err()
+    };
+    let handle = import();
+    assert_eq!(va(handle, 1, MIB + PAGE), Some(Errno::EINVAL));
+    assert_eq!(va(handle, 2, MIB), Some(Errno::ENOENT));
+    assert_eq!(va(handle, 1, MIB), None);
+    assert_eq!(va(handle, 1, MIB), Some(Errno::EINVAL));
+    process
+        .call(Call::GemClose, Id { id: handle, pad: 0 })
+        .unwrap();
+    assert_eq!(va(handle, 1, MIB), Some(Errno::ENOENT));
+    assert_eq!(va(import(), 1, MIB), None);
+}
+
+#[test]
+fn memory_returns_late_but_in_time_for_an_allocation() {
+    let process =
+        Process::on("untidy.late-free = '30 ms'\n[gpu]\nchip = 'gfx1030'\nvram = '256 MiB'");
+    let cycle = || {
+        process
+            .free(process.allocate(0, VA, 200 * MIB, VRAM).unwrap().handle)
+            .unwrap()
+    };
+    cycle();
+    cycle();
+    process.host.state().now = Duration::from_millis(29);
+    assert_eq!(
+        (process.card(0, "vram_used"), process.available(0)),
+        (204 * MIB, 44 * MIB)
+    );
+    assert_eq!(process.process_vram(0), Ok(0));
+    process.host.state().now = Duration::from_millis(30);
+    assert_eq!(
+        (process.card(0, "vram_used"), process.available(0)),
+        (4 * MIB, 244 * MIB)
+    );
+}
+
+#[test]
+fn a_busy_card_has_a_neighbour_and_no_per_process_counter() {
+    let process = Process::on("busy");
+    let readings = (0..50).map(|step| {
+        process.host.state().now = Duration::from_millis(5 * step);
+        let used = process.card(0, "vram_used");
+        assert!(used <= 260 * MIB);
+        assert_eq!(used + process.available(0), 16 * GIB - 8 * MIB);
+        used
+    });
+    assert!(readings.collect::<std::collections::BTreeSet<_>>().len() > 25);
+    assert_eq!(process.process_vram(0), Err(Errno::ENOENT));
+}
+
+#[test]
+fn a_partition_reports_the_whole_card() {
+    let process =
+        Process::on("untidy.partitions = 2\n[gpu]\nchip = 'gfx942'\ncount = 4\nvram = '1 GiB'");
+    process.allocate(1, VA, 10 * MIB, VRAM).unwrap();
+    assert_eq!(process.card(0, "vram_total"), 2 * GIB);
+    assert_eq!(
+        [0, 1, 2].map(|gpu| process.card(gpu, "vram_used") / MIB),
+        [14, 14, 4]
+    );
+    assert_eq!(process.available(0) - process.available(1), 10 * MIB);
+}
+
+#[test]
+fn an_old_interface_lacks_later_calls() {
+    let process =
+        Process::on("driver.kfd-interface = '1.8'\n[gpu]\nchip = 'gfx1030'\nvram = '1 GiB'");
+    assert_eq!(
+        process.call(Call::GetVersion, Version::default()),
+        Ok(Version { major: 1, minor: 8 })
+    );
+    assert_eq!(
+        process.call(Call::AvailableMemory, AvailableMemory::default()),
+        Err(Errno::ENOTTY)
+    );
+    assert!(
+        process
+            .host
+            .state()
+            .log
+            .ends_with("-\tunknown\trequest=0xc0104b23\tENOTTY\n")
+    );
+}
+
+#[test]
+fn an_armed_fault_counts_only_calls_inside_a_scope() {
+    let process = Process::on("radeon");
+    let outcomes = |scope| {
+        [(); 3].map(|()| {
+            let mut caller = Caller {
+                scope,
+                injected: false,
+            };
+            let result = process.raw(&mut caller, Call::GetVersion, &mut [0; 8]);
+            assert_eq!(caller.injected, result.is_err());
+            result.err()
+        })
+    };
+    process.driver.arm("get-version:2:EIO".parse().unwrap());
+    assert_eq!(outcomes(None), [None; 3]);
+    assert_eq!(outcomes(Some("step\t1")), [None, Some(Errno::EIO), None]);
+    assert!(
+        process
+            .host
+            .state()
+            .log
+            .contains("\nstep 1\tget-version\tmajor=0x0 minor=0x0\tEIO injected\n")
+    );
+    process.driver.arm("get-version:2+".parse().unwrap());
+    assert_eq!(
+        outcomes(Some("2")),
+        [None, Some(Errno::EINVAL), Some(Errno::EINVAL)]
+    );
+    process.driver.disarm();
+    assert_eq!(outcomes(Some("3")), [None; 3]);
+}
+
+#[test]
+fn an_auto_reset_event_wakes_one_wait_and_signals_run_out() {
+    let process = Process::on("radeon");
+    let create = || {
+        process.call(
+            Call::CreateEvent,
+            CreateEvent {
+                auto_reset: 1,
+                ..Default::default()
+            },
+        )
+    };
+    let (id, record) = (create().unwrap().id, ARGUMENT + PAGE);
+    process
+        .host
+        .write(Location::Process(record + 40), &id.to_le_bytes())
+        .unwrap();
+    let args = WaitEvents {
+        events_pointer: record,
+        events: 1,
+        ..Default::default()
+    };
+    let timed_out = || process.call(Call::WaitEvents, args).unwrap().result == 1;
+    assert!(timed_out());
+    process.call(Call::SetEvent, Id { id, pad: 0 }).unwrap();
+    assert_eq!([timed_out(), timed_out()], [false, true]);
+    assert_eq!(
+        std::iter::repeat_with(create)
+            .take_while(Result::is_ok)
+            .count(),
+        4094
+    );
+    assert_eq!(create(), Err(Errno::ENOSPC));
+}
+
+#[test]
+fn paths_resolve_as_in_sysfs() {
+    let process = Process::on("radeon");
+    let find = |path, follow| process.driver.lookup(path, follow);
+    let device = "/sys/devices/pci00ae:00/00ae:03:00.0";
+    assert_eq!(
+        find("/sys/class/drm//card0/../renderD128/./device/", false)
+            .unwrap()
+            .path,
+        device
+    );
+    let link = find("/sys/class/drm/card0/device", false).unwrap().kind;
+    assert_eq!(link, EntryKind::Link("../../../00ae:03:00.0".into()));
+    assert_eq!(find("/sys/class/drm/card1", true), Err(Errno::ENOENT));
+    assert_eq!(find("/dev/kfd/", true), Err(Errno::ENOTDIR));
+    assert_eq!(
+        process.driver.open(&format!("{device}/vendor"), true, true),
+        Err(Errno::EACCES)
+    );
+}
