@@ -4,6 +4,7 @@ mod support;
 
 mod devices;
 mod emulate;
+mod emulator;
 mod fetching;
 mod running;
 mod selecting;

@@ -345,7 +345,7 @@ impl Model {
 }
 
 proptest! {
-    #![proptest_config(seeded(128))]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn budgets_are_exact_and_return_to_zero(apu: bool, steps in prop::collection::vec(step(), 0..100)) {

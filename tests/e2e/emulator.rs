@@ -1,0 +1,260 @@
+//! The emulated driver: under the real runtime, under programs that we did not write, and alone.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hsa_stress_emulator::{KERNEL_DISPATCH_EXIT_CODE, Profile};
+
+use crate::support::{RELEASES, Run, Sandbox, hsa_stress, repository};
+
+const COMMON: &str = include_str!("emulator/common.h");
+
+/// A C program that runs the case named by its argument.
+struct Cases {
+    sandbox: Sandbox,
+    program: PathBuf,
+    runtime: Option<&'static str>,
+}
+
+impl Cases {
+    fn compile(source: &str, runtime: Option<&'static str>) -> Self {
+        let sandbox = Sandbox::new();
+        let program = sandbox.compile_c("cases", &format!("{COMMON}{source}"), runtime);
+        Self {
+            sandbox,
+            program,
+            runtime,
+        }
+    }
+
+    fn on_runtime(runtime: Option<&'static str>) -> Self {
+        Self::compile(include_str!("emulator/runtime.c"), runtime)
+    }
+
+    fn without_runtime() -> Self {
+        Self::compile(
+            concat!(
+                include_str!("emulator/kfd.h"),
+                include_str!("emulator/shim.c")
+            ),
+            None,
+        )
+    }
+
+    fn case(&self, name: &str, options: &[&str]) -> Command {
+        let mut command = self.sandbox.hsa_stress(["emulate"]);
+        command.args(
+            self.runtime
+                .iter()
+                .flat_map(|runtime| ["--runtime", runtime]),
+        );
+        command.args(options).arg("--").arg(&self.program).arg(name);
+        command
+    }
+
+    fn on(&self, profile: &str, name: &str) -> Command {
+        self.case(name, &["--device", &format!("emulated:{profile}")])
+    }
+
+    /// What every release does on the default profile.
+    fn check_memory_and_queues(&self) {
+        for name in [
+            "round_trip",
+            "rectangle",
+            "locked",
+            "managed",
+            "counters",
+            "barrier",
+            "shared_memory",
+        ] {
+            self.case(name, &[]).exits(0);
+        }
+        self.case("locked", &[]).env("HSA_USE_SVM", "0").exits(0);
+        self.case("unmapped_page", &[])
+            .exits(0)
+            .says("fault at +4096, reason 1");
+        self.case("read_only_page", &[])
+            .exits(0)
+            .says("fault at +4096, reason 2");
+        self.case("kernel", &[])
+            .exits(KERNEL_DISPATCH_EXIT_CODE)
+            .says("dispatched a GPU kernel");
+    }
+}
+
+#[test]
+fn the_runtime_copies_locks_faults_and_counts() {
+    Cases::on_runtime(None).check_memory_and_queues();
+}
+
+#[test]
+fn threads_copy_more_than_the_ring_holds() {
+    Cases::on_runtime(None).case("batches", &[]).exits(0);
+}
+
+#[test]
+fn each_profile_copies_and_runs_out_at_its_limit() {
+    let cases = Cases::on_runtime(None);
+    for profile in ["small-bar", "apu", "apu-carveout", "tiny", "busy"] {
+        cases.on(profile, "round_trip").exits(0);
+    }
+    // VRAM, less 8 MiB of page tables and 4 MiB that is pinned.
+    cases.on("tiny", "exhaust").exits(0).says("244 of 256 MiB");
+    cases
+        .on("radeon", "exhaust")
+        .exits(0)
+        .says("16372 of 16384 MiB");
+    cases
+        .on("apu-carveout", "exhaust")
+        .exits(0)
+        .says("4084 of 4096 MiB");
+}
+
+#[test]
+fn the_runtime_absorbs_one_injected_failure_but_not_many() {
+    let cases = Cases::on_runtime(None);
+    let options = |fault| ["--inject", fault, "--driver-log", "log"];
+    cases
+        .case("counters", &options("alloc-memory-of-gpu:100"))
+        .exits(0);
+    let log = cases.sandbox.read("log");
+    let allocations = log
+        .lines()
+        .filter(|line| line.starts_with("-\talloc-memory-of-gpu\t"));
+    let failed = allocations
+        .enumerate()
+        .filter(|(_, line)| line.ends_with("\tENOMEM injected"));
+    assert_eq!(
+        failed.map(|(index, _)| index + 1).collect::<Vec<_>>(),
+        [100]
+    );
+    // 4104 is HSA_STATUS_ERROR_OUT_OF_RESOURCES.
+    cases
+        .case("counters", &options("alloc-memory-of-gpu:100+"))
+        .exits(1)
+        .says("is 4104");
+}
+
+#[test]
+fn the_shim_survives_rough_use() {
+    let cases = Cases::without_runtime();
+    for name in [
+        "malformed",
+        "last_reference",
+        "other_files",
+        "closed_descriptors",
+        "children",
+        "scoped_fault",
+    ] {
+        cases.case(name, &["--driver-log", name]).exits(0);
+    }
+    assert!(
+        cases
+            .sandbox
+            .read("malformed")
+            .contains("-\tunknown\trequest=0xc0084b7f\tENOTTY\n")
+    );
+    let log = cases.sandbox.read("scoped_fault");
+    let in_scope = log
+        .lines()
+        .filter(|line| line.starts_with("step 7\tmmap\t"));
+    let results: Vec<_> = in_scope
+        .filter_map(|line| line.rsplit('\t').next())
+        .collect();
+    assert_eq!(results, ["ok", "EIO injected", "ok"]);
+}
+
+#[test]
+#[ignore = "needs every release"]
+fn every_release_runs_on_it() {
+    for release in RELEASES {
+        let cases = Cases::on_runtime(Some(release));
+        cases.check_memory_and_queues();
+        if release != "5.2.3" {
+            cases.case("vmem", &[]).exits(0);
+            cases.on("mi300x-8", "round_trip").exits(0);
+            cases
+                .on("mi300x-8", "exhaust")
+                .exits(0)
+                .says(" of 196608 MiB");
+        }
+    }
+}
+
+/// Where `.ci/run` puts what these tests need.
+fn tool(path: &str) -> PathBuf {
+    repository("target/ci").join(path)
+}
+
+fn emulate(runtime: impl AsRef<OsStr>, profile: &str) -> Command {
+    let mut command = hsa_stress([
+        "emulate",
+        "--device",
+        &format!("emulated:{profile}"),
+        "--runtime",
+    ]);
+    command.arg(runtime).arg("--");
+    command
+}
+
+#[test]
+#[ignore = "needs Debian's rocminfo"]
+fn rocminfo_lists_each_profiles_agents_and_pools() {
+    for profile in Profile::BUILT_IN {
+        let (runtime, chip, cpus, gpus, vram_mib) = match *profile {
+            "mi300x-8" => ("6.3.3", "gfx942", 2, 8, Some(192 << 10)),
+            "apu" => ("5.2.3", "gfx1035", 1, 1, None),
+            "apu-carveout" => ("5.2.3", "gfx1035", 1, 1, Some(4 << 10)),
+            "tiny" => ("5.2.3", "gfx1030", 1, 1, Some(256)),
+            _ => ("5.2.3", "gfx1030", 1, 1, Some(16 << 10)),
+        };
+        let ran = emulate(runtime, profile)
+            .arg(tool("debian/usr/bin/rocminfo"))
+            .exits(0);
+        let text = ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        let count = |what: &str| text.matches(what).count();
+        assert_eq!(count("Device Type: CPU"), cpus, "{ran}");
+        assert_eq!(count(&format!("Name: {chip} ")), gpus, "{ran}");
+        assert_eq!(count("FLAGS: COARSE GRAINED"), cpus + gpus, "{ran}");
+        if let Some(mib) = vram_mib {
+            assert_eq!(
+                count(&format!("COARSE GRAINED Size: {}(", mib << 10)),
+                gpus,
+                "{ran}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Debian's rocm-smi"]
+fn rocm_smi_shows_the_total() {
+    for (profile, gpu, bytes) in [("radeon", 0, 16u64 << 30), ("mi300x-8", 7, 192 << 30)] {
+        let mut command = emulate("6.3.3", profile);
+        command
+            .arg(tool("debian/usr/bin/rocm-smi"))
+            .args(["--showmeminfo", "vram"]);
+        command
+            .exits(0)
+            .says(&format!("GPU[{gpu}]\t\t: VRAM Total Memory (B): {bytes}\n"));
+    }
+}
+
+#[test]
+#[ignore = "needs conda-forge's HIP"]
+fn hip_allocates_and_frees() {
+    let sandbox = Sandbox::new();
+    let source = sandbox.write("hip.c", [COMMON, include_str!("emulator/hip.c")].concat());
+    let mut compile = Command::new("cc");
+    compile.args([
+        source,
+        tool("hip/lib/libamdhip64.so"),
+        "-o".into(),
+        sandbox.path("hip"),
+    ]);
+    compile.arg("-Wl,--allow-shlib-undefined").exits(0);
+    emulate(tool("hip"), "radeon")
+        .arg(sandbox.path("hip"))
+        .exits(0);
+}
