@@ -7,6 +7,7 @@
 //! ```
 
 mod call;
+pub mod compare;
 pub mod known;
 pub mod machine;
 pub mod plan;

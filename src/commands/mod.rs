@@ -1,6 +1,7 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
 mod check;
+mod compare;
 mod completions;
 mod emulate;
 mod info;
@@ -46,6 +47,8 @@ enum Command {
     Schema,
     /// Show the stack in use and its memory, or why it cannot be used
     Info(info::Args),
+    /// Show what changed between two results folders; exit 1 on a regression
+    Compare(compare::Args),
     /// Merge results folders, and write their reports again
     Report(report::Args),
     /// Run any program on an emulated GPU
@@ -64,6 +67,7 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Schema => print(scenario::schema()).map(|()| Exit::Clean),
             Self::Info(args) => info::run(args),
+            Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
             Self::Emulate(args) => emulate::run(args),
             Self::Profiles(args) => profiles::run(args),

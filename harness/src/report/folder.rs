@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::{ReportError, Results, bug, junit};
+use super::{ReportError, Results, bug, html, junit};
 use crate::results::Verdict;
 
 pub(super) const JOURNAL: &str = "journal.jsonl";
@@ -29,6 +29,8 @@ impl Results {
         let path = folder.join(JUNIT);
         let xml = junit::render(&groups, &self.summary).map_err(io::Error::other);
         replace(&path, xml.map_err(ReportError::at(&path))?)?;
+
+        replace(&folder.join(PAGE), html::render(self, &groups))?;
 
         clear_failures(folder)?;
         self.write_failures(&folder.join(FAILURES))
@@ -76,7 +78,7 @@ fn folder_name(trial: &str, taken: &mut HashSet<String>) -> String {
 }
 
 /// Writes a file whole or not at all.
-pub(crate) fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
+fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
     let partial = path.with_added_extension("partial");
     let written = fs::write(&partial, contents).and_then(|()| fs::rename(&partial, path));
     if written.is_err() {

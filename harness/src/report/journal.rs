@@ -3,6 +3,7 @@
 //! It is all that a killed run leaves, and gives way to the reports when a run ends. Writer and
 //! reader build the [`Run`] from the same entries, so the two cannot disagree.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -81,8 +82,7 @@ impl Progress {
             return run;
         }
         run.interrupted = true;
-        let finished: std::collections::HashSet<_> =
-            run.outcomes.iter().map(|done| done.name.clone()).collect();
+        let finished: HashSet<_> = run.outcomes.iter().map(|done| done.name.clone()).collect();
         for mut outcome in self.planned {
             if !finished.contains(&outcome.name) {
                 outcome.reason = Some("the run was interrupted".to_owned());
@@ -167,14 +167,11 @@ impl Journal {
     }
 
     fn finished(&mut self, trial: &Trial, mut outcome: Box<Outcome>) -> Result<(), ReportError> {
-        if !outcome.findings.is_empty() && !self.progress.run.sources.contains_key(&outcome.file) {
+        if !self.progress.run.sources.contains_key(&outcome.file) {
             let (file, text) = (outcome.file.clone(), trial.source.text.clone());
             self.append(Entry::Source { file, text })?;
         }
-        let logged = self.kernel_log.as_mut().map(KernelLog::take_lines);
-        if let Some(lines) = logged.filter(|lines| !lines.is_empty()) {
-            self.append(Entry::KernelLog(lines))?;
-        }
+        self.copy_kernel_log()?;
         // Thousands of repeats must not each keep a chart that says the same.
         if outcome.attempt > 0 && outcome.verdict == Verdict::Passed {
             outcome.memory = Vec::new();
@@ -183,13 +180,24 @@ impl Journal {
         self.append(Entry::Finished(outcome))
     }
 
-    /// Writes the reports in place of the journal, and returns their folder.
-    pub fn finish(mut self, summary: &Summary) -> Result<PathBuf, ReportError> {
-        self.append(Entry::Ended(summary.clone()))?;
+    /// Writes the reports in place of the journal, and returns their folder. A run with no
+    /// `summary` was interrupted.
+    pub fn close(mut self, summary: Option<&Summary>) -> Result<PathBuf, ReportError> {
+        self.copy_kernel_log()?;
+        if let Some(summary) = summary {
+            self.append(Entry::Ended(summary.clone()))?;
+        }
         Results::from(self.progress.into_run()).write(&self.folder)?;
         let path = self.folder.join(JOURNAL);
         fs::remove_file(&path).map_err(ReportError::at(&path))?;
         Ok(self.folder)
+    }
+
+    fn copy_kernel_log(&mut self) -> Result<(), ReportError> {
+        match self.kernel_log.as_mut().map(KernelLog::take_lines) {
+            Some(lines) if !lines.is_empty() => self.append(Entry::KernelLog(lines)),
+            _ => Ok(()),
+        }
     }
 
     fn append(&mut self, entry: Entry) -> Result<(), ReportError> {

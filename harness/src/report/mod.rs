@@ -11,13 +11,15 @@
 mod bug;
 mod folder;
 mod github;
+pub(crate) mod html;
 mod journal;
 mod junit;
+mod keeper;
 mod markdown;
 mod merge;
 mod stored;
 mod tally;
-mod terminal;
+pub(crate) mod terminal;
 pub mod words;
 
 use std::io;
@@ -26,6 +28,7 @@ use std::time::{Instant, SystemTime};
 
 use self::github::GitHub;
 use self::journal::Journal;
+use self::keeper::Keeper;
 pub use self::stored::{FORMAT_VERSION, LoadError, Results, Run, Shard};
 pub use self::tally::{Group, News, Sighting, Tally, TrialTally};
 use self::terminal::Terminal;
@@ -55,7 +58,7 @@ pub enum ReportError {
 
 impl ReportError {
     /// For `map_err`, on an operation on `path`.
-    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         let path = path.to_owned();
         |cause| Self::File { path, cause }
     }
@@ -84,7 +87,7 @@ pub struct Reporter {
     began: Instant,
     group: Group,
     terminal: Terminal,
-    journal: Option<Journal>,
+    journal: Option<Keeper>,
     github: Option<GitHub>,
 }
 
@@ -110,7 +113,7 @@ impl Reporter {
                 setup.trials,
             )
         });
-        let journal = journal.transpose()?;
+        let journal = journal.transpose()?.map(Keeper::new);
         let mut terminal = Terminal::new();
         terminal.begin(&run, setup.trials.len())?;
         Ok(Self {
@@ -124,7 +127,7 @@ impl Reporter {
 
     /// Takes one event: to the disk first, so that a closed pipe loses nothing.
     pub fn event(&mut self, event: &RunEvent<'_>) -> Result<(), ReportError> {
-        if let Some(journal) = &mut self.journal {
+        if let Some(journal) = &self.journal {
             journal.event(event)?;
         }
         match event {
@@ -141,12 +144,14 @@ impl Reporter {
     /// Writes the reports and prints the summary.
     pub fn finish(mut self, summary: &Summary) -> Result<(), ReportError> {
         let took = self.began.elapsed();
-        let folder = self.journal.map(|journal| journal.finish(summary));
+        let folder = self
+            .journal
+            .map_or(Ok(None), |journal| journal.finish(summary));
         let groups = [self.group];
         // The summary is still worth reading when the disk is full.
-        let written = folder.as_ref().and_then(|folder| folder.as_deref().ok());
+        let written = folder.as_ref().ok().and_then(Option::as_deref);
         let printed = self.terminal.summary(&groups, summary, took, written);
-        folder.transpose()?;
+        folder?;
         printed?;
         self.github
             .map_or(Ok(()), |github| github.publish(&groups, summary))

@@ -54,7 +54,7 @@ pub struct Run {
     pub machine: Option<Machine>,
     /// The driver's lines in the kernel's log; none if emulated or unreadable.
     pub kernel_log: Option<Vec<String>>,
-    /// The text of each scenario file that had a finding.
+    /// The text of each scenario file.
     pub sources: BTreeMap<String, String>,
     /// Every attempt at every trial, in the order that they ended.
     pub outcomes: Vec<Outcome>,
@@ -173,7 +173,9 @@ impl Results {
     pub fn groups(&self) -> Vec<Group> {
         let mut groups = Vec::new();
         for runs in self.runs_by_stack() {
-            let mut group = Group::new(runs[0].stack.clone());
+            // A shard with nothing to do has not seen the agents.
+            let fullest = runs.iter().find(|run| run.machine.is_some());
+            let mut group = Group::new(fullest.unwrap_or(&runs[0]).stack.clone());
             for outcome in runs.iter().flat_map(|run| &run.outcomes) {
                 group.tally.add(outcome);
             }

@@ -13,19 +13,17 @@ use super::folder::{FAILURES, PAGE};
 use super::tally::News;
 use super::words::{self, count, duration, printable, some_of};
 use super::{Group, ReportError, Run};
-use crate::results::{Excuse, Finding, Outcome, Verdict};
+use crate::results::{Finding, Outcome, Verdict};
 use crate::supervisor::{Conclusion, Summary};
 
-const BOLD: Style = Style::new().bold();
-const DIM: Style = Style::new().dimmed();
-const RED: Style = AnsiColor::Red.on_default().bold();
-const GREEN: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const RED: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const GREEN: Style = AnsiColor::Green.on_default().bold();
 const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 
 /// How many of a failed worker's last lines of output are shown.
 const OUTPUT_LINES: usize = 8;
-/// How many characters of a source line are shown. A generated scenario may be all on one.
-const SOURCE_CHARS: usize = 200;
 
 /// A finding with its source line, as plain lines of text.
 pub fn finding_text(finding: &Finding) -> String {
@@ -44,10 +42,7 @@ fn styled_finding(finding: &Finding) -> String {
     );
     text += &format!("  {DIM}{:>8}{DIM:#} {place}\n", "-->");
     if finding.line > 0 {
-        let mut source = printable(finding.source_line.trim());
-        if let Some((end, _)) = source.char_indices().nth(SOURCE_CHARS) {
-            source.replace_range(end.., "...");
-        }
+        let source = words::source(&finding.source_line);
         text += &format!("  {DIM}{:>6} |{DIM:#} {source}\n", finding.line);
     }
     for (label, detail) in words::details(finding) {
@@ -82,10 +77,7 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
         text += &match &finding.excuse {
             None => styled_finding(finding),
             Some(excuse) => {
-                let why = match excuse {
-                    Excuse::Known { id, .. } => printable(id),
-                    Excuse::Baseline => "in the baseline".to_owned(),
-                };
+                let why = printable(words::excuse_name(excuse));
                 let (signature, place) = (finding.signature, printable(&words::place(finding)));
                 format!("    {DIM}known:{DIM:#} {why}: {signature} at {place}\n")
             }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::results::{Ceiling, Excuse, Finding, Verdict};
+use crate::results::{Ceiling, Excuse, Finding, Resource, Verdict};
 use crate::supervisor::Conclusion;
 use crate::text::bytes;
 
@@ -90,6 +90,14 @@ pub(crate) fn place(finding: &Finding) -> String {
     }
 }
 
+/// The short form of [`excuse`].
+pub(crate) fn excuse_name(excuse: &Excuse) -> &str {
+    match excuse {
+        Excuse::Baseline => "in the baseline",
+        Excuse::Known { id, .. } => id,
+    }
+}
+
 /// Why a finding does not fail the run.
 pub(crate) fn excuse(excuse: &Excuse) -> String {
     match excuse {
@@ -152,4 +160,40 @@ pub(crate) fn mismatch(finding: &Finding) -> String {
     } = finding;
     let separator = if call.is_empty() { "" } else { ": " };
     format!("{call}{separator}expected {expected}; got {actual}")
+}
+
+/// A line of a scenario, cut short if it is long. A generated scenario may be all on one.
+pub(crate) fn source(line: &str) -> String {
+    const MOST_CHARS: usize = 240;
+    let line = line.trim();
+    match line.char_indices().nth(MOST_CHARS) {
+        Some((end, _)) => printable(&line[..end]) + "...",
+        None => printable(line),
+    }
+}
+
+/// Whether a resource is counted in bytes.
+pub(crate) fn is_bytes(resource: Resource) -> bool {
+    use Resource::{AddressSpace, Gtt, Heap, Vram};
+    matches!(resource, Vram | Gtt | Heap | AddressSpace)
+}
+
+/// A resource's name in a sentence or over a chart.
+pub(crate) fn resource_name(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Vram => "VRAM",
+        Resource::Gtt => "GTT",
+        Resource::AddressSpace => "address space",
+        other => other.word(),
+    }
+}
+
+/// An amount of a resource that may be negative, without the resource's name.
+pub(crate) fn amount(resource: Resource, value: i64) -> String {
+    match value {
+        0 => "0".to_owned(),
+        _ if !is_bytes(resource) => value.to_string(),
+        ..0 => format!("-{}", bytes(value.unsigned_abs())),
+        _ => bytes(value.unsigned_abs()),
+    }
 }
