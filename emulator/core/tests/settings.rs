@@ -60,7 +60,7 @@ fn a_bad_profile_is_refused_at_its_line_and_column() {
         ),
         (
             CLEAN.replace("= 1", "= 2\nnew = 1"),
-            "line 1, column 11: `version` must be 1",
+            "line 1, column 11: `version` must be the number 1",
         ),
         (String::new(), "needs `chip`"),
         ("#".repeat(Profile::MAX_BYTES + 1), "at most 64 KiB"),

@@ -192,7 +192,7 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
         };
         if version.integer() != Some(VERSION.into()) {
             return Err(version.must(format_args!(
-                "be {VERSION}, the only one this release reads"
+                "be the number {VERSION}, the only one that this release reads"
             )));
         }
     }

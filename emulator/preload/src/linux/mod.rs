@@ -1,5 +1,6 @@
 //! The driver's [`Host`]: this process, on Linux.
 
+mod engine_thread;
 mod private;
 mod storage;
 pub mod sys;
@@ -7,14 +8,12 @@ mod user;
 
 use std::ffi::CString;
 use std::fmt::Display;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{ptr, thread};
 
 use hsa_stress_emulator::driver::{CopyFault, Fd, Host, Location, NewFile, Result};
 use hsa_stress_emulator::{Errno, KERNEL_DISPATCH_EXIT_CODE};
@@ -22,11 +21,10 @@ use private::Private;
 use storage::Storage;
 pub use sys::{errno, set_errno};
 
-use crate::{instance, watched};
+use crate::watched;
 
 /// The exit code when this machine cannot host the emulator: the command's "could not test".
 const CANNOT_EMULATE: i32 = 125;
-const ENGINE_STACK_BYTES: usize = 256 << 10;
 
 /// Ends the process at once, from any thread, with a message.
 pub fn exit(code: i32, message: &dyn Display) -> ! {
@@ -75,28 +73,6 @@ impl Linux {
         self.log_file
             .get(|| sys::open(self.log_path.as_ref().ok_or(Errno::ENOENT)?, flags))
     }
-}
-
-/// Starts a thread that none of the program's signals can land on.
-fn spawn_engine_thread() -> Result {
-    let engine = || {
-        // SAFETY: it takes no pointer. The default slack would triple the shortest nap.
-        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1000u64) };
-        instance::with_driver(|driver| driver.run_engines());
-    };
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: `sigfillset` initialises `all`, and the kernel writes the old mask to `before`.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let builder = thread::Builder::new()
-        .name("emulated-gpu".into())
-        .stack_size(ENGINE_STACK_BYTES);
-    let spawned = builder.spawn(engine);
-    // SAFETY: `before` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
-    spawned.map(drop).map_err(|_| Errno::ENOMEM)
 }
 
 // The driver names a `Location::Process` only where the program gave it that address: as an
@@ -229,7 +205,7 @@ impl Host for Linux {
     fn start_engines(&self) -> Result {
         self.storage.fd()?;
         if !self.engines_started.load(Relaxed) {
-            spawn_engine_thread()?;
+            engine_thread::spawn()?;
             self.engines_started.store(true, Relaxed);
         }
         Ok(())
