@@ -58,7 +58,7 @@ impl<'i> Document<'i> {
     pub fn scenario(&self, combination: usize) -> Result<Scenario, Problem> {
         let mut top = self.top.clone();
         for (key, value) in top.iter_mut() {
-            if key.get_ref() != "description" {
+            if !["description", "tags"].contains(&key.get_ref().as_ref()) {
                 self.matrix.substitute(combination, value)?;
             }
             if ["expect", "limits"].contains(&key.get_ref().as_ref()) {

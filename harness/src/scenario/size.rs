@@ -71,6 +71,9 @@ pub enum SizeError {
     /// A comma could be a decimal mark or separate thousands.
     #[error("the comma in `{0}` is ambiguous; write 1500 or 1.5")]
     Comma(String),
+    /// A point with no unit after it could separate thousands.
+    #[error("`{0}` is not a whole number of bytes; write 1500 or \"1.5 KiB\"")]
+    Fraction(String),
     /// It has none of the known forms.
     #[error(
         "`{0}` is not a size; write a byte count, \"2 MiB\", \"3 granules\", \"60%\", \
@@ -128,6 +131,10 @@ impl FromStr for Size {
         let bytes = |term: &str| {
             let binary = parse_size::Config::new().with_binary();
             let term = term.trim_end_matches("bytes").trim_end_matches("byte");
+            let unit = term.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+            if term.contains('.') && ["", "b"].contains(&unit) {
+                return Err(SizeError::Fraction(text.to_owned()));
+            }
             binary.parse_size(term).map_err(|error| match error {
                 parse_size::Error::PosOverflow => overflow(),
                 _ => malformed(),
@@ -138,6 +145,9 @@ impl FromStr for Size {
         }
         if text.contains(',') {
             return Err(SizeError::Comma(text.to_owned()));
+        }
+        if has_two_numbers(text) {
+            return Err(malformed());
         }
         let packed: String = text.to_lowercase().split_whitespace().collect();
         let (main, adjust_bytes) = match packed.find(['+', '-']) {
@@ -158,7 +168,8 @@ impl FromStr for Size {
             count.checked_mul(4096).ok_or_else(overflow)?;
             Amount::Granules(count)
         } else if let Some((percent, whole)) = main.split_once('%') {
-            let hundredths = percent.parse::<f64>().map_err(|_| malformed())? * 100.0;
+            let hundredths = percent.parse::<f64>().ok().filter(|share| !share.is_nan());
+            let hundredths = hundredths.ok_or_else(malformed)? * 100.0;
             if !(0.0..=f64::from(u32::MAX)).contains(&hundredths) {
                 return Err(overflow());
             }
@@ -182,6 +193,15 @@ impl FromStr for Size {
             adjust_bytes,
         })
     }
+}
+
+/// Whether a space stands between digits, other than to separate thousands.
+fn has_two_numbers(text: &str) -> bool {
+    let words = text.split_whitespace();
+    words.clone().zip(words.skip(1)).any(|(word, next)| {
+        let digits = next.bytes().take_while(u8::is_ascii_digit).count();
+        word.ends_with(|c: char| c.is_ascii_digit()) && ![0, 3].contains(&digits)
+    })
 }
 
 /// Writes a byte count exactly, in the largest unit that divides it.
