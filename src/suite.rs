@@ -17,6 +17,9 @@ use crate::embedded::SCENARIO_FILES;
 /// The one file in a folder of scenarios that is not a scenario.
 pub(crate) const KNOWN_FAILURES_FILE: &str = "known-failures.toml";
 
+/// The tag of scenarios that run for minutes, and so only when they are asked for.
+pub(crate) const SOAK: &str = "soak";
+
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Selection {
     /// Files, folders, or built-in scenarios or topics [default: the built-in suite]
@@ -37,10 +40,10 @@ impl Selection {
     pub(crate) fn trials(&self) -> Result<Vec<Trial>> {
         let mut trials = Vec::new();
         if self.scenarios.is_empty() {
-            trials = expand(built_in_scenarios())?;
+            trials = self.without_unwanted_soaks(expand(built_in_scenarios())?);
         }
         for argument in &self.scenarios {
-            trials.extend(load(argument)?);
+            trials.extend(self.without_unwanted_soaks(load(argument)?));
         }
         let mut seen = HashSet::new();
         trials.retain(|trial| seen.insert((trial.source.argument.clone(), trial.combination)));
@@ -52,6 +55,19 @@ impl Selection {
             trials = shard.of(trials).collect();
         }
         Ok(trials)
+    }
+
+    /// Soaks are asked for by their tag, or by an argument that names nothing else.
+    fn without_unwanted_soaks(&self, mut trials: Vec<Trial>) -> Vec<Trial> {
+        let is_soak = |trial: &Trial| trial.scenario.has_tag(SOAK);
+        let by_tag = self
+            .tags
+            .iter()
+            .any(|tag| tag.trim().eq_ignore_ascii_case(SOAK));
+        if !by_tag && !trials.iter().all(is_soak) {
+            trials.retain(|trial| !is_soak(trial));
+        }
+        trials
     }
 
     fn keep_tagged(&self, trials: &mut Vec<Trial>) -> Result<()> {

@@ -15,7 +15,7 @@ use hsa_stress_harness::supervisor::{RunEvent, RunOptions, Target, probe, run_al
 use hsa_stress_harness::{plan, worker};
 use libtest_mimic::{Arguments, Completion, Failed, Trial as Test};
 
-use crate::suite::{self, KNOWN_FAILURES_FILE};
+use crate::suite::{self, KNOWN_FAILURES_FILE, SOAK};
 use crate::target::TargetArgs;
 
 /// Runs each scenario under `folder` as a test. It is the whole `main` of a test target:
@@ -39,6 +39,9 @@ use crate::target::TargetArgs;
 /// `HSA_STRESS_RUNTIME`, `HSA_STRESS_DEVICE` and so on stand in for the options of
 /// `hsa-stress run`. A `known-failures.toml` in `folder` replaces the built-in list.
 ///
+/// A scenario tagged `soak` is left out, also of `--ignored`, unless the filter is its name or
+/// holds the word `soak`.
+///
 /// A scenario that needs something the machine lacks is ignored, never passed. If there is no
 /// usable runtime or device, every test fails with the reason.
 pub fn test_scenarios(folder: impl AsRef<Path>) -> ExitCode {
@@ -46,7 +49,7 @@ pub fn test_scenarios(folder: impl AsRef<Path>) -> ExitCode {
     let arguments = Arguments::from_args();
     let folder = folder.as_ref();
     let tests = match suite::files(folder) {
-        Ok(files) => tests(&files, Setup::new(folder)),
+        Ok(files) => tests(&files, Setup::new(folder), arguments.filter.as_deref()),
         Err(error) => vec![failing(folder.display().to_string(), &error)],
     };
     libtest_mimic::run(&arguments, tests).exit_code()
@@ -135,7 +138,12 @@ impl Setup {
     }
 }
 
-fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>) -> Vec<Test> {
+fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>, filter: Option<&str>) -> Vec<Test> {
+    let is_wanted = |trial: &Trial| {
+        let names_it =
+            |filter: &str| filter.starts_with(&trial.source.name) || filter.contains(SOAK);
+        !trial.scenario.has_tag(SOAK) || filter.is_some_and(names_it)
+    };
     let setup = setup.map(Arc::new);
     let test = |trial: Trial| match &setup {
         Ok(setup) => setup.test(trial),
@@ -144,7 +152,7 @@ fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>) -> Vec<Test> {
     let mut tests = Vec::new();
     for file in files {
         match file.read().and_then(|source| Ok(source.trials()?)) {
-            Ok(trials) => tests.extend(trials.into_iter().map(test)),
+            Ok(trials) => tests.extend(trials.into_iter().filter(is_wanted).map(test)),
             Err(error) => tests.push(failing(file.name.clone(), &error)),
         }
     }

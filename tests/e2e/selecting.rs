@@ -29,6 +29,22 @@ fn the_built_in_suite_is_the_scenarios_folder() {
 }
 
 #[test]
+fn soaks_run_only_when_asked_for() {
+    let sandbox = Sandbox::new();
+    sandbox.write("mine/long.toml", format!("tags = ['Soak', 'a']\n{STEPS}"));
+    sandbox.write("mine/short.toml", format!("tags = ['a']\n{STEPS}"));
+
+    assert_eq!(list(&sandbox, &["mine"]), ["short"]);
+    assert_eq!(list(&sandbox, &["mine", "--tag", "a"]), ["short"]);
+    assert_eq!(list(&sandbox, &["mine", "--tag", "soak"]), ["long"]);
+    assert_eq!(list(&sandbox, &["mine/long.toml"]), ["long"]);
+
+    let soaks = list(&sandbox, &["soak"]);
+    assert_eq!(soaks, list(&sandbox, &["--tag", "soak"]));
+    assert!(list(&sandbox, &[]).iter().all(|name| !soaks.contains(name)));
+}
+
+#[test]
 fn scenarios_are_chosen_by_name_topic_path_and_tag() {
     let sandbox = Sandbox::new();
     sandbox.write("mine/sizes.toml", MATRIX);
