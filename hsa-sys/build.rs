@@ -1,5 +1,5 @@
-//! Under the `bindgen` feature, rewrites `src/generated/` from the ROCm 6.3.3 headers in
-//! `$HSA_SYS_HEADERS`. A normal build does nothing here.
+//! Under the `bindgen` feature, rewrites `src/generated/` from the folder `$HSA_SYS_HEADERS`,
+//! which holds ROCr 6.3.3's `hsa/` and ROCm SMI 5.2.3's `rocm_smi/`. A normal build does nothing.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -51,8 +51,10 @@ mod generate {
 
     pub fn all() {
         println!("cargo::rerun-if-env-changed=HSA_SYS_HEADERS");
-        let headers = env::var_os("HSA_SYS_HEADERS")
-            .expect("set HSA_SYS_HEADERS to the `include` folder that holds hsa/ and rocm_smi/");
+        let Some(headers) = env::var_os("HSA_SYS_HEADERS") else {
+            println!("cargo::warning=HSA_SYS_HEADERS is not set, so the bindings stay as they are");
+            return;
+        };
         for bindings in [HSA, SMI] {
             bindings.write(Path::new(&headers));
         }

@@ -5,8 +5,8 @@
 //! a `Result`: a function that the release lacks is an `Err`, never a panic.
 //!
 //! A C enum is an integer newtype with constants, since a runtime may return a value that its
-//! headers omit. The bindings come from the ROCm 6.3.3 headers, for 64-bit Linux. For a safe
-//! interface, see the `hsa-mem` crate.
+//! headers omit. The bindings are for 64-bit Linux, from the headers of ROCr 6.3.3 and ROCm SMI
+//! 5.2.3. For a safe interface, see the `hsa-mem` crate.
 //!
 //! ```no_run
 //! // SAFETY: that file is ROCr.

@@ -6,5 +6,6 @@ mod devices;
 mod emulate;
 mod emulator;
 mod fetching;
+mod library;
 mod running;
 mod selecting;

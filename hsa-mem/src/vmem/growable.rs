@@ -17,7 +17,7 @@ use crate::{
 /// use hsa_mem::{GrowableBuffer, Memory, Runtime};
 ///
 /// let runtime = Runtime::new()?;
-/// let mut cache = GrowableBuffer::new(runtime.gpu()?.default_pool()?, 64 << 30)?;
+/// let mut cache = GrowableBuffer::new(runtime.gpu()?.default_pool()?, 1 << 30)?;
 /// let address = cache.address();
 /// cache.resize(100 << 20)?;
 /// assert_eq!(cache.address(), address);
@@ -35,7 +35,8 @@ pub struct GrowableBuffer<'rt> {
 }
 
 impl<'rt> GrowableBuffer<'rt> {
-    /// An empty buffer on one of a GPU's pools, which can grow to `max_bytes`.
+    /// An empty buffer on one of a GPU's pools, which can grow to `max_bytes`. See
+    /// [`Reservation::new`] for what a large limit costs.
     pub fn new(pool: Pool<'rt>, max_bytes: usize) -> Result<Self> {
         let runtime = pool.owner().runtime();
         runtime.require(attr::system::VMEM_SUPPORTED, "hsa_amd_vmem_address_reserve")?;

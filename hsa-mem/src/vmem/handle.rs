@@ -7,7 +7,7 @@ use std::{
 
 use super::serialised;
 use crate::{
-    Agent, Error, MemoryType, Pool, Result, Runtime, Status,
+    Error, MemoryType, Pool, PoolAccess, Result, Runtime, Status,
     raw::{self, Api, attr},
 };
 
@@ -76,11 +76,15 @@ impl<'rt> Handle<'rt> {
         let _calls = serialised();
         // SAFETY: the lock keeps other vmem calls out.
         let (handle, memory_type) = unsafe { self.api().vmem_properties(self.raw) }?;
-        let mut pools = self.runtime.gpus().flat_map(Agent::pools);
-        let pool = pools
-            .find(|pool| pool.raw() == handle)
-            .ok_or(Error::NoPool)?;
-        Ok((pool, memory_type))
+        for gpu in self.runtime.gpus() {
+            // Only its owner reaches VRAM by default. For an import, the runtime may name a pool
+            // that no agent lists.
+            if gpu.access_to(Pool::new(gpu, handle))? == PoolAccess::BY_DEFAULT {
+                let listed = gpu.pools().find(|pool| pool.raw() == handle);
+                return Ok((listed.map_or_else(|| gpu.default_pool(), Ok)?, memory_type));
+            }
+        }
+        Err(Error::NoPool)
     }
 
     /// Its handle, for the [`raw`] layer.

@@ -4,7 +4,7 @@ use std::{io, mem, os::fd::AsRawFd, ptr, sync::Arc};
 
 use super::{Handle, PAGE_BYTES, reservation::Range, serialised};
 use crate::{
-    Agent, Error, Memory, Permission, Pool, Result, Runtime, Slice, SliceMut,
+    Agent, Error, Memory, Permission, Pool, Result, Runtime, Slice, SliceMut, Version,
     agent::GpuSet,
     error::{check_bounds, check_multiple},
     memory::{Home, Span},
@@ -57,8 +57,24 @@ impl<'rt> Mapping<'rt> {
     }
 
     /// `hsa_amd_vmem_set_access`: sets what one GPU may do. Other agents keep what they have.
+    /// A GPU other than the handle's needs ROCm 6.1.
     pub fn set_access(&mut self, gpu: Agent<'rt>, permission: Permission) -> Result<()> {
+        /// Earlier releases map the memory on the handle's GPU, whichever one is named.
+        const PEERS_SINCE: Version = Version {
+            major: 1,
+            minor: 13,
+            patch: 0,
+        };
         gpu.require_gpu()?;
+        let is_old = self
+            .runtime()
+            .version()?
+            .is_some_and(|version| version < PEERS_SINCE);
+        if is_old && gpu != self.pool.owner() {
+            return Err(Error::Unsupported {
+                call: "hsa_amd_vmem_set_access",
+            });
+        }
         self.grant(gpu, permission)
     }
 
@@ -80,10 +96,15 @@ impl<'rt> Mapping<'rt> {
     /// Unmapping then leaves a hole in the reservation for a moment. Should another thread map
     /// something there, the reservation is given up, with [`Error::ReservationLost`].
     pub fn allow_cpu_access(&mut self) -> Result<*mut [u8]> {
-        self.grant(self.runtime().cpu()?, Permission::READ_WRITE)?;
-        // The runtime reports success even if its `mmap` failed. The kernel can tell, safely.
-        let (_reader, writer) = io::pipe().map_err(Error::os("pipe"))?;
         let start = ptr::with_exposed_provenance_mut::<u8>(self.address);
+        // The runtime reports success even if its `mmap` failed, which would leave the
+        // reservation's own pages there. So close those first, and afterwards ask the kernel.
+        if !self.has_cpu_grant() {
+            // SAFETY: the pages are in the reservation, and no pointer to them has been given out.
+            unsafe { libc::mprotect(start.cast(), self.size_bytes, libc::PROT_NONE) };
+        }
+        self.grant(self.runtime().cpu()?, Permission::READ_WRITE)?;
+        let (_reader, writer) = io::pipe().map_err(Error::os("pipe"))?;
         // SAFETY: `write` fails with `EFAULT` where reading the byte would crash.
         match unsafe { libc::write(writer.as_raw_fd(), start.cast(), 1) } {
             1 => Ok(ptr::slice_from_raw_parts_mut(start, self.size_bytes)),
@@ -113,12 +134,24 @@ impl<'rt> Mapping<'rt> {
         self.pool.owner().runtime()
     }
 
+    fn has_cpu_grant(&self) -> bool {
+        self.grants.iter().any(|(agent, _)| agent.is_cpu())
+    }
+
     /// The CPU's grant must never change: ROCr would unmap its pages and then overwrite whatever
     /// another thread had mapped there in between.
     fn grant(&mut self, agent: Agent<'rt>, permission: Permission) -> Result<()> {
         agent.require_access_to(self.pool)?;
+        let before = self.grants.clone();
         self.grants.retain(|(other, _)| *other != agent);
         self.grants.push((agent, permission));
+        self.apply().inspect_err(|_| {
+            self.grants = before;
+            _ = self.apply();
+        })
+    }
+
+    fn apply(&mut self) -> Result<()> {
         let list: Vec<_> = self
             .grants
             .iter()
@@ -157,7 +190,7 @@ impl<'rt> Mapping<'rt> {
         let _calls = serialised();
         // SAFETY: `self` owns the mapping, and no copy borrows it.
         let unmapped = unsafe { self.runtime().api().vmem_unmap(self.address, size_bytes) };
-        match self.grants.iter().any(|(agent, _)| agent.is_cpu()) {
+        match self.has_cpu_grant() {
             true => unmapped.and(self.range.plug(self.address, size_bytes)),
             false => unmapped,
         }

@@ -11,7 +11,7 @@ use std::{
 use super::{Handle, Mapping, PAGE_BYTES, serialised};
 use crate::{Error, Result, Runtime, Status, error::check_multiple, raw::attr};
 
-/// A range of addresses with no memory behind it, freed once it and its mappings are dropped.
+/// A range of addresses for mappings, freed once it and its mappings are dropped.
 #[derive(Debug)]
 pub struct Reservation<'rt>(Arc<Range<'rt>>);
 
@@ -27,6 +27,9 @@ pub(super) struct Range<'rt> {
 
 impl<'rt> Reservation<'rt> {
     /// `hsa_amd_vmem_address_reserve`, of whole pages.
+    ///
+    /// ROCm 6.0 to 6.3 register the range with the driver as host memory, so there it counts
+    /// against the host's RAM and cannot exceed it.
     pub fn new(runtime: &'rt Runtime, size_bytes: usize) -> Result<Self> {
         Self::reserve(runtime, size_bytes, None)
     }
