@@ -85,9 +85,14 @@ impl Budget {
         self.reserve_bytes
     }
 
+    /// The live memory that was allocated through this budget on GPUs whose memory is host RAM.
+    pub fn gtt_bytes(&self) -> u64 {
+        self.gtt_bytes.load(Ordering::Relaxed)
+    }
+
     /// The host's figures now, with this budget's GTT allocations charged to the cgroup.
     pub fn host(&self) -> Result<HostMemory, ReadError> {
-        Ok(HostMemory::read()?.holding_gtt(self.gtt_bytes.load(Ordering::Relaxed)))
+        Ok(HostMemory::read()?.holding_gtt(self.gtt_bytes()))
     }
 
     /// Whether a request fits now.

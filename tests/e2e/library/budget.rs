@@ -22,8 +22,13 @@ fn it_governs_a_gpu_only_where_its_memory_is_host_ram() {
             is_host_ram,
             "{device:?}"
         );
-        all.allocate(cpu.default_pool()?, MIB)?.free()?;
-        all.allocate(gpu.default_pool()?, MIB)?.free()?;
+        let blocks = (
+            all.allocate(cpu.default_pool()?, 2 * MIB)?,
+            all.allocate(gpu.default_pool()?, MIB)?,
+        );
+        assert_eq!(all.gtt_bytes(), if is_host_ram { 1 << 20 } else { 0 });
+        drop(blocks);
+        assert_eq!(all.gtt_bytes(), 0);
 
         if is_host_ram {
             assert!(all.free_bytes(gpu)? <= gpu.free_bytes()?.min(HostMemory::read()?.total_bytes));
