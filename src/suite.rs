@@ -1,14 +1,12 @@
 //! Choosing scenarios: files, folders and the built-in suite, by name, tag and shard.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::num::NonZeroUsize;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::{fmt, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use hsa_stress_harness::known::KnownFailures;
-use hsa_stress_harness::report;
+use hsa_stress_harness::report::Shard;
 use hsa_stress_harness::scenario::{Source, Trial, find_files};
 use hsa_stress_harness::text::{UnknownWord, nearest};
 
@@ -31,7 +29,7 @@ pub(crate) struct Selection {
     pub(crate) tags: Vec<String>,
 
     /// Keep only the Ith of N even parts, counting from 1
-    #[arg(long, value_name = "I/N")]
+    #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     pub(crate) shard: Option<Shard>,
 }
 
@@ -50,9 +48,10 @@ impl Selection {
         tell_namesakes_apart(&mut trials);
 
         self.keep_tagged(&mut trials)?;
-        if let Some(shard) = self.shard {
+        if let Some(Shard { index, count }) = self.shard {
+            // Dealt out like cards, so that similar neighbours go to different shards.
             trials.sort_by(|a, b| a.name.cmp(&b.name));
-            trials = shard.of(trials).collect();
+            trials = trials.into_iter().skip(index - 1).step_by(count).collect();
         }
         Ok(trials)
     }
@@ -199,45 +198,13 @@ pub(crate) fn known_failures(choice: Option<&Path>) -> Result<KnownFailures> {
         .unwrap_or_default())
 }
 
-/// One of several even parts of a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Shard {
-    /// From 1.
-    pub(crate) index: NonZeroUsize,
-    pub(crate) count: NonZeroUsize,
-}
-
-impl Shard {
-    /// Deals `all` out like cards, so that similar neighbours go to different shards.
-    fn of<T>(self, all: Vec<T>) -> impl Iterator<Item = T> {
-        all.into_iter()
-            .skip(self.index.get() - 1)
-            .step_by(self.count.get())
-    }
-}
-
-impl From<Shard> for report::Shard {
-    fn from(Shard { index, count }: Shard) -> Self {
-        let (index, count) = (index.get(), count.get());
-        Self { index, count }
-    }
-}
-
-impl FromStr for Shard {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parse = || {
-            let (index, count) = text.split_once('/')?;
-            let (index, count) = (index.trim().parse().ok()?, count.trim().parse().ok()?);
-            (index <= count).then_some(Self { index, count })
-        };
-        parse().context("expected I/N with I from 1 to N, such as 2/4")
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.count)
-    }
+fn parse_shard(text: &str) -> Result<Shard> {
+    let parse = || {
+        let (index, count) = text.split_once('/')?;
+        let (index, count) = (index.trim().parse().ok()?, count.trim().parse().ok()?);
+        (1..=count)
+            .contains(&index)
+            .then_some(Shard { index, count })
+    };
+    parse().context("expected I/N with I from 1 to N, such as 2/4")
 }

@@ -1,7 +1,6 @@
 //! Scenarios as the tests of `cargo test` and `cargo nextest`.
 
 use std::env;
-use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -9,6 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::Parser;
 use hsa_stress_harness::machine::Machine;
+use hsa_stress_harness::report::finding_text;
+use hsa_stress_harness::report::words::printable_lines;
 use hsa_stress_harness::results::{Outcome, Verdict};
 use hsa_stress_harness::scenario::Trial;
 use hsa_stress_harness::supervisor::{RunEvent, RunOptions, Target, probe, run_all};
@@ -165,24 +166,11 @@ fn failing(name: String, error: &anyhow::Error) -> Test {
 }
 
 /// Why a trial did not simply pass.
-pub(crate) fn explain(outcome: &Outcome) -> String {
-    let mut text: String = outcome
-        .reason
-        .iter()
-        .map(|why| format!("  {why}\n"))
-        .collect();
-    for finding in &outcome.findings {
-        let _ = writeln!(
-            text,
-            "  {}:{}: {}\n    {}\n    expected: {}\n    actual: {}\n    replay: {}",
-            finding.file,
-            finding.line,
-            finding.signature,
-            finding.call,
-            finding.expected,
-            finding.actual,
-            finding.replay
-        );
-    }
-    text
+fn explain(outcome: &Outcome) -> String {
+    let reason = outcome.reason.iter().map(|why| format!("{why}\n"));
+    let findings = outcome.findings.iter().map(finding_text);
+    reason
+        .chain(findings)
+        .chain([printable_lines(&outcome.output)])
+        .collect()
 }

@@ -101,7 +101,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         target: &target,
         trials: &trials,
         options: &options,
-        shard: args.selection.shard.map(Into::into),
+        shard: args.selection.shard,
         out: args.out.as_deref(),
     })?;
     let summary = run_all(&target, &trials, &options, |event| reporter.event(&event))?;
