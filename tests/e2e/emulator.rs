@@ -173,6 +173,7 @@ fn every_release_runs_on_it() {
         cases.check_memory_and_queues();
         if release != "5.2.3" {
             cases.case("vmem", &[]).exits(0);
+            cases.case("interop", &[]).exits(0);
             cases.on("mi300x-8", "round_trip").exits(0);
             cases
                 .on("mi300x-8", "exhaust")

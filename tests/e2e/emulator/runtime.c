@@ -313,14 +313,35 @@ static void vmem(void) {
     close(duplicate);
     EQUAL(figure(device), before);
 }
+
+/* A block exported as a dmabuf shows the same bytes at the address where it is imported. */
+static void interop(void) {
+    size_t size = 4 * MIB, imported_size;
+    uint64_t offset;
+    void *imported;
+    int exported;
+    start();
+    char *sent = allocate(CPU, size), *received = allocate(CPU, size), *vram = allocate(GPU, size);
+    scribble(sent, size, 5);
+    copy(vram, GPU, sent, CPU, size);
+    OK(hsa_amd_portable_export_dmabuf(vram, size, &exported, &offset));
+    OK(hsa_amd_interop_map_buffer(1, &agents[GPU], exported, 0, &imported_size, &imported, NULL, NULL));
+    OK(hsa_amd_portable_close_dmabuf(exported));
+    OK(hsa_amd_memory_pool_free(vram));
+    EQUAL(imported_size, size);
+    copy(received, CPU, imported, GPU, size);
+    EQUAL(memcmp(sent, received, size), 0);
+    OK(hsa_amd_interop_unmap_buffer(imported));
+}
 #else
 static void vmem(void) { CHECK(!"this release has vmem"); }
+static void interop(void) { CHECK(!"this release exports dmabufs"); }
 #endif
 
 int main(int argc, char **argv) {
     alarm(60);
     CASE(round_trip); CASE(batches); CASE(rectangle); CASE(locked); CASE(managed); CASE(unmapped_page);
     CASE(read_only_page); CASE(exhaust); CASE(counters); CASE(barrier); CASE(kernel); CASE(vmem);
-    CASE(shared_memory);
+    CASE(shared_memory); CASE(interop);
     return 2;
 }

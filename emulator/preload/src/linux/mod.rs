@@ -145,10 +145,10 @@ impl Host for Linux {
             NewFile::Sized(length) => sys::memory_file(name, length, close_on_exec)?,
             NewFile::Text(text) => sys::memory_file(name, 0, close_on_exec)
                 .inspect(|&fd| sys::write(fd, text.as_bytes(), Some(0)))?,
-            // Calls that we do not interpose can do no harm in this one.
+            // Any process may open this one, and calls that we miss can do no harm in it.
             NewFile::Directory => {
                 let flags = libc::O_DIRECTORY | if close_on_exec { libc::O_CLOEXEC } else { 0 };
-                sys::open(c"/proc/self/ns", flags)?
+                sys::open(c"/proc/self/task", flags)?
             }
         };
         if !watched::can_hold(fd) {

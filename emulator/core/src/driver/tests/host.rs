@@ -29,7 +29,8 @@ impl FakeHost {
         self.0.lock().unwrap()
     }
 
-    fn keys(&self, location: Location, length: usize) -> Result<impl Iterator<Item = (bool, u64)>> {
+    /// Whether the bytes are in storage, and their addresses.
+    fn span(&self, location: Location, length: usize) -> Result<(bool, Range<u64>)> {
         let (stored, start) = match location {
             Location::Storage(offset) => (true, offset),
             Location::Process(address) => (false, address),
@@ -38,23 +39,25 @@ impl FakeHost {
         if !stored && length > 0 && !self.is_mapped(range.clone()) {
             return Err(Errno::EFAULT);
         }
-        Ok(range.map(move |at| (stored, at)))
+        Ok((stored, range))
     }
 }
 
 impl Host for FakeHost {
     fn read(&self, from: Location, bytes: &mut [u8]) -> Result {
-        let state = self.state();
-        for (key, byte) in self.keys(from, bytes.len())?.zip(bytes) {
-            *byte = state.bytes.get(&key).copied().unwrap_or(0);
+        let (stored, Range { start, end }) = self.span(from, bytes.len())?;
+        bytes.fill(0);
+        for ((_, at), byte) in self.state().bytes.range((stored, start)..(stored, end)) {
+            bytes[(at - start) as usize] = *byte;
         }
         Ok(())
     }
 
     fn write(&self, to: Location, bytes: &[u8]) -> Result {
+        let (stored, range) = self.span(to, bytes.len())?;
         self.state()
             .bytes
-            .extend(self.keys(to, bytes.len())?.zip(bytes.iter().copied()));
+            .extend(range.zip(bytes).map(|(at, byte)| ((stored, at), *byte)));
         Ok(())
     }
 

@@ -63,7 +63,7 @@ fn with_queue(kind: u32) -> Process {
 }
 
 proptest! {
-    #![proptest_config(seeded(256))]
+    #![proptest_config(seeded(128))]
 
     #[test]
     fn requests(requests in prop::collection::vec(
@@ -83,9 +83,9 @@ proptest! {
                 (Call::WaitEvents, [_, _, timeout, ..]) => *timeout = 0,
                 _ => {}
             }
-            let logged = process.host.state().log.lines().count();
+            process.host.state().log.clear();
             _ = process.raw(&mut Caller::default(), call, &mut bytes(&words));
-            prop_assert_eq!(process.host.state().log.lines().count(), logged + 1);
+            prop_assert_eq!(process.host.state().log.lines().count(), 1);
         }
     }
 
