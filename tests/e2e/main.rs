@@ -2,10 +2,14 @@
 
 mod support;
 
+mod browser;
+mod compare;
 mod devices;
 mod emulate;
 mod emulator;
 mod fetching;
 mod library;
+mod interrupted;
+mod results;
 mod running;
 mod selecting;

@@ -5,6 +5,8 @@
 //! list of known failures. Addresses, times and how often something happened are not differences.
 
 mod html;
+#[cfg(test)]
+mod tests;
 mod text;
 mod trial;
 

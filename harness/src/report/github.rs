@@ -92,7 +92,11 @@ fn data(text: &str) -> String {
 
 /// Text as the value of a workflow command's property.
 fn property(text: &str) -> String {
-    data(text).replace(':', "%3A").replace(',', "%2C")
+    let escape = |c: char| match c {
+        '%' | ':' | ',' | '\r' | '\n' => format!("%{:02X}", c as u32),
+        _ => printable(&c.to_string()),
+    };
+    text.chars().map(escape).collect()
 }
 
 fn job_summary(groups: &[Group], summary: &Summary) -> String {

@@ -99,12 +99,14 @@ impl Progress {
     }
 }
 
-/// Reads a journal's text. A last line that a kill or a full disk cut short is left out.
-pub(super) fn read(path: &Path, text: &str) -> Result<Run, LoadError> {
-    let (head, _) = text.split_once('\n').unwrap_or((text, ""));
-    let mut progress: Progress = parse_versioned(path, head)?;
-    let whole_lines = &text[head.len()..text.rfind('\n').unwrap_or(head.len())];
-    for line in serde_json::Deserializer::from_str(whole_lines).into_iter() {
+/// Reads a journal. A last line that a kill or a full disk cut short is left out.
+pub(super) fn read(path: &Path, json: &[u8]) -> Result<Run, LoadError> {
+    let mut lines = json.split_inclusive(|&byte| byte == b'\n');
+    let mut progress: Progress = parse_versioned(path, lines.next().unwrap_or_default())?;
+    for line in lines
+        .filter(|line| line.ends_with(b"\n"))
+        .map(serde_json::from_slice)
+    {
         progress.apply(line.map_err(|cause| LoadError::Damaged {
             path: path.to_owned(),
             cause,

@@ -17,9 +17,13 @@ mod junit;
 mod keeper;
 mod markdown;
 mod merge;
+#[cfg(test)]
+pub(crate) mod samples;
 mod stored;
 mod tally;
 pub(crate) mod terminal;
+#[cfg(test)]
+mod tests;
 pub mod words;
 
 use std::io;

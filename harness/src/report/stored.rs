@@ -81,7 +81,7 @@ pub enum LoadError {
     /// The path is neither a results folder nor a file.
     #[error("{} holds no results; `hsa-stress run --out DIR` writes them", .0.display())]
     Absent(PathBuf),
-    /// The file cannot be read as UTF-8 text.
+    /// The file cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
     Unreadable {
         /// The file.
@@ -143,15 +143,15 @@ impl Results {
         let candidates = [path.join(JOURNAL), path.join(RESULTS), path.to_owned()];
         let file = candidates.into_iter().find(|file| file.is_file());
         let file = file.ok_or_else(|| LoadError::Absent(path.to_owned()))?;
-        let text = fs::read_to_string(&file).map_err(|cause| LoadError::Unreadable {
+        let bytes = fs::read(&file).map_err(|cause| LoadError::Unreadable {
             path: file.clone(),
             cause,
         })?;
-        let text = text.trim_start_matches('\u{feff}');
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         if file.ends_with(JOURNAL) {
-            journal::read(&file, text).map(Self::from)
+            journal::read(&file, json).map(Self::from)
         } else {
-            parse_versioned(&file, text)
+            parse_versioned(&file, json)
         }
     }
 
@@ -217,7 +217,7 @@ impl From<Run> for Results {
 /// Reads a JSON object that has a `version`, which is checked before anything else.
 pub(super) fn parse_versioned<T: DeserializeOwned>(
     path: &Path,
-    text: &str,
+    json: &[u8],
 ) -> Result<T, LoadError> {
     #[derive(Deserialize)]
     #[serde(expecting = "an object with a `version`")]
@@ -226,11 +226,11 @@ pub(super) fn parse_versioned<T: DeserializeOwned>(
     }
 
     let path = path.to_owned();
-    let parsed = match serde_json::from_str(text) {
+    let parsed = match serde_json::from_slice(json) {
         Ok(Head { version }) if version > FORMAT_VERSION => {
             return Err(LoadError::Newer { path, version });
         }
-        head => head.and_then(|_| serde_json::from_str(text)),
+        head => head.and_then(|_| serde_json::from_slice(json)),
     };
     parsed.map_err(|cause| LoadError::Damaged { path, cause })
 }
