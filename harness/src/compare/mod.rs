@@ -99,10 +99,11 @@ impl<'a> Comparison<'a> {
     /// scenario ran on both sides, or if B broke off where A did not.
     pub fn conclusion(&self) -> Conclusion {
         let compared = |trial: &TrialChange| trial.change.is_comparable();
+        let b_is_partial = !self.sides[1].results.summary.problems.is_empty();
+        let lost = |trial: &TrialChange| trial.is_lost(b_is_partial);
         if self.with(Change::NewlyFailing).next().is_some() {
             Conclusion::Findings
-        } else if !self.trials.iter().any(compared) || self.trials.iter().any(TrialChange::is_lost)
-        {
+        } else if !self.trials.iter().any(compared) || self.trials.iter().any(lost) {
             Conclusion::CouldNotTest
         } else {
             Conclusion::Clean

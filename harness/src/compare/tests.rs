@@ -143,4 +143,12 @@ fn a_run_that_broke_off_is_not_free_of_regressions() {
         conclusion(side([outcome("other", &[])])),
         Conclusion::CouldNotTest
     );
+
+    let mut half = run([outcome("a", &[])]);
+    assert_eq!(conclusion(side(half.outcomes.clone())), Conclusion::Clean);
+    half.shard = Some(report::Shard { index: 1, count: 2 });
+    assert_eq!(
+        conclusion(Side::new("half".into(), half.into()).unwrap()),
+        Conclusion::CouldNotTest
+    );
 }

@@ -107,10 +107,11 @@ impl<'a> TrialChange<'a> {
         this
     }
 
-    /// Whether A ran it, and B meant to and could not.
-    pub fn is_lost(&self) -> bool {
+    /// Whether A ran it, and B meant to and could not. If B is only part of a run, that goes for
+    /// whatever it lacks.
+    pub fn is_lost(&self, b_is_partial: bool) -> bool {
         let broke_off = |b: &TrialTally| !has_result(&b) && b.shown.verdict != Verdict::Skipped;
-        self.change == Change::OneSided && self.sides[1].is_some_and(broke_off)
+        self.change == Change::OneSided && self.sides[1].map_or(b_is_partial, broke_off)
     }
 
     /// Each side's verdict, with its failure rate or the reason that it did not run.

@@ -1,7 +1,7 @@
 //! A failure's folder: the scenario, the runtime's output, and a bug report ready to paste.
 
 use super::markdown::{block, folded, span};
-use super::{Run, finding_text};
+use super::{Run, Tally, finding_text};
 use crate::results::{Finding, Outcome};
 use crate::stack::Privacy;
 
@@ -65,12 +65,12 @@ fn heading(run: &Run, outcome: &Outcome, privacy: &Privacy) -> String {
         .outcomes
         .iter()
         .filter(|other| other.name == outcome.name);
-    let mut tally = super::Tally::default();
+    let mut tally = Tally::default();
     attempts.for_each(|attempt| drop(tally.add(attempt)));
     let rate = tally.trials().find_map(|trial| trial.failure_rate());
     text += &format!(
         "The scenario {} {} with {}, under hsa-stress {}.\n\n",
-        span(&privacy.redact(&outcome.name)),
+        span(&privacy.redact_path(&outcome.name)),
         rate.as_deref().unwrap_or("failed"),
         span(&run.stack.to_string()),
         span(&run.tool_version),
@@ -88,7 +88,7 @@ fn replay(finding: &Finding, privacy: &Privacy) -> Option<String> {
     let options: Vec<_> = words
         .iter()
         .skip(3)
-        .map(|word| privacy.redact(word))
+        .map(|word| privacy.redact_path(word))
         .collect();
     let options = shlex::try_join(options.iter().map(String::as_str)).ok()?;
     Some(format!("hsa-stress run {SCENARIO} {options}"))

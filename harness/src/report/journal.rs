@@ -154,7 +154,10 @@ impl Journal {
             kernel_log,
             progress,
         };
-        journal.write_line(&journal.progress)?;
+        // Half a first line would hide the earlier results, which are still whole.
+        journal
+            .write_line(&journal.progress)
+            .inspect_err(|_| drop(fs::remove_file(&path)))?;
         folder::clear(folder)?;
         Ok(journal)
     }

@@ -68,9 +68,11 @@ impl StackRecord {
             driver::describe(&mut self, &root);
         }
         let privacy = Privacy::current();
-        let values = self.facts.values_mut().chain(self.readings.values_mut());
-        for value in values.chain([&mut self.runtime, &mut self.device]) {
+        for value in self.facts.values_mut().chain(self.readings.values_mut()) {
             *value = privacy.redact(value);
+        }
+        for name in [&mut self.runtime, &mut self.device] {
+            *name = privacy.redact_path(name);
         }
         self
     }

@@ -34,6 +34,15 @@ impl Privacy {
         Self(names)
     }
 
+    /// Redacts a word only if it is a path, so that a host called `radeon` renames no profile.
+    pub fn redact_path(&self, word: &str) -> String {
+        if word.contains('/') {
+            self.redact(word)
+        } else {
+            word.to_owned()
+        }
+    }
+
     /// Replaces each name wherever it is not part of a longer word.
     pub fn redact(&self, text: &str) -> String {
         self.0
