@@ -16,11 +16,18 @@ struct Library {
     sources: &'static [&'static str],
 }
 
-const LIBRARIES: &[Library] = &[Library {
-    constant: "PRELOAD",
-    package: "hsa-stress-preload",
-    sources: &["emulator"],
-}];
+const LIBRARIES: &[Library] = &[
+    Library {
+        constant: "PRELOAD",
+        package: "hsa-stress-preload",
+        sources: &["emulator"],
+    },
+    Library {
+        constant: "RECORDER",
+        package: "hsa-stress-recorder",
+        sources: &["recorder", "hsa-sys"],
+    },
+];
 
 /// The profile in `Cargo.toml` that the libraries are built with, whatever ours is.
 const PROFILE: &str = "embedded";

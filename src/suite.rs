@@ -9,6 +9,7 @@ use hsa_stress_harness::known::KnownFailures;
 use hsa_stress_harness::report::Shard;
 use hsa_stress_harness::scenario::{Source, Trial, find_files};
 use hsa_stress_harness::text::{UnknownWord, nearest};
+use hsa_stress_harness::trace::{Trace, is_trace};
 
 use crate::embedded::SCENARIO_FILES;
 
@@ -20,7 +21,7 @@ pub(crate) const SOAK: &str = "soak";
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct Selection {
-    /// Files, folders, or built-in scenarios or topics [default: the built-in suite]
+    /// Files, folders, traces, or built-in scenarios or topics [default: the built-in suite]
     #[arg(value_name = "PATH|NAME")]
     pub(crate) scenarios: Vec<PathBuf>,
 
@@ -41,7 +42,11 @@ impl Selection {
             trials = self.without_unwanted_soaks(expand(built_in_scenarios())?);
         }
         for argument in &self.scenarios {
-            trials.extend(self.without_unwanted_soaks(load(argument)?));
+            if is_trace(argument) {
+                trials.push(Trace::read(argument)?.into_trial(stem(argument))?);
+            } else {
+                trials.extend(self.without_unwanted_soaks(load(argument)?));
+            }
         }
         let mut seen = HashSet::new();
         trials.retain(|trial| seen.insert((trial.source.argument.clone(), trial.combination)));
@@ -145,7 +150,11 @@ pub(crate) struct ScenarioFile {
 }
 
 impl ScenarioFile {
+    /// A trace is read as `import` prints it, for commands that need all its steps at once.
     pub(crate) fn read(&self) -> Result<Source> {
+        if is_trace(&self.path) {
+            return Ok(Source::new(&self.name, Trace::read(&self.path)?.import()?));
+        }
         Ok(Source::read(&self.name, &self.path)?)
     }
 }
@@ -154,8 +163,7 @@ impl ScenarioFile {
 pub(crate) fn files(path: &Path) -> Result<Vec<ScenarioFile>> {
     let found = fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
     if !found.is_dir() {
-        let name = path.file_stem().unwrap_or_default().display().to_string();
-        let path = path.to_owned();
+        let (name, path) = (stem(path), path.to_owned());
         return Ok(vec![ScenarioFile { name, path }]);
     }
     let files = find_files(path)?;
@@ -168,6 +176,10 @@ pub(crate) fn files(path: &Path) -> Result<Vec<ScenarioFile>> {
         .into_iter()
         .map(|(name, path)| ScenarioFile { name, path })
         .collect())
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().display().to_string()
 }
 
 fn built_in(is_scenario: bool) -> impl Iterator<Item = Source> {

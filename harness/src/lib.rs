@@ -19,6 +19,7 @@ pub mod stack;
 mod status;
 pub mod supervisor;
 pub mod text;
+pub mod trace;
 pub mod worker;
 
 pub use call::Call;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hsa_stress_harness::scenario::Source;
+use hsa_stress_harness::trace::{Trace, is_trace};
 
 use super::{print, report_error};
 use crate::exit::Exit;
@@ -11,7 +12,7 @@ use crate::suite::{self, KNOWN_FAILURES_FILE};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Scenario files, folders of them, or a known-failures.toml
+    /// Scenario files, folders of them, traces, or a known-failures.toml
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 }
@@ -40,6 +41,9 @@ fn check(path: &Path) -> Vec<Result<()>> {
     let known_failures = |path: &Path| suite::known_failures(Some(path)).map(drop);
     if path.ends_with(KNOWN_FAILURES_FILE) {
         return vec![known_failures(path)];
+    }
+    if is_trace(path) {
+        return vec![Trace::read(path).map(drop).map_err(Into::into)];
     }
     let files = match suite::files(path) {
         Ok(files) => files,

@@ -4,9 +4,11 @@ mod check;
 mod compare;
 mod completions;
 mod emulate;
+mod import;
 mod info;
 mod list;
 mod profiles;
+mod record;
 mod report;
 mod run;
 
@@ -51,6 +53,10 @@ enum Command {
     Compare(compare::Args),
     /// Merge results folders, and write their reports again
     Report(report::Args),
+    /// Write a scenario from a program's HSA memory calls
+    Record(record::Args),
+    /// Print a scenario from an allocation trace of rocprofv3
+    Import(import::Args),
     /// Run any program on an emulated GPU
     Emulate(emulate::Args),
     /// List the emulator's built-in profiles, or print one to copy and edit
@@ -69,6 +75,8 @@ impl Command {
             Self::Info(args) => info::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
+            Self::Record(args) => record::run(args),
+            Self::Import(args) => import::run(args),
             Self::Emulate(args) => emulate::run(args),
             Self::Profiles(args) => profiles::run(args),
             Self::Completions(args) => completions::run(args),

@@ -9,6 +9,7 @@ use hsa_stress_harness::report::{Reporter, Results, Setup};
 use hsa_stress_harness::results::Check;
 use hsa_stress_harness::scenario::Time;
 use hsa_stress_harness::supervisor::{RunOptions, TrialOptions, run_all};
+use hsa_stress_harness::trace::CsvWriter;
 
 use crate::device::Device;
 use crate::exit::Exit;
@@ -55,6 +56,10 @@ pub(super) struct Args {
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
 
+    /// Write every allocation and free to this file, in rocprofv3's CSV form
+    #[arg(long, value_name = "FILE.csv", conflicts_with = "jobs")]
+    trace: Option<PathBuf>,
+
     /// Fail when a known failure no longer shows
     #[arg(long)]
     strict: bool,
@@ -84,18 +89,25 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             ..TrialOptions::default()
         },
         repeat: args.repeat.get(),
-        jobs: args
-            .jobs
-            .map_or_else(|| usual_jobs(&stack.device), NonZeroUsize::get),
+        // The form has no column for the process, so workers must not overlap.
+        jobs: match (&args.trace, args.jobs) {
+            (Some(_), _) => 1,
+            (None, jobs) => jobs.map_or_else(|| usual_jobs(&stack.device), NonZeroUsize::get),
+        },
         fail_fast: args.fail_fast,
         strict: args.strict,
         known,
         baseline: baseline.as_ref().map(Results::baseline).unwrap_or_default(),
         expect_gpus: args.expect_gpus,
         require_checks: args.require_checks.into_iter().collect(),
-        ..RunOptions::default()
+        record_calls: args.trace.is_some(),
     };
 
+    let mut trace = args
+        .trace
+        .as_deref()
+        .map(|path| CsvWriter::create(path, &trials))
+        .transpose()?;
     let mut reporter = Reporter::start(Setup {
         stack: stack.record(),
         target: &target,
@@ -104,7 +116,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         shard: args.selection.shard,
         out: args.out.as_deref(),
     })?;
-    let summary = run_all(&target, &trials, &options, |event| reporter.event(&event))?;
+    let summary = run_all(&target, &trials, &options, |event| -> Result<()> {
+        trace.iter_mut().try_for_each(|trace| trace.event(&event))?;
+        Ok(reporter.event(&event)?)
+    })?;
     reporter.finish(&summary)?;
     Ok(summary.conclusion.into())
 }

@@ -242,10 +242,8 @@ fn rocm_smi_shows_the_total() {
     }
 }
 
-#[test]
-#[ignore = "needs conda-forge's HIP"]
-fn hip_allocates_and_frees() {
-    let sandbox = Sandbox::new();
+/// Builds a HIP program named `hip`, and returns the prefix of the runtime that it needs.
+pub fn compile_hip(sandbox: &Sandbox) -> PathBuf {
     let source = sandbox.write("hip.c", [COMMON, include_str!("emulator/hip.c")].concat());
     let mut compile = Command::new("cc");
     compile.args([
@@ -255,7 +253,14 @@ fn hip_allocates_and_frees() {
         sandbox.path("hip"),
     ]);
     compile.arg("-Wl,--allow-shlib-undefined").exits(0);
-    emulate(tool("hip"), "radeon")
+    tool("hip")
+}
+
+#[test]
+#[ignore = "needs conda-forge's HIP"]
+fn hip_allocates_and_frees() {
+    let sandbox = Sandbox::new();
+    emulate(compile_hip(&sandbox), "radeon")
         .arg(sandbox.path("hip"))
         .exits(0);
 }

@@ -10,6 +10,7 @@ mod emulator;
 mod fetching;
 mod interrupted;
 mod library;
+mod recording;
 mod results;
 mod running;
 mod selecting;

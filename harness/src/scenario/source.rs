@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{InputError, Problem, Scenario, limits, parse};
+use crate::trace::Stream;
 
 /// The text of a scenario file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct Source {
     pub argument: String,
     /// The TOML.
     pub text: String,
+    /// For a trace, the steps to run. Those of `text` then only outline what they need.
+    pub stream: Option<Stream>,
 }
 
 /// One runnable scenario: a file, or one combination of a file's `[matrix]`.
@@ -43,6 +46,7 @@ impl Source {
             argument: name.clone(),
             name,
             text: text.into(),
+            stream: None,
         }
     }
 
@@ -67,6 +71,7 @@ impl Source {
             argument: file.clone(),
             file,
             text,
+            stream: None,
         })
     }
 

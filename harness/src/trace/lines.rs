@@ -1,0 +1,63 @@
+//! Text, a numbered line at a time.
+
+use std::io::BufRead;
+
+use super::Fault;
+
+/// The longest line.
+pub(super) const LINE_BYTES: usize = 64 << 10;
+
+pub(super) struct Lines<R> {
+    input: R,
+    bytes: Vec<u8>,
+    number: u32,
+}
+
+pub(super) struct Line<'t> {
+    /// Its text, without the ending.
+    pub text: &'t str,
+    /// Its number, from 1.
+    pub number: u32,
+    /// Whether the file stops before the line's ending, perhaps because its writer died.
+    pub unended: bool,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(input: R) -> Self {
+        Self {
+            input,
+            bytes: Vec::new(),
+            number: 0,
+        }
+    }
+
+    /// The next line, which may end in LF, CRLF or CR.
+    pub fn next(&mut self) -> Result<Option<Line<'_>>, Fault> {
+        self.bytes.clear();
+        self.number = self.number.saturating_add(1);
+        let ending = loop {
+            let buffer = self.input.fill_buf()?;
+            let end = buffer
+                .iter()
+                .position(|&byte| byte == b'\n' || byte == b'\r');
+            let (length, ending) = (end.unwrap_or(buffer.len()), end.map(|end| buffer[end]));
+            self.bytes.extend_from_slice(&buffer[..length]);
+            self.input.consume(length + usize::from(ending.is_some()));
+            if self.bytes.len() > LINE_BYTES {
+                return Err(Fault::LongLine.at(self.number, 1));
+            } else if ending.is_some() || length == 0 {
+                break ending;
+            }
+        };
+        if ending == Some(b'\r') && self.input.fill_buf()?.starts_with(b"\n") {
+            self.input.consume(1);
+        }
+        let text = str::from_utf8(&self.bytes).map_err(|_| Fault::NotText.at(self.number, 1))?;
+        let (number, unended) = (self.number, ending.is_none());
+        Ok((!unended || !text.is_empty()).then_some(Line {
+            text,
+            number,
+            unended,
+        }))
+    }
+}

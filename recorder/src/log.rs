@@ -1,0 +1,71 @@
+//! The file that calls are written to.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{PoisonError, RwLock};
+
+use hsa_sys::hsa_status_t;
+
+use crate::topology::Topology;
+
+/// Names the file. `hsa-stress record` makes it, and every process of the program appends.
+const FILE_VARIABLE: &str = "HSA_STRESS_RECORDING";
+
+struct Log {
+    file: File,
+    topology: Topology,
+}
+
+static LOG: RwLock<Option<Log>> = RwLock::new(None);
+
+/// Opens the file, and notes that the runtime has started.
+pub(crate) fn open(topology: Topology) -> io::Result<()> {
+    let path = std::env::var_os(FILE_VARIABLE)
+        .ok_or_else(|| io::Error::other(format!("{FILE_VARIABLE} is not set")))?;
+    let file = File::options().append(true).open(path)?;
+    *LOG.write().unwrap_or_else(PoisonError::into_inner) = Some(Log { file, topology });
+    append(|_| r#""call":"start","status":0"#.to_owned());
+    Ok(())
+}
+
+pub(crate) fn close() {
+    *LOG.write().unwrap_or_else(PoisonError::into_inner) = None;
+}
+
+/// Notes that a call begins. `arguments` gives the members of a JSON object, or nothing if the
+/// call names an agent or a pool that the runtime never listed.
+pub(crate) fn begin(name: &str, arguments: impl FnOnce(&Topology) -> Option<String>) {
+    append(|topology| match arguments(topology) {
+        Some(arguments) => format!(r#""call":{{"{name}":{{{arguments}}}}}"#),
+        None => r#""call":"other""#.to_owned(),
+    });
+}
+
+/// Notes that this thread's call has returned, with the address or handle that it made.
+pub(crate) fn end(status: hsa_status_t, result: u64) {
+    append(|_| format!(r#""status":{},"result":{result}"#, status.0));
+}
+
+fn append(members: impl FnOnce(&Topology) -> String) {
+    let written = match &*LOG.read().unwrap_or_else(PoisonError::into_inner) {
+        Some(Log { file, topology }) => {
+            // SAFETY: `gettid` takes no argument and touches no memory.
+            let thread = unsafe { libc::syscall(libc::SYS_gettid) };
+            let (process, members) = (std::process::id(), members(topology));
+            let line = format!("{{\"process\":{process},\"thread\":{thread},{members}}}\n");
+            // One write to a file in append mode is not interleaved with another.
+            { file }.write_all(line.as_bytes())
+        }
+        None => Ok(()),
+    };
+    if let Err(error) = written {
+        close();
+        complain(error);
+    }
+}
+
+/// Says why nothing more is recorded. The program goes on.
+pub(crate) fn complain(why: impl Display) {
+    let _ = writeln!(io::stderr(), "hsa-stress: cannot record: {why}");
+}
