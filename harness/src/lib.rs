@@ -10,6 +10,7 @@ mod call;
 pub mod compare;
 pub mod known;
 pub mod machine;
+mod model;
 pub mod plan;
 mod protocol;
 pub mod report;
@@ -24,3 +25,15 @@ pub mod worker;
 
 pub use call::Call;
 pub use status::Status;
+
+/// A quick property test that draws the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

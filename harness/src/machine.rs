@@ -177,3 +177,43 @@ impl Machine {
         self.memories[memory].reach[agent] != Reach::Never
     }
 }
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A description of one CPU with 32 MiB to spare, and one GPU with 16 MiB behind a small BAR.
+    pub fn desktop() -> Machine {
+        let agent = |label, id: usize| Agent {
+            label,
+            name: String::new(),
+            product: String::new(),
+            node: id as u32,
+            uses_host_ram: id == 0,
+            free_bytes: (id == 1).then_some(16 << 20),
+            pools: vec![id],
+            regions: vec![id],
+        };
+        let memory = |owner, grain, reach| Memory {
+            owner,
+            grain: Some(grain),
+            size_bytes: 16 << 20,
+            allocatable: true,
+            max_bytes: 16 << 20,
+            granule_bytes: 4096,
+            alignment_bytes: 4096,
+            reach,
+        };
+        Machine {
+            version: semver::Version::new(1, 14, 0),
+            features: BTreeSet::new(),
+            ram_bytes: 64 << 20,
+            host_budget_bytes: 32 << 20,
+            agents: vec![agent(AgentRef::CPU, 0), agent(AgentRef::GPU, 1)],
+            memories: vec![
+                memory(0, Grain::Fine, vec![Reach::ByDefault, Reach::OnRequest]),
+                memory(1, Grain::Coarse, vec![Reach::Never, Reach::ByDefault]),
+            ],
+        }
+    }
+}

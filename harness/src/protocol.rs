@@ -53,10 +53,12 @@ pub enum Event {
     Calls(Vec<CallRecord>),
     /// The scenario will not reach its end, for a reason that is no finding.
     Stopped(Verdict, String),
-    Finished(Totals),
+    /// The steps have run once.
+    Measured(Totals),
+    Finished,
 }
 
-/// What a worker reports last.
+/// What a worker measured while the steps ran.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
     pub steps: Vec<StepRecord>,

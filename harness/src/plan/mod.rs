@@ -56,6 +56,40 @@ pub struct Context<'s> {
 }
 
 impl Context<'_> {
+    /// The context of calls that give back what the step on `line` made.
+    pub fn tidying(line: u32) -> Self {
+        Self {
+            index: u32::MAX,
+            line,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the calls are those of a step in the file.
+    pub fn is_written(&self) -> bool {
+        self.index != u32::MAX
+    }
+
+    /// The same, with other statuses allowed.
+    pub fn expecting(self, allowed: &[Status]) -> Context<'_> {
+        let Self {
+            index,
+            line,
+            max_latency,
+            this,
+            here,
+            ..
+        } = self;
+        Context {
+            index,
+            line,
+            expect: Some(allowed),
+            max_latency,
+            this,
+            here,
+        }
+    }
+
     /// Whether success is among the statuses allowed.
     pub fn may_succeed(&self) -> bool {
         self.expect
@@ -277,6 +311,11 @@ impl<'s> Planned<'s> {
     /// How many steps this is, with those inside it.
     fn len(&self) -> usize {
         1 + self.body.iter().map(Self::len).sum::<usize>()
+    }
+
+    /// The group of [`Op::changes`].
+    pub fn changes(&self) -> GroupId {
+        self.uses[usize::from(matches!(self.step.op, Op::Copy(_)))]
     }
 
     /// Calls `visit` on this step and on every step inside it.

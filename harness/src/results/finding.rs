@@ -17,6 +17,12 @@ keywords! {
         InjectedFault = "injected-fault",
         /// The runtime had been restarted.
         Reinit = "reinit",
+        /// The block's size is no multiple of what the runtime rounds it up to.
+        OddSize = "odd-size",
+        /// The agent at fault had been left out of a later `set-access`.
+        Unlisted = "unlisted",
+        /// The call covered several mappings.
+        Span = "span",
     }
 }
 

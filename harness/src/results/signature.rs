@@ -50,6 +50,13 @@ keywords! {
     }
 }
 
+impl MemoryKind {
+    /// Whether memory of this kind is a GPU's.
+    pub fn is_on_gpu(self) -> bool {
+        !matches!(self, Self::Host | Self::System)
+    }
+}
+
 keywords! {
     /// Something finite that the harness counts.
     pub enum Resource: "resource" {
@@ -113,8 +120,12 @@ keywords! {
         WrongOwner = "wrong-owner",
         WrongFlags = "wrong-flags",
         WrongUserdata = "wrong-userdata",
-        /// The list of agents that can reach a block is wrong.
+        /// The list of agents that can reach a block lacks one that was given access.
         WrongAgents = "wrong-agents",
+        /// That list holds an agent that was never given access, or has lost it.
+        ExtraAgents = "extra-agents",
+        /// The bytes between a block's size and the next granule are reported as part of it.
+        SlackReported = "slack-reported",
         /// The first byte past an object is reported as part of it.
         PastEnd = "past-end",
         /// The last byte before a mapping is reported as part of it.

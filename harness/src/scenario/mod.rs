@@ -24,6 +24,7 @@ mod validate;
 mod value;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -159,9 +160,15 @@ impl Scenario {
     }
 
     /// How long it may take.
-    pub fn time_limit(&self) -> std::time::Duration {
-        use std::time::Duration;
+    pub fn time_limit(&self) -> Duration {
+        self.timeout.map_or_else(
+            || self.named_time() + Duration::from_secs(120),
+            |time| time.0,
+        )
+    }
 
+    /// The most time that its steps ask for with `for`.
+    pub fn named_time(&self) -> Duration {
         fn named(steps: &[Step]) -> Duration {
             let of_step = |step: &Step| {
                 let inner = named(step.op.body());
@@ -185,7 +192,6 @@ impl Scenario {
                 .fold(Duration::ZERO, Duration::saturating_add)
         }
 
-        let default = || named(&self.steps).min(limits::LONGEST) + Duration::from_secs(120);
-        self.timeout.map_or_else(default, |time| time.0)
+        named(&self.steps).min(limits::LONGEST)
     }
 }

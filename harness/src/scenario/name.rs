@@ -86,7 +86,15 @@ pub enum Part {
 
 impl Part {
     /// The indices that this picks from a group of `len`.
+    #[inline]
     pub fn indices(self, len: usize) -> std::iter::StepBy<Range<usize>> {
+        let (range, stride) = self.span(len);
+        range.step_by(stride)
+    }
+
+    /// The same as a range within the group, and the distance between those picked.
+    #[inline]
+    pub fn span(self, len: usize) -> (Range<usize>, usize) {
         let (start, end, stride) = match self {
             Self::All => (0, len, 1),
             Self::One(index) => (index as usize, index as usize + 1, 1),
@@ -94,7 +102,7 @@ impl Part {
             Self::Even => (0, len, 2),
             Self::Odd => (1, len, 2),
         };
-        (start..end.min(len)).step_by(stride)
+        (start.min(len)..end.min(len), stride)
     }
 
     /// How many members a group must have for this to be within it.

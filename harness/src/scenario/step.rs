@@ -283,9 +283,7 @@ impl Op {
             | Self::Query(_)
             | Self::Map(_)
             | Self::Retain(_)
-            | Self::Export(_)
             | Self::Import(_)
-            | Self::IpcAttach(_)
             | Self::Register(_)
             | Self::Deregister(_)
             | Self::Assign(_) => None,

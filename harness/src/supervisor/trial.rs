@@ -173,7 +173,9 @@ fn take_event(outcome: &mut Outcome, event: Event) {
         Event::Ceiling(ceiling) => outcome.ceilings.push(ceiling),
         Event::Calls(_) => {}
         Event::Stopped(verdict, reason) => stop(outcome, verdict, reason),
-        Event::Finished(totals) => take_totals(outcome, totals),
+        Event::Measured(totals) => take_totals(outcome, totals),
+        Event::Finished if outcome.reason.is_none() => outcome.verdict = Verdict::Passed,
+        Event::Finished => {}
     }
 }
 
@@ -190,9 +192,6 @@ fn take_totals(outcome: &mut Outcome, totals: Totals) {
     outcome.calls = totals.calls;
     outcome.steps_us = totals.steps_us;
     outcome.peak_rss_bytes = totals.peak_rss_bytes;
-    if outcome.reason.is_none() {
-        outcome.verdict = Verdict::Passed;
-    }
 }
 
 fn replay(target: &Target, trial: &Trial, options: &TrialOptions) -> String {

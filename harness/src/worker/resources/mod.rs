@@ -1,0 +1,13 @@
+//! The `cost` and `leak` checks: counters, held against the model's allowance.
+//!
+//! `meter` finds the counters that can be trusted. `watch` reads them as the steps run, and
+//! `verdict` decides, running the steps again where it must.
+
+mod host;
+mod meter;
+mod scarcity;
+mod verdict;
+mod watch;
+
+pub use self::host::Host;
+pub use self::watch::Watch;

@@ -1,0 +1,251 @@
+//! Reservations and mappings, and the end of a handle.
+
+use super::chosen;
+use crate::Call;
+use crate::model::allowance::Cost;
+use crate::model::object::{Extent, Handle, Mapping, Object};
+use crate::model::table::Table;
+use crate::plan::{Context, Planned};
+use crate::results::{Flaw, MemoryKind::Vmem};
+use crate::scenario::op::{Map, Reserve};
+use crate::scenario::{Offset, Permission};
+use crate::worker::runner::{Runner, Site, status_of};
+use crate::worker::{Flow, lock};
+
+impl Runner<'_> {
+    pub(super) fn reserve(&mut self, table: &mut Table, step: &Planned, keys: &Reserve) -> Flow {
+        let memory = step
+            .place
+            .expect("the planner gives a reservation a pool to measure in")
+            .memory;
+        let (context, sizes) = (&step.context, self.size_source(step, &keys.size, memory));
+        let align = keys.align.map(|align| self.bytes_of(align, memory));
+        for index in 0..keys.count.unwrap_or(1) * keys.size.per_count() {
+            let bytes = self.next_size(&sizes, index);
+            let call = if align.is_some() {
+                Call::ReserveAligned
+            } else {
+                Call::Reserve
+            };
+            let site = Site::new(call, Vmem, [bytes, align.unwrap_or(0)], bytes);
+            let reserve = |hsa: &crate::worker::hsa::Hsa| {
+                align.map_or_else(|| hsa.reserve(bytes), |to| hsa.reserve_aligned(bytes, to))
+            };
+            let Ok(address) = self.call_making(context, site, reserve) else {
+                continue;
+            };
+            let range = Extent { address, bytes };
+            self.check_alignment(
+                site,
+                address,
+                align
+                    .filter(|to| to.is_power_of_two())
+                    .unwrap_or(0)
+                    .max(4096),
+            );
+            self.world
+                .account(|allowance| allowance.charge(Cost::addresses(bytes)));
+            // One that overlaps is left alone, since freeing it would take the other with it.
+            if self.enter(site, range) {
+                self.check_whole(site, range);
+                self.check_closed(site, range);
+                table.groups[step.makes].push(Object::Reservation(range), self.line);
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees a reservation, or returns it if it is still there.
+    pub(super) fn unreserve(
+        &mut self,
+        context: &Context,
+        range: Extent,
+        bytes: Option<u64>,
+    ) -> Option<Object> {
+        let (world, given) = (
+            self.world,
+            Extent {
+                bytes: bytes.unwrap_or(range.bytes),
+                ..range
+            },
+        );
+        let is_mapped = lock(&world.state.mapped)
+            .overlapping(range.range())
+            .is_some();
+        if is_mapped && world.state.derailed.is_set() {
+            // An unmap has failed, so this would only fail too.
+            return Some(Object::Reservation(range));
+        }
+        let site = Site::on(Call::Unreserve, Vmem, given);
+        lock(&world.state.ledger).remove(range.address);
+        if self.call(context, site, |hsa| hsa.unreserve(given)).is_ok() {
+            world.account(|allowance| allowance.refund(Cost::addresses(range.bytes)));
+            return None;
+        }
+        (self.injected || context.expect.is_some()).then(|| {
+            self.enter(site, range);
+            Object::Reservation(range)
+        })
+    }
+
+    /// Releases a handle, or returns it if it is still there.
+    pub(super) fn release(&mut self, context: &Context, handle: Handle) -> Option<Object> {
+        let (world, value) = (self.world, handle.value);
+        world.use_handle(value, |uses| uses.references -= 1);
+        let site = Site::new(Call::Release, Vmem, [value, 0], handle.backing.bytes);
+        let reply = self.call(context, site, |hsa| hsa.release(value));
+        self.trace(None, value, status_of(&reply));
+        if reply.is_err() && (self.injected || context.expect.is_some()) {
+            world.use_handle(value, |uses| uses.references += 1);
+            return Some(Object::Handle(handle));
+        }
+        world.let_go(handle.backing);
+        None
+    }
+
+    pub(super) fn map(&mut self, table: &mut Table, step: &Planned, keys: &Map) -> Flow {
+        let mut made = Vec::new();
+        let handles = chosen(table, step, 0);
+        let usable = |object: &&&Object| {
+            object.is_live()
+                || (!step.context.may_succeed() && self.is_stale(&step.step.op, object.extent()))
+        };
+        let handles: Vec<&Object> = handles.iter().filter(usable).copied().collect();
+        let Some(first) = handles.first() else {
+            return Ok(());
+        };
+        let memory = first.memory().unwrap_or(self.world.cpu.1);
+        let partial = keys.size.map(|size| self.bytes_of(size, memory));
+        for reservation in chosen(table, step, 1) {
+            let within = reservation.extent();
+            let reused = || {
+                lock(&self.world.state.ledger)
+                    .overlapping(within.range())
+                    .is_some()
+            };
+            if !reservation.is_live()
+                && (step.context.may_succeed() || !self.is_alone() || reused())
+            {
+                continue;
+            }
+            let mut next = match keys.offset {
+                None => Some(within.address),
+                Some(Offset::At(offset)) => {
+                    Some(within.address.saturating_add(self.bytes_of(offset, memory)))
+                }
+                Some(Offset::Next) => None,
+            };
+            for handle in &handles {
+                let bytes = partial.unwrap_or(handle.extent().bytes);
+                made.extend(self.map_one(&step.context, handle, within, next, bytes));
+                next = next.map(|address| address.saturating_add(bytes));
+            }
+        }
+        made.into_iter()
+            .for_each(|mapping| table.groups[step.makes].push(mapping, self.line));
+        Ok(())
+    }
+
+    /// Maps a handle at `address`, or else after the last mapping of the reservation `within`.
+    fn map_one(
+        &mut self,
+        context: &Context,
+        handle: &Object,
+        within: Extent,
+        address: Option<u64>,
+        bytes: u64,
+    ) -> Option<Object> {
+        let world = self.world;
+        // The place is claimed before the call, so that two threads never pick the same one.
+        let (extent, claim) = {
+            let mut mapped = lock(&world.state.mapped);
+            let after_last = || {
+                mapped
+                    .overlapping(within.range())
+                    .map_or(within.address, |last| last.end)
+            };
+            let extent = Extent {
+                address: address.unwrap_or_else(after_last),
+                bytes,
+            };
+            (extent, (bytes > 0).then(|| mapped.insert(extent.range())))
+        };
+        let outside = extent.end() > within.end() && extent.address >= within.end();
+        // A place past the reservation could be in the next one, where the call would be right.
+        let elsewhere = outside && lock(&world.state.ledger).holds(extent.address);
+        let blocked =
+            matches!(claim, Some(Err(_))) && context.may_succeed() && world.state.derailed.is_set();
+        let (site, value) = (Site::on(Call::Map, Vmem, extent), handle.extent().address);
+        let mapped = !elsewhere
+            && !blocked
+            && self
+                .call(context, site, |hsa| hsa.map(extent, value))
+                .is_ok();
+        let handle = match (claim, handle) {
+            (Some(Ok(())), Object::Handle(handle)) if mapped => handle,
+            (Some(Ok(())), _) => {
+                lock(&world.state.mapped).remove(extent.address);
+                return None;
+            }
+            (Some(Err(other)), _) if mapped => {
+                self.flag_overlap(site, extent, other);
+                return None;
+            }
+            _ => return None,
+        };
+        world.use_handle(value, |uses| uses.mappings += 1);
+        world.account(|allowance| allowance.charge(Cost::SPLIT));
+        handle.backing.state().aliases += 1;
+        // What lies past the handle's end in a longer mapping is anybody's guess.
+        handle.backing.state().forfeit |= bytes > handle.backing.bytes;
+        let access = vec![Some(Permission::None); world.machine.agents.len()];
+        let mut mapping = Mapping {
+            extent,
+            handle: value,
+            backing: handle.backing.clone(),
+            access,
+        };
+        self.check_whole(site, extent);
+        self.check_permissions(site, &mut mapping, &[]);
+        Some(Object::Mapping(Box::new(mapping)))
+    }
+
+    /// Removes a mapping, or returns it if it is still there.
+    pub(super) fn unmap(
+        &mut self,
+        context: &Context,
+        mut mapping: Box<Mapping>,
+        bytes: Option<u64>,
+    ) -> Option<Object> {
+        let (world, extent) = (self.world, mapping.extent);
+        let given = Extent {
+            bytes: bytes.unwrap_or(extent.bytes),
+            ..extent
+        };
+        let site = Site::on(Call::Unmap, Vmem, given);
+        world.use_handle(mapping.handle, |uses| uses.mappings -= 1);
+        let unmapped = self.call(context, site, |hsa| hsa.unmap(given)).is_ok();
+        self.check_whole(site, extent);
+        if !unmapped {
+            world.use_handle(mapping.handle, |uses| uses.mappings += 1);
+            if context.may_succeed() {
+                mapping.access.fill(None);
+            }
+            return Some(Object::Mapping(mapping));
+        }
+        self.check_closed(site, extent);
+        lock(&world.state.mapped).remove(extent.address);
+        if let Some(gpu) = world.gpu_of(mapping.backing.memory) {
+            self.check_unmapped(
+                extent.end() - 1,
+                gpu,
+                Flaw::StillLive,
+                "a mapping that is gone",
+            );
+        }
+        world.account(|allowance| allowance.refund(Cost::SPLIT));
+        mapping.backing.state().aliases -= 1;
+        world.let_go(mapping.backing);
+        None
+    }
+}
