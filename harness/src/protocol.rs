@@ -17,6 +17,7 @@ use crate::results::{
 };
 use crate::scenario::{Need, Source, limits};
 use crate::supervisor::{DriverHooks, Timing};
+use crate::trace::Stream;
 
 /// The only argument of a worker process.
 pub const WORKER_ARGUMENT: &str = "--hsa-stress-worker";
@@ -40,6 +41,13 @@ pub struct Job {
     pub timing: Timing,
     pub record_calls: bool,
     pub time_limit: std::time::Duration,
+}
+
+impl Job {
+    /// The trace to run in place of the scenario's steps, if there is one.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.work.as_ref()?.0.stream.as_ref()
+    }
 }
 
 /// What a worker reports, as it happens.

@@ -14,3 +14,4 @@ mod recording;
 mod results;
 mod running;
 mod selecting;
+mod traces;

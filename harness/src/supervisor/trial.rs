@@ -155,6 +155,9 @@ pub fn run_trial_recording(
             .to_owned();
         finding.replay.clone_from(&replay);
     }
+    if let Some(stream) = &trial.source.stream {
+        stream.annotate(&mut outcome);
+    }
     outcome.judge();
     outcome
 }

@@ -37,6 +37,7 @@ use self::outline::Outline;
 pub use self::recording::RECORDING_HEADER;
 pub use self::rocprof::CsvWriter;
 use self::spool::Spool;
+pub(crate) use self::stream::OpenStream;
 pub use self::stream::Stream;
 use self::translate::Translator;
 use crate::scenario::{Scenario, Source, Time, Trial, limits};

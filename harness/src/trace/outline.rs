@@ -53,8 +53,23 @@ impl Outline {
             Op::Reserve(keys) if keys.align.is_some() || self.reservation.is_none() => {
                 self.reservation = Some(keys.clone());
             }
-            _ => {}
+            Op::Lock(keys) if keys.agents.is_none() => self.involve(AgentRef::GPU),
+            op => op
+                .agents()
+                .into_iter()
+                .for_each(|agent| self.involve(agent)),
         }
+    }
+
+    /// Makes sure that the outline names an agent, though it may allocate nothing there.
+    fn involve(&mut self, agent: AgentRef) {
+        let usual = Memory {
+            handles: false,
+            agent: Some(agent),
+            via: None,
+            grain: None,
+        };
+        self.memories.entry(usual).or_default();
     }
 
     fn hold(&mut self, step: &Step, keys: &Alloc) {

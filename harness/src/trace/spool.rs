@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::marker::PhantomData;
 use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -31,16 +31,15 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
     }
 
     pub fn read(&self) -> io::Result<impl Iterator<Item = io::Result<T>> + use<T>> {
-        read(&self.path())
+        File::open(self.path()).map(items)
     }
 }
 
-/// Reads the list at a spool's [`path`](Spool::path).
-pub(super) fn read<T: DeserializeOwned>(
-    path: &Path,
-) -> io::Result<impl Iterator<Item = io::Result<T>> + use<T>> {
-    let lines = BufReader::new(File::open(path)?).lines();
-    Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+/// Reads the list from a spool's file.
+pub(super) fn items<T: DeserializeOwned, R: Read>(file: R) -> impl Iterator<Item = io::Result<T>> {
+    BufReader::new(file)
+        .lines()
+        .map(|line| Ok(serde_json::from_str(&line?)?))
 }
 
 impl<T: Serialize> SpoolWriter<T> {

@@ -17,10 +17,11 @@ use super::world::{State, World, checks_of, has_fragments};
 use super::{Flow, Stop, lock, process};
 use crate::model::contract::Contract;
 use crate::model::table::Table;
-use crate::plan::{Demand, Planned, Planner};
+use crate::plan::{Context, Demand, Planned, Planner};
 use crate::protocol::{Event, Job, Totals};
 use crate::results::{Check, Finding, Signature, StepRecord, Verdict};
 use crate::scenario::{AgentKind, Need, Op, Scenario, Via, walk};
+use crate::trace::Stream;
 use crate::{Call, Status};
 
 fn cannot_test(why: impl std::fmt::Display) -> Stop {
@@ -100,6 +101,11 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         machine,
         contract: Contract::of(&machine.version),
         scenario,
+        trace: job
+            .stream()
+            .map(Stream::open)
+            .transpose()
+            .map_err(cannot_test)?,
         demand,
         job,
         board,
@@ -124,7 +130,9 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         fragments: has_fragments(),
         state: State::default(),
     };
-    let mut runner = Runner::new(&world, None, 0, walk(&scenario.steps).count());
+    // A trace's outline never runs, so its steps get no records.
+    let recorded = walk(&scenario.steps).filter(|_| world.trace.is_none());
+    let mut runner = Runner::new(&world, None, 0, recorded.count());
     runner.query_attributes(&survey);
     runner.session(&plan, planner.group_count(), deadline)
 }
@@ -185,7 +193,15 @@ impl Runner<'_> {
         (self.rng, self.spawned) = (SeedableRng::seed_from_u64(self.world.job.seed), 0);
         let mut table = Table::default();
         table.grow(groups);
-        let done = self.run(&mut table, plan);
+        let done = match &self.world.trace {
+            Some(stream) => stream.steps().map_err(cannot_test).and_then(|steps| {
+                self.stream(
+                    Context::default(),
+                    steps.map(|step| step.map_err(cannot_test)),
+                )
+            }),
+            None => self.run(&mut table, plan),
+        };
         self.recover();
         if done.is_ok() {
             self.tidy(&mut table);

@@ -22,6 +22,7 @@ use crate::plan::Demand;
 use crate::protocol::Job;
 use crate::results::Check;
 use crate::scenario::{Scenario, Tuning, TuningValue};
+use crate::trace::OpenStream;
 
 /// A switch that any thread may set.
 #[derive(Default)]
@@ -77,6 +78,8 @@ pub struct World<'s> {
     pub machine: &'s Machine,
     pub contract: Contract,
     pub scenario: &'s Scenario,
+    /// What runs in place of the scenario's steps, if they only outline a trace.
+    pub trace: Option<OpenStream>,
     pub demand: Demand,
     pub job: &'s Job,
     pub board: &'static Board,

@@ -237,8 +237,9 @@ fn a_stream_has_as_many_names_as_live_objects_and_starts_again() {
 
     let outline: Vec<_> = trial.scenario.steps.iter().map(brief).collect();
     assert_eq!(outline, ["alloc peak.0 size=24 KiB agent=gpu"]);
+    let stream = trial.source.stream.as_ref().unwrap().open().unwrap();
     for _ in 0..2 {
-        let steps = trial.source.stream.as_ref().unwrap().steps().unwrap();
+        let steps = stream.steps().unwrap();
         let steps: Vec<Step> = steps.map(Result::unwrap).collect();
         let names =
             std::collections::BTreeSet::from_iter(steps.iter().filter_map(|step| step.op.makes()));
