@@ -24,6 +24,8 @@ impl Exit {
     pub(crate) fn of_error(error: &anyhow::Error) -> Self {
         if error.is::<CannotTest>() {
             Self::CannotTest
+        } else if error.is::<hsa_stress_harness::triage::Unhealthy>() {
+            Self::Unhealthy
         } else {
             Self::Usage
         }

@@ -74,6 +74,11 @@ impl<'de> Deserialize<'de> for Pattern {
 }
 
 impl Pattern {
+    /// The check that it is about.
+    pub fn check(&self) -> Check {
+        self.check
+    }
+
     /// Whether a signature fits.
     pub fn matches(&self, signature: Signature) -> bool {
         self.check == signature.check

@@ -21,6 +21,7 @@ mod status;
 pub mod supervisor;
 pub mod text;
 pub mod trace;
+pub mod triage;
 pub mod worker;
 
 pub use call::Call;

@@ -1,16 +1,20 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
+mod bisect;
 mod check;
 mod compare;
 mod completions;
 mod emulate;
+mod fuzz;
 mod import;
 mod info;
 mod list;
 mod profiles;
 mod record;
 mod report;
+mod repro;
 mod run;
+mod shrink;
 
 use std::env;
 use std::ffi::OsString;
@@ -49,6 +53,14 @@ enum Command {
     Schema,
     /// Show the stack in use and its memory, or why it cannot be used
     Info(info::Args),
+    /// Run random scenarios, and write each new finding as a small scenario and as C
+    Fuzz(fuzz::Args),
+    /// Print the smallest scenario with the same finding
+    Shrink(shrink::Args),
+    /// Print a stand-alone C program that shows a scenario's finding
+    Repro(repro::Args),
+    /// Name the first runtime, or results folder, at which a scenario fails
+    Bisect(bisect::Args),
     /// Show what changed between two results folders; exit 1 on a regression
     Compare(compare::Args),
     /// Merge results folders, and write their reports again
@@ -73,6 +85,10 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Schema => print(scenario::schema()).map(|()| Exit::Clean),
             Self::Info(args) => info::run(args),
+            Self::Fuzz(args) => fuzz::run(args),
+            Self::Shrink(args) => shrink::run(args),
+            Self::Repro(args) => repro::run(args),
+            Self::Bisect(args) => bisect::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
             Self::Record(args) => record::run(args),

@@ -4,13 +4,16 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use hsa_stress_harness::report::words::count;
 use hsa_stress_harness::report::{Reporter, Results, Setup};
 use hsa_stress_harness::results::Check;
-use hsa_stress_harness::scenario::Time;
-use hsa_stress_harness::supervisor::{RunOptions, TrialOptions, run_all};
+use hsa_stress_harness::scenario::{Time, Trial};
+use hsa_stress_harness::supervisor::{RunOptions, Target, TrialOptions, run_all};
 use hsa_stress_harness::trace::CsvWriter;
+use hsa_stress_harness::triage::sweep;
 
+use super::shrink::note;
 use crate::device::Device;
 use crate::exit::Exit;
 use crate::suite::{self, Selection};
@@ -60,6 +63,11 @@ pub(super) struct Args {
     #[arg(long, value_name = "FILE.csv", conflicts_with = "jobs")]
     trace: Option<PathBuf>,
 
+    /// Also fail each driver call that a scenario's steps make, once and from then on (emulated
+    /// devices only)
+    #[arg(long)]
+    fault_sweep: bool,
+
     /// Fail when a known failure no longer shows
     #[arg(long)]
     strict: bool,
@@ -78,7 +86,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     // Bad input is reported before anything is fetched.
-    let trials = args.selection.trials()?;
+    let mut trials = args.selection.trials()?;
     let known = suite::known_failures(args.known_failures.as_deref())?;
     let baseline = args.baseline.as_deref().map(Results::load).transpose()?;
     let (stack, target) = args.target.resolve()?;
@@ -103,6 +111,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         record_calls: args.trace.is_some(),
     };
 
+    if args.fault_sweep {
+        trials = swept(trials, &target, &options.trial)?;
+    }
+
     let mut trace = args
         .trace
         .as_deref()
@@ -124,7 +136,30 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     Ok(summary.conclusion.into())
 }
 
-fn usual_jobs(device: &Device) -> usize {
+/// Each trial, followed by the trials that fail its driver calls.
+fn swept(trials: Vec<Trial>, target: &Target, options: &TrialOptions) -> Result<Vec<Trial>> {
+    ensure!(
+        target.device.hooks.is_some(),
+        "--fault-sweep needs an emulated device"
+    );
+    let mut all = Vec::new();
+    for trial in trials {
+        let sweep = sweep::plan(target, &trial, options).context("cannot count driver calls")?;
+        let (calls, failed) = (
+            count(sweep.calls as usize, "driver call"),
+            sweep.trials.len() / 2,
+        );
+        note(&format!(
+            "{} makes {calls}; failing {failed} of them in turn",
+            trial.name
+        ));
+        all.push(trial);
+        all.extend(sweep.trials);
+    }
+    Ok(all)
+}
+
+pub(super) fn usual_jobs(device: &Device) -> usize {
     match device {
         Device::Hardware => 1,
         Device::Emulated(_) => {

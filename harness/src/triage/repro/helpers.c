@@ -1,0 +1,348 @@
+/* The helpers of generated programs. Each starts at a `//# NAME` line, and is copied into a
+ * program that mentions NAME. A helper may use only those above it. */
+
+//# finish
+#include <stdio.h>
+#include <unistd.h>
+static void finish(int code) {
+    fflush(stdout);
+    _exit(code);
+}
+
+//# SETUP
+/* A call that only prepares the test. */
+#define SETUP(call) do { \
+    int status_ = (call); \
+    if (status_) printf("cannot test: %s returned %#x\n", #call, status_), finish(125); \
+} while (0)
+
+//# CHECK
+#define CHECK(actual, relation, expected) do { \
+    long long actual_ = (long long)(actual), expected_ = (long long)(expected); \
+    if (actual_ relation expected_) break; \
+    printf("BUG: %s\n  expected: %s %lld (%#llx)\n  actual:   %lld (%#llx)\n", \
+           #actual, #relation, expected_, expected_, actual_, actual_); \
+    finish(1); \
+} while (0)
+
+//# EXPECT
+/* A call that must return one of the statuses given. */
+#define EXPECT(call, ...) expect(#call, (call), #__VA_ARGS__, (int[]){__VA_ARGS__, -1})
+static int expect(const char *call, int status, const char *names, const int *allowed) {
+    const char *name = "";
+    for (; *allowed != -1; allowed++)
+        if (status == *allowed) return status;
+    hsa_status_string(status, &name);
+    printf("BUG: %s\n  expected: %s\n  actual:   %#x %s\n", call, names, status, name);
+    finish(1);
+    return status;
+}
+
+//# now_ms
+#include <time.h>
+static long long now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+}
+
+//# WITHIN_MS
+#define WITHIN_MS(limit, call) ({ \
+    long long start_ms = now_ms(); \
+    int result_ = (call); \
+    CHECK(now_ms() - start_ms, <=, limit); \
+    result_; \
+})
+
+//# catch_signals
+#include <signal.h>
+#include <string.h>
+static void died(int number) {
+    printf("BUG\n  expected: every call returns\n  actual:   %s\n",
+           number == SIGALRM ? "one is still running" : strsignal(number));
+    finish(1);
+}
+static void catch_signals(void) {
+    int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
+    for (int i = 0; i < 6; i++) signal(fatal[i], died);
+}
+
+//# find_agent
+struct agent_search { hsa_device_type_t type; int index; hsa_agent_t found; };
+static hsa_status_t visit_agent(hsa_agent_t agent, void *data) {
+    struct agent_search *search = data;
+    hsa_device_type_t type;
+    SETUP(hsa_agent_get_info(agent, HSA_AGENT_INFO_DEVICE, &type));
+    if (type == search->type && search->index-- == 0) search->found = agent;
+    return HSA_STATUS_SUCCESS;
+}
+static hsa_agent_t find_agent(hsa_device_type_t type, int index) {
+    struct agent_search search = {type, index, {0}};
+    SETUP(hsa_iterate_agents(visit_agent, &search));
+    SETUP(!search.found.handle);
+    return search.found;
+}
+
+//# find_pool
+enum grain { GROUP = 0, KERNARG = 1, FINE = 2, COARSE = 4, EXTENDED_FINE = 8 };
+struct pool_search { enum grain grain; hsa_amd_memory_pool_t found; };
+static hsa_status_t visit_pool(hsa_amd_memory_pool_t pool, void *data) {
+    struct pool_search *search = data;
+    uint32_t flags = 0;
+    hsa_amd_memory_pool_get_info(pool, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS, &flags);
+    if (flags & (KERNARG | EXTENDED_FINE)) flags &= ~FINE;
+    if (flags == search->grain && !search->found.handle) search->found = pool;
+    return HSA_STATUS_SUCCESS;
+}
+static hsa_amd_memory_pool_t find_pool(hsa_agent_t agent, enum grain grain) {
+    struct pool_search search = {grain, {0}};
+    SETUP(hsa_amd_agent_iterate_memory_pools(agent, visit_pool, &search));
+    SETUP(!search.found.handle);
+    return search.found;
+}
+
+//# REGION
+/* ROCr gives a pool and its region the same handle. */
+#define REGION(pool) ((hsa_region_t){(pool).handle})
+
+//# pool_info
+static size_t pool_info(hsa_amd_memory_pool_t pool, hsa_amd_memory_pool_info_t attribute) {
+    size_t value = 0;
+    SETUP(hsa_amd_memory_pool_get_info(pool, attribute, &value));
+    return value;
+}
+
+//# free_bytes
+static size_t free_bytes(hsa_agent_t agent) {
+    uint64_t bytes;
+    SETUP(hsa_agent_get_info(agent, 0xA015 /* HSA_AMD_AGENT_INFO_MEMORY_AVAIL */, &bytes));
+    return bytes;
+}
+
+//# percent
+static size_t percent(double share, size_t whole) {
+    return (size_t)(whole * share / 100) / 4096 * 4096;
+}
+
+//# map_pages
+#include <sys/mman.h>
+static void *map_pages(size_t size) {
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    SETUP(pages == MAP_FAILED);
+    return pages;
+}
+
+//# limit
+#include <sys/resource.h>
+static void limit(int resource, rlim_t most) {
+    struct rlimit both = {most, most};
+    SETUP(setrlimit(resource, &both));
+}
+
+//# run_threads
+#include <pthread.h>
+static void run_threads(void *(*work)(void *), size_t count) {
+    pthread_t threads[count];
+    for (size_t i = 0; i < count; i++) SETUP(pthread_create(&threads[i], NULL, work, (void *)i));
+    for (size_t i = 0; i < count; i++) pthread_join(threads[i], NULL);
+}
+
+//# new_signal
+static hsa_signal_t new_signal(void) {
+    hsa_signal_t signal;
+    SETUP(hsa_signal_create(1, 0, NULL, &signal));
+    return signal;
+}
+
+//# wait_for
+/* Waits for an operation, and returns 0 if it worked. */
+static long wait_for(hsa_signal_t signal) {
+    long value;
+    do value = hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, 1, -1, HSA_WAIT_STATE_BLOCKED);
+    while (value > 0);
+    hsa_signal_destroy(signal);
+    return value;
+}
+
+//# transfer
+#include <string.h>
+/* Moves bytes between `local` and memory that the agent `by` can reach. */
+static void transfer(hsa_agent_t by, void *memory, void *local, size_t size, int write) {
+    hsa_agent_t host = find_agent(HSA_DEVICE_TYPE_CPU, 0);
+    void *staging = memory;
+    if (by.handle != host.handle) {
+        SETUP(hsa_amd_memory_pool_allocate(find_pool(host, FINE), size, 0, &staging));
+        SETUP(hsa_amd_agents_allow_access(1, &by, NULL, staging));
+    }
+    if (write) memcpy(staging, local, size);
+    if (staging != memory) {
+        hsa_signal_t done = new_signal();
+        SETUP(write ? hsa_amd_memory_async_copy(memory, by, staging, host, size, 0, NULL, done)
+                    : hsa_amd_memory_async_copy(staging, host, memory, by, size, 0, NULL, done));
+        SETUP(wait_for(done));
+    }
+    if (!write) memcpy(local, staging, size);
+    if (staging != memory) SETUP(hsa_amd_memory_pool_free(staging));
+}
+
+//# word_at
+static uint32_t word_at(hsa_agent_t by, void *memory, size_t offset) {
+    uint32_t word;
+    transfer(by, (char *)memory + offset, &word, sizeof word, 0);
+    return word;
+}
+
+//# pattern
+/* Writes or checks the bytes from `start` to `end`, each of which depends on `tag` and its offset.
+ * Of more than 64 MiB, it leaves the middle out. */
+enum action { VERIFY, WRITE };
+static void pattern(enum action action, hsa_agent_t by, void *memory, size_t start, size_t end, size_t tag) {
+    unsigned char chunk[1 << 18];
+    for (size_t at = start; at < end; at += sizeof chunk) {
+        if (at > (32 << 20) && end - at > (32 << 20)) continue;
+        size_t size = end - at < sizeof chunk ? end - at : sizeof chunk;
+        if (action == VERIFY) transfer(by, (char *)memory + at, chunk, size, 0);
+        for (size_t i = 0; i < size; i++) {
+            unsigned char byte = (tag * 31 + at + i + 1) * 0x9E3779B97F4A7C15u >> 56;
+            if (action == VERIFY) CHECK(chunk[i], ==, byte);
+            chunk[i] = byte;
+        }
+        if (action == WRITE) transfer(by, (char *)memory + at, chunk, size, 1);
+    }
+}
+
+//# track
+#include <pthread.h>
+/* Records a live range, or with size 0 forgets it. Returns a live one that it overlaps, if any. */
+static char *track(char *start, size_t size) {
+    static struct { char *start, *end; } live[1 << 20];
+    static size_t count;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    char *overlapped = NULL;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < count; i++) {
+        if (size && start < live[i].end && live[i].start < start + size) overlapped = live[i].start;
+        if (!size && start == live[i].start) live[i] = live[--count];
+    }
+    if (size && count < 1 << 20) live[count].start = start, live[count++].end = start + size;
+    pthread_mutex_unlock(&lock);
+    return overlapped;
+}
+
+//# granted_bytes
+static _Atomic size_t granted_bytes;
+
+//# info_at
+static hsa_amd_pointer_info_t info_at(void *base, size_t offset) {
+    hsa_amd_pointer_info_t info = {.size = sizeof info};
+    SETUP(hsa_amd_pointer_info((char *)base + offset, &info, NULL, NULL, NULL));
+    return info;
+}
+
+//# is_part_of
+static int is_part_of(void *base, size_t offset) {
+    hsa_amd_pointer_info_t info = info_at(base, offset);
+    return info.type != HSA_EXT_POINTER_TYPE_UNKNOWN && info.agentBaseAddress == base;
+}
+
+//# is_listed
+#include <stdlib.h>
+static void *room_for(size_t size) { return malloc(size + 1); }
+static int is_listed(void *block, hsa_agent_t agent) {
+    hsa_amd_pointer_info_t info = {.size = sizeof info};
+    hsa_agent_t *agents = NULL;
+    uint32_t count = 0, found = 0;
+    SETUP(hsa_amd_pointer_info(block, &info, room_for, &count, &agents));
+    while (count--) found |= agents[count].handle == agent.handle;
+    free(agents);
+    return found;
+}
+
+//# access_at
+/* An address that the runtime refuses to answer for has no access. */
+static hsa_access_permission_t access_at(void *base, ssize_t offset, hsa_agent_t agent) {
+    hsa_access_permission_t permission;
+    if (hsa_amd_vmem_get_access((char *)base + offset, &permission, agent)) return HSA_ACCESS_PERMISSION_NONE;
+    return permission;
+}
+
+//# properties_of
+struct properties { hsa_amd_memory_pool_t pool; hsa_amd_memory_type_t type; };
+static struct properties properties_of(hsa_amd_vmem_alloc_handle_t handle) {
+    struct properties found;
+    SETUP(hsa_amd_vmem_get_alloc_properties_from_handle(handle, &found.pool, &found.type));
+    return found;
+}
+
+//# is_mapped
+#include <sys/mman.h>
+/* Whether every page is in the process's memory map, whatever its protection. */
+static int is_mapped(void *start, size_t size) { return msync(start, size, MS_ASYNC) == 0; }
+
+//# cpu_can
+#include <fcntl.h>
+/* The kernel makes the access, so that a refusal is an error and no crash. */
+static int cpu_can(int mode, void *at) {
+    int ends[2];
+    SETUP(pipe(ends));
+    int worked = write(ends[1], at, 1) == 1 && (mode == R_OK || read(ends[0], at, 1) == 1);
+    close(ends[0]), close(ends[1]);
+    return worked;
+}
+
+//# on_free callbacks
+static _Thread_local int callbacks;
+static void on_free(void *block, void *data) { callbacks++; }
+
+//# do_nothing
+static hsa_status_t do_nothing(void) { return HSA_STATUS_SUCCESS; }
+
+//# number_in
+static long long number_in(const char *path) {
+    long long number = 0;
+    FILE *file = fopen(path, "r");
+    if (file && fscanf(file, "%lld", &number) != 1) number = 0;
+    if (file) fclose(file);
+    return number;
+}
+
+//# gpu_memory_used
+/* The driver's figure, for all GPUs and all processes. Memory may come back late. */
+static long long gpu_memory_used(const char *kind) {
+    long long bytes = 0;
+    char path[80];
+    usleep(50000);
+    for (int node = 128; node < 256; node++) {
+        snprintf(path, sizeof path, "/sys/class/drm/renderD%d/device/mem_info_%s_used", node, kind);
+        bytes += number_in(path);
+    }
+    return bytes;
+}
+
+//# entries_in
+#include <dirent.h>
+static long long entries_in(const char *path) {
+    long long count = 0;
+    DIR *folder = opendir(path);
+    SETUP(!folder);
+    while (readdir(folder)) count++;
+    closedir(folder);
+    return count;
+}
+
+//# lines_in
+static long long lines_in(const char *path) {
+    long long count = 0;
+    FILE *file = fopen(path, "r");
+    SETUP(!file);
+    for (int c; (c = getc(file)) != EOF;) count += c == '\n';
+    fclose(file);
+    return count;
+}
+
+//# heap_used
+#include <malloc.h>
+static long long heap_used(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+//# setenv
+#include <stdlib.h>

@@ -1,0 +1,130 @@
+//! `hsa-stress bisect`.
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use hsa_stress_harness::known::Pattern;
+use hsa_stress_harness::report::Results;
+use hsa_stress_harness::report::words::printable;
+use hsa_stress_harness::results::{Outcome, Verdict};
+use hsa_stress_harness::scenario::Trial;
+use hsa_stress_harness::supervisor::TrialOptions;
+use hsa_stress_harness::triage::Runner;
+use hsa_stress_harness::triage::bisect::{History, Standing};
+
+use super::print;
+use crate::exit::{CannotTest, Exit};
+use crate::suite;
+use crate::target::TargetArgs;
+
+#[derive(clap::Args)]
+#[command(mut_arg("runtime", |runtime| runtime.hide(true)))]
+pub(super) struct Args {
+    /// A scenario file, or a built-in scenario
+    #[arg(value_name = "FILE|NAME")]
+    scenario: PathBuf,
+
+    /// Runtimes, as --runtime takes them, or results folders, from oldest to newest
+    #[arg(value_name = "RUNTIME|DIR", required = true)]
+    entries: Vec<PathBuf>,
+
+    /// The findings that count, in which all but the check may be `*` [default: all, less those
+    /// that every entry has]
+    #[arg(long, value_name = "CHECK/CALL/MEMORY/MISMATCH")]
+    signature: Option<Pattern>,
+
+    /// The seed of random choices; each repeat takes the next
+    #[arg(long, env = "HSA_STRESS_SEED", default_value_t = 0)]
+    seed: u64,
+
+    /// Run the scenario this many times on each runtime; one failure among them makes it bad
+    #[arg(long, value_name = "TIMES", default_value = "3")]
+    repeat: NonZeroU32,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let trials = suite::load(&args.scenario)?;
+    let mut history = History::default();
+    for entry in &args.entries {
+        let (stack, standing) = match args.outcomes(entry, &trials) {
+            Ok((stack, outcomes)) => (
+                format!(" [{stack}]"),
+                Standing::of(&outcomes, args.signature),
+            ),
+            Err(error) if error.is::<CannotTest>() => {
+                let why = format!("{error:#}");
+                (
+                    String::new(),
+                    Standing::Skipped(why.lines().next().unwrap_or_default().to_owned()),
+                )
+            }
+            Err(error) => return Err(error),
+        };
+        let name = printable(&entry.to_string_lossy());
+        print(format!(
+            "{name}: {}\n",
+            printable(&format!("{standing}{stack}"))
+        ))?;
+        history.0.push((name, standing));
+    }
+    for signature in history.drop_background() {
+        print(format!("left out, since all have it: {signature}\n"))?;
+    }
+    print(history.to_string())?;
+    Ok(match history.has_bad() {
+        Some(true) => Exit::Finding,
+        Some(false) => Exit::Clean,
+        None => Exit::CannotTest,
+    })
+}
+
+impl Args {
+    /// What an entry is, and how the trials went there.
+    fn outcomes(&self, entry: &Path, trials: &[Trial]) -> Result<(String, Vec<Outcome>)> {
+        if Results::is_folder(entry) {
+            return stored(&Results::load(entry)?, trials);
+        }
+        let mut chosen = self.target.clone();
+        chosen.stack.runtime = Some(entry.into());
+        let (stack, target) = chosen.resolve()?;
+        let mut outcomes = Vec::new();
+        for attempt in 0..self.repeat.get() {
+            let options = TrialOptions {
+                seed: self.seed.wrapping_add(attempt.into()),
+                ..TrialOptions::default()
+            };
+            for trial in trials {
+                let outcome = target.run(trial, &options)?;
+                ensure!(
+                    outcome.verdict != Verdict::Invalid,
+                    outcome.reason.unwrap_or_default()
+                );
+                outcomes.push(outcome);
+            }
+        }
+        Ok((stack.to_string(), outcomes))
+    }
+}
+
+/// A trial's name depends on the folder that was run, so the text of its file counts too.
+fn stored(results: &Results, trials: &[Trial]) -> Result<(String, Vec<Outcome>)> {
+    let mut outcomes = Vec::new();
+    for run in &results.runs {
+        let is_run_of = |outcome: &Outcome, trial: &Trial| {
+            let label = trial
+                .name
+                .strip_prefix(&trial.source.name)
+                .unwrap_or_default();
+            let same_text = run.sources.get(&outcome.file) == Some(&trial.source.text);
+            outcome.name == trial.name || (same_text && outcome.name.ends_with(label))
+        };
+        let wanted = |outcome: &&Outcome| trials.iter().any(|trial| is_run_of(outcome, trial));
+        outcomes.extend(run.outcomes.iter().filter(wanted).cloned());
+    }
+    let stack = results.runs.first().map(|run| run.stack.to_string());
+    Ok((stack.unwrap_or_default(), outcomes))
+}

@@ -1,0 +1,269 @@
+//! `hsa-stress fuzz`.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use hsa_stress_harness::report::words::{count, duration, printable};
+use hsa_stress_harness::scenario::Time;
+use hsa_stress_harness::supervisor::{Target, probe};
+use hsa_stress_harness::triage::Failure;
+use hsa_stress_harness::triage::fuzz::{FuzzEvent, FuzzOptions, Progress, fuzz, generate};
+use hsa_stress_harness::triage::repro::repro;
+use indicatif::ProgressBar;
+
+use super::repro::provenance;
+use super::run::usual_jobs;
+use super::{print, shrink};
+use crate::exit::{CannotTest, Exit};
+use crate::stack::Stack;
+use crate::suite;
+use crate::target::TargetArgs;
+
+/// How often progress gets a line of its own, where there is no terminal to redraw.
+const PLAIN_PROGRESS: Duration = Duration::from_secs(10);
+/// How many of the cases that are cut short are named.
+const CUT_SHORT_SHOWN: u64 = 5;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// How long to search; findings that are not yet shrunk by then take longer
+    #[arg(long, default_value = "60s")]
+    time: Time,
+
+    /// Write each new finding to DIR/findings/, as a scenario and as C
+    #[arg(long, short, value_name = "DIR", default_value = "hsa-stress-fuzz")]
+    out: PathBuf,
+
+    /// The seed that the cases' seeds are drawn from [default: the clock]
+    #[arg(long, env = "HSA_STRESS_SEED")]
+    seed: Option<u64>,
+
+    /// Stop after this many cases
+    #[arg(long, value_name = "COUNT")]
+    cases: Option<NonZeroU64>,
+
+    /// Run only the case that was printed with this seed
+    #[arg(long, value_name = "SEED", conflicts_with = "cases")]
+    case: Option<u64>,
+
+    /// Print that case as a scenario, and do not run it
+    #[arg(long, requires = "case")]
+    print: bool,
+
+    /// How many cases to run at once [default: 1 on hardware, else one a core, up to 8]
+    #[arg(long, short)]
+    jobs: Option<NonZeroUsize>,
+
+    /// How long to shrink each finding for; 0s leaves it as it is
+    #[arg(long, value_name = "TIME", default_value = "10s")]
+    shrink_time: Time,
+
+    /// The findings to pass over, in place of the built-in list
+    #[arg(long, env = "HSA_STRESS_KNOWN_FAILURES", value_name = "FILE|none")]
+    known_failures: Option<PathBuf>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let known = suite::known_failures(args.known_failures.as_deref())?;
+    let (stack, target) = args.target.resolve()?;
+    let machine = probe(&target).context(CannotTest)?;
+    if let Some(seed) = args.case.filter(|_| args.print) {
+        print(
+            generate(seed, &machine, &target.device.offers())
+                .scenario
+                .to_string(),
+        )?;
+        return Ok(Exit::Clean);
+    }
+    let clock = || {
+        SystemTime::UNIX_EPOCH
+            .elapsed()
+            .map_or(0, |now| now.subsec_nanos().into())
+    };
+    let options = FuzzOptions {
+        seed: args.seed.unwrap_or_else(clock),
+        time: args.time.0,
+        cases: args.cases.map_or(u64::MAX, NonZeroU64::get),
+        only: args.case,
+        jobs: args
+            .jobs
+            .map_or_else(|| usual_jobs(&stack.device), NonZeroUsize::get),
+        shrink_time: Some(args.shrink_time.0).filter(|time| !time.is_zero()),
+        known,
+    };
+    let folder = args.out.join("findings");
+    fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+    let what = match options.only {
+        Some(case) => format!("case {case}"),
+        None => format!(
+            "seed {}, {}, {}",
+            options.seed,
+            args.time,
+            count(options.jobs, "job")
+        ),
+    };
+    print(printable(&format!("fuzzing {stack}: {what}")) + "\n")?;
+
+    let mut log = Log {
+        stack: &stack,
+        target: &target,
+        folder,
+        started: std::time::Instant::now(),
+        line: ProgressBar::new_spinner(),
+        next_plain: PLAIN_PROGRESS,
+        cut_short: 0,
+    };
+    let progress = fuzz(&target, &machine, &options, |event| log.event(event));
+    log.line.finish_and_clear();
+    conclude(progress?)
+}
+
+/// Shows what happens, and keeps the findings.
+struct Log<'l> {
+    stack: &'l Stack,
+    target: &'l Target,
+    folder: PathBuf,
+    started: std::time::Instant,
+    /// The progress line, which is hidden where standard error is no terminal.
+    line: ProgressBar,
+    next_plain: Duration,
+    cut_short: u64,
+}
+
+impl Log<'_> {
+    fn event(&mut self, event: FuzzEvent) -> Result<()> {
+        match event {
+            FuzzEvent::Progress(progress) if !self.line.is_hidden() => {
+                self.line.set_message(format!(
+                    "{} s: {}",
+                    progress.elapsed.as_secs(),
+                    totals(&progress)
+                ));
+            }
+            FuzzEvent::Progress(progress) if progress.elapsed >= self.next_plain => {
+                self.next_plain = progress.elapsed + PLAIN_PROGRESS;
+                self.say(&[totals(&progress)])?;
+            }
+            FuzzEvent::Progress(_) => {}
+            FuzzEvent::Found(case, failure) => {
+                self.save(case, &failure)?;
+                let finding = &failure.finding;
+                self.say(&[
+                    format!("found {} in case {case}", finding.signature),
+                    format!("expected: {}", finding.expected),
+                    format!("actual:   {}", finding.actual),
+                ])?;
+            }
+            FuzzEvent::Shrunk(case, shrunk) => {
+                let files = self.save(case, &shrunk.failure)?;
+                let signature = shrunk.failure.finding.signature;
+                self.say(&[
+                    format!("shrunk {signature} to {}", shrink::summary(&shrunk)),
+                    files,
+                ])?;
+            }
+            FuzzEvent::CutShort(case, why) => {
+                self.cut_short += 1;
+                if self.cut_short <= CUT_SHORT_SHOWN {
+                    self.say(&[format!("case {case} was cut short: {why}")])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Prints lines, the first of them after the time.
+    fn say(&self, lines: &[String]) -> Result<()> {
+        let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
+        let seconds = self.started.elapsed().as_secs_f64();
+        let text = format!("{seconds:6.1} s  {}\n", lines.join("\n            "));
+        self.line.suspend(|| print(text))
+    }
+
+    /// Writes a finding's files, in place of its larger forms. Returns what there is.
+    fn save(&self, case: u64, failure: &Failure) -> Result<String> {
+        let signature = failure.finding.signature.to_string();
+        let parts: Vec<&str> = signature.split('/').filter(|&part| part != "-").collect();
+        let stem = self.folder.join(format!("{}-{case}", parts.join("-")));
+        let (scenario, program) = (stem.with_extension("toml"), stem.with_extension("c"));
+        let shown = scenario.display().to_string();
+        replace(
+            &scenario,
+            Some(shrink::scenario_file(
+                failure,
+                self.stack,
+                &shown,
+                self.target,
+            )),
+        )?;
+        let source = repro(failure, &provenance(self.stack, self.target));
+        replace(&program, source.clone().ok())?;
+        Ok(source.map_or_else(
+            |why| format!("{shown}; {why}"),
+            |_| format!("{shown} and .c"),
+        ))
+    }
+}
+
+/// Writes a file whole or not at all, so that Ctrl-C leaves no half. With no text, removes it.
+fn replace(path: &Path, text: Option<String>) -> Result<()> {
+    let partial = path.with_added_extension("partial");
+    let done = match text {
+        Some(text) => fs::write(&partial, text).and_then(|()| fs::rename(&partial, path)),
+        None => fs::remove_file(path)
+            .or_else(|e| (e.kind() == ErrorKind::NotFound).then_some(()).ok_or(e)),
+    };
+    done.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn totals(progress: &Progress) -> String {
+    let rate = progress.calls as f64 / progress.busy.as_secs_f64().max(1e-3);
+    format!(
+        "{}, {} ({rate:.0} a second on each core), {}, {}",
+        count(progress.cases as usize, "case"),
+        count(progress.calls as usize, "call"),
+        count(progress.combinations, "combination"),
+        count(progress.findings.len(), "new finding"),
+    )
+}
+
+fn conclude(progress: Progress) -> Result<Exit> {
+    let known = progress
+        .known
+        .iter()
+        .map(|(id, &cases)| (format!("known {id}"), cases));
+    let new = progress
+        .findings
+        .iter()
+        .map(|(signature, &cases)| (format!("new   {signature}"), cases));
+    let cut_short = Some(("cut short".to_owned(), progress.cut_short)).filter(|row| row.1 > 0);
+    let mut text = format!(
+        "\nin {}: {}\n",
+        duration(progress.elapsed),
+        totals(&progress)
+    );
+    for (what, cases) in new.chain(known).chain(cut_short) {
+        text += &format!(
+            "{:>12}  {}\n",
+            count(cases as usize, "case"),
+            printable(&what)
+        );
+    }
+    print(text)?;
+    if let Some(unhealthy) = progress.unhealthy {
+        Err(unhealthy.into())
+    } else if !progress.findings.is_empty() {
+        Ok(Exit::Finding)
+    } else if progress.cases == progress.cut_short {
+        Err(anyhow::anyhow!("no case ran to its end")).context(CannotTest)
+    } else {
+        Ok(Exit::Clean)
+    }
+}

@@ -1,0 +1,146 @@
+//! `hsa-stress shrink`, and the search for a failure that it shares with `repro`.
+
+use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+use hsa_stress_harness::known::Pattern;
+use hsa_stress_harness::report::words::{count, printable};
+use hsa_stress_harness::results::{Finding, Verdict};
+use hsa_stress_harness::scenario::{Time, walk};
+use hsa_stress_harness::supervisor::{Target, TrialOptions};
+use hsa_stress_harness::triage::shrink::{Shrunk, shrink};
+use hsa_stress_harness::triage::{Failure, Runner};
+
+use super::print;
+use crate::exit::{CannotTest, Exit};
+use crate::stack::Stack;
+use crate::suite;
+use crate::target::TargetArgs;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A scenario file, or a built-in scenario
+    #[arg(value_name = "FILE|NAME")]
+    scenario: PathBuf,
+
+    /// The finding to keep, in which all but the check may be `*` [default: the first that is not
+    /// a known failure, or else the first]
+    #[arg(long, value_name = "CHECK/CALL/MEMORY/MISMATCH")]
+    signature: Option<Pattern>,
+
+    /// The seed of random choices; each further try takes the next
+    #[arg(long, env = "HSA_STRESS_SEED", default_value_t = 0)]
+    seed: u64,
+
+    /// How many times to run a scenario that does not fail at once
+    #[arg(long, value_name = "TIMES", default_value = "10")]
+    tries: NonZeroU32,
+
+    /// How long to shrink for
+    #[arg(long, default_value = "5min")]
+    time: Time,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub(super) fn run(args: Args) -> Result<Exit> {
+    let (stack, target, failure) = args.find_failure()?;
+    let shrunk = args.shrink(&target, failure)?;
+    print(scenario_file(&shrunk.failure, &stack, "FILE", &target))?;
+    Ok(Exit::Clean)
+}
+
+impl Args {
+    /// Runs the scenario until it fails.
+    pub(super) fn find_failure(&self) -> Result<(Stack, Target, Failure)> {
+        let (trials, known) = (suite::load(&self.scenario)?, suite::known_failures(None)?);
+        let (stack, target) = self.target.resolve()?;
+        let wanted =
+            |finding: &&Finding| self.signature.is_none_or(|s| s.matches(finding.signature));
+        let mut why = String::new();
+        for attempt in 0..self.tries.get() {
+            let options = TrialOptions {
+                seed: self.seed.wrapping_add(attempt.into()),
+                ..TrialOptions::default()
+            };
+            let mut any_ran = false;
+            for trial in &trials {
+                let mut outcome = target.run(trial, &options)?;
+                known.apply(&mut outcome);
+                let findings = outcome.new_findings().chain(&outcome.findings);
+                if let Some(finding) = findings.into_iter().find(wanted) {
+                    note(&format!(
+                        "{} shows {} on {stack}",
+                        trial.name, finding.signature
+                    ));
+                    return Ok((stack, target, Failure::new(trial, &outcome, finding)));
+                }
+                anyhow::ensure!(
+                    outcome.verdict != Verdict::Invalid,
+                    outcome.reason.unwrap_or_default()
+                );
+                any_ran |= outcome.reason.is_none();
+                why = outcome.reason.unwrap_or(why);
+            }
+            if !any_ran {
+                return Err(anyhow!(why)).context(CannotTest);
+            }
+        }
+        let (name, runs) = (
+            self.scenario.display(),
+            count(self.tries.get() as usize, "run"),
+        );
+        let how = if self.signature.is_some() {
+            " with that signature"
+        } else {
+            ""
+        };
+        Err(anyhow!("{name} did not fail{how} in {runs} on {stack}")).context(CannotTest)
+    }
+
+    pub(super) fn shrink(&self, target: &Target, failure: Failure) -> Result<Shrunk> {
+        let before = count(walk(&failure.trial.scenario.steps).count(), "step");
+        let shrunk = shrink(target, failure, self.time.0)?;
+        note(&format!("shrunk from {before} to {}", summary(&shrunk)));
+        Ok(shrunk)
+    }
+}
+
+/// Tells the user something, beside the output.
+pub(super) fn note(text: &str) {
+    // The output itself is what must not be lost in silence.
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
+pub(super) fn summary(shrunk: &Shrunk) -> String {
+    let steps = count(walk(&shrunk.failure.trial.scenario.steps).count(), "step");
+    let unfinished = if shrunk.finished {
+        ""
+    } else {
+        "; more time might make it smaller"
+    };
+    format!("{steps}, which failed in {}{unfinished}", shrunk.rate)
+}
+
+/// A failure's scenario, under a comment that says what it showed and how to run it as `file`.
+pub(super) fn scenario_file(
+    failure: &Failure,
+    stack: &Stack,
+    file: &str,
+    target: &Target,
+) -> String {
+    let seed = failure.outcome.seed.to_string();
+    let replay = ["hsa-stress", "run", file, "--seed", &seed].into_iter();
+    let replay = replay.chain(target.replay_arguments.iter().map(String::as_str));
+    let comments = [
+        format!("Seen with {stack}."),
+        format!("  expected: {}", failure.finding.expected),
+        format!("  actual:   {}", failure.finding.actual),
+        format!("Replay: {}", shlex::try_join(replay).unwrap_or_default()),
+    ];
+    let comments = comments.map(|line| format!("# {}\n", printable(&line)));
+    format!("{}{}", comments.concat(), failure.trial.scenario)
+}
