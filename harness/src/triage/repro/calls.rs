@@ -8,7 +8,7 @@ use super::probes::Moment;
 use super::{NoForm, Program};
 use crate::machine::{AgentId, Place};
 use crate::plan::Context;
-use crate::results::{Check, Mismatch};
+use crate::results::{Check, Flaw, Mismatch};
 use crate::scenario::{AgentKind, Amount, Argument, Mistake, Size, Via, Whole};
 use crate::{Call, Status};
 
@@ -63,7 +63,7 @@ impl Program<'_> {
         context: &Context,
         member: &Member,
     ) {
-        if is_certain(context) || !context.may_succeed() {
+        if is_certain(context) || !(context.may_succeed() || self.seeks(Flaw::NullResult)) {
             self.call(call, arguments, Some(context));
             if context.may_succeed() {
                 self.watch(Moment::Made, member);

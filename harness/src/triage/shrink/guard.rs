@@ -6,10 +6,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::tree::{must_fail, names, related};
-use crate::Call;
 use crate::results::{Check, Flaw, Mismatch, Signature};
 use crate::scenario::{Name, Op, Step, walk};
 use crate::triage::Failure;
+use crate::{Call, Status};
 
 /// Whether a finding rests on what its step expects.
 pub fn rests_on_expect(signature: Signature) -> bool {
@@ -36,9 +36,14 @@ pub fn keeps_meaning(failure: &Failure, candidate: &[Step]) -> bool {
     let earlier = || walk(steps).take(index + 1).enumerate();
     if must_fail(culprit) {
         let related = related(steps, index);
+        // Whether something runs out depends on all that is held.
+        let runs_out = culprit
+            .expect
+            .iter()
+            .any(|list| list.contains(&Status::OUT_OF_RESOURCES));
         let observes = |op: &Op| matches!(op, Op::Query(_) | Op::Write(_) | Op::Verify(_));
         return earlier().all(|(place, step)| {
-            !related.contains(&place) || observes(&step.op) || unchanged(step)
+            !(runs_out || related.contains(&place)) || observes(&step.op) || unchanged(step)
         });
     }
     // The objects that are still made, and so must still be given back.

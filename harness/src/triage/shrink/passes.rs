@@ -1,7 +1,7 @@
 //! The ways in which the shrinker makes a scenario smaller.
 
 use super::simplify::{dial, plainer, plainer_settings, turned, unwrapped};
-use super::tree::{related, replace, retain, spelt_out};
+use super::tree::{must_fail, related, replace, retain, spelt_out};
 use super::{Shrinker, Stop, has_threads};
 use crate::scenario::op::Repeat;
 use crate::scenario::{Op, Step, Workload, walk};
@@ -18,7 +18,7 @@ impl Shrinker<'_> {
             self.focus()?;
             self.remove_steps()?;
             self.each_step(Self::unwrap)?;
-            while self.try_any_scenario()? {}
+            while self.drop_setting()? {}
             self.each_step(Self::turn_down)?;
             self.each_step(Self::simplify)?;
             if self.best.trial.source.text == before {
@@ -40,7 +40,11 @@ impl Shrinker<'_> {
         Ok(false)
     }
 
-    fn try_any_scenario(&mut self) -> Result<bool, Stop> {
+    fn drop_setting(&mut self) -> Result<bool, Stop> {
+        // A limit may be the reason why a step must fail.
+        if self.best.culprit().is_some_and(|(_, step)| must_fail(step)) {
+            return Ok(false);
+        }
         for scenario in plainer_settings(&self.best.trial.scenario) {
             if self.try_scenario(&scenario)? {
                 return Ok(true);
