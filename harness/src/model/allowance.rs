@@ -72,7 +72,7 @@ impl Cost {
         self.combine(other, u64::wrapping_add)
     }
 
-    fn combine(self, other: Self, how: fn(u64, u64) -> u64) -> Self {
+    fn combine(self, other: Self, how: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             gpu: self.gpu,
             memory_bytes: how(self.memory_bytes, other.memory_bytes),
@@ -89,29 +89,25 @@ struct Fragments {
     gpu: AgentId,
     /// How many live fragments each block holds.
     blocks: HashMap<u64, u32>,
-    /// The most blocks in use, and all the bytes asked for, since none was live.
-    peak_blocks: u64,
+    /// The most blocks that it may hold, beside the one that is cached before counting starts.
+    extra_blocks: u64,
+    /// All the bytes asked for since none was live.
     asked_bytes: u64,
 }
 
 impl Fragments {
-    /// Emptied blocks are cached, up to twice as many as are in use. Best fit opens a block only
-    /// when no other has room, so at most one of them has never been half full. The one block
-    /// that stays cached for good is there before counting starts.
+    /// Emptied blocks are cached: one, or up to twice as many as are in use.
+    fn cache_limit(&self) -> u64 {
+        (3 * self.blocks.len() as u64).saturating_sub(1)
+    }
+
     fn cost(&self) -> Cost {
-        let in_use = self.blocks.len() as u64;
+        // Best fit opens a block only when no other has room, so all but one have been half full.
         let packed = self.asked_bytes / (VRAM_BLOCK_BYTES / 2) + 1;
-        let blocks = self.peak_blocks.min(3 * in_use).min(packed);
-        Cost::buffer(Some(self.gpu), VRAM_BLOCK_BYTES).combine(
-            Cost {
-                gpu: None,
-                memory_bytes: blocks,
-                address_bytes: blocks,
-                mappings: blocks,
-                descriptors: 0,
-            },
-            u64::wrapping_mul,
-        )
+        // To MEMORY_AVAIL the cached block is free until it is in use.
+        let blocks = self.extra_blocks.max(self.blocks.len() as u64).min(packed);
+        let one = Cost::buffer(Some(self.gpu), VRAM_BLOCK_BYTES);
+        one.combine(one, |each, _| each * blocks)
     }
 }
 
@@ -148,10 +144,11 @@ impl Allowance {
             .blocks
             .entry(fragment.address / VRAM_BLOCK_BYTES)
             .or_default() += 1;
-        pool.peak_blocks = pool.peak_blocks.max(pool.blocks.len() as u64);
-        pool.asked_bytes = pool
-            .asked_bytes
-            .saturating_add(fragment.bytes.next_multiple_of(4096));
+        let bytes = fragment.bytes.next_multiple_of(4096);
+        // A request for a whole block gets a new one, even while others are cached.
+        let fresh = u64::from(bytes == VRAM_BLOCK_BYTES);
+        pool.extra_blocks = (pool.extra_blocks + fresh).max(pool.blocks.len() as u64 - 1);
+        pool.asked_bytes = pool.asked_bytes.saturating_add(bytes);
     }
 
     pub fn refund_fragment(&mut self, memory: MemoryId, fragment: Extent) {
@@ -163,8 +160,9 @@ impl Allowance {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(pool.blocks.remove(&block)),
         }
+        pool.extra_blocks = pool.extra_blocks.min(pool.cache_limit());
         if pool.blocks.is_empty() {
-            (pool.peak_blocks, pool.asked_bytes) = (0, 0);
+            pool.asked_bytes = 0;
         }
     }
 
@@ -175,7 +173,7 @@ impl Allowance {
             .values_mut()
             .filter(|pool| !pool.blocks.is_empty())
         {
-            (pool.peak_blocks, pool.asked_bytes) = (u64::MAX, u64::MAX);
+            (pool.extra_blocks, pool.asked_bytes) = (pool.cache_limit(), u64::MAX);
         }
     }
 
@@ -222,7 +220,7 @@ mod tests {
         (0..10).for_each(|number| allowance.charge_fragment(1, 0, block(number)));
         assert_eq!(vram(&allowance), 20 * MIB);
         (1..10).for_each(|number| allowance.refund_fragment(0, block(number)));
-        assert_eq!(vram(&allowance), 6 * MIB);
+        assert_eq!(vram(&allowance), 4 * MIB);
         allowance.refund_fragment(0, block(0));
         assert_eq!(vram(&allowance), 0);
     }

@@ -69,6 +69,8 @@ pub struct Extras {
     /// Each lock, as the address that GPUs must use and which of them may.
     pub locks: Vec<(u64, Vec<AgentId>)>,
     pub userdata: u64,
+    /// Whether it was allocated with flags, which can change its grain.
+    pub flagged: bool,
     /// The token of its deallocation callback, and whether that is registered.
     pub watch: Option<(u64, bool)>,
     /// Its memory, once another object shares it.
@@ -125,6 +127,8 @@ pub struct BackingState {
     pub cost: Cost,
     /// Whether it may now belong to something else, so that it must not be touched.
     pub forfeit: bool,
+    /// Whether a descriptor of it has been imported.
+    pub imported: bool,
     /// How many blocks and mappings show it.
     pub aliases: u32,
 }
@@ -167,6 +171,8 @@ pub struct Mapping {
     pub backing: Arc<Backing>,
     /// Each agent's permission; none once the model has lost track of it.
     pub access: Vec<Option<Permission>>,
+    /// Whether a CPU has been given a permission, so that the process's own mapping has changed.
+    pub seen_by_cpu: bool,
 }
 
 /// An exported descriptor.

@@ -23,6 +23,13 @@ keywords! {
         Unlisted = "unlisted",
         /// The call covered several mappings.
         Span = "span",
+        /// The CPU had been given access to the mapping.
+        CpuAccess = "cpu-access",
+        /// The process's reservations and host memory came to more than the host can back.
+        BeyondRam = "beyond-ram",
+        /// Several threads had retained, exported, imported or asked about vmem handles, which
+        /// ROCr does without a lock.
+        RacingHandles = "racing-handles",
     }
 }
 

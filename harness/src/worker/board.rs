@@ -46,7 +46,11 @@ impl Board {
     }
 
     pub fn record(&self, circumstance: Circumstance) {
-        self.0[0][word::CIRCUMSTANCES].fetch_or(1 << circumstance as u32, Relaxed);
+        let (bits, bit) = (&self.0[0][word::CIRCUMSTANCES], 1 << circumstance as u32);
+        // Reading first keeps threads that record the same thing from fighting over the word.
+        if bits.load(Relaxed) & bit == 0 {
+            bits.fetch_or(bit, Relaxed);
+        }
     }
 
     pub fn circumstances(&self) -> std::collections::BTreeSet<Circumstance> {

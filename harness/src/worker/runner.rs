@@ -264,7 +264,7 @@ impl<'w> Runner<'w> {
         let end = if precise { now_ns() } else { coarse_ns() };
 
         self.timed_ns = (start, end);
-        if sampled {
+        if sampled && !world.state.rerun.is_set() {
             self.measures
                 .stopwatch
                 .record(site.call, site.memory, site.bytes, end - start);

@@ -1,6 +1,6 @@
 //! What all of a worker's threads share. No lock in here is held across an HSA call.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -54,6 +54,11 @@ pub struct State {
     /// vmem mappings, which lie inside reservations.
     pub mapped: Mutex<Ledger>,
     pub handles: Mutex<HashMap<u64, Uses>>,
+    /// Where a CPU mapping has left a reservation in several pieces.
+    pub seams: Mutex<BTreeSet<u64>>,
+    pub reserved_bytes: AtomicU64,
+    /// Reservations have been seen to be memory that the CPU can use, and not mere addresses.
+    pub backed_reservations: Flag,
     pub allowance: Mutex<Allowance>,
     pub tally: Mutex<Tally>,
     pub last_correlation_id: AtomicU64,

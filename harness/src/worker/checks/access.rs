@@ -107,10 +107,24 @@ impl Runner<'_> {
         }
     }
 
-    /// Checks that the CPU has no access to a range, as where nothing is mapped.
-    pub fn check_closed(&self, site: Site, range: Extent) {
-        if self.world.runs(Check::Access) {
-            self.probe(site, range, Permission::None);
+    /// Checks that the CPU has no access to a new reservation. If it has, that is one finding, and
+    /// not one more for each mapping that is later made there.
+    pub fn check_only_addresses(&self, site: Site, range: Extent) {
+        let backed = &self.world.state.backed_reservations;
+        if !backed.is_set() && !self.probe(site, range, Permission::None) {
+            backed.set(true);
+        }
+    }
+
+    /// Whether what the CPU can do at a mapping is down to the mapping, and not its reservation.
+    fn shows_to_cpu(&self, mapping: &Mapping) -> bool {
+        mapping.seen_by_cpu || !self.world.state.backed_reservations.is_set()
+    }
+
+    /// Checks that the CPU has no access to a mapping that is gone.
+    pub fn check_closed(&self, site: Site, mapping: &Mapping) {
+        if self.world.runs(Check::Access) && self.shows_to_cpu(mapping) {
+            self.probe(site, mapping.extent, Permission::None);
         }
     }
 
@@ -132,6 +146,9 @@ impl Runner<'_> {
                     .all(|&address| self.get_access(address, gpu, permission, unlisted(gpu)))
             };
             mapping.access[gpu] = mapping.access[gpu].filter(|&permission| agrees(permission));
+        }
+        if !self.shows_to_cpu(mapping) {
+            return;
         }
         // All CPUs share the process's one mapping, so their permissions must agree to be known.
         let cpus: Vec<AgentId> = world.machine.agents_of(AgentKind::Cpu).collect();

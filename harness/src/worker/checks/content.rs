@@ -182,8 +182,8 @@ impl Runner<'_> {
                 .collect::<Vec<_>>()
                 .join(" ")
         };
-        let low_byte = (expectation.flaw == Flaw::WrongFill && found.offset < 4)
-            .then(|| expectation.pattern.low_byte());
+        let low_byte =
+            (expectation.flaw == Flaw::WrongFill).then(|| expectation.pattern.low_byte());
         let flaw = match low_byte {
             Some(low) if found.actual.iter().all(|&byte| byte == low) => Flaw::LowByteFill,
             _ => expectation.flaw,

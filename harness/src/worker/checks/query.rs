@@ -40,7 +40,9 @@ impl Runner<'_> {
             granule_bytes: memory.granule_bytes,
             userdata: block.extras.as_ref().map_or(0, |extras| extras.userdata),
             owner: memory.owner,
-            grain: memory.grain,
+            grain: memory
+                .grain
+                .filter(|_| !block.extras.as_ref().is_some_and(|extras| extras.flagged)),
             is_host: block.kind == MemoryKind::Host,
         };
         for address in [
@@ -196,27 +198,25 @@ impl Runner<'_> {
         if !self.world.runs(Check::Query) || !self.is_alone() {
             return;
         }
-        let site = Site::new(
-            Call::HandleProperties,
-            MemoryKind::Vmem,
-            [handle.value, 0],
-            0,
-        );
+        let imported = handle.backing.state().imported;
+        let kind = if imported {
+            MemoryKind::Shared
+        } else {
+            MemoryKind::Vmem
+        };
+        let site = Site::new(Call::HandleProperties, kind, [handle.value, 0], 0);
         let Some((pool, pinned)) = self.aside(site, |hsa| hsa.handle_properties(handle.value))
         else {
             return;
         };
         let (machine, own) = (self.world.machine, handle.backing.memory);
-        let right = match handle.pinned {
-            Some(asked) => (pool, pinned) == (Some(own), asked),
-            // An import may name any pool of the GPU.
-            None => {
-                pool.is_some_and(|pool| machine.memories[pool].owner == machine.memories[own].owner)
-            }
-        };
+        // An import may name any pool of the GPU.
+        let same_gpu = |pool: usize| machine.memories[pool].owner == machine.memories[own].owner;
+        let right = pool.is_some_and(|pool| pool == own || (imported && same_gpu(pool)))
+            && handle.pinned.is_none_or(|asked| asked == pinned);
         if !right {
             let expected = format!("pool {own}, pinned: {}", handle.pinned.unwrap_or(pinned));
-            let pool = pool.map_or("unknown".to_owned(), |pool| pool.to_string());
+            let pool = pool.map_or("that no agent lists".to_owned(), |pool| pool.to_string());
             self.flag(
                 Check::Query,
                 site,

@@ -4,6 +4,7 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::Call;
 use crate::machine::AgentId;
+use crate::results::MemoryKind;
 use crate::text::bytes;
 use crate::worker::runner::{Runner, Site};
 
@@ -67,11 +68,11 @@ impl Runner<'_> {
             return shortage;
         }
         let (world, asked) = (self.world, bytes(request_bytes));
-        if self.site.is_some_and(|site| {
-            !site
-                .memory
-                .is_some_and(crate::results::MemoryKind::is_on_gpu)
-        }) {
+        let on_host = |site: Site| {
+            matches!(site.call, Call::Reserve | Call::ReserveAligned)
+                || !site.memory.is_some_and(MemoryKind::is_on_gpu)
+        };
+        if self.site.is_some_and(on_host) {
             let left = bytes(world.budget.host_left());
             return format!(
                 "no limit of the process is near, so it is the driver's limit on host memory ({asked} asked for, {left} of the budget left)"

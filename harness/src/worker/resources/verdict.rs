@@ -13,16 +13,16 @@ use crate::worker::runner::Runner;
 const HEAP_FLOOR_BYTES: u64 = 64 << 10;
 /// What the runtime may keep for good of a resource measured in bytes, with no reason that shows.
 const KEPT_BYTES: u64 = 4 << 20;
+/// The address space that the C library reserves for a thread's heap.
+const ARENA_BYTES: u64 = 64 << 20;
 /// A shared counter that falls this far below its baseline has been moved by someone else.
 const STRAY_BYTES: i64 = 32 << 20;
 
 fn judge(gauge: &Gauge) -> Judgement {
-    let floor = if gauge.meter.resource == Resource::Heap {
-        HEAP_FLOOR_BYTES
-    } else {
-        0
-    };
-    evidence::judge(&gauge.history, gauge.meter.is_shared(), floor)
+    // The allocator's caches take a few passes to fill, so the heap needs as many as a shared count.
+    let is_heap = gauge.meter.resource == Resource::Heap;
+    let floor = if is_heap { HEAP_FLOOR_BYTES } else { 0 };
+    evidence::judge(&gauge.history, is_heap || gauge.meter.is_shared(), floor)
 }
 
 impl Runner<'_> {
@@ -211,7 +211,12 @@ impl Runner<'_> {
         let explained = self.world.state.first_use.is_set() || self.world.contract.is_newer;
         let kept =
             u64::try_from(gauge.history.iter().map(|pass| pass.residual).sum::<i64>()).ok()?;
-        (!explained && kept >= least).then_some(kept)
+        // Any thread of the runtime may be given an arena, whenever it first allocates.
+        let arenas = gauge.meter.resource == Resource::AddressSpace
+            && [1, 2]
+                .iter()
+                .any(|count| kept.abs_diff(count * ARENA_BYTES) < KEPT_BYTES);
+        (!explained && !arenas && kept >= least).then_some(kept)
     }
 
     fn report_counter(

@@ -3,7 +3,7 @@
 use crate::machine::{MemoryId, Place};
 use crate::model::Discrepancy;
 use crate::model::allowance::{Cost, VRAM_BLOCK_BYTES};
-use crate::model::object::{Backing, Block, Extent, Handle, Object};
+use crate::model::object::{Backing, Block, Extent, Extras, Handle, Object};
 use crate::model::pattern::{Cover, Stamp};
 use crate::model::table::Table;
 use crate::plan::{Context, Planned};
@@ -220,10 +220,16 @@ impl Runner<'_> {
             Cover::Nothing,
             listed && bytes > 0,
         );
+        let extras = (flags != 0).then(|| {
+            Box::new(Extras {
+                flagged: true,
+                ..Extras::default()
+            })
+        });
         let mut object = Object::Block(Block {
             extent,
             identity: 0,
-            extras: None,
+            extras,
             memory,
             via,
             kind,

@@ -165,6 +165,7 @@ impl Runner<'_> {
                     self.query_gpus(&mut block.clone());
                 }
                 Object::Handle(handle) => {
+                    self.note_race(object);
                     let site = Site::on(Call::HandleProperties, kind, extent);
                     if self
                         .call(context, site, |hsa| hsa.handle_properties(handle.value))

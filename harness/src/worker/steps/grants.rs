@@ -86,7 +86,11 @@ impl Runner<'_> {
             let Object::Mapping(mapping) = object else {
                 continue;
             };
-            self.check_whole(site, mapping.extent);
+            self.check_whole(
+                site.under(Circumstance::CpuAccess, mapping.seen_by_cpu),
+                mapping.extent,
+            );
+            mapping.seen_by_cpu |= granted && self.only_gpus(&listed).len() < listed.len();
             for (agent, access) in mapping.access.iter_mut().enumerate() {
                 let given = grants
                     .iter()

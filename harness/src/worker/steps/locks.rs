@@ -61,13 +61,16 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Locking and unlocking both remap a block, so only the latest lock's GPUs are certain.
+    /// Locking and unlocking pool memory both remap it, so only the latest lock's GPUs are certain.
+    /// Locks of ordinary pages nest.
     fn forget_gpus(&self, block: &mut Block) {
         let from_pool = block.kind == MemoryKind::Host;
         let extras = block.extras_mut();
-        extras.locks.iter_mut().for_each(|(_, gpus)| gpus.clear());
-        extras.gpus = Some(Vec::new());
-        extras.maybe_others |= from_pool;
+        if from_pool {
+            extras.locks.iter_mut().for_each(|(_, gpus)| gpus.clear());
+            extras.gpus = Some(Vec::new());
+            extras.maybe_others = true;
+        }
     }
 
     pub(super) fn unlock(&mut self, context: &Context, block: &mut Block) {
@@ -145,6 +148,12 @@ impl Runner<'_> {
         {
             return false;
         }
+        // Any value but 0 is true.
+        let reading = u64::from(sys::HSA_AMD_SVM_ATTRIB_READ_MOSTLY.0);
+        answers
+            .iter_mut()
+            .filter(|a| a.attribute == reading)
+            .for_each(|a| a.value = a.value.min(1));
         let [expected, actual] = [wanted, &answers].map(|all| {
             all.iter()
                 .map(|a| (a.attribute, a.value))

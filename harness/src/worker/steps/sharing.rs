@@ -12,7 +12,7 @@ use crate::model::object::{
 use crate::model::table::Table;
 use crate::plan::{Context, Planned};
 use crate::results::{
-    Check, Flaw,
+    Check, Circumstance, Flaw,
     MemoryKind::{Shared, Vmem},
 };
 use crate::scenario::{Op, Via};
@@ -24,6 +24,7 @@ impl Runner<'_> {
         let (context, op) = (&step.context, &step.step.op);
         let mut made = Vec::new();
         for object in chosen(table, step, 0) {
+            self.note_race(object);
             made.extend(match (op, object) {
                 (Op::Retain(_), Object::Mapping(mapping)) => self.retain(context, mapping),
                 (Op::Import(_), Object::Descriptor(descriptor)) => self.import(context, descriptor),
@@ -58,6 +59,19 @@ impl Runner<'_> {
         made.into_iter()
             .for_each(|object| table.groups[step.makes].push(object, self.line));
         Ok(())
+    }
+
+    /// Notes a call on a vmem handle that ROCr makes without a lock, if others may be running.
+    pub(super) fn note_race(&self, object: &Object) {
+        let of_handle = matches!(
+            object,
+            Object::Mapping(_)
+                | Object::Handle(_)
+                | Object::Descriptor(Descriptor { offset: None, .. })
+        );
+        if of_handle && !self.is_alone() {
+            self.world.board.record(Circumstance::RacingHandles);
+        }
     }
 
     fn retain(&mut self, context: &Context, mapping: &Mapping) -> Option<Object> {
@@ -181,6 +195,7 @@ impl Runner<'_> {
                 })
                 .ok()?;
             charge();
+            backing.state().imported = true;
             return Some(self.another_reference(value, backing));
         };
         let buffer = self

@@ -1,16 +1,18 @@
 //! Reservations and mappings, and the end of a handle.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::chosen;
 use crate::Call;
 use crate::model::allowance::Cost;
 use crate::model::object::{Extent, Handle, Mapping, Object};
 use crate::model::table::Table;
 use crate::plan::{Context, Planned};
-use crate::results::{Flaw, MemoryKind::Vmem};
+use crate::results::{Circumstance, Flaw, MemoryKind::Vmem};
 use crate::scenario::op::{Map, Reserve};
-use crate::scenario::{Offset, Permission};
+use crate::scenario::{Need, Offset, Permission};
 use crate::worker::runner::{Runner, Site, status_of};
-use crate::worker::{Flow, lock};
+use crate::worker::{Flow, Stop, lock};
 
 impl Runner<'_> {
     pub(super) fn reserve(&mut self, table: &mut Table, step: &Planned, keys: &Reserve) -> Flow {
@@ -19,6 +21,7 @@ impl Runner<'_> {
             .expect("the planner gives a reservation a pool to measure in")
             .memory;
         let (context, sizes) = (&step.context, self.size_source(step, &keys.size, memory));
+        let state = &self.world.state;
         let align = keys.align.map(|align| self.bytes_of(align, memory));
         for index in 0..keys.count.unwrap_or(1) * keys.size.per_count() {
             let bytes = self.next_size(&sizes, index);
@@ -27,7 +30,12 @@ impl Runner<'_> {
             } else {
                 Call::Reserve
             };
-            let site = Site::new(call, Vmem, [bytes, align.unwrap_or(0)], bytes);
+            let total = state.reserved_bytes.load(Relaxed).saturating_add(bytes);
+            self.admit_reservation(context, total)?;
+            let site = Site::new(call, Vmem, [bytes, align.unwrap_or(0)], bytes).under(
+                Circumstance::BeyondRam,
+                total > self.world.budget.host_left(),
+            );
             let reserve = |hsa: &crate::worker::hsa::Hsa| {
                 align.map_or_else(|| hsa.reserve(bytes), |to| hsa.reserve_aligned(bytes, to))
             };
@@ -48,9 +56,44 @@ impl Runner<'_> {
             // One that overlaps is left alone, since freeing it would take the other with it.
             if self.enter(site, range) {
                 self.check_whole(site, range);
-                self.check_closed(site, range);
+                self.check_only_addresses(site, range);
+                state.reserved_bytes.fetch_add(bytes, Relaxed);
                 table.groups[step.makes].push(Object::Reservation(range), self.line);
             }
+        }
+        Ok(())
+    }
+
+    /// Reservations are exempt from the budget, as they should take nothing. Some releases back
+    /// them with pinned host memory, though, so a run that must not disturb the machine tries a
+    /// small one before it makes large ones.
+    fn admit_reservation(&mut self, context: &Context, total_bytes: u64) -> Flow {
+        let world = self.world;
+        let within_budget = total_bytes <= world.budget.host_left();
+        if within_budget
+            || world.job.offered.contains(&Need::Disruptive)
+            || (!context.may_succeed() && total_bytes > world.machine.ram_bytes)
+        {
+            return Ok(());
+        }
+        let site = Site::new(Call::Reserve, Vmem, [4096, 0], 4096);
+        if let Some(trial) = self
+            .aside(site, |hsa| hsa.reserve(4096))
+            .map(|address| Extent {
+                address,
+                bytes: 4096,
+            })
+        {
+            self.check_only_addresses(site, trial);
+            self.aside(Site::on(Call::Unreserve, Vmem, trial), |hsa| {
+                hsa.unreserve(trial)
+            });
+        }
+        if world.state.backed_reservations.is_set() {
+            let total = crate::text::bytes(total_bytes);
+            return Err(Stop::skip(format!(
+                "needs --disruptive: it reserves {total}, which this runtime backs with host memory"
+            )));
         }
         Ok(())
     }
@@ -78,10 +121,18 @@ impl Runner<'_> {
         }
         let site = Site::on(Call::Unreserve, Vmem, given);
         lock(&world.state.ledger).remove(range.address);
+        let seams: Vec<u64> = lock(&world.state.seams)
+            .extract_if(range.range(), |_| true)
+            .collect();
         if self.call(context, site, |hsa| hsa.unreserve(given)).is_ok() {
-            world.account(|allowance| allowance.refund(Cost::addresses(range.bytes)));
+            world.state.reserved_bytes.fetch_sub(range.bytes, Relaxed);
+            world.account(|allowance| {
+                allowance.refund(Cost::addresses(range.bytes));
+                seams.iter().for_each(|_| allowance.refund(Cost::SPLIT));
+            });
             return None;
         }
+        lock(&world.state.seams).extend(seams);
         (self.injected || context.expect.is_some()).then(|| {
             self.enter(site, range);
             Object::Reservation(range)
@@ -204,6 +255,7 @@ impl Runner<'_> {
             handle: value,
             backing: handle.backing.clone(),
             access,
+            seen_by_cpu: false,
         };
         self.check_whole(site, extent);
         self.check_permissions(site, &mut mapping, &[]);
@@ -225,7 +277,10 @@ impl Runner<'_> {
         let site = Site::on(Call::Unmap, Vmem, given);
         world.use_handle(mapping.handle, |uses| uses.mappings -= 1);
         let unmapped = self.call(context, site, |hsa| hsa.unmap(given)).is_ok();
-        self.check_whole(site, extent);
+        self.check_whole(
+            site.under(Circumstance::CpuAccess, mapping.seen_by_cpu),
+            extent,
+        );
         if !unmapped {
             world.use_handle(mapping.handle, |uses| uses.mappings += 1);
             if context.may_succeed() {
@@ -233,7 +288,7 @@ impl Runner<'_> {
             }
             return Some(Object::Mapping(mapping));
         }
-        self.check_closed(site, extent);
+        self.check_closed(site, &mapping);
         lock(&world.state.mapped).remove(extent.address);
         if let Some(gpu) = world.gpu_of(mapping.backing.memory) {
             self.check_unmapped(
@@ -243,7 +298,10 @@ impl Runner<'_> {
                 "a mapping that is gone",
             );
         }
-        world.account(|allowance| allowance.refund(Cost::SPLIT));
+        // What replaces a CPU mapping need not merge with the rest of the reservation.
+        if !(mapping.seen_by_cpu && lock(&world.state.seams).insert(extent.address)) {
+            world.account(|allowance| allowance.refund(Cost::SPLIT));
+        }
         mapping.backing.state().aliases -= 1;
         world.let_go(mapping.backing);
         None
