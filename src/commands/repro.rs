@@ -10,6 +10,7 @@ use crate::exit::Exit;
 use crate::stack::Stack;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Args {
     /// Print the scenario's calls as they are, without shrinking it first
     #[arg(long)]
