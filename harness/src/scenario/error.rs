@@ -31,14 +31,29 @@ impl Problem {
     pub fn from_toml(error: &toml::de::Error, around: Range<usize>, also_valid: &[&str]) -> Self {
         let span = error.span().unwrap_or(around);
         let mut quoted = error.message().split('`').skip(1).step_by(2);
-        match (error.message().split(' ').next(), quoted.next()) {
-            (Some("unknown"), Some(key)) if error.message().starts_with("unknown field") => {
+        match quoted.next() {
+            Some(key) if error.message().starts_with("unknown field") => {
                 let valid: Vec<&str> = quoted.chain(also_valid.iter().copied()).collect();
                 Self::new(span, UnknownWord::new("key", key, &valid))
             }
-            (Some("missing"), Some(key)) => Self::new(span, format!("the key `{key}` is missing")),
+            Some(key) if error.message().starts_with("missing field") => Self::new(span, format!("the key `{key}` is missing")),
             _ => Self::new(span, error.message()),
         }
+    }
+
+    /// Takes over a syntax error in `text`. Pasting from a web page leaves marks that are hard
+    /// to see, so one on the line at fault is named.
+    pub(super) fn from_syntax(error: &toml::de::Error, text: &str) -> Self {
+        let span = error.span().unwrap_or_default();
+        let before = &text[..text.floor_char_boundary(span.start)];
+        let mut lines = text[before.rfind('\n').map_or(0, |at| at + 1)..].lines();
+        let advice = match lines.next().unwrap_or_default() {
+            line if line.contains("```") => "; remove the Markdown fence",
+            line if line.contains('\u{a0}') => "; this line has a no-break space",
+            line if line.contains(['“', '”', '‘', '’']) => "; this line has curly quotes",
+            _ => "",
+        };
+        Self::new(span, format!("{}{advice}", error.message()))
     }
 
     /// Places the mistake in its file.

@@ -25,7 +25,7 @@ pub(super) struct Document<'i> {
 
 impl<'i> Document<'i> {
     pub fn new(text: &'i str) -> Result<Self, Problem> {
-        let top = DeTable::parse(text).map_err(|error| Problem::from_toml(&error, 0..0, &[]))?;
+        let top = DeTable::parse(text).map_err(|error| Problem::from_syntax(&error, text))?;
         let mut top = fold_keys(top.into_inner())?;
         if let Some(value) = top.get("version") {
             let version: u32 = read(value.clone(), &[])?;
@@ -209,7 +209,7 @@ fn fold_inner_keys(value: &mut Value<'_>) -> Result<(), Problem> {
 
 /// Reads a whole file with the same leniency about keys as a scenario.
 pub(crate) fn read_table<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, Problem> {
-    let top = DeTable::parse(text).map_err(|error| Problem::from_toml(&error, 0..0, &[]))?;
+    let top = DeTable::parse(text).map_err(|error| Problem::from_syntax(&error, text))?;
     let mut top = fold_keys(top.into_inner())?;
     for (_, value) in top.iter_mut() {
         if let DeValue::Array(tables) = value.get_mut() {

@@ -220,6 +220,14 @@ fn a_file_of_the_wrong_shape_says_what_is_missing() {
 }
 
 #[test]
+fn a_mark_left_by_pasting_is_named() {
+    let body = steps(&[ALLOC]);
+    refused(&format!("```toml\n{body}```"), "Markdown fence");
+    refused(&format!("{body}description =\u{a0}\"a b\""), "no-break space");
+    refused(&format!("{body}description = “a b”"), "curly quotes");
+}
+
+#[test]
 fn the_environment_takes_only_numbers_for_tuning_variables() {
     let with = |setting: &str| format!("env = {{ {setting} }}\n{}", steps(&[ALLOC]));
     for name in ["LD_PRELOAD", "HSA_TOOLS_LIB", "PATH"] {
