@@ -10,6 +10,8 @@ mod emulator;
 mod fetching;
 mod interrupted;
 mod library;
+mod manual;
+mod planted;
 mod recording;
 mod results;
 mod running;

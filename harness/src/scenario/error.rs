@@ -36,7 +36,9 @@ impl Problem {
                 let valid: Vec<&str> = quoted.chain(also_valid.iter().copied()).collect();
                 Self::new(span, UnknownWord::new("key", key, &valid))
             }
-            Some(key) if error.message().starts_with("missing field") => Self::new(span, format!("the key `{key}` is missing")),
+            Some(key) if error.message().starts_with("missing field") => {
+                Self::new(span, format!("the key `{key}` is missing"))
+            }
             _ => Self::new(span, error.message()),
         }
     }

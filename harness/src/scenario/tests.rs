@@ -223,7 +223,10 @@ fn a_file_of_the_wrong_shape_says_what_is_missing() {
 fn a_mark_left_by_pasting_is_named() {
     let body = steps(&[ALLOC]);
     refused(&format!("```toml\n{body}```"), "Markdown fence");
-    refused(&format!("{body}description =\u{a0}\"a b\""), "no-break space");
+    refused(
+        &format!("{body}description =\u{a0}\"a b\""),
+        "no-break space",
+    );
     refused(&format!("{body}description = “a b”"), "curly quotes");
 }
 

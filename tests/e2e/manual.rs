@@ -1,0 +1,108 @@
+//! The manual's scenarios run, and its pages name what the product has.
+
+use std::fs;
+use std::path::PathBuf;
+
+use hsa_stress_harness::report::Results;
+use hsa_stress_harness::results::{Check, Verdict};
+use hsa_stress_harness::scenario::{self, Mistake, Need, Op, Tuning};
+use serde_json::Value;
+
+use crate::support::{Run, Sandbox, hsa_stress, repository};
+
+fn page(name: &str) -> String {
+    fs::read_to_string(repository(name)).unwrap()
+}
+
+fn pages() -> impl Iterator<Item = PathBuf> {
+    let folders = ["docs", ""].into_iter();
+    let entries = folders.flat_map(|folder| fs::read_dir(repository(folder)).unwrap());
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|end| end == "md"))
+}
+
+/// Runs every TOML block that has `steps`, and returns the reasons for any skips.
+fn run_examples(options: &[&str]) -> Vec<String> {
+    let sandbox = Sandbox::new();
+    for path in pages() {
+        let (stem, text) = (
+            path.file_stem().unwrap().display(),
+            fs::read_to_string(&path).unwrap(),
+        );
+        let blocks = text
+            .split("```toml\n")
+            .skip(1)
+            .filter_map(|rest| rest.split("```").next());
+        for (index, block) in blocks
+            .filter(|block| block.contains("steps = ["))
+            .enumerate()
+        {
+            sandbox.write(&format!("examples/{stem}-{index}.toml"), block);
+        }
+    }
+    sandbox
+        .hsa_stress(["run", "examples", "--out=out"])
+        .args(options)
+        .exits(0);
+    let results = Results::load(&sandbox.path("out")).unwrap();
+    let skipped = results
+        .outcomes()
+        .filter(|outcome| outcome.verdict == Verdict::Skipped);
+    skipped
+        .map(|outcome| format!("{}: {:?}", outcome.name, outcome.reason))
+        .collect()
+}
+
+#[test]
+fn the_examples_pass() {
+    let skips = run_examples(&[]);
+    assert!(skips.iter().all(|why| why.contains("vmem")), "{skips:?}");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn no_example_is_skipped_on_the_newest_release() {
+    assert_eq!(run_examples(&["--runtime=6.3.3"]), [""; 0]);
+}
+
+#[test]
+fn the_reference_names_every_operation_key_and_word() {
+    let reference = page("docs/reference.md");
+    let schema: Value = serde_json::from_str(&scenario::schema()).unwrap();
+    let operations = schema["definitions"]["Step"]["oneOf"].as_array().unwrap();
+    let tables = operations.iter().chain([&schema]);
+    let keys = tables.flat_map(|table| table["properties"].as_object().unwrap().keys());
+    let words = [
+        Op::WORDS,
+        Mistake::WORDS,
+        Need::WORDS,
+        Tuning::WORDS,
+        Check::WORDS,
+    ]
+    .concat();
+    for word in keys.map(String::as_str).chain(words) {
+        let forms = [format!("`{word}`"), format!("`[{word}]`")];
+        assert!(forms.iter().any(|form| reference.contains(form)), "{word}");
+    }
+}
+
+#[test]
+fn the_page_on_the_suite_names_every_topic_and_only_scenarios_that_exist() {
+    let suite = page("docs/suite.md");
+    let quoted: Vec<&str> = suite.split('`').skip(1).step_by(2).collect();
+    let listed = hsa_stress(["list"]).exits(0).stdout;
+    let topics: Vec<&str> = listed
+        .lines()
+        .filter_map(|name| name.split('/').next())
+        .collect();
+    for topic in &topics {
+        assert!(quoted.contains(topic), "{topic}");
+    }
+    let in_a_topic = |word: &&&str| {
+        word.split_once('/')
+            .is_some_and(|(topic, _)| topics.contains(&topic))
+    };
+    hsa_stress(["list"])
+        .args(quoted.iter().filter(in_a_topic))
+        .exits(0);
+}

@@ -1,0 +1,149 @@
+//! The suite finds the faults that `tests/planted` plants around a real runtime.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hsa_stress_harness::report::Results;
+use hsa_stress_harness::results::{Outcome, Verdict};
+
+use crate::support::{Run, Sandbox, hsa_stress, repository};
+
+/// A fault, a trial that shows it, and how the signature of its finding starts.
+type Case = (&'static str, &'static str, &'static str);
+
+#[rustfmt::skip]
+const IN_ANY_RELEASE: &[Case] = &[
+    ("null-result", "churn/cycles[agent=gpu,via=pool,size=1000]", "status/hsa_amd_memory_pool_allocate/"),
+    ("table-full", "alloc/count-by-order[agent=gpu,via=region,order=forward]", "status/hsa_memory_allocate/"),
+    ("size-wraps", "errors/sizes[of=pool]", "status/hsa_amd_memory_pool_allocate/"),
+    ("size-truncated", "alloc/around-4-gib[agent=gpu,via=pool]", "query/"),
+    ("misaligned-kernarg", "alloc/every-memory[of=pool]", "alignment/hsa_amd_memory_pool_allocate/host/"),
+    ("given-twice", "threads/allocate[of=pool]", "overlap/hsa_amd_memory_pool_allocate/"),
+    ("stray-word", "alloc/count-by-order[agent=cpu,via=pool,order=forward]", "content/"),
+    ("short-copy", "copy/between-pools", "content/hsa_amd_memory_async_copy/"),
+    ("fill-overrun", "copy/fill-host[value=0]", "content/hsa_amd_memory_fill/host/overrun"),
+    ("interior-base", "alloc/around-2-mib[of=pool]", "query/hsa_amd_pointer_info/"),
+    ("callback-stays", "query/deallocation-callbacks[via=pool]", "query/"),
+    ("grant-dropped", "access/host-memory", "access/"),
+    ("rare-vram-leak", "churn/cycles[agent=gpu,via=pool,size=3MiB]", "leak/"),
+    ("guard-page-leak", "churn/every-pool[of=pool]", "leak/"),
+    ("lock-leaks-heap", "lock/many[svm=1]", "leak/"),
+    ("double-charge", "alloc/large[agent=gpu,size=48MiB]", "cost/hsa_amd_memory_pool_allocate/vram/"),
+    ("stall", "churn/random[agent=gpu,via=pool]", "latency/hsa_amd_memory_pool_allocate/"),
+];
+
+#[rustfmt::skip]
+const IN_NEWER_CALLS: &[Case] = &[
+    ("alignment-capped", "vmem/aligned-reservations", "alignment/hsa_amd_vmem_address_reserve_align/"),
+    ("free-overstated", "exhaustion/free-memory", "query/"),
+    ("free-understated", "exhaustion/free-memory", "query/"),
+    ("read-only-writable", "vmem/cpu-access", "access/hsa_amd_vmem_set_access/vmem/allowed"),
+    ("access-leaks-dmabuf", "vmem/memory-returns-at-release", "leak/"),
+    ("freed-at-unreserve", "vmem/memory-returns-at-release", "leak/"),
+    ("handle-holds-descriptor", "vmem/many-handles", "cost/hsa_amd_vmem_handle_create/vmem/descriptors"),
+];
+
+#[rustfmt::skip]
+const FATAL: &[Case] = &[
+    ("crash", "alloc/around-2-mib[of=pool]", "crash/hsa_amd_memory_pool_allocate/host/signal-11"),
+    ("abort", "lock/pages[svm=1]", "crash/hsa_amd_memory_unlock/system/signal-6"),
+    ("hang", "access/grant-cycles[agent=cpu]", "timeout/hsa_amd_agents_allow_access/host/hung"),
+];
+
+/// The library of planted faults, built around a real runtime.
+pub struct Planted {
+    /// What to give `--runtime`.
+    pub library: PathBuf,
+    sandbox: Sandbox,
+}
+
+impl Planted {
+    /// Builds it around `runtime`, or around the default one.
+    pub fn around(runtime: Option<&str>) -> Self {
+        let sandbox = Sandbox::new();
+        let library = sandbox.path("planted.so");
+        hsa_stress(["emulate"])
+            .args(runtime.iter().flat_map(|runtime| ["--runtime", runtime]))
+            .args([&repository("tests/planted/build"), &library])
+            .exits(0);
+        Self { library, sandbox }
+    }
+
+    /// `hsa-stress COMMAND` on it, with `fault` planted; the empty name plants none.
+    pub fn hsa_stress(&self, command: &str, fault: &str) -> Command {
+        let mut command = self.sandbox.hsa_stress([command, "--runtime"]);
+        command.arg(&self.library).env("HSA_STRESS_PLANTED", fault);
+        command
+    }
+
+    /// Runs trials that must fail, with the built-in known failures in force.
+    fn failing_run(&self, fault: &str, args: &[&str]) -> Vec<Outcome> {
+        let mut run = self.hsa_stress("run", fault);
+        run.args(["--out", fault]).args(args).exits(1);
+        let results = Results::load(&self.sandbox.path(fault)).unwrap();
+        results.outcomes().cloned().collect()
+    }
+
+    fn is_caught_in(&self, cases: &[Case]) {
+        let trials = cases.iter().map(|(_, trial, _)| trial);
+        self.hsa_stress("run", "").args(trials).exits(0);
+        for &(fault, trial, signature) in cases {
+            assert_finds(&self.failing_run(fault, &[trial])[0], fault, signature);
+        }
+    }
+}
+
+#[track_caller]
+fn assert_finds(outcome: &Outcome, fault: &str, signature: &str) {
+    let found: Vec<String> = outcome
+        .new_findings()
+        .map(|f| f.signature.to_string())
+        .collect();
+    let is_found = found.iter().any(|found| found.starts_with(signature));
+    assert!(is_found, "{fault}: expected {signature} among {found:?}");
+}
+
+#[test]
+fn each_fault_is_caught_by_the_right_check() {
+    Planted::around(None).is_caught_in(IN_ANY_RELEASE);
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn each_fault_in_the_newer_calls_is_caught_by_the_right_check() {
+    Planted::around(Some("6.3.3")).is_caught_in(IN_NEWER_CALLS);
+}
+
+#[test]
+fn a_crash_an_abort_and_a_hang_name_their_call_and_the_run_goes_on() {
+    let planted = Planted::around(None);
+    for &(fault, trial, signature) in FATAL {
+        let args = [trial, "smoke/allocation", "--jobs=1", "--timeout=3s"];
+        let outcomes = planted.failing_run(fault, &args);
+        assert_finds(&outcomes[0], fault, signature);
+        assert!(outcomes[0].new_findings().all(|finding| finding.line > 0));
+        assert_eq!(outcomes[1].verdict, Verdict::Passed, "after {fault}");
+    }
+}
+
+#[test]
+fn every_fault_is_tested_and_documented() {
+    let header = fs::read_to_string(repository("tests/planted/planted.h")).unwrap();
+    let page = fs::read_to_string(repository("docs/suite.md")).unwrap();
+    let mut planted: Vec<&str> = header.split('"').skip(1).step_by(2).collect();
+    planted.sort_unstable();
+
+    let cases = [IN_ANY_RELEASE, IN_NEWER_CALLS, FATAL].concat();
+    // No check judges how latency grows. `bench` shows it.
+    let mut tested: Vec<&str> = cases
+        .iter()
+        .map(|case| case.0)
+        .chain(["slow-free"])
+        .collect();
+    tested.sort_unstable();
+    assert_eq!(planted, tested);
+    for fault in planted {
+        assert!(page.contains(&format!("| `{fault}` |")), "{fault}");
+    }
+}
