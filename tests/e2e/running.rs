@@ -54,12 +54,26 @@ fn a_run_of_nothing_but_skips_cannot_test() {
 fn injected_faults_and_the_driver_log_reach_the_workers() {
     let sandbox = Sandbox::new();
     sandbox.write("one.toml", PASSES);
-    let fault = "--inject=create-event:1+";
     sandbox
         .hsa_stress(["one.toml", "--driver-log=log"])
         .exits(0);
     assert!(sandbox.read("log").contains("alloc-memory-of-gpu"));
-    assert_ne!(sandbox.hsa_stress(["one.toml", fault]).run().code, Some(0));
+    sandbox
+        .hsa_stress(["one.toml", "--inject=acquire-vm:1+"])
+        .exits(125)
+        .says("hsa_init");
+}
+
+#[test]
+fn a_required_check_that_cannot_be_made_is_an_error() {
+    let sandbox = Sandbox::new();
+    sandbox.write("one.toml", PASSES);
+    let run =
+        |device| sandbox.hsa_stress(["one.toml", "--require-checks=leak", "--device", device]);
+    run("emulated").exits(0);
+    run("emulated:busy")
+        .exits(125)
+        .says("the `leak` check is required");
 }
 
 #[test]
@@ -68,7 +82,7 @@ fn a_timeout_replaces_the_scenarios_own() {
     let steps = "{ op = 'alloc', name = 'a', size = 1 }, { op = 'free', name = 'a' }";
     sandbox.write(
         "long.toml",
-        format!("steps = [{{ op = 'repeat', time = '1h', steps = [{steps}] }}]"),
+        format!("steps = [{{ op = 'repeat', times = 1_000_000_000, steps = [{steps}] }}]"),
     );
     sandbox
         .hsa_stress(["long.toml", "--timeout=300ms"])
