@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use crate::planted::Planted;
 use crate::support::{Run, Sandbox};
 
 const HEADER: &str = r#""Kind","Operation","Agent_Id","Allocation_Size","Address","Correlation_Id","Start_Timestamp","End_Timestamp""#;
@@ -201,6 +202,25 @@ fn a_finding_in_a_stream_has_its_line_and_its_step() {
     let ran = sandbox.hsa_stress(["run", "t.jsonl"]).exits(1);
     ran.says("t.jsonl:2")
         .says(r#"op = "alloc", name = "block.1", size = 8"#);
+}
+
+#[test]
+fn a_leak_shows_in_a_stream_and_shrinks_from_the_trace() {
+    let (sandbox, planted) = (Sandbox::new(), Planted::around(None));
+    let on_host = trace([4096; 8], 3).replace("Agent 1", "Agent 0");
+    let file = sandbox.write("t.csv", on_host);
+    let command = |command, fault| planted.hsa_stress(command, fault).arg(&file).run();
+    command("run", "").says("1 passed");
+    // This verdict takes several runs of the steps.
+    command("run", "guard-page-leak")
+        .says("finding: leak/")
+        .says("runs of the steps");
+    let shrunk = command("shrink", "guard-page-leak");
+    assert_eq!(
+        shrunk.stdout.matches("op = \"alloc\"").count(),
+        1,
+        "{shrunk}"
+    );
 }
 
 #[test]
