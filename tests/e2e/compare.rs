@@ -18,24 +18,25 @@ fn two_runs_of_one_stack_do_not_differ() {
 }
 
 #[test]
-fn a_smaller_gpu_shows_as_a_regression_and_as_another_status() {
+fn a_larger_gpu_shows_as_a_regression_and_as_another_status() {
     let sandbox = Sandbox::new();
     let small = "{ op = 'alloc', name = 'small', size = 1 }";
     let large = "op = 'alloc', name = 'large', size = '1 GiB'";
+    let refused = "expect = ['OUT_OF_RESOURCES', 'INVALID_ALLOCATION']";
     let either = "expect = ['SUCCESS', 'OUT_OF_RESOURCES', 'INVALID_ALLOCATION']";
     let steps = |last| format!("checks = ['status']\nsteps = [\n{small},\n{{ {last} }},\n]");
-    sandbox.write("set/must.toml", steps(large.to_owned()));
+    sandbox.write("set/must.toml", steps(format!("{large}, {refused}")));
     sandbox.write("set/may.toml", steps(format!("{large}, {either}")));
-    sandbox.hsa_stress(["set", "--out=a"]).exits(0);
     sandbox
-        .hsa_stress(["set", "--out=b", "--device=emulated:tiny"])
-        .exits(1);
+        .hsa_stress(["set", "--out=a", "--device=emulated:tiny"])
+        .exits(0);
+    sandbox.hsa_stress(["set", "--out=b"]).exits(1);
 
     (sandbox.hsa_stress(["compare", "a", "b"]).exits(1))
         .says("emulator.gpu.vram")
         .says("Newly failing\n  - must: passed -> failed\n    first diverges at line 4")
         .says("Changed\n  - may: passed -> passed\n    first diverges at line 4")
-        .says("A: returned SUCCESS");
+        .says("B: returned SUCCESS");
     sandbox
         .hsa_stress(["compare", "b", "a"])
         .exits(0)
@@ -56,11 +57,13 @@ fn a_known_failure_that_a_release_brought_is_a_regression() {
     let sandbox = Sandbox::new();
     for release in ["6.0.2", "6.1.0"] {
         sandbox
-            .hsa_stress(["smoke", "--runtime", release, "--out", release])
+            .hsa_stress(["exhaustion/second-handle", "--device=emulated:tiny"])
+            .args(["--runtime", release, "--out", release])
             .exits(0);
     }
     (sandbox.hsa_stress(["compare", "6.0.2", "6.1.0"]).exits(1))
+        .says("(known: create-returns-no-handle)")
         .says("runtime.sha256")
         .says("libhsakmt.sha256")
-        .says("smoke/vmem-handle: passed -> known failure");
+        .says("Newly failing\n  - exhaustion/second-handle");
 }
