@@ -93,7 +93,7 @@ fn a_closed_pipe_is_an_error_that_loses_no_result() {
     let sandbox = Sandbox::new();
     // Each pass has a line to print, and there are too many to have all run before the pipe closes.
     let sizes = Vec::from_iter(1..=1000);
-    let steps = "steps = [{ op = 'alloc', name = 'a', size = '$size' }]";
+    let steps = PASSES.replace("2 MiB", "$size");
     sandbox.write("many.toml", format!("{steps}\n[matrix]\nsize = {sizes:?}"));
     let mut run = sandbox.hsa_stress(["many.toml", "--out=out"]);
     let mut child = run
