@@ -1,15 +1,15 @@
-/* What the emulator costs for each buffer, with few and with many alive. See docs/emulator.md. */
+/* Prints the nanoseconds that the emulator takes to replace a buffer, among as many as asked. */
 #include "../../tests/e2e/emulator/common.h"
 #include "../../tests/e2e/emulator/kfd.h"
 #include <time.h>
 
-enum { FEW = 100, MANY = 50000, ROUNDS = 5, SAMPLES = 4001 };
+enum { MOST = 50000, SAMPLES = 4001 };
 #define SIZE (2 * MIB)
 
 static struct block {
     struct alloc_memory buffer;
     char *cpu;
-} blocks[MANY];
+} blocks[MOST];
 
 /* The driver calls that the runtime makes for a block of VRAM. */
 static void make(int index) {
@@ -26,10 +26,10 @@ static void destroy(int index) {
     EQUAL(munmap(block->cpu, SIZE), 0);
 }
 
-static double microseconds(void) {
+static double nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
+    return now.tv_sec * 1e9 + now.tv_nsec;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -42,21 +42,20 @@ static double median(int live) {
     for (int i = 0; i < live; i++) make(i);
     for (int i = 0; i < SAMPLES; i++) {
         int index = rand() % live;
-        double start = microseconds();
+        double start = nanoseconds();
         destroy(index);
         make(index);
-        times[i] = microseconds() - start;
+        times[i] = nanoseconds() - start;
     }
     for (int i = 0; i < live; i++) destroy(i);
     qsort(times, SAMPLES, sizeof *times, ascending);
     return times[SAMPLES / 2];
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    int live = argc == 2 ? atoi(argv[1]) : 0;
+    CHECK(live > 0 && live <= MOST);
     acquire();
-    for (int round = 0; round < ROUNDS; round++) {
-        double few = median(FEW), many = median(MANY);
-        printf("%d live: %.1f us   %d live: %.1f us   ratio %.2f\n", FEW, few, MANY, many, many / few);
-    }
+    printf("%.0f\n", median(live));
     return 0;
 }
