@@ -7,17 +7,33 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// Ranges that do not overlap.
+///
+/// Most blocks die young, and an allocator tends to hand out again what it has just got back. So
+/// the newest range stays out of the tree, and once it is removed, it is space known to be clear.
 #[derive(Debug, Default)]
 pub struct Ledger {
     ends: BTreeMap<u64, u64>,
+    /// It overlaps nothing in `ends`.
+    newest: Range<u64>,
+    newest_is_live: bool,
 }
 
 impl Ledger {
     /// The highest live range that shares a byte with `range`.
     #[inline]
     pub fn overlapping(&self, range: Range<u64>) -> Option<Range<u64>> {
-        let (&start, &end) = self.ends.range(..range.end).next_back()?;
-        (end > range.start).then_some(start..end)
+        let newest = &self.newest;
+        if newest.start < range.end && range.end <= newest.end && newest.start <= range.start {
+            return self.newest_is_live.then(|| newest.clone());
+        }
+        let older = self.ends.range(..range.end).next_back();
+        let older = older.map(|(&start, &end)| start..end);
+        let newest = (self.newest_is_live && newest.start < range.end).then(|| newest.clone());
+        let highest = older
+            .into_iter()
+            .chain(newest)
+            .max_by_key(|live| live.start);
+        highest.filter(|live| live.end > range.start)
     }
 
     /// Whether a live range holds `address`.
@@ -29,19 +45,24 @@ impl Ledger {
     /// Adds a range, or returns a live one that it overlaps.
     #[inline]
     pub fn insert(&mut self, range: Range<u64>) -> Result<(), Range<u64>> {
-        match self.overlapping(range.clone()) {
-            Some(other) => Err(other),
-            None => {
-                self.ends.insert(range.start, range.end);
-                Ok(())
-            }
+        if let Some(other) = self.overlapping(range.clone()) {
+            return Err(other);
         }
+        if self.newest_is_live {
+            self.ends.insert(self.newest.start, self.newest.end);
+        }
+        (self.newest, self.newest_is_live) = (range, true);
+        Ok(())
     }
 
     /// Removes the range that starts at `start`.
     #[inline]
     pub fn remove(&mut self, start: u64) {
-        self.ends.remove(&start);
+        if self.newest_is_live && self.newest.start == start {
+            self.newest_is_live = false;
+        } else {
+            self.ends.remove(&start);
+        }
     }
 }
 
@@ -59,9 +80,10 @@ mod tests {
             let (mut ledger, mut list) = (Ledger::default(), Vec::<Range<u64>>::new());
             for (adds, start, len) in actions {
                 if adds {
-                    let clear = list.iter().all(|live| live.end <= start || start + len <= live.start);
-                    prop_assert_eq!(ledger.insert(start..start + len).is_ok(), clear);
-                    list.extend(clear.then_some(start..start + len));
+                    let hit = list.iter().filter(|live| start < live.end && live.start < start + len);
+                    let highest = hit.max_by_key(|live| live.start).cloned();
+                    prop_assert_eq!(&ledger.insert(start..start + len).err(), &highest);
+                    list.extend(highest.is_none().then_some(start..start + len));
                 } else if !list.is_empty() {
                     ledger.remove(list.swap_remove(start as usize % list.len()).start);
                 }

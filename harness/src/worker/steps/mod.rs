@@ -75,7 +75,8 @@ impl Runner<'_> {
             Op::Settle(_) => Ok(()),
         };
         self.flush();
-        if self.watch.is_some() && done.is_ok() {
+        done?;
+        if self.watch.is_some() {
             let op = &step.step.op;
             let settles = matches!(op, Op::Settle(_));
             let returns = op.destroys()
@@ -85,7 +86,7 @@ impl Runner<'_> {
                 );
             self.checkpoint(&step.context, self.measures.calls - calls, returns, settles);
         }
-        done
+        Ok(())
     }
 
     /// Does something to each live block that a step changes, and checks the block afterwards.
