@@ -71,8 +71,7 @@ impl Churn {
     }
 
     fn row(self, rig: &Rig, what: &str, target: Target) -> Result<Row> {
-        let both =
-            || Ok([self.in_c(rig)?, self.as_scenario(rig)?].map(|cost| self.each_ns(cost)));
+        let both = || Ok([self.in_c(rig)?, self.as_scenario(rig)?].map(|cost| self.each_ns(cost)));
         Ok(times(what, typical(21, both)?, target))
     }
 }

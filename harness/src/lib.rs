@@ -6,6 +6,7 @@
 //!          results <- verdict <--- typed events, and the call in flight
 //! ```
 
+pub mod bench;
 mod call;
 pub mod compare;
 pub mod known;

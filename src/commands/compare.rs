@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use hsa_stress_harness::bench::{self, Timings};
 use hsa_stress_harness::compare::{Comparison, Side};
 use hsa_stress_harness::report::Results;
 
@@ -22,11 +23,37 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
+    let folders = [&args.a, &args.b];
+    // A folder that holds both kinds is compared by its results; its bench.json can be named.
+    let have_results = folders.iter().all(|folder| Results::is_folder(folder));
+    if !have_results && folders.iter().any(|folder| Timings::find(folder).is_some()) {
+        return compare_timings(&args);
+    }
     let (a, b) = (side(&args.a)?, side(&args.b)?);
     let comparison = Comparison::new(&a, &b);
     if let Some(file) = &args.html {
         comparison.write_html(file)?;
     }
+    comparison.print()?;
+    Ok(comparison.conclusion().into())
+}
+
+fn compare_timings(args: &Args) -> Result<Exit> {
+    let [a, b] = [&args.a, &args.b].map(|folder| folder.display().to_string());
+    let load = |folder: &Path| -> Result<Timings> {
+        let absent = || {
+            format!(
+                "{} holds no bench.json, and the other side does",
+                folder.display()
+            )
+        };
+        Ok(Timings::load(&Timings::find(folder).with_context(absent)?)?)
+    };
+    let (before, after) = (load(&args.a)?, load(&args.b)?);
+    let comparison = bench::Comparison::new([(a, &before), (b, &after)]);
+    args.html
+        .iter()
+        .try_for_each(|file| comparison.write_html(file))?;
     comparison.print()?;
     Ok(comparison.conclusion().into())
 }

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand is a module with its `Args` and a `run`.
 
+mod bench;
 mod bisect;
 mod check;
 mod compare;
@@ -61,7 +62,9 @@ enum Command {
     Repro(repro::Args),
     /// Name the first runtime, or results folder, at which a scenario fails
     Bisect(bisect::Args),
-    /// Show what changed between two results folders; exit 1 on a regression
+    /// Time each call by pool, size, live objects and threads
+    Bench(bench::Args),
+    /// Show what changed between two folders of `run` or `bench`; exit 1 on a regression
     Compare(compare::Args),
     /// Merge results folders, and write their reports again
     Report(report::Args),
@@ -89,6 +92,7 @@ impl Command {
             Self::Shrink(args) => shrink::run(args),
             Self::Repro(args) => repro::run(args),
             Self::Bisect(args) => bisect::run(args),
+            Self::Bench(args) => bench::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
             Self::Record(args) => record::run(args),

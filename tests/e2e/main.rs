@@ -2,6 +2,7 @@
 
 mod support;
 
+mod bench;
 mod browser;
 mod compare;
 mod devices;

@@ -55,7 +55,8 @@ const FATAL: &[Case] = &[
 pub struct Planted {
     /// What to give `--runtime`.
     pub library: PathBuf,
-    sandbox: Sandbox,
+    /// The folder that its commands run in.
+    pub sandbox: Sandbox,
 }
 
 impl Planted {

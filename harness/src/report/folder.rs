@@ -78,7 +78,7 @@ fn folder_name(trial: &str, taken: &mut HashSet<String>) -> String {
 }
 
 /// Writes a file whole or not at all.
-fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
+pub(crate) fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
     let partial = path.with_added_extension("partial");
     let written = fs::write(&partial, contents).and_then(|()| fs::rename(&partial, path));
     if written.is_err() {

@@ -30,9 +30,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
+pub(crate) use self::folder::replace;
 use self::github::GitHub;
 use self::journal::Journal;
 use self::keeper::Keeper;
+pub(crate) use self::stored::parse_versioned;
 pub use self::stored::{FORMAT_VERSION, LoadError, Results, Run, Shard};
 pub use self::tally::{Group, News, Sighting, Tally, TrialTally};
 use self::terminal::Terminal;

@@ -215,7 +215,7 @@ impl From<Run> for Results {
 }
 
 /// Reads a JSON object that has a `version`, which is checked before anything else.
-pub(super) fn parse_versioned<T: DeserializeOwned>(
+pub(crate) fn parse_versioned<T: DeserializeOwned>(
     path: &Path,
     json: &[u8],
 ) -> Result<T, LoadError> {
