@@ -70,8 +70,8 @@ impl Args {
             for trial in &trials {
                 let mut outcome = target.run(trial, &options)?;
                 known.apply(&mut outcome);
-                let findings = outcome.new_findings().chain(&outcome.findings);
-                if let Some(finding) = findings.into_iter().find(wanted) {
+                let found = outcome.new_findings().chain(&outcome.findings).find(wanted);
+                if let Some(finding) = found {
                     note(&format!(
                         "{} shows {} on {stack}",
                         trial.name, finding.signature

@@ -112,7 +112,11 @@ impl Program<'_> {
                     ),
                 };
                 this.making(call, &arguments, &context, member);
-                if kind == Kind::Handle && this.seeks(Flaw::WrongProperties) && !batch.doubtful {
+                if kind == Kind::Handle
+                    && this.seeks(Flaw::WrongProperties)
+                    && !batch.doubtful
+                    && context.line == this.failure.finding.line
+                {
                     this.probe(&format!(
                         "CHECK(properties_of({value}).pool.handle, ==, {pool}.handle);"
                     ));

@@ -108,17 +108,18 @@ impl Program<'_> {
                 };
             }
         };
-        // The variable outlives any loop that the step is in.
+        let main = match size.adjust_bytes {
+            0 => main,
+            adjust => format!("({main} + {adjust})"),
+        };
+        if !size.follows_free_memory() {
+            return Bytes { c: main, here };
+        }
+        // What is free changes, so this needs a variable, which outlives any loop around the step.
         let c = self.identifiers.like("size");
-        let (storage, adjust) = (
-            self.threads.map_or("", |_| "_Thread_local "),
-            size.adjust_bytes,
-        );
+        let storage = self.threads.map_or("", |_| "_Thread_local ");
         self.globals.line(format!("static {storage}size_t {c};"));
-        self.code.line(match adjust {
-            0 => format!("{c} = {main};"),
-            _ => format!("{c} = {main} + {adjust};"),
-        });
+        self.code.line(format!("{c} = {main};"));
         Bytes { c, here }
     }
 

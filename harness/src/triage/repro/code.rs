@@ -1,6 +1,6 @@
 //! C text: indented lines, names, comments, and the helpers that a program turns out to need.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::Status;
 
@@ -97,7 +97,7 @@ pub fn commented(text: &str) -> String {
 
 /// Hands out identifiers. Each ends in `_` and a number, which nothing in C or its headers does.
 #[derive(Debug, Default)]
-pub struct Identifiers(u32);
+pub struct Identifiers(HashMap<String, u32>);
 
 impl Identifiers {
     /// A new identifier that resembles `name`.
@@ -105,12 +105,10 @@ impl Identifiers {
         let letters = name
             .replace(|c: char| !c.is_ascii_alphabetic(), " ")
             .to_lowercase();
-        self.0 += 1;
-        format!(
-            "{}_{}",
-            letters.split_whitespace().next().unwrap_or("object"),
-            self.0
-        )
+        let stem = letters.split_whitespace().next().unwrap_or("object");
+        let uses = self.0.entry(stem.to_owned()).or_default();
+        *uses += 1;
+        format!("{stem}_{uses}")
     }
 }
 
@@ -157,6 +155,6 @@ mod tests {
     fn any_name_gives_an_identifier_of_its_own() {
         let mut identifiers = Identifiers::default();
         let made = ["int", "int", "9.Größe", "-"].map(|name| identifiers.like(name));
-        assert_eq!(made, ["int_1", "int_2", "gr_3", "object_4"]);
+        assert_eq!(made, ["int_1", "int_2", "gr_1", "object_1"]);
     }
 }

@@ -340,8 +340,10 @@ static long long lines_in(const char *path) {
     return count;
 }
 
-//# heap_used
+//# mallopt
 #include <malloc.h>
+
+//# heap_used
 static long long heap_used(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 
 //# setenv

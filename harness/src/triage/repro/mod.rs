@@ -210,6 +210,10 @@ impl Program<'_> {
             self.code
                 .line(format!("limit(RLIMIT_{name}, {});", code::number(most)));
         }
+        if let Mismatch::Holds(_) = self.signature.mismatch {
+            self.code
+                .line("mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */");
+        }
         if matches!(self.signature.check, Check::Crash | Check::Timeout) {
             self.probe("catch_signals();");
         }

@@ -64,15 +64,29 @@ impl Program<'_> {
             .is_none_or(|kind| kinds.contains(&kind))
     }
 
+    /// The same flaw after another vmem call would be another bug.
+    fn is_due(&self, moment: Moment, member: &Member) -> bool {
+        let now = (member.batch.kind, moment);
+        match self.signature.call {
+            Some(Call::Reserve | Call::ReserveAligned) => now == (Kind::Reservation, Moment::Made),
+            Some(Call::Map) => now == (Kind::Mapping, Moment::Made),
+            Some(Call::SetAccess) => now == (Kind::Mapping, Moment::Granted),
+            Some(Call::Unmap) => now == (Kind::Mapping, Moment::Ended),
+            _ => true,
+        }
+    }
+
     /// Writes the checks that are due for an object at a moment.
     pub(super) fn watch(&mut self, moment: Moment, member: &Member) {
         self.watch_content(moment, member);
         let lines = match self.signature.mismatch {
             Mismatch::Flaw(Flaw::Overlaps) => self.overlap(moment, member),
-            Mismatch::Flaw(flaw) if self.concerns(member) => match member.batch.kind {
-                Kind::Mapping => self.mapping_checks(flaw, moment, member),
-                _ => self.object_checks(flaw, moment, member),
-            },
+            Mismatch::Flaw(flaw) if self.concerns(member) && self.is_due(moment, member) => {
+                match member.batch.kind {
+                    Kind::Mapping => self.mapping_checks(flaw, moment, member),
+                    _ => self.object_checks(flaw, moment, member),
+                }
+            }
             // The worker's own query is what crashed, hung or was refused.
             _ if self.signature.call == Some(Call::PointerInfo)
                 && member.batch.kind == Kind::Block =>
@@ -147,6 +161,9 @@ impl Program<'_> {
             }
             (Flaw::Denied, Moment::Made | Moment::Used) if batch.kind == Kind::Block => {
                 check(format!("cpu_can(W_OK, {value})"), "==", 1)
+            }
+            (Flaw::Allowed, Moment::Made) if batch.kind == Kind::Reservation => {
+                check(format!("cpu_can(R_OK, {value})"), "==", 0)
             }
             (Flaw::WrongCallback, Moment::Ending) if batch.kind == Kind::Block => {
                 "callbacks = 0;".into()

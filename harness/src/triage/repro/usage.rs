@@ -8,11 +8,9 @@ use std::collections::HashSet;
 use super::code::{Code, number};
 use super::objects::Kind;
 use super::{Program, ROUNDS};
+use crate::model::allowance::Cost;
 use crate::plan::Planned;
 use crate::results::{Mismatch, Resource};
-
-/// The unit in which ROCr takes VRAM from the driver.
-const VRAM_BLOCK_BYTES: u64 = 2 << 20;
 
 /// The C that reads how much of a resource is held.
 fn gauge(resource: Resource) -> &'static str {
@@ -30,29 +28,32 @@ fn gauge(resource: Resource) -> &'static str {
 impl Program<'_> {
     /// The most that the live objects may hold of a resource, where that can be told.
     fn allowance(&self, resource: Resource) -> Option<u64> {
-        let live = || self.live().map(|slot| (slot, &self.batches[slot.batch]));
-        match resource {
-            Resource::Descriptors => {
-                Some(live().filter(|(_, b)| b.kind.is_descriptor()).count() as u64)
-            }
-            Resource::Vram => {
-                let mut counted = HashSet::new();
-                let holders = live().filter(|(slot, batch)| {
-                    let on_gpu = self.machine.owner(batch.place.memory).is_gpu();
-                    on_gpu
-                        && batch.kind != Kind::Reservation
-                        && counted.insert((batch.origin, slot.index))
-                });
-                let sizes =
-                    holders.map(|(slot, batch)| self.batches[batch.origin].size(slot.index).here);
-                Some(
-                    sizes
-                        .map(|bytes| bytes.next_multiple_of(VRAM_BLOCK_BYTES))
-                        .sum(),
-                )
-            }
-            _ => None,
-        }
+        let mut counted = HashSet::new();
+        let costs = self.live().map(|slot| {
+            let batch = &self.batches[slot.batch];
+            let bytes = self.batches[batch.origin].size(slot.index).here;
+            let owner = self.machine.memories[batch.place.memory].owner;
+            let gpu = Some(owner).filter(|&owner| self.machine.agents[owner].is_gpu());
+            let own = match batch.kind {
+                kind if kind.is_descriptor() => Cost::DESCRIPTOR,
+                Kind::Reservation => return Cost::addresses(bytes),
+                Kind::Imported | Kind::Attached => Cost::addresses(bytes),
+                _ => Cost::SPLIT,
+            };
+            // Memory is paid for once, however many objects show it.
+            let first = counted.insert((batch.origin, slot.index));
+            first
+                .then(|| Cost::buffer(gpu, bytes))
+                .map_or(own, |buffer| buffer.plus(own))
+        });
+        let part: fn(Cost) -> u64 = match resource {
+            Resource::Vram => |cost| cost.gpu.map_or(0, |_| cost.memory_bytes),
+            Resource::AddressSpace => |cost| cost.address_bytes,
+            Resource::Mappings => |cost| cost.mappings,
+            Resource::Descriptors => |cost| cost.descriptors,
+            Resource::Gtt | Resource::Heap | Resource::Threads => return None,
+        };
+        Some(costs.map(part).sum())
     }
 
     /// After the top-level step that the finding is in, checks that no more is held than may be.
@@ -74,8 +75,7 @@ impl Program<'_> {
         let gauge = gauge(resource);
         // Half of what the smallest leak in each round would add up to.
         let slack = match resource {
-            Resource::Vram | Resource::Gtt | Resource::AddressSpace => 4096,
-            Resource::Heap => 32,
+            Resource::Vram | Resource::Gtt | Resource::AddressSpace | Resource::Heap => 4096,
             Resource::Mappings | Resource::Descriptors | Resource::Threads => 1,
         } * ROUNDS
             / 2;

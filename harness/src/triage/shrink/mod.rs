@@ -10,7 +10,7 @@ mod simplify;
 mod tests;
 mod tree;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use super::{Failure, Rate, Runner, Unhealthy};
@@ -97,22 +97,62 @@ struct Shrinker<'r> {
 impl Shrinker<'_> {
     /// Runs the passes. Returns whether they finished in time.
     fn reduce(&mut self) -> Result<bool, Unhealthy> {
-        match self
-            .normalise()
-            .and_then(|ready| ready.then(|| self.passes()).transpose())
+        if !self.normalise() {
+            return Ok(true);
+        }
+        let checks = self.best.trial.scenario.checks.clone();
+        let reduced = self.skip_counters().and_then(|()| self.passes());
+        if !matches!(reduced, Err(Stop::Unhealthy(_))) && self.best.trial.scenario.checks != checks
         {
-            Ok(_) => Ok(true),
+            self.restore(checks)?;
+        }
+        match reduced {
+            Ok(()) => Ok(true),
             Err(Stop::OutOfTime) => Ok(false),
             Err(Stop::Unhealthy(unhealthy)) => Err(unhealthy),
         }
     }
 
+    /// Counting resources can run the steps several times over, so do without it where it can.
+    fn skip_counters(&mut self) -> Result<(), Stop> {
+        let counts = |check| matches!(check, Check::Leak | Check::Cost);
+        if !counts(self.signature.check) {
+            let old = &self.best.trial.scenario;
+            let others = Check::ALL
+                .iter()
+                .copied()
+                .filter(|&check| old.runs(check) && !counts(check));
+            let checks = Some(others.collect());
+            self.try_scenario(&Scenario {
+                checks,
+                ..old.clone()
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Gives the best its original checks back, if it fails with them.
+    fn restore(&mut self, checks: Option<BTreeSet<Check>>) -> Result<(), Unhealthy> {
+        let scenario = Scenario {
+            checks,
+            ..self.best.trial.scenario.clone()
+        };
+        if let Ok(trial) = Trial::generated(&self.best.trial.name, &scenario) {
+            let runs = self.flaky_runs.unwrap_or(STEADY_RUNS);
+            let failure = (0..runs)
+                .find_map(|_| self.run(&trial).transpose())
+                .transpose()?;
+            self.best = failure.unwrap_or_else(|| self.best.clone());
+        }
+        Ok(())
+    }
+
     /// Makes the best a printed scenario, which has a step a line and nothing that describes
     /// the original. Returns whether there is anything to shrink.
-    fn normalise(&mut self) -> Result<bool, Stop> {
+    fn normalise(&mut self) -> bool {
         // Any step that is taken away makes the totals wrong.
         if self.signature.check == Check::Expect {
-            return Ok(false);
+            return false;
         }
         let old = &self.best.trial.scenario;
         let scenario = Scenario {
@@ -126,13 +166,13 @@ impl Shrinker<'_> {
             ..old.clone()
         };
         let Ok(trial) = Trial::generated(&self.best.trial.name, &scenario) else {
-            return Ok(false);
+            return false;
         };
         let culprit = self.best.culprit().map(|(index, _)| index);
         let step = culprit.and_then(|index| walk(&trial.scenario.steps).nth(index));
         self.best.finding.line = step.map_or(0, |step| step.at.line);
         self.best.trial = trial;
-        Ok(true)
+        true
     }
 
     fn steps(&self) -> &[Step] {

@@ -4,12 +4,15 @@ use rand::RngExt;
 
 use super::Writer;
 use super::object::{Kind, Mark, Object};
-use super::style::PAGE;
+use super::style::{MIB, PAGE};
 use crate::scenario::op::{
     Action, Alloc, Each, Nothing, Of, Parallel, Query, Random, Repeat, Touch, Toward,
 };
-use crate::scenario::{Distribution, Need, Op, Part, Size, SizeRange, Sizes};
+use crate::scenario::{Distribution, Need, Op, Part, Size, SizeRange, Sizes, Time};
 use crate::triage::fuzz::coverage::Setting;
+
+/// Steady churn of small blocks has no reason to pause, so it gets less than the default limit.
+const CHURN_LATENCY: Time = Time(std::time::Duration::from_millis(250));
 
 impl Writer<'_> {
     /// Writes a step with a body. The body starts with no objects and gives back all that it
@@ -190,6 +193,7 @@ impl Writer<'_> {
             seed: Some(self.rng.random()),
         };
         self.step(Op::Random(keys), Some(&model));
+        self.steps.last_mut()?.max_latency = (largest <= 4 * MIB).then_some(CHURN_LATENCY);
         Some(())
     }
 
