@@ -89,7 +89,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let mut trials = args.selection.trials()?;
     let known = suite::known_failures(args.known_failures.as_deref())?;
     let baseline = args.baseline.as_deref().map(Results::load).transpose()?;
-    let (stack, target) = args.target.resolve()?;
+    let (stack, mut target) = args.target.resolve()?;
     let options = RunOptions {
         trial: TrialOptions {
             seed: args.seed,
@@ -113,6 +113,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 
     if args.fault_sweep {
         trials = swept(trials, &target, &options.trial)?;
+        target.replay_arguments.push("--fault-sweep".to_owned());
     }
 
     let mut trace = args

@@ -18,3 +18,4 @@ mod results;
 mod running;
 mod selecting;
 mod traces;
+mod triage;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader};
 
 use crate::scenario::op::Inject;
-use crate::scenario::{Op, Trial};
+use crate::scenario::{Op, Source, Trial};
 use crate::supervisor::{Target, TrialOptions, run_trial};
 
 /// The most calls of one kind that are failed in one scenario. A loop makes the same few again
@@ -78,7 +78,12 @@ fn variants(trial: &Trial, counts: &BTreeMap<String, u64>) -> io::Result<Sweep> 
             // A refused allocation changes the totals.
             scenario.expect = None;
             scenario.steps.insert(0, Op::Inject(fault).into());
-            trials.push(Trial::generated(name, &scenario).map_err(io::Error::other)?);
+            // No name selects a swept trial, so its replay command sweeps its scenario again.
+            let source = Source {
+                argument: trial.source.argument.clone(),
+                ..Source::new(name, scenario.to_string())
+            };
+            trials.extend(source.trials().map_err(io::Error::other)?);
         }
     }
     let calls = counts.values().sum();
@@ -88,7 +93,6 @@ fn variants(trial: &Trial, counts: &BTreeMap<String, u64>) -> io::Result<Sweep> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scenario::Source;
 
     #[test]
     fn each_call_of_a_step_fails_once_and_from_then_on() {

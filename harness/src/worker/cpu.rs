@@ -48,11 +48,12 @@ pub fn map_pages(bytes: u64) -> io::Result<u64> {
     Ok(address.expose_provenance() as u64)
 }
 
-/// Gives back what [`map_pages`] took.
+/// Gives back what [`map_pages`] took. It goes through libc, as a program's call would, so that a
+/// driver that lives in a preloaded library learns of it as the kernel does.
 pub fn unmap_pages(pages: Extent) {
     // SAFETY: the model has dropped the block. It fails only on the limit on mappings, and the
     // leak check then shows the pages.
-    let _ = unsafe { mm::munmap(pointer(pages.address), pages.bytes as usize) };
+    unsafe { libc::munmap(pointer(pages.address), pages.bytes as usize) };
 }
 
 /// Whether every page of a range is mapped in this process, with whatever permission.

@@ -71,7 +71,7 @@ impl Writer<'_> {
 
     /// A short cycle, many times over.
     pub(super) fn repeat(&mut self) -> Option<()> {
-        let most = self.affords(4).clamp(8, 2048);
+        let most = self.affords(8).clamp(8, 1024);
         let op = Some(self.looping(most / 4, most)).filter(|_| !self.setting.looped)?;
         self.block(op, |this| {
             let count = this.rng.random_range(1..=5);
@@ -93,7 +93,7 @@ impl Writer<'_> {
         let kinds = [Kind::Block, Kind::Descriptor, Kind::Handle, Kind::Mapping];
         let kind = self.any(&kinds[..if vmem { 4 } else { 2 }])?;
         let object = self.obtain(kind, |object| object.count <= 2)?;
-        let rounds = self.looping(64, 256);
+        let rounds = self.looping(128, 1024);
         self.block(op, |this| this.block(rounds, |this| this.read(&object)))
     }
 

@@ -160,7 +160,7 @@ impl Style {
                 .map(|&(name, value)| (name, TuningValue(value)))
                 .collect(),
             length: Distribution::Log.draw(16, 160, rng) as u32,
-            effort: if rng.random_ratio(1, 12) { 12_000 } else { 400 },
+            effort: if rng.random_ratio(1, 20) { 12_000 } else { 400 },
             sources: draw_sources(rng, machine),
             room_bytes: (smallest / 16).min(256 * MIB),
             largest_bytes,
