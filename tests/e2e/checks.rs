@@ -1,0 +1,167 @@
+//! The checks against real releases: what they must find, and what they must leave alone.
+
+use std::collections::BTreeSet;
+
+use hsa_stress_harness::report::Results;
+use hsa_stress_harness::results::{Check, Outcome, Refuser, Verdict};
+
+use crate::support::{RELEASES, Run, Sandbox, repository};
+
+/// Runs `args` and returns the outcomes, whatever they are.
+fn outcomes(sandbox: &Sandbox, args: &[&str]) -> Vec<Outcome> {
+    let out = tempfile::tempdir_in(sandbox.root()).unwrap();
+    let ran = sandbox.hsa_stress(["run", "--out"]).arg(out.path()).args(args).run();
+    let results = Results::load(out.path()).unwrap_or_else(|error| panic!("{error}\n{ran}"));
+    results.outcomes().cloned().collect()
+}
+
+/// Runs one scenario's text.
+fn outcome(text: &str, args: &[&str]) -> Outcome {
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", text);
+    outcomes(&sandbox, &[&["case.toml"], args].concat()).remove(0)
+}
+
+#[test]
+#[ignore = "needs every release"]
+fn the_suite_finds_each_defect_on_exactly_the_releases_that_have_it() {
+    const VMEM: &[&str] = &["6.0.2", "6.1.0", "6.3.3"];
+    #[rustfmt::skip]
+    let defects: [(&str, &str, &[&str]); 8] = [
+        ("exhaustion/second-handle", "status/hsa_amd_vmem_handle_create/vmem/null-result", &["6.1.0"]),
+        ("vmem/access-across-mappings", "status/hsa_amd_vmem_set_access/vmem/returned-INVALID_ALLOCATION", &["6.0.2"]),
+        ("query/after-free", "query/hsa_amd_pointer_info/vram-fragment/still-live", &["5.2.3"]),
+        ("alloc/around-a-page", "query/hsa_amd_pointer_info/vram-fragment/rounded-size", &["5.2.3"]),
+        ("copy/fill-host", "content/hsa_amd_memory_fill/host/low-byte-fill", &RELEASES),
+        ("lifecycle/restart", "query/hsa_amd_memory_pool_get_info/host/max-size-changed", &RELEASES),
+        ("vmem/cpu-access", "access/hsa_amd_vmem_unmap/vmem/hole", VMEM),
+        ("vmem/permissions", "query/hsa_amd_vmem_get_access/vmem/past-end", VMEM),
+    ];
+    let sandbox = Sandbox::new();
+    for release in RELEASES {
+        let mut args = vec!["--known-failures=none", "--runtime", release];
+        args.extend(defects.iter().map(|defect| defect.0));
+        let outcomes = outcomes(&sandbox, &args);
+        for (_, signature, releases) in defects {
+            let found = outcomes.iter().any(|outcome| outcome.has(signature.parse().unwrap()));
+            assert_eq!(found, releases.contains(&release), "{signature} on {release}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn behaviour_that_only_looks_like_a_defect_is_no_finding() {
+    let text = r#"
+        steps = [
+          { op = "alloc", name = "cached", size = "4 KiB" },
+          { op = "free", name = "cached" },
+          { op = "alloc", name = "rounded", size = "2 MiB + 1" },
+          { op = "free", name = "rounded" },
+          { op = "settle" },
+          { op = "reserve", name = "range", size = "4 MiB" },
+          { op = "create", name = "handle", size = "4 MiB" },
+          { op = "map", name = "view", handle = "handle", at = "range" },
+          { op = "release", name = "handle" },
+          { op = "unreserve", name = "range", expect = "RESOURCE_FREE" },
+          { op = "unmap", name = "view" },
+          { op = "settle" },
+          { op = "reinit" },
+        ]"#;
+    let outcome = outcome(text, &["--runtime=6.3.3", "--known-failures=none"]);
+    let found: BTreeSet<String> = outcome.findings.iter().map(|f| f.signature.to_string()).collect();
+    let real = [
+        "access/hsa_amd_vmem_address_reserve/vmem/allowed",
+        "query/hsa_amd_memory_pool_get_info/host/max-size-changed",
+    ];
+    assert_eq!(found, real.map(String::from).into());
+}
+
+#[test]
+fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_strict() {
+    let sandbox = Sandbox::new();
+    let fill = r#"checks = ["status", "content"]
+        steps = [
+          { op = "alloc", name = "block", agent = "cpu", size = 64 },
+          { op = "fill", name = "block", value = 0x11223344 },
+          { op = "alloc", name = "nothing", size = 0 },
+        ]"#;
+    sandbox.write("both.toml", fill);
+    sandbox.write("only.toml", fill.replace("size = 0", "size = 1"));
+    sandbox.write("fixed.toml", fill.replace("size = 0", "size = 1").replace("0x11223344", "0"));
+    let known = |scenario: &str| {
+        let entry = "[[failure]]\nid = 'fill'\nsignature = 'content/*/host/low-byte-fill'\nversions = '*'\nreason = 'memset'";
+        sandbox.write("known.txt", format!("{entry}\nscenario = '{scenario}'"));
+    };
+    let run = |args: &[&str]| {
+        let mut command = sandbox.hsa_stress(["run", "--known-failures=known.txt"]);
+        command.args(args);
+        command
+    };
+    known("only");
+    run(&["only.toml", "--strict"]).exits(0).says("memset");
+    run(&["both.toml"]).exits(1).says("returned-INVALID_ARGUMENT");
+    known("fixed");
+    run(&["fixed.toml"]).exits(0).says("fill");
+    run(&["fixed.toml", "--strict"]).exits(1).says("now passes");
+}
+
+#[test]
+fn every_known_failure_is_explained_and_names_a_built_in_trial() {
+    let read = |path| std::fs::read_to_string(repository(path)).unwrap();
+    let source = hsa_stress_harness::scenario::Source::new("known", read("scenarios/known-failures.toml"));
+    let known = hsa_stress_harness::known::KnownFailures::parse(&source).unwrap();
+    let (page, trials) = (read("docs/defects.md"), crate::support::hsa_stress(["list"]).exits(0).stdout);
+    for failure in known.all() {
+        assert!(page.contains(&format!("### {}\n", failure.id)), "{}", failure.id);
+        assert!(failure.scenario.iter().all(|name| trials.lines().any(|trial| trial == name)), "{}", failure.id);
+    }
+}
+
+#[test]
+fn a_gpu_fills_to_its_profiles_limit_twice_over() {
+    let text = r#"steps = [{ op = "repeat", times = 2, steps = [
+          { op = "alloc", name = "all", size = "4 MiB", until = "refused", at-least = "90%" },
+          { op = "free", name = "all" },
+        ] }]"#;
+    let outcome = outcome(text, &["--device=emulated:tiny"]);
+    assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
+    let [first, second] = outcome.ceilings.as_slice() else { panic!("{:?}", outcome.ceilings) };
+    assert_eq!((first.refused_by, first.bytes), (Refuser::Runtime, second.bytes));
+    assert!((230 << 20..=256 << 20).contains(&first.bytes), "{first:?}");
+    assert!(first.reason.starts_with("OUT_OF_RESOURCES: the GPU's memory ran out"), "{first:?}");
+}
+
+#[test]
+fn what_the_machine_or_the_budget_lacks_is_a_skip_with_the_reason() {
+    let cases = [
+        ("{ op = 'alloc', name = 'a', size = 1, agent = 'gpu:1' }", "2 GPUs"),
+        ("{ op = 'alloc', name = 'a', size = 1 }, { op = 'write', name = 'a', by = 'cpu' }", "a large BAR"),
+        ("{ op = 'alloc', name = 'a', size = 4 }, { op = 'fill', name = 'a', value = 1 }", "kernel dispatch"),
+        ("{ op = 'alloc', name = 'a', size = '60% ram', agent = 'cpu', count = 2 }", "the memory budget allows"),
+    ];
+    for (steps, reason) in cases {
+        let outcome = outcome(&format!("steps = [{steps}]"), &["--device=emulated:small-bar"]);
+        assert_eq!(outcome.verdict, Verdict::Skipped, "{steps}");
+        assert!(outcome.reason.as_ref().unwrap().contains(reason), "{:?}", outcome.reason);
+    }
+}
+
+#[test]
+fn a_gpu_is_not_sent_to_memory_that_it_was_never_given() {
+    let steps = "{ op = 'alloc', name = 'a', size = 1, agent = 'cpu' }, { op = 'write', name = 'a', by = 'gpu' }";
+    let outcome = outcome(&format!("steps = [{steps}]"), &[]);
+    assert_eq!(outcome.verdict, Verdict::Invalid);
+    assert!(outcome.reason.unwrap().contains("allow-access"));
+}
+
+#[test]
+fn beside_a_neighbour_the_leak_check_is_not_called_passed() {
+    let text = "steps = [{ op = 'repeat', for = '300ms', steps = [
+          { op = 'alloc', name = 'a', size = '8 MiB' }, { op = 'free', name = 'a' },
+        ] }]";
+    let (busy, quiet) = (outcome(text, &["--device=emulated:busy"]), outcome(text, &[]));
+    assert_eq!((busy.verdict, quiet.verdict), (Verdict::Passed, Verdict::Passed));
+    assert!(busy.not_checked.contains_key(&Check::Leak));
+    assert!(quiet.not_checked.is_empty());
+}
