@@ -10,7 +10,11 @@ use crate::support::{RELEASES, Run, Sandbox, repository};
 /// Runs `args` and returns the outcomes, whatever they are.
 fn outcomes(sandbox: &Sandbox, args: &[&str]) -> Vec<Outcome> {
     let out = tempfile::tempdir_in(sandbox.root()).unwrap();
-    let ran = sandbox.hsa_stress(["run", "--out"]).arg(out.path()).args(args).run();
+    let ran = sandbox
+        .hsa_stress(["run", "--out"])
+        .arg(out.path())
+        .args(args)
+        .run();
     let results = Results::load(out.path()).unwrap_or_else(|error| panic!("{error}\n{ran}"));
     results.outcomes().cloned().collect()
 }
@@ -43,8 +47,14 @@ fn the_suite_finds_each_defect_on_exactly_the_releases_that_have_it() {
         args.extend(defects.iter().map(|defect| defect.0));
         let outcomes = outcomes(&sandbox, &args);
         for (_, signature, releases) in defects {
-            let found = outcomes.iter().any(|outcome| outcome.has(signature.parse().unwrap()));
-            assert_eq!(found, releases.contains(&release), "{signature} on {release}");
+            let found = outcomes
+                .iter()
+                .any(|outcome| outcome.has(signature.parse().unwrap()));
+            assert_eq!(
+                found,
+                releases.contains(&release),
+                "{signature} on {release}"
+            );
         }
     }
 }
@@ -69,7 +79,11 @@ fn behaviour_that_only_looks_like_a_defect_is_no_finding() {
           { op = "reinit" },
         ]"#;
     let outcome = outcome(text, &["--runtime=6.3.3", "--known-failures=none"]);
-    let found: BTreeSet<String> = outcome.findings.iter().map(|f| f.signature.to_string()).collect();
+    let found: BTreeSet<String> = outcome
+        .findings
+        .iter()
+        .map(|f| f.signature.to_string())
+        .collect();
     let real = [
         "access/hsa_amd_vmem_address_reserve/vmem/allowed",
         "query/hsa_amd_memory_pool_get_info/host/max-size-changed",
@@ -88,7 +102,11 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
         ]"#;
     sandbox.write("both.toml", fill);
     sandbox.write("only.toml", fill.replace("size = 0", "size = 1"));
-    sandbox.write("fixed.toml", fill.replace("size = 0", "size = 1").replace("0x11223344", "0"));
+    sandbox.write(
+        "fixed.toml",
+        fill.replace("size = 0", "size = 1")
+            .replace("0x11223344", "0"),
+    );
     let known = |scenario: &str| {
         let entry = "[[failure]]\nid = 'fill'\nsignature = 'content/*/host/low-byte-fill'\nversions = '*'\nreason = 'memset'";
         sandbox.write("known.txt", format!("{entry}\nscenario = '{scenario}'"));
@@ -100,7 +118,9 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
     };
     known("only");
     run(&["only.toml", "--strict"]).exits(0).says("memset");
-    run(&["both.toml"]).exits(1).says("returned-INVALID_ARGUMENT");
+    run(&["both.toml"])
+        .exits(1)
+        .says("returned-INVALID_ARGUMENT");
     known("fixed");
     run(&["fixed.toml"]).exits(0).says("fill");
     run(&["fixed.toml", "--strict"]).exits(1).says("now passes");
@@ -109,12 +129,27 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
 #[test]
 fn every_known_failure_is_explained_and_names_a_built_in_trial() {
     let read = |path| std::fs::read_to_string(repository(path)).unwrap();
-    let source = hsa_stress_harness::scenario::Source::new("known", read("scenarios/known-failures.toml"));
+    let source =
+        hsa_stress_harness::scenario::Source::new("known", read("scenarios/known-failures.toml"));
     let known = hsa_stress_harness::known::KnownFailures::parse(&source).unwrap();
-    let (page, trials) = (read("docs/defects.md"), crate::support::hsa_stress(["list"]).exits(0).stdout);
+    let (page, trials) = (
+        read("docs/defects.md"),
+        crate::support::hsa_stress(["list"]).exits(0).stdout,
+    );
     for failure in known.all() {
-        assert!(page.contains(&format!("### {}\n", failure.id)), "{}", failure.id);
-        assert!(failure.scenario.iter().all(|name| trials.lines().any(|trial| trial == name)), "{}", failure.id);
+        assert!(
+            page.contains(&format!("### {}\n", failure.id)),
+            "{}",
+            failure.id
+        );
+        assert!(
+            failure
+                .scenario
+                .iter()
+                .all(|name| trials.lines().any(|trial| trial == name)),
+            "{}",
+            failure.id
+        );
     }
 }
 
@@ -126,24 +161,53 @@ fn a_gpu_fills_to_its_profiles_limit_twice_over() {
         ] }]"#;
     let outcome = outcome(text, &["--device=emulated:tiny"]);
     assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
-    let [first, second] = outcome.ceilings.as_slice() else { panic!("{:?}", outcome.ceilings) };
-    assert_eq!((first.refused_by, first.bytes), (Refuser::Runtime, second.bytes));
+    let [first, second] = outcome.ceilings.as_slice() else {
+        panic!("{:?}", outcome.ceilings)
+    };
+    assert_eq!(
+        (first.refused_by, first.bytes),
+        (Refuser::Runtime, second.bytes)
+    );
     assert!((230 << 20..=256 << 20).contains(&first.bytes), "{first:?}");
-    assert!(first.reason.starts_with("OUT_OF_RESOURCES: the GPU's memory ran out"), "{first:?}");
+    assert!(
+        first
+            .reason
+            .starts_with("OUT_OF_RESOURCES: the GPU's memory ran out"),
+        "{first:?}"
+    );
 }
 
 #[test]
 fn what_the_machine_or_the_budget_lacks_is_a_skip_with_the_reason() {
     let cases = [
-        ("{ op = 'alloc', name = 'a', size = 1, agent = 'gpu:1' }", "2 GPUs"),
-        ("{ op = 'alloc', name = 'a', size = 1 }, { op = 'write', name = 'a', by = 'cpu' }", "a large BAR"),
-        ("{ op = 'alloc', name = 'a', size = 4 }, { op = 'fill', name = 'a', value = 1 }", "kernel dispatch"),
-        ("{ op = 'alloc', name = 'a', size = '60% ram', agent = 'cpu', count = 2 }", "the memory budget allows"),
+        (
+            "{ op = 'alloc', name = 'a', size = 1, agent = 'gpu:1' }",
+            "2 GPUs",
+        ),
+        (
+            "{ op = 'alloc', name = 'a', size = 1 }, { op = 'write', name = 'a', by = 'cpu' }",
+            "a large BAR",
+        ),
+        (
+            "{ op = 'alloc', name = 'a', size = 4 }, { op = 'fill', name = 'a', value = 1 }",
+            "kernel dispatch",
+        ),
+        (
+            "{ op = 'alloc', name = 'a', size = '60% ram', agent = 'cpu', count = 2 }",
+            "the memory budget allows",
+        ),
     ];
     for (steps, reason) in cases {
-        let outcome = outcome(&format!("steps = [{steps}]"), &["--device=emulated:small-bar"]);
+        let outcome = outcome(
+            &format!("steps = [{steps}]"),
+            &["--device=emulated:small-bar"],
+        );
         assert_eq!(outcome.verdict, Verdict::Skipped, "{steps}");
-        assert!(outcome.reason.as_ref().unwrap().contains(reason), "{:?}", outcome.reason);
+        assert!(
+            outcome.reason.as_ref().unwrap().contains(reason),
+            "{:?}",
+            outcome.reason
+        );
     }
 }
 
@@ -160,8 +224,14 @@ fn beside_a_neighbour_the_leak_check_is_not_called_passed() {
     let text = "steps = [{ op = 'repeat', for = '300ms', steps = [
           { op = 'alloc', name = 'a', size = '8 MiB' }, { op = 'free', name = 'a' },
         ] }]";
-    let (busy, quiet) = (outcome(text, &["--device=emulated:busy"]), outcome(text, &[]));
-    assert_eq!((busy.verdict, quiet.verdict), (Verdict::Passed, Verdict::Passed));
+    let (busy, quiet) = (
+        outcome(text, &["--device=emulated:busy"]),
+        outcome(text, &[]),
+    );
+    assert_eq!(
+        (busy.verdict, quiet.verdict),
+        (Verdict::Passed, Verdict::Passed)
+    );
     assert!(busy.not_checked.contains_key(&Check::Leak));
     assert!(quiet.not_checked.is_empty());
 }

@@ -4,6 +4,7 @@ mod support;
 
 mod bench;
 mod browser;
+mod checks;
 mod compare;
 mod devices;
 mod emulate;

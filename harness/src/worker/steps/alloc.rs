@@ -174,7 +174,7 @@ impl Runner<'_> {
             None => MemoryKind::Host,
             Some(_)
                 if world.fragments
-                    && bytes <= VRAM_BLOCK_BYTES
+                    && (1..=VRAM_BLOCK_BYTES).contains(&bytes)
                     && flags & OWN_BUFFER_FLAGS == 0 =>
             {
                 MemoryKind::VramFragment

@@ -328,8 +328,12 @@ impl Runner<'_> {
                 Instant::now(),
                 self.world.hsa.ticks_per_second().unwrap_or(0) / 100,
             );
-            while fault_address().is_none() && started.elapsed() < FAULT_PATIENCE {
-                let _ = self.showing(site, |hsa| hsa.signal_wait(signal, ticks));
+            let mut patience = FAULT_PATIENCE;
+            while fault_address().is_none() && started.elapsed() < patience {
+                if self.showing(site, |hsa| hsa.signal_wait(signal, ticks)) == Ok(0) {
+                    // The copy is over, so only the fault's report can still be on its way.
+                    patience = patience.min(started.elapsed() + FAULT_PATIENCE / 10);
+                }
                 std::thread::sleep(Duration::from_millis(1));
             }
             let expected = format!("a memory fault at {:#x}", extent.address);
