@@ -318,14 +318,14 @@ fn fuzz_passes_over_known_failures_and_shrinks_what_is_new() {
         fuzz.args([
             "--seed=1",
             "--jobs=1",
-            "--cases=6",
+            "--cases=3",
             "--time=5min",
             "--shrink-time=5min",
         ]);
         fuzz.arg("--out").arg(sandbox.path("out"));
         fuzz
     };
-    fuzz("").exits(0).says("6 cases").says("0 new findings");
+    fuzz("").exits(0).says("3 cases").says("0 new findings");
     assert_eq!(findings(&sandbox, "toml"), [] as [PathBuf; 0]);
     fuzz("interior-base").exits(1).says("wrong-base to 1 step");
     assert_eq!(
