@@ -1,7 +1,7 @@
 //! What the kernel and the C library count for this process. The files are opened once, so that
 //! they can still be read when no descriptor is left.
 
-#![allow(unsafe_code, reason = "calls mallinfo")]
+#![allow(unsafe_code, reason = "asks the C library about its heap")]
 
 use std::fs::File;
 use std::io;
@@ -93,7 +93,8 @@ impl Host {
 /// The C heap, which Rust's allocations and the runtime's share.
 pub struct Heap {
     pub used_bytes: u64,
-    /// The address space that it has taken from the system.
+    /// The address space of the main thread's heap and of large allocations, plus a constant.
+    /// Other threads' heaps lie in ranges of a fixed size, however they grow and shrink.
     pub held_bytes: u64,
     /// Allocations large enough to have a mapping of their own.
     pub mappings: u64,
@@ -104,11 +105,13 @@ impl Heap {
     pub fn read() -> Self {
         // SAFETY: it takes no arguments, and locks each arena as it reads it.
         let info = unsafe { libc::mallinfo() };
-        let [used, arena, mapped, count] =
-            [info.uordblks, info.arena, info.hblkhd, info.hblks].map(|n| u64::from(n as u32));
+        // SAFETY: moving the break by 0 only reads it.
+        let program_break = unsafe { libc::sbrk(0) }.addr() as u64;
+        let [used, mapped, count] =
+            [info.uordblks, info.hblkhd, info.hblks].map(|n| u64::from(n as u32));
         Self {
             used_bytes: used + mapped,
-            held_bytes: arena + mapped,
+            held_bytes: program_break + mapped,
             mappings: count,
         }
     }

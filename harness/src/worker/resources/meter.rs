@@ -106,7 +106,7 @@ impl Runner<'_> {
             (Source::Process(file) | Source::Device(file), _) => word(file, 0),
             (Source::Runtime, _) => return Some(-(self.runtime_free_bytes(meter.gpu?)? as i64)),
             (_, Resource::AddressSpace) => {
-                host.address_bytes()?.checked_sub(Heap::read().held_bytes)
+                Some(host.address_bytes()?.wrapping_sub(Heap::read().held_bytes))
             }
             (_, Resource::Mappings) => host.mappings()?.checked_sub(Heap::read().mappings),
             (_, Resource::Descriptors) => host.descriptors(),

@@ -18,14 +18,18 @@ const ARENA_BYTES: u64 = 64 << 20;
 /// A shared counter that falls this far below its baseline has been moved by someone else.
 const STRAY_BYTES: i64 = 32 << 20;
 
-fn judge(gauge: &Gauge) -> Judgement {
-    // The allocator's caches take a few passes to fill, so the heap needs as many as a shared count.
-    let is_heap = gauge.meter.resource == Resource::Heap;
-    let floor = if is_heap { HEAP_FLOOR_BYTES } else { 0 };
-    evidence::judge(&gauge.history, is_heap || gauge.meter.is_shared(), floor)
-}
-
 impl Runner<'_> {
+    fn judge_gauge(&self, gauge: &Gauge) -> Judgement {
+        // The C library's caches of small blocks and of stacks take a few passes to fill, so the
+        // counts that they move need as many as a shared one.
+        let (cached, floor) = match gauge.meter.resource {
+            Resource::Heap => (true, HEAP_FLOOR_BYTES),
+            Resource::AddressSpace | Resource::Mappings => (self.world.demand.threads > 1, 0),
+            _ => (false, 0),
+        };
+        evidence::judge(&gauge.history, cached || gauge.meter.is_shared(), floor)
+    }
+
     /// Judges the counters after the first pass, which took `first`. `pass` runs the steps again
     /// and gives everything back; no further one starts that could not end by `deadline`.
     pub fn judge_resources(
@@ -78,7 +82,7 @@ impl Runner<'_> {
             gauge.active
                 && gauge.meter.is_shared()
                 && gauge.history.len() > 1
-                && judge(gauge) != Judgement::Cleared
+                && self.judge_gauge(gauge) != Judgement::Cleared
         };
         let doubted: Vec<_> = watch
             .gauges
@@ -114,7 +118,7 @@ impl Runner<'_> {
             let judgement = if blamed.contains(&subject) {
                 Judgement::Cleared
             } else {
-                judge(gauge)
+                self.judge_gauge(gauge)
             };
             gauge.active = judgement == Judgement::Open;
             gauge.meter.noisy |= gauge.meter.is_shared()

@@ -22,6 +22,9 @@ const SAMPLES: usize = 512;
 /// How long a thread that has finished may take to go.
 const THREAD_PATIENCE: Duration = Duration::from_millis(200);
 
+/// How each step moved the steady counts, where they were read on both sides of it.
+type StepCosts = HashMap<u32, Option<BTreeMap<Resource, i64>>>;
+
 /// One counter, through one pass.
 pub(super) struct Gauge {
     pub meter: Meter,
@@ -55,17 +58,12 @@ pub struct Watch {
     /// One reading in `stride` becomes a sample.
     stride: u64,
     readings: u64,
-    costs: HashMap<u32, Option<BTreeMap<Resource, i64>>>,
+    costs: StepCosts,
 }
 
 impl Watch {
     /// The samples, and each step's cost.
-    pub fn take_measures(
-        &mut self,
-    ) -> (
-        Vec<MemorySample>,
-        HashMap<u32, Option<BTreeMap<Resource, i64>>>,
-    ) {
+    pub fn take_measures(&mut self) -> (Vec<MemorySample>, StepCosts) {
         (
             std::mem::take(&mut self.samples),
             std::mem::take(&mut self.costs),

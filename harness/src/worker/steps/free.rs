@@ -166,7 +166,10 @@ impl Runner<'_> {
         let reply = match block.via {
             Via::Pool => self.call(context, site, |hsa| hsa.pool_free(extent.address)),
             Via::Region => self.call(context, site, |hsa| hsa.region_free(extent.address)),
-            Via::System => Ok(cpu::unmap_pages(extent)),
+            Via::System => {
+                cpu::unmap_pages(extent);
+                Ok(())
+            }
         };
         let cost = || Cost::buffer(world.gpu_of(memory), extent.bytes);
         match (reply, block.kind) {

@@ -50,10 +50,12 @@ impl Runner<'_> {
             Op::Fault(_) => self.fault(table, step),
             Op::Lock(_) => self.each_block(table, step, Self::lock),
             Op::Unlock(_) => self.each_block(table, step, |this, step, block| {
-                Ok(this.unlock(&step.context, block))
+                this.unlock(&step.context, block);
+                Ok(())
             }),
             Op::SvmSet(keys) => self.each_block(table, step, |this, step, block| {
-                Ok(this.svm_set(step, keys, block))
+                this.svm_set(step, keys, block);
+                Ok(())
             }),
             Op::Prefetch(_) => self.each_block(table, step, Self::prefetch),
             Op::AllowAccess(_) => self.each_block(table, step, Self::allow_access),
@@ -71,7 +73,10 @@ impl Runner<'_> {
             Op::Reinit(_) => self.reinit(table, step),
             Op::Init(_) | Op::ShutDown(_) => self.count_reference(step),
             Op::Inject(keys) => self.inject(keys),
-            Op::Recover(_) => Ok(self.recover()),
+            Op::Recover(_) => {
+                self.recover();
+                Ok(())
+            }
             Op::Settle(_) => Ok(()),
         };
         self.flush();
