@@ -67,6 +67,23 @@ keywords! {
 }
 
 impl Call {
+    /// Whether the call gives something back.
+    pub fn gives_back(self) -> bool {
+        use Call::*;
+        matches!(
+            self,
+            RegionFree
+                | PoolFree
+                | Unlock
+                | Unreserve
+                | Release
+                | Unmap
+                | InteropUnmap
+                | IpcDetach
+                | ShutDown
+        )
+    }
+
     /// The call with its arguments, as a finding shows it.
     ///
     /// A worker keeps two numbers for the call in flight. What they mean depends on the call.

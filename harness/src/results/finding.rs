@@ -15,6 +15,8 @@ keywords! {
         Threads = "threads",
         /// An injected fault had failed a driver call.
         InjectedFault = "injected-fault",
+        /// It had done so inside a call that gives something back.
+        FailedReturn = "failed-return",
         /// The runtime had been restarted.
         Reinit = "reinit",
         /// The block's size is no multiple of what the runtime rounds it up to.
@@ -23,6 +25,8 @@ keywords! {
         Unlisted = "unlisted",
         /// The call covered several mappings.
         Span = "span",
+        /// The CPU had been named in such a call.
+        CpuSpan = "cpu-span",
         /// The CPU had been given access to the mapping.
         CpuAccess = "cpu-access",
         /// The process's reservations and host memory came to more than the host can back.

@@ -277,6 +277,9 @@ impl<'w> Runner<'w> {
             self.judge_latency(context, site, end - start);
         }
         self.injected = (hooks.is_some() || reply.is_err()) && self.was_injected();
+        if self.injected && site.call.gives_back() {
+            world.board.record(Circumstance::FailedReturn);
+        }
         self.site = Some(site);
         self.measures.calls += 1;
         match (

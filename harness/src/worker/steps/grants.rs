@@ -81,6 +81,10 @@ impl Runner<'_> {
             .call(context, spanning, |hsa| hsa.set_access(span, grants))
             .is_ok();
         let listed: Vec<AgentId> = grants.iter().map(|grant| grant.0).collect();
+        let names_cpu = self.only_gpus(&listed).len() < listed.len();
+        if granted && names_cpu && run.len() > 1 {
+            self.world.board.record(Circumstance::CpuSpan);
+        }
         let others_lose = self.world.contract.unlisted_agents_lose_access;
         for object in run {
             let Object::Mapping(mapping) = object else {
@@ -90,7 +94,7 @@ impl Runner<'_> {
                 site.under(Circumstance::CpuAccess, mapping.seen_by_cpu),
                 mapping.extent,
             );
-            mapping.seen_by_cpu |= granted && self.only_gpus(&listed).len() < listed.len();
+            mapping.seen_by_cpu |= granted && names_cpu;
             for (agent, access) in mapping.access.iter_mut().enumerate() {
                 let given = grants
                     .iter()
