@@ -93,8 +93,8 @@ static void after_allocating(hsa_amd_memory_pool_t pool, size_t size, void **blo
     case STRAY_WORD:
         if (size >= 64 && size <= PAGE && is_host(pool)) become_newest(*block, size);
         break;
-    case RARE_VRAM_LEAK: /* One large VRAM allocation in 100 leaves 2 MiB behind. */
-        if (size > 2 * MIB && !is_host(pool) && EVERY(100))
+    case RARE_VRAM_LEAK: /* One large VRAM allocation in 32 leaves 2 MiB behind. */
+        if (size > 2 * MIB && !is_host(pool) && EVERY(32))
             REAL(hsa_amd_memory_pool_allocate)(pool, 2 * MIB, 0, &hidden);
         break;
     case GUARD_PAGE_LEAK: /* Each host block gets a guard page that is never unmapped. */
