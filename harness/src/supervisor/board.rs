@@ -9,6 +9,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use crate::protocol::{JOB_OFFSET, Job, SLOT_WORDS, Slot, circumstances, word};
 use crate::results::Circumstance;
 
+const SLOT_BYTES: usize = SLOT_WORDS * 8;
+const SLOTS_AT_ONCE: usize = 256;
+
 /// A worker's job, and the latest call of each of its threads.
 pub struct Board(File);
 
@@ -33,21 +36,22 @@ impl Board {
     }
 
     pub fn snapshot(&self) -> io::Result<Snapshot> {
-        let mut bytes = vec![0; JOB_OFFSET];
-        self.0.read_exact_at(&mut bytes, 0)?;
-        let words: Vec<u64> = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&w| u64::from_ne_bytes(w))
-            .collect();
-        let slots = words.as_chunks::<SLOT_WORDS>().0.iter().map(Slot::decode);
-        Ok(Snapshot {
-            threads: (0..)
-                .zip(slots)
-                .filter_map(|(thread, slot)| Some((thread, slot?)))
-                .collect(),
-            circumstances: circumstances(words[word::CIRCUMSTANCES]),
-        })
+        let mut snapshot = Snapshot::default();
+        // Most of the board is unused, and a buffer for all of it would cost more than the reads.
+        let mut slots = [[[0; 8]; SLOT_WORDS]; SLOTS_AT_ONCE];
+        for first in (0..JOB_OFFSET / SLOT_BYTES).step_by(SLOTS_AT_ONCE) {
+            let slots = &mut slots[..SLOTS_AT_ONCE.min(JOB_OFFSET / SLOT_BYTES - first)];
+            let bytes = slots.as_flattened_mut().as_flattened_mut();
+            self.0.read_exact_at(bytes, (first * SLOT_BYTES) as u64)?;
+            for (thread, slot) in (first as u32..).zip(slots) {
+                let words = slot.map(u64::from_ne_bytes);
+                if thread == 0 {
+                    snapshot.circumstances = circumstances(words[word::CIRCUMSTANCES]);
+                }
+                let used = Slot::decode(&words).map(|slot| (thread, slot));
+                snapshot.threads.extend(used);
+            }
+        }
+        Ok(snapshot)
     }
 }
