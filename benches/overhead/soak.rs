@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -36,8 +36,10 @@ pub fn soak(rig: &Rig) -> Result<Vec<Row>> {
     ))?;
     command.args(["--out", "results"]).stdout(Stdio::null());
     let mut supervisor = command.spawn()?;
-    let read = |_| {
-        std::thread::sleep(Duration::from_secs(60) / READINGS_A_MINUTE as u32);
+    let started = Instant::now();
+    let read = |number: usize| {
+        let due = Duration::from_secs(60) * number as u32 / READINGS_A_MINUTE as u32;
+        std::thread::sleep(due.saturating_sub(started.elapsed()));
         anonymous_kib(supervisor.id())
     };
     let readings: Option<Vec<u64>> = (1..MINUTES * READINGS_A_MINUTE).map(read).collect();
