@@ -15,12 +15,12 @@ type Case = (&'static str, &'static str, &'static str);
 #[rustfmt::skip]
 const IN_ANY_RELEASE: &[Case] = &[
     ("null-result", "churn/cycles[agent=gpu,via=pool,size=1000]", "status/hsa_amd_memory_pool_allocate/"),
-    ("table-full", "alloc/count-by-order[agent=gpu,via=region,order=forward]", "status/hsa_memory_allocate/"),
+    ("table-full", "alloc/count-by-order[agent=gpu,via=region]", "status/hsa_memory_allocate/"),
     ("size-wraps", "errors/sizes[of=pool]", "status/hsa_amd_memory_pool_allocate/"),
     ("size-truncated", "alloc/around-4-gib[agent=gpu,via=pool]", "status/hsa_amd_memory_pool_allocate/vram/unusable-result"),
     ("misaligned-kernarg", "alloc/every-memory[of=pool]", "alignment/hsa_amd_memory_pool_allocate/host/"),
     ("given-twice", "threads/allocate[of=pool]", "overlap/hsa_amd_memory_pool_allocate/"),
-    ("stray-word", "alloc/count-by-order[agent=cpu,via=pool,order=forward]", "content/"),
+    ("stray-word", "alloc/count-by-order[agent=cpu,via=pool]", "content/"),
     ("short-copy", "copy/between-pools", "content/hsa_amd_memory_async_copy/"),
     ("fill-overrun", "copy/fill-host[value=0]", "content/hsa_amd_memory_fill/host/overrun"),
     ("interior-base", "alloc/around-2-mib[of=pool]", "query/hsa_amd_pointer_info/"),
