@@ -27,7 +27,7 @@ impl Group<'_> {
     }
 
     /// Adds a live object.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, object: Object, line: u32) {
         if self.live == 0 {
             self.members.to_mut().clear();

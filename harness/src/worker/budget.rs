@@ -84,7 +84,7 @@ impl Budget {
     }
 
     /// Whether a request fits, or else the figures.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self, memory: MemoryId, request_bytes: u64) -> Result<(), String> {
         match self.purse_of[memory] {
             Some(purse) if request_bytes > self.purses[purse].left() => {

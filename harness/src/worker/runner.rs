@@ -451,7 +451,7 @@ impl<'w> Runner<'w> {
     }
 
     /// Records the latest call, which allocated on `agent` or else freed `address`.
-    #[inline]
+    #[inline(always)]
     pub fn trace(&mut self, agent: Option<AgentId>, address: u64, status: Status) {
         let (Some(site), true) = (self.site, self.is_recording()) else {
             return;

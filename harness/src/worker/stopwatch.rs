@@ -36,6 +36,7 @@ pub fn coarse_ns() -> u64 {
 }
 
 /// How long this thread has spent ready to run and waiting for a CPU.
+#[cold]
 fn queued_ns() -> Option<u64> {
     std::fs::read_to_string("/proc/thread-self/schedstat")
         .ok()?
@@ -73,7 +74,7 @@ impl Stopwatch {
     }
 
     /// Reads the coarse clock before a call.
-    #[inline]
+    #[inline(always)]
     pub fn start(&mut self) -> u64 {
         let now = coarse_ns();
         if now >= self.refresh_at_ns {

@@ -187,13 +187,14 @@ impl Runner<'_> {
     }
 
     /// Waits for every transfer, and compares what was read.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self) {
         if !self.channel.in_flight.is_empty() {
             self.finish_transfers();
         }
     }
 
+    #[inline(never)]
     fn finish_transfers(&mut self) {
         for (transfer, &signal) in self.channel.in_flight.iter().zip(&self.channel.signals) {
             if self.await_signal(transfer.site, signal)

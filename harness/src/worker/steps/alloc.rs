@@ -84,7 +84,7 @@ impl Runner<'_> {
     }
 
     /// The size of a step's object number `index`.
-    #[inline]
+    #[inline(always)]
     pub fn next_size(&mut self, source: &SizeSource, index: u64) -> u64 {
         let bytes = |size| {
             self.world
@@ -142,7 +142,7 @@ impl Runner<'_> {
     }
 
     /// Makes one block or handle, and checks it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn make_one(
         &mut self,
         step: &Planned,
@@ -159,7 +159,7 @@ impl Runner<'_> {
         Ok(object)
     }
 
-    #[inline]
+    #[inline(always)]
     fn allocate(
         &mut self,
         context: &Context,
@@ -243,6 +243,7 @@ impl Runner<'_> {
         Ok(object)
     }
 
+    #[inline(never)]
     fn inspect_new(&mut self, site: Site, object: &mut Object) {
         if let Object::Block(block) = object {
             self.check_usable(site, block);
@@ -265,7 +266,7 @@ impl Runner<'_> {
     }
 
     /// Puts a new range in the ledger. Returns false if it overlaps a live one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self, site: Site, extent: Extent) -> bool {
         if !self.world.keeps_ledger() {
             return true;

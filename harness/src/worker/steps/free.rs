@@ -141,7 +141,7 @@ impl Runner<'_> {
     }
 
     /// Frees a block. A block whose free fails is given up, since ROCr has forgotten it by then.
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, context: &Context, mut block: Block) -> Option<Object> {
         let (world, extent, memory) = (self.world, block.extent, block.memory());
         while !block.locks().is_empty() {
