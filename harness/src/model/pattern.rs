@@ -59,6 +59,11 @@ impl Pattern {
             .wrapping_add((offset / 8).wrapping_mul(self.step))
     }
 
+    /// How much greater a word is than the one `words` before it.
+    fn step_over(self, words: usize) -> u64 {
+        self.step.wrapping_mul(words as u64)
+    }
+
     fn byte_at(self, offset: u64) -> u8 {
         self.word_at(offset).to_le_bytes()[offset as usize % 8]
     }
@@ -66,12 +71,14 @@ impl Pattern {
     /// Writes the part of the pattern that starts at `offset`.
     pub fn write(self, offset: u64, bytes: &mut [u8]) {
         let (head, rest) = bytes.split_at_mut(unaligned(offset, bytes.len()));
-        let (words, tail) = rest.as_chunks_mut::<8>();
+        let (words, tail) = rest.split_at_mut(paired(rest.len()));
+        let words = words.as_chunks_mut::<8>().0;
         let start = offset + head.len() as u64;
         let end = start + words.len() as u64 * 8;
-        let mut next = self.word_at(start);
-        for word in words {
-            *word = next.to_le_bytes();
+        let (low, high) = words.split_at_mut(words.len() / 2);
+        let (mut next, apart) = (self.word_at(start), self.step_over(low.len()));
+        for (low, high) in low.iter_mut().zip(high) {
+            (*low, *high) = (next.to_le_bytes(), next.wrapping_add(apart).to_le_bytes());
             next = next.wrapping_add(self.step);
         }
         for (at, byte) in (offset..).zip(head).chain((end..).zip(tail)) {
@@ -82,13 +89,17 @@ impl Pattern {
     /// Compares bytes with the part of the pattern that starts at `offset`.
     pub fn compare(self, offset: u64, bytes: &[u8]) -> Option<Difference> {
         let (head, rest) = bytes.split_at(unaligned(offset, bytes.len()));
-        let (words, tail) = rest.as_chunks::<8>();
+        let (words, tail) = rest.split_at(paired(rest.len()));
+        let words = words.as_chunks::<8>().0;
         let start = offset + head.len() as u64;
         let end = start + words.len() as u64 * 8;
         // No early exit, so that the compiler can use vector instructions.
         let (mut next, mut differing) = (self.word_at(start), 0);
-        for &word in words {
-            differing |= u64::from_le_bytes(word) ^ next;
+        let (low, high) = words.split_at(words.len() / 2);
+        let apart = self.step_over(low.len());
+        for (&low, &high) in low.iter().zip(high) {
+            differing |= u64::from_le_bytes(low) ^ next;
+            differing |= u64::from_le_bytes(high) ^ next.wrapping_add(apart);
             next = next.wrapping_add(self.step);
         }
         let wrong = |&(at, &byte): &(u64, &u8)| byte != self.byte_at(at);
@@ -116,6 +127,12 @@ impl Pattern {
             actual,
         })
     }
+}
+
+/// How many of `len` bytes make an even number of words. Their two halves are gone through side by
+/// side, which keeps more requests to RAM in flight.
+fn paired(len: usize) -> usize {
+    len / 16 * 16
 }
 
 /// How many of `len` bytes at `offset` come before the first whole word.
