@@ -239,8 +239,10 @@ pub fn fuzz(rig: &Rig) -> Result<Vec<Row>> {
     let mut command = rig.hsa_stress("fuzz");
     command.args(["--time=15s", "--seed=1", &format!("--jobs={cores}")]);
     let started = Instant::now();
-    let text = output(&mut command)?;
+    // A finding is no reason to stop measuring, nor is shrinking it part of the search.
+    let ran = command.arg("--shrink-time=0s").output()?;
     let seconds = started.elapsed().as_secs_f64();
+    let text = String::from_utf8_lossy(&ran.stdout);
     let before = text.rsplit_once(" calls (").map(|(before, _)| before);
     let calls = before.and_then(|before| before.rsplit(' ').next()?.parse::<f64>().ok());
     let calls = calls.with_context(|| format!("no count of calls in {text:?}"))?;

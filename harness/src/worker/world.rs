@@ -39,6 +39,20 @@ impl Flag {
     }
 }
 
+/// Gives a value that threads write at every call a cache line of its own, so that they can still
+/// read its neighbours cheaply.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Apart<T>(T);
+
+impl<T> std::ops::Deref for Apart<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
 /// What refers to one vmem handle.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Uses {
@@ -50,7 +64,7 @@ pub struct Uses {
 #[derive(Default)]
 pub struct State {
     /// Blocks and reservations.
-    pub ledger: Mutex<Ledger>,
+    pub ledger: Apart<Mutex<Ledger>>,
     /// vmem mappings, which lie inside reservations.
     pub mapped: Mutex<Ledger>,
     pub handles: Mutex<HashMap<u64, Uses>>,
