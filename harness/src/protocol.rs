@@ -91,6 +91,8 @@ pub struct Slot {
     pub sequence: u64,
     /// Whether this thread received the fatal signal.
     pub crashed: bool,
+    /// Whether injection had failed one of its driver calls by then.
+    pub crashed_after_injection: bool,
 }
 
 /// Which word of a slot holds what.
@@ -126,6 +128,7 @@ impl Slot {
             iteration: words[word::ITERATION],
             sequence: words[word::SEQUENCE],
             crashed: words[word::CRASHED] != 0,
+            crashed_after_injection: words[word::CRASHED] > 1,
         })
     }
 

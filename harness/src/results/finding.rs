@@ -34,6 +34,8 @@ keywords! {
         /// Several threads had retained, exported, imported or asked about vmem handles, which
         /// ROCr does without a lock.
         RacingHandles = "racing-handles",
+        /// An imported block had been given back.
+        AfterImport = "after-import",
     }
 }
 

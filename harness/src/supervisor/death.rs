@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::board::Snapshot;
 use super::process::End;
-use crate::results::{Check, Finding, Flaw, Mismatch, Signature};
+use crate::results::{Check, Circumstance, Finding, Flaw, Mismatch, Signature};
 
 /// The finding for a worker that did not finish.
 pub fn finding(end: &End, board: &Snapshot, limit: Duration) -> Finding {
@@ -79,6 +79,12 @@ pub fn finding(end: &End, board: &Snapshot, limit: Duration) -> Finding {
         finding.call = format!("{when}{}", slot.call.with_arguments(slot.arguments));
         (finding.line, finding.iteration) = (slot.line, slot.iteration);
         finding.thread = thread.checked_sub(1);
+        if slot.crashed_after_injection {
+            let in_return = slot.call.gives_back().then_some(Circumstance::FailedReturn);
+            finding
+                .circumstances
+                .extend([Circumstance::InjectedFault].into_iter().chain(in_return));
+        }
     }
     finding
 }

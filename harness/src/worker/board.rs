@@ -78,8 +78,8 @@ impl Slot {
 }
 
 /// Marks the calling thread as the one that crashed. Safe to call from a signal handler.
-pub fn mark_crashed() {
+pub fn mark_crashed(after_injection: bool) {
     if let Some(Slot(words)) = OWN.get() {
-        words[word::CRASHED].store(1, Relaxed);
+        words[word::CRASHED].store(1 + u64::from(after_injection), Relaxed);
     }
 }

@@ -3,10 +3,22 @@
 #![allow(unsafe_code, reason = "calls C functions that are looked up by name")]
 
 use std::ffi::{CString, c_char, c_int};
+use std::sync::OnceLock;
 
 use libloading::os::unix::Library;
 
 use crate::supervisor::DriverHooks;
+
+/// The device's count of injected failures, where a signal handler can find it.
+static INJECTED: OnceLock<unsafe extern "C" fn() -> u64> = OnceLock::new();
+
+/// Whether injection has failed a driver call of this thread. Safe to call from a signal handler.
+pub fn has_injected() -> bool {
+    // SAFETY: it takes nothing and reads a thread-local counter.
+    INJECTED
+        .get()
+        .is_some_and(|injected| unsafe { injected() } > 0)
+}
 
 /// The device's functions. [`DriverHooks`] gives their contracts.
 pub struct Hooks {
@@ -22,10 +34,11 @@ impl Hooks {
         let process = Library::this();
         // SAFETY: the device promises these signatures, and preloaded code is never unloaded.
         unsafe {
+            let injected = *process.get(names.injected.as_str())?;
             Ok(Self {
                 inject: *process.get(names.inject.as_str())?,
                 scope: *process.get(names.scope.as_str())?,
-                injected: *process.get(names.injected.as_str())?,
+                injected: *INJECTED.get_or_init(|| injected),
                 logging: std::env::var_os(&names.log_variable).is_some(),
             })
         }

@@ -82,7 +82,7 @@ fn lower(resource: Resource, limit: u64) -> rustix::io::Result<()> {
 /// Has a thread that receives a fatal signal mark its slot before it dies of it.
 fn mark_crashes() {
     extern "C" fn mark(signal: libc::c_int) {
-        board::mark_crashed();
+        board::mark_crashed(super::hooks::has_injected());
         // SAFETY: `raise` is async-signal-safe, and the default action is back in place.
         unsafe { libc::raise(signal) };
     }

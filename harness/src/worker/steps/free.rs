@@ -9,7 +9,7 @@ use crate::model::allowance::Cost;
 use crate::model::object::{Block, Extent, Import, Object};
 use crate::model::table::{Group, Table};
 use crate::plan::{Context, Planned};
-use crate::results::{Check, Flaw, MemoryKind};
+use crate::results::{Check, Circumstance, Flaw, MemoryKind};
 use crate::scenario::{Op, Order, Size, Via};
 use crate::worker::hsa::take_notices;
 use crate::worker::runner::{Runner, Site, status_of};
@@ -231,6 +231,7 @@ impl Runner<'_> {
     fn free_import(&mut self, context: &Context, block: Block, import: Import) {
         let site =
             |call, address| Site::new(call, MemoryKind::Shared, [address, 0], block.extent.bytes);
+        self.world.board.record(Circumstance::AfterImport);
         let _ = match import {
             Import::Interop(at) => self.call(context, site(Call::InteropUnmap, at), |hsa| {
                 hsa.interop_unmap(at)
