@@ -2,6 +2,7 @@
 //! `each` is unrolled. The plan also shows what the scenario needs, and so whether to skip it.
 
 mod demand;
+mod survey;
 
 use std::collections::HashMap;
 use std::time::Duration;

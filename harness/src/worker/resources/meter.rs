@@ -250,6 +250,7 @@ impl Runner<'_> {
             return;
         };
         let trial = TRIAL_BYTES as i64;
+        let mut reported = Vec::new();
         for attempt in 1..=TRIALS {
             let before: Vec<_> = meters.iter().map(|meter| self.read(meter)).collect();
             let Some(block) = self.borrow(place.memory, TRIAL_BYTES) else {
@@ -262,8 +263,11 @@ impl Runner<'_> {
                 let Some((before, during)) = before.zip(during) else {
                     continue;
                 };
-                let exact = (trial..trial + VRAM_BLOCK_BYTES as i64).contains(&(during - before));
+                let exact = is_exact(during - before);
                 let own = meter.gpu == Some(gpu);
+                if own && matches!(meter.source, Source::Runtime) {
+                    reported.push(during - before);
+                }
                 if exact || (own && attempt == TRIALS && during - before >= trial / 2) {
                     meter.follows.push(gpu);
                     while self.read(meter).is_some_and(|now| now == during)
@@ -281,32 +285,37 @@ impl Runner<'_> {
                 break;
             }
         }
-        let own = |wanted: fn(&Meter) -> bool| {
-            meters
-                .iter()
-                .find(|meter| meter.gpu == Some(gpu) && wanted(meter))
+        let by_driver = |meter: &Meter| {
+            !matches!(meter.source, Source::Runtime) && meter.follows.contains(&gpu)
         };
-        let runtime = own(|meter| {
-            matches!(meter.source, Source::Runtime) && meter.follows.is_empty() && !meter.noisy
-        });
-        if runtime.is_some()
-            && own(|meter| !meter.follows.is_empty()).is_some()
-            && self.runtime_free_bytes(gpu) > Some(0)
-        {
+        if meters.iter().any(by_driver) && self.runtime_free_bytes(gpu) > Some(TRIAL_BYTES) {
+            self.judge_reported(&reported);
+        }
+    }
+
+    /// Judges how far `MEMORY_AVAIL` fell at each trial. A neighbour would not make it miss by the
+    /// same amount every time.
+    fn judge_reported(&self, falls: &[i64]) {
+        let Some(&fall) = falls.first() else { return };
+        if !is_exact(fall) && falls.iter().all(|&other| other == fall) {
             let site = Site {
                 memory: Some(MemoryKind::Vram),
                 ..Site::bare(Call::AgentInfo)
             };
-            let actual = "an allocation moved the driver's count, and MEMORY_AVAIL not at all";
+            let expected =
+                format!("MEMORY_AVAIL falls by the {TRIAL_BYTES} bytes of an allocation");
+            let actual = format!("it fell by {fall}, while the driver's count followed");
             self.flag(
                 Check::Query,
                 site,
-                Discrepancy::new(
-                    Flaw::FreeMemory,
-                    "MEMORY_AVAIL falls with each allocation",
-                    actual,
-                ),
+                Discrepancy::new(Flaw::FreeMemory, expected, actual),
             );
         }
     }
+}
+
+/// Whether a counter moved as a trial allocation should move it, page tables included.
+fn is_exact(change: i64) -> bool {
+    u64::try_from(change)
+        .is_ok_and(|change| (TRIAL_BYTES..=TRIAL_BYTES + VRAM_BLOCK_BYTES).contains(&change))
 }
