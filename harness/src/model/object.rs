@@ -264,7 +264,7 @@ impl Object {
     }
 
     /// Ends the object's life, and returns what it was.
-    #[inline]
+    #[inline(always)]
     pub fn bury(&mut self) -> Self {
         let grave = Self::Gone(self.extent(), self.kind());
         std::mem::replace(self, grave)

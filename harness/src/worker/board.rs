@@ -60,7 +60,7 @@ impl Board {
 
 impl Slot {
     /// Makes a call, with the slot showing it as in flight.
-    #[inline]
+    #[inline(always)]
     pub fn during<T>(self, site: Site, line: u32, iteration: u64, call: impl FnOnce() -> T) -> T {
         let words = self.0;
         let sequence = words[word::SEQUENCE].load(Relaxed);

@@ -168,7 +168,7 @@ impl World<'_> {
     }
 
     /// Changes the allowance, if resources are counted.
-    #[inline]
+    #[inline(always)]
     pub fn account(&self, change: impl FnOnce(&mut Allowance)) {
         if self.counts() {
             change(&mut lock(&self.state.allowance));

@@ -119,7 +119,7 @@ impl<'w> Runner<'w> {
     }
 
     /// Does something that may crash or hang, with the board showing it.
-    #[inline]
+    #[inline(always)]
     pub fn showing<T>(&self, site: Site, action: impl FnOnce(&Hsa) -> T) -> T {
         self.slot
             .during(site, self.line, self.iteration, || action(&self.world.hsa))
@@ -137,7 +137,7 @@ impl<'w> Runner<'w> {
     }
 
     /// Makes one of a step's calls, and holds its status to what the step expects.
-    #[inline]
+    #[inline(always)]
     pub fn call<T>(
         &mut self,
         context: &Context,
@@ -152,7 +152,7 @@ impl<'w> Runner<'w> {
     }
 
     /// The same for a call that returns an address or a handle. Success with 0 is a failure.
-    #[inline]
+    #[inline(always)]
     pub fn call_making(
         &mut self,
         context: &Context,
@@ -177,7 +177,7 @@ impl<'w> Runner<'w> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn perform<T>(
         &mut self,
         context: &Context,

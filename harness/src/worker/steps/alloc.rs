@@ -57,7 +57,7 @@ impl Runner<'_> {
         self.world.machine.bytes(size, memory, free)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn size_source<'k>(
         &self,
         step: &Planned,
@@ -253,7 +253,7 @@ impl Runner<'_> {
         self.refresh(object);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_alignment(&self, site: Site, address: u64, alignment: u64) {
         if address & alignment.saturating_sub(1) != 0 {
             let wrong = Discrepancy::new(
