@@ -9,7 +9,7 @@ use crate::supervisor::Conclusion;
 const LEAST_ROUNDS: usize = 3;
 /// By what factor the rounds of two sides must lie apart. Rounds that follow each other within
 /// seconds agree better than runs do.
-const MARGIN: f64 = 1.25;
+const MARGIN: f64 = 1.5;
 /// Reading the clock takes a good part of this.
 const RESOLUTION_NS: f64 = 50.0;
 

@@ -35,11 +35,11 @@ fn conclusion(a: &[u64], b: &[u64]) -> Conclusion {
 #[test]
 fn only_rounds_that_lie_well_apart_are_a_slowdown() {
     let steady = [1000, 1020, 1040];
-    assert_eq!(conclusion(&steady, &[1400, 1420, 1440]), Findings);
-    assert_eq!(conclusion(&steady, &[1200, 1220, 1240]), Clean);
+    assert_eq!(conclusion(&steady, &[1700, 1720, 1740]), Findings);
+    assert_eq!(conclusion(&steady, &[1500, 1520, 1540]), Clean);
     assert_eq!(conclusion(&steady, &[1100, 9000, 9000]), Clean);
     assert_eq!(conclusion(&[1000, 1000, 3000], &[2000; 3]), Clean);
-    assert_eq!(conclusion(&[40; 3], &[80; 3]), Clean);
+    assert_eq!(conclusion(&[40; 3], &[90; 3]), Clean);
     assert_eq!(conclusion(&steady, &[9000; 2]), CouldNotTest);
 }
 
@@ -59,7 +59,7 @@ fn a_slower_cpu_excuses_as_much_as_it_explains() {
     b.pace_ns *= 2;
     assert_eq!(compare(&a, &b).conclusion(), Clean);
     assert!(compare(&a, &b).caveats()[0].contains("2.00 times"));
-    b.rows = timings(&[3000; 3]).rows;
+    b.rows = timings(&[4000; 3]).rows;
     assert_eq!(compare(&a, &b).conclusion(), Findings);
 }
 
