@@ -27,6 +27,8 @@ keywords! {
         Span = "span",
         /// The CPU had been named in such a call.
         CpuSpan = "cpu-span",
+        /// A GPU had been named in a `set-access` on another GPU's memory.
+        PeerGrant = "peer-grant",
         /// The CPU had been given access to the mapping.
         CpuAccess = "cpu-access",
         /// The process's reservations and host memory came to more than the host can back.

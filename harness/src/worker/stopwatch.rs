@@ -12,6 +12,9 @@ use crate::results::{Latency, MemoryKind};
 const FIRST_CALLS: u64 = 64;
 /// Then one call in this many is. It is prime, so that it falls on every step of a loop.
 const SAMPLE_EVERY: u64 = 61;
+/// The range of each histogram, past which a call counts as hung. It is fixed, so that a long run
+/// does not grow with each slower call.
+const LONGEST_NS: u64 = 120_000_000_000;
 /// How old the reading of the time spent waiting for a CPU may get.
 const QUEUE_REFRESH_NS: u64 = 20_000_000;
 /// Being kept off the CPU takes longer than this.
@@ -49,7 +52,7 @@ fn queued_ns() -> Option<u64> {
 /// One thread's timings.
 #[derive(Default)]
 pub struct Stopwatch {
-    histograms: HashMap<(Call, Option<MemoryKind>, u64), Histogram<u64>>,
+    histograms: HashMap<(Call, Option<MemoryKind>, u64), Histogram<u32>>,
     until_sample: u64,
     sampled: u64,
     queued_ns: Option<u64>,
@@ -101,13 +104,14 @@ impl Stopwatch {
         } else {
             bytes.checked_next_power_of_two().unwrap_or(u64::MAX)
         };
-        *self.histogram((call, memory, class)) += elapsed_ns;
+        self.histogram((call, memory, class))
+            .saturating_record(elapsed_ns);
     }
 
-    fn histogram(&mut self, key: (Call, Option<MemoryKind>, u64)) -> &mut Histogram<u64> {
-        self.histograms
-            .entry(key)
-            .or_insert_with(|| Histogram::new(2).expect("two digits is in range"))
+    fn histogram(&mut self, key: (Call, Option<MemoryKind>, u64)) -> &mut Histogram<u32> {
+        self.histograms.entry(key).or_insert_with(|| {
+            Histogram::new_with_max(LONGEST_NS, 2).expect("the bounds are valid")
+        })
     }
 
     /// Takes in another thread's timings.
@@ -119,7 +123,7 @@ impl Stopwatch {
 
     /// The timings so far, which are then forgotten.
     pub fn take(&mut self) -> Vec<Latency> {
-        let latency = |((call, memory, size_bytes), histogram): (_, Histogram<u64>)| Latency {
+        let latency = |((call, memory, size_bytes), histogram): (_, Histogram<u32>)| Latency {
             call,
             memory,
             size_bytes,

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::meter::{Meter, PATIENCE, Source};
+use crate::Call;
 use crate::model::evidence::{Pass, Rise};
 use crate::plan::Context;
-use crate::results::{MemorySample, Resource};
+use crate::results::{Circumstance, MemorySample, Resource};
 use crate::worker::lock;
 use crate::worker::runner::Runner;
 
@@ -175,6 +176,16 @@ impl Runner<'_> {
             iteration: self.iteration,
             amount: 0,
         };
+        // Queues and threads that a call starts at first use are started again after each restart,
+        // so running the steps again does not clear them. A leak still shows at the end.
+        let starts_anew = matches!(
+            call,
+            Some(Call::Copy | Call::AsyncCopy | Call::Fill | Call::SvmPrefetch)
+        ) && self
+            .world
+            .board
+            .circumstances()
+            .contains(&Circumstance::Reinit);
         for index in 0..watch.gauges.len() {
             let gauge = &watch.gauges[index];
             let can_wait = demands || !watch.patience.is_zero() || !gauge.meter.is_shared();
@@ -182,7 +193,7 @@ impl Runner<'_> {
                 let earlier = gauge.over;
                 self.settle(&mut watch, index, demands);
                 let gauge = &mut watch.gauges[index];
-                if gauge.over > earlier && !gauge.meter.noisy {
+                if gauge.over > earlier && !gauge.meter.noisy && !starts_anew {
                     gauge.pass.add(Rise {
                         amount: gauge.over - earlier,
                         ..rise

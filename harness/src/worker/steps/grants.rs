@@ -76,11 +76,19 @@ impl Runner<'_> {
             run.iter().for_each(|object| self.verify(object, None));
             self.flush();
         }
+        let owner = run[0].memory().and_then(|memory| self.world.gpu_of(memory));
+        let listed: Vec<AgentId> = grants.iter().map(|grant| grant.0).collect();
+        if self
+            .only_gpus(&listed)
+            .into_iter()
+            .any(|gpu| Some(gpu) != owner)
+        {
+            self.world.board.record(Circumstance::PeerGrant);
+        }
         let spanning = site.under(Circumstance::Span, run.len() > 1);
         let granted = self
             .call(context, spanning, |hsa| hsa.set_access(span, grants))
             .is_ok();
-        let listed: Vec<AgentId> = grants.iter().map(|grant| grant.0).collect();
         let names_cpu = self.only_gpus(&listed).len() < listed.len();
         if granted && names_cpu && run.len() > 1 {
             self.world.board.record(Circumstance::CpuSpan);
@@ -104,7 +112,7 @@ impl Runner<'_> {
                     Some(permission) if granted => Some(permission),
                     None if granted && others_lose => access.map(|_| Permission::None),
                     // A call that failed on the way may have changed some agents and not others.
-                    _ if !granted && self.injected => None,
+                    _ if !granted && context.may_succeed() => None,
                     _ => *access,
                 };
             }
