@@ -115,6 +115,14 @@ impl KnownFailures {
         checked.map_err(|problem| problem.in_file(&source.file, &source.text))
     }
 
+    /// Whether a finding is a defect that some later release no longer has.
+    pub fn is_fixed_later(&self, finding: &Finding) -> bool {
+        let future = Version::new(u64::MAX, 0, 0);
+        self.failures
+            .iter()
+            .any(|known| known.explains(finding) && !known.versions.matches(&future))
+    }
+
     /// Every entry.
     pub fn all(&self) -> &[KnownFailure] {
         &self.failures

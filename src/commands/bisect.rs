@@ -42,6 +42,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIMES", default_value = "3")]
     repeat: NonZeroU32,
 
+    /// Accepted as in `run`. Known failures count here like any other, so it changes nothing
+    #[arg(long, hide = true)]
+    known_failures: Option<PathBuf>,
+
     #[command(flatten)]
     target: TargetArgs,
 }

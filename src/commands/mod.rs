@@ -23,7 +23,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hsa_stress_harness::{scenario, worker};
 
 use crate::exit::Exit;
@@ -107,13 +107,27 @@ impl Command {
 /// The `hsa-stress` executable's `main`. Not a stable interface.
 pub fn main() -> ExitCode {
     worker::run_if_asked();
-    let Cli { command, run } = Cli::parse_from(command_first(env::args_os().collect()));
+    let words = command_first(env::args_os().collect());
+    let matches = without_empty_variables(Cli::command()).get_matches_from(words);
+    let Cli { command, run } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let command = command.unwrap_or(Command::Run(Box::new(run)));
     let exit = command.run().unwrap_or_else(|error| {
         report_error(&error);
         Exit::of_error(&error)
     });
     exit.into()
+}
+
+/// A variable that is set to nothing, as CI systems leave them, counts as not set.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |arg: &clap::Arg| {
+        arg.get_env()
+            .and_then(env::var_os)
+            .is_some_and(|value| value.is_empty())
+    };
+    command
+        .mut_args(|arg| if is_empty(&arg) { arg.env(None) } else { arg })
+        .mut_subcommands(without_empty_variables)
 }
 
 /// Reads `--device hardware info` as `info --device hardware`, and not as a scenario called `info`.
@@ -144,7 +158,6 @@ fn print(text: impl AsRef<[u8]>) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
 
     use super::*;
 

@@ -90,6 +90,11 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let known = suite::known_failures(args.known_failures.as_deref())?;
     let baseline = args.baseline.as_deref().map(Results::load).transpose()?;
     let (stack, mut target) = args.target.resolve()?;
+    if let Some(file) = &args.known_failures {
+        target
+            .replay_arguments
+            .extend(["--known-failures".to_owned(), file.display().to_string()]);
+    }
     let options = RunOptions {
         trial: TrialOptions {
             seed: args.seed,

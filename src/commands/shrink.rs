@@ -1,5 +1,6 @@
 //! `hsa-stress shrink`, and the search for a failure that it shares with `repro`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -25,8 +26,8 @@ pub(super) struct Args {
     #[arg(value_name = "FILE|NAME")]
     scenario: PathBuf,
 
-    /// The finding to keep, in which all but the check may be `*` [default: the first that is not
-    /// a known failure, or else the first]
+    /// The finding to keep, in which all but the check may be `*` [default: the one that the file
+    /// names, or the first that is not a known failure, or one that was fixed later, or the last]
     #[arg(long, value_name = "CHECK/CALL/MEMORY/MISMATCH")]
     signature: Option<Pattern>,
 
@@ -41,6 +42,10 @@ pub(super) struct Args {
     /// How long to shrink for
     #[arg(long, default_value = "5min")]
     time: Time,
+
+    /// Accepted as in `run`. Known failures are shrunk like any other, so it changes nothing
+    #[arg(long, hide = true)]
+    known_failures: Option<PathBuf>,
 
     #[command(flatten)]
     target: TargetArgs,
@@ -70,12 +75,24 @@ impl Args {
             for trial in &trials {
                 let mut outcome = target.run(trial, &options)?;
                 known.apply(&mut outcome);
-                let found = outcome.new_findings().chain(&outcome.findings).find(wanted);
+                let findings = || outcome.findings.iter().filter(wanted);
+                let is_named = |f: &&Finding| trial.source.text.contains(&f.signature.to_string());
+                let found = findings()
+                    .find(is_named)
+                    .or_else(|| outcome.new_findings().find(wanted))
+                    .or_else(|| findings().find(|finding| known.is_fixed_later(finding)))
+                    .or_else(|| findings().next_back());
                 if let Some(finding) = found {
                     note(&format!(
                         "{} shows {} on {stack}",
                         trial.name, finding.signature
                     ));
+                    let others: BTreeSet<_> = findings().map(|other| other.signature).collect();
+                    for other in others.iter().filter(|&&other| other != finding.signature) {
+                        note(&format!(
+                            "it also shows {other}, which --signature can choose"
+                        ));
+                    }
                     return Ok((stack, target, Failure::new(trial, &outcome, finding)));
                 }
                 anyhow::ensure!(
@@ -133,10 +150,19 @@ pub(super) fn scenario_file(
     target: &Target,
 ) -> String {
     let seed = failure.outcome.seed.to_string();
-    let replay = ["hsa-stress", "run", file, "--seed", &seed].into_iter();
+    let replay = [
+        "hsa-stress",
+        "run",
+        file,
+        "--seed",
+        &seed,
+        "--known-failures",
+        "none",
+    ]
+    .into_iter();
     let replay = replay.chain(target.replay_arguments.iter().map(String::as_str));
     let comments = [
-        format!("Seen with {stack}."),
+        format!("Seen with {stack}: {}", failure.finding.signature),
         format!("  expected: {}", failure.finding.expected),
         format!("  actual:   {}", failure.finding.actual),
         format!("Replay: {}", shlex::try_join(replay).unwrap_or_default()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hsa_stress_harness::report::Results;
-use hsa_stress_harness::results::{Check, Outcome, Refuser, Verdict};
+use hsa_stress_harness::results::{Outcome, Refuser, Verdict};
 
 use crate::support::{RELEASES, Run, Sandbox, repository};
 
@@ -117,7 +117,7 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
         command
     };
     known("only");
-    run(&["only.toml", "--strict"]).exits(0).says("memset");
+    run(&["only.toml", "--strict"]).exits(0).says("known: fill");
     run(&["both.toml"])
         .exits(1)
         .says("returned-INVALID_ARGUMENT");
@@ -220,18 +220,40 @@ fn a_gpu_is_not_sent_to_memory_that_it_was_never_given() {
 }
 
 #[test]
-fn beside_a_neighbour_the_leak_check_is_not_called_passed() {
-    let text = "steps = [{ op = 'repeat', for = '300ms', steps = [
-          { op = 'alloc', name = 'a', size = '8 MiB' }, { op = 'free', name = 'a' },
-        ] }]";
-    let (busy, quiet) = (
-        outcome(text, &["--device=emulated:busy"]),
-        outcome(text, &[]),
+fn a_known_failure_does_not_turn_an_impossible_scenario_green() {
+    let steps = "{ op = 'repeat', times = 2, steps = [{ op = 'alloc', name = 'a', size = 4, agent = 'cpu' }] },
+        { op = 'fill', name = 'a', value = 0x11223344 }, { op = 'free', name = 'a[7]' }";
+    let outcome = outcome(&format!("steps = [{steps}]"), &[]);
+    assert!(!outcome.findings.is_empty());
+    assert_eq!(outcome.verdict, Verdict::Invalid);
+    assert!(
+        outcome
+            .reason
+            .unwrap()
+            .contains("past the end of a group of 2")
     );
+}
+
+#[test]
+fn empty_variables_and_results_among_scenarios_are_passed_over() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "mine/bad.toml",
+        "steps = [{ op = 'alloc', name = 'a', size = 0 }]",
+    );
+    let mut run =
+        sandbox.hsa_stress(["run", "mine", "--out=mine/results", "--known-failures=none"]);
+    run.env("HSA_STRESS_SEED", "")
+        .env("HSA_STRESS_GPU", "")
+        .exits(1)
+        .says("--known-failures none");
     assert_eq!(
-        (busy.verdict, quiet.verdict),
-        (Verdict::Passed, Verdict::Passed)
+        sandbox
+            .hsa_stress(["list", "mine"])
+            .exits(0)
+            .stdout
+            .lines()
+            .count(),
+        1
     );
-    assert!(busy.not_checked.contains_key(&Check::Leak));
-    assert!(quiet.not_checked.is_empty());
 }

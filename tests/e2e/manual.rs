@@ -106,3 +106,61 @@ fn the_page_on_the_suite_names_every_topic_and_only_scenarios_that_exist() {
         .args(quoted.iter().filter(in_a_topic))
         .exits(0);
 }
+
+/// Runs each page's `hsa-stress` commands in order, in a folder of its own. One that takes long, or
+/// needs a program or a machine of the reader's, only has its options parsed.
+#[test]
+#[ignore = "needs every release"]
+fn the_commands_run() {
+    const ONLY_PARSED: [&str; 9] = [
+        " fuzz ",
+        " bench ",
+        "emulated:tiny",
+        "rocminfo",
+        "my-program",
+        "planted",
+        "small.toml",
+        "--fault-sweep",
+        " repro ",
+    ];
+    let example = page("README.md");
+    let example = example
+        .split("```toml\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    for path in pages() {
+        let (sandbox, text) = (Sandbox::new(), fs::read_to_string(&path).unwrap());
+        sandbox.write("mine.toml", example);
+        let blocks = text
+            .split("```sh\n")
+            .skip(1)
+            .filter_map(|rest| rest.split("```").next());
+        let mut complete = true;
+        for line in blocks
+            .flat_map(str::lines)
+            .filter(|line| line.starts_with("hsa-stress "))
+        {
+            let words = shlex::split(line).unwrap();
+            let (words, output) = match words.as_slice() {
+                [_, words @ .., arrow, file] if arrow == ">" => (words, Some(file)),
+                all => (&all[1..], None),
+            };
+            // What follows a command that was not run may need its output.
+            complete &= !ONLY_PARSED.iter().any(|word| line.contains(word));
+            let ran = if complete {
+                sandbox.hsa_stress(words).run()
+            } else {
+                let options = words.iter().take_while(|word| *word != "--");
+                sandbox.hsa_stress(options).arg("--help").run()
+            };
+            let differs = words[0] == "compare" && ran.code == Some(1);
+            assert!(ran.code == Some(0) || differs, "{line}\n{ran}");
+            if let Some(file) = output {
+                sandbox.write(file, &ran.stdout);
+            }
+        }
+    }
+}

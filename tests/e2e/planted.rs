@@ -37,7 +37,7 @@ const IN_ANY_RELEASE: &[Case] = &[
 const IN_NEWER_CALLS: &[Case] = &[
     ("alignment-capped", "vmem/aligned-reservations", "alignment/hsa_amd_vmem_address_reserve_align/"),
     ("free-overstated", "exhaustion/free-memory", "query/"),
-    ("free-understated", "exhaustion/free-memory", "status/hsa_amd_memory_pool_allocate/vram/returned-SUCCESS"),
+    ("free-understated", "exhaustion/free-memory", "query/hsa_agent_get_info/vram/free-memory"),
     ("read-only-writable", "vmem/cpu-access", "access/hsa_amd_vmem_set_access/vmem/allowed"),
     ("access-leaks-dmabuf", "vmem/memory-returns-at-release", "leak/"),
     ("freed-at-unreserve", "vmem/memory-returns-at-release", "leak/"),

@@ -67,7 +67,12 @@ fn injected_faults_and_the_driver_log_reach_the_workers() {
 #[test]
 fn a_required_check_that_cannot_be_made_is_an_error() {
     let sandbox = Sandbox::new();
-    sandbox.write("one.toml", PASSES);
+    // Long enough for the neighbour to show itself.
+    let steps = "{ op = 'alloc', name = 'a', size = '8 MiB' }, { op = 'free', name = 'a' }, { op = 'settle' }";
+    sandbox.write(
+        "one.toml",
+        format!("steps = [{{ op = 'repeat', for = '1s', steps = [{steps}] }}]"),
+    );
     let run =
         |device| sandbox.hsa_stress(["one.toml", "--require-checks=leak", "--device", device]);
     run("emulated").exits(0);

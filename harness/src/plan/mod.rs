@@ -27,6 +27,8 @@ pub struct Planned<'s> {
     pub makes: GroupId,
     /// The groups of [`Op::uses`].
     pub uses: [GroupId; 2],
+    /// Whether any of those references has an index, which its group must be large enough for.
+    pub indexed: bool,
     /// The agents of [`Op::agents`].
     pub agents: Vec<AgentId>,
     /// Where it allocates. For a reservation, the pool that sizes are measured in; for a lock,
@@ -198,11 +200,17 @@ impl<'m> Planner<'m> {
         let uses = op
             .uses()
             .map(|used| used.map_or(0, |used| self.group(&used.name)));
+        let indexed = op
+            .uses()
+            .iter()
+            .flatten()
+            .any(|used| used.part.least_len() > 0);
         Ok(Planned {
             step,
             context,
             makes,
             uses,
+            indexed,
             agents,
             place,
             fixed_bytes,

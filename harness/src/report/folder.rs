@@ -8,7 +8,7 @@ use std::path::Path;
 use super::{ReportError, Results, bug, html, junit};
 use crate::results::Verdict;
 
-pub(super) const JOURNAL: &str = "journal.jsonl";
+pub(crate) const JOURNAL: &str = "journal.jsonl";
 pub(super) const RESULTS: &str = "results.json";
 pub(super) const PAGE: &str = "report.html";
 pub(super) const FAILURES: &str = "failures";

@@ -30,6 +30,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
+pub(crate) use self::folder::JOURNAL;
 pub(crate) use self::folder::replace;
 use self::github::GitHub;
 use self::journal::Journal;

@@ -80,6 +80,9 @@ pub struct Outcome {
     pub peak_rss_bytes: u64,
     /// The end of what the worker and the runtime printed.
     pub output: String,
+    /// The verdict if the findings are set aside, for a trial that did not reach its end.
+    #[serde(skip)]
+    pub stopped: Option<Verdict>,
     /// The machine as this worker saw it, if the runtime started.
     #[serde(skip)]
     pub machine: Option<Machine>,
@@ -113,6 +116,7 @@ impl Outcome {
             duration_us: 0,
             peak_rss_bytes: 0,
             output: String::new(),
+            stopped: None,
             machine: None,
             unkillable: false,
         }
@@ -136,6 +140,8 @@ impl Outcome {
     pub fn judge(&mut self) {
         if self.new_findings().next().is_some() {
             self.verdict = Verdict::Failed;
+        } else if let Some(stopped) = self.stopped {
+            self.verdict = stopped;
         } else if !self.findings.is_empty()
             && matches!(self.verdict, Verdict::Passed | Verdict::Failed)
         {

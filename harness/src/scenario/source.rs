@@ -124,10 +124,13 @@ impl Trial {
 }
 
 /// The scenario files under a folder, sorted, each with its name: its path without the folder
-/// and `.toml`. Hidden files and `known-failures.toml` are not scenarios.
+/// and `.toml`. Hidden files, results folders and `known-failures.toml` are not scenarios.
 pub fn find_files(folder: &Path) -> Result<Vec<(String, PathBuf)>, InputError> {
     let visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        let holds = |file| entry.file_type().is_dir() && entry.path().join(file).exists();
+        let is_results = holds("results.json") || holds(crate::report::JOURNAL);
+        entry.depth() == 0
+            || !(is_results || entry.file_name().as_encoded_bytes().starts_with(b"."))
     };
     let walk = walkdir::WalkDir::new(folder)
         .follow_links(true)

@@ -56,6 +56,18 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         step.expect.as_ref().is_none_or(|list| !list.is_empty()),
         "`expect` is empty",
     )?;
+    let has_status = !matches!(
+        step.op,
+        Op::Write(_) | Op::Verify(_) | Op::Settle(_) | Op::Inject(_) | Op::Recover(_)
+    );
+    let succeeds = step
+        .expect
+        .as_ref()
+        .is_none_or(|list| list.contains(&crate::Status::SUCCESS));
+    require(
+        has_status || succeeds,
+        "this step makes no call of its own, so it cannot return the error in `expect`",
+    )?;
     let this = step.op.agents().contains(&AgentRef::This);
     require(
         inside.each || !this,
@@ -106,7 +118,7 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
                 times.is_some() || time.is_some(),
                 "`repeat` needs `times` or `for`",
             )?;
-            within("times", times.unwrap_or(1), u64::MAX)
+            require(*times != Some(0), "`times` must be 1 or more")
         }
         Op::Random(Random {
             times,

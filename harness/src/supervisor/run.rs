@@ -182,6 +182,13 @@ pub fn run_all<'t, E>(
     if let Some(Halt { conclusion, reason }) = halt.into_inner() {
         summary.problem(conclusion, reason);
     }
+    let made = |check: &&Check| trials.iter().any(|trial| trial.scenario.runs(**check));
+    for check in options.require_checks.iter().filter(|check| !made(check)) {
+        summary.problem(
+            Conclusion::CouldNotTest,
+            format!("the `{check}` check is required, and every scenario's `checks` leaves it out"),
+        );
+    }
     summary.close();
     Ok(summary)
 }

@@ -163,7 +163,7 @@ pub fn run_trial_recording(
 }
 
 fn stop(outcome: &mut Outcome, verdict: Verdict, reason: String) {
-    outcome.verdict = verdict;
+    (outcome.verdict, outcome.stopped) = (verdict, Some(verdict));
     outcome.reason = Some(reason);
 }
 

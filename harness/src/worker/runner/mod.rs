@@ -167,6 +167,7 @@ impl<'w> Runner<'w> {
                     "SUCCESS, and a result of 0",
                 );
                 self.flag(Check::Status, site, wrong);
+                self.world.state.refused.set(true);
                 Err(Status::SUCCESS)
             }
             reply @ Ok(_) if context.expect.is_none() => reply,

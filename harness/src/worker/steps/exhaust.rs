@@ -96,6 +96,7 @@ impl Runner<'_> {
                     }
                 }
                 Err(_) if place.via == Via::System => break (Refuser::Limit, self.scarcity(size)),
+                Err(Status::SUCCESS) => break (Refuser::Runtime, "success with no result".into()),
                 Err(status) => {
                     let has_room = |free: Option<u64>| {
                         free.is_some_and(|free| free >= size.saturating_add(SLACK_BYTES))

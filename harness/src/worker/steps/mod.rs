@@ -31,6 +31,9 @@ impl Runner<'_> {
     pub fn step(&mut self, table: &mut Table, step: &Planned) -> Flow {
         self.line = step.context.line;
         self.site = None;
+        if step.indexed {
+            self.check_indices(table, step)?;
+        }
         let calls = self.measures.calls;
         let done = match &step.step.op {
             Op::Repeat(keys) => return self.repeat(table, step, keys),
@@ -90,6 +93,24 @@ impl Runner<'_> {
                     Op::Settle(_) | Op::Reinit(_) | Op::Unlock(_) | Op::Parallel(_)
                 );
             self.checkpoint(&step.context, self.measures.calls - calls, returns, settles);
+        }
+        Ok(())
+    }
+
+    /// Refuses an index past the end of a group whose size only shows now. After a failed call, or
+    /// threads, a group may be short through no fault of the scenario's.
+    fn check_indices(&self, table: &Table, step: &Planned) -> Flow {
+        let state = &self.world.state;
+        let certain =
+            !state.refused.is_set() && !state.derailed.is_set() && self.world.demand.threads == 0;
+        for (used, group) in step.step.op.uses().into_iter().zip(step.uses) {
+            let Some(used) = used.filter(|_| certain) else {
+                continue;
+            };
+            let len = table.groups[group].members.len();
+            if len > 0 && used.part.least_len() > len as u64 {
+                return Err(self.invalid(format!("`{used}` is past the end of a group of {len}")));
+            }
         }
         Ok(())
     }
