@@ -14,6 +14,8 @@ use crate::protocol::{Event, Job, WORKER_ARGUMENT};
 
 /// How long one call may be in flight before it counts as hung, whatever the scenario's limit.
 const CALL_WATCHDOG: Duration = Duration::from_secs(120);
+/// When time runs out, a call in flight this long is stuck. A shorter one only waits its turn.
+const STUCK: Duration = Duration::from_secs(5);
 /// How often the calls in flight are looked at.
 const TICK: Duration = Duration::from_millis(250);
 /// How long a worker gets to die of each signal. Freeing a full GPU takes the driver a while.
@@ -107,7 +109,7 @@ impl Worker {
                 let snapshot = board.snapshot()?;
                 let longest = stalls.longest(&snapshot, elapsed);
                 if elapsed >= limit || longest.is_some_and(|(_, time)| time >= CALL_WATCHDOG) {
-                    let stuck = longest.filter(|(_, time)| !time.is_zero());
+                    let stuck = longest.filter(|&(_, time)| time >= STUCK.min(limit / 4));
                     return Ok((
                         End::TimedOut {
                             stuck,

@@ -213,8 +213,7 @@ impl Runner<'_> {
             _ => return None,
         };
         let explained = self.world.state.first_use.is_set() || self.world.contract.is_newer;
-        let kept =
-            u64::try_from(gauge.history.iter().map(|pass| pass.residual).sum::<i64>()).ok()?;
+        let kept = u64::try_from(gauge.carried + gauge.history.last()?.residual).ok()?;
         // Any thread of the runtime may be given an arena, whenever it first allocates.
         let arenas = gauge.meter.resource == Resource::AddressSpace
             && [1, 2]

@@ -36,7 +36,9 @@ pub(super) struct Gauge {
     baseline: i64,
     /// Its latest reading, less the baseline.
     level: i64,
-    /// How far above the allowance that was.
+    /// How far its latest baseline is above that of the first pass.
+    pub carried: i64,
+    /// How far above the allowance its latest reading was.
     over: u64,
     pass: Pass,
     /// What earlier passes showed.
@@ -101,6 +103,7 @@ impl Runner<'_> {
             between_steps: true,
             baseline: 0,
             level: 0,
+            carried: 0,
             over: 0,
             pass: Pass::default(),
             history: Vec::new(),
@@ -141,6 +144,9 @@ impl Runner<'_> {
             gauge.active = baseline.is_some();
             // Objects live on the heap too, so it can be judged only when none is.
             gauge.between_steps = gauge.meter.resource != Resource::Heap && !gauge.meter.noisy;
+            if !gauge.history.is_empty() {
+                gauge.carried += baseline.unwrap_or(gauge.baseline) - gauge.baseline;
+            }
             (gauge.baseline, gauge.level, gauge.over) = (baseline.unwrap_or(0), 0, 0);
         }
         watch.started = Instant::now();
