@@ -35,7 +35,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIMES", default_value = "1")]
     repeat: NonZeroU32,
 
-    /// How many scenarios to run at once [default: 1 on hardware, else one a core, up to 8]
+    /// How many scenarios to run at once [default: 1 on hardware, else one more than the cores, up to 9]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
 
@@ -105,7 +105,11 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         // The form has no column for the process, so workers must not overlap.
         jobs: match (&args.trace, args.jobs) {
             (Some(_), _) => 1,
-            (None, jobs) => jobs.map_or_else(|| usual_jobs(&stack.device), NonZeroUsize::get),
+            (None, Some(jobs)) => jobs.get(),
+            // Scenarios spend part of their time waiting, which a spare job fills.
+            (None, None) => {
+                usual_jobs(&stack.device) + usize::from(matches!(stack.device, Device::Emulated(_)))
+            }
         },
         fail_fast: args.fail_fast,
         strict: args.strict,
