@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::meter::Source;
+use super::meter::{PATIENCE, Source};
 use super::watch::{Gauge, Watch};
 use crate::model::evidence::{self, Judgement, Rise};
 use crate::results::{Check, Finding, Mismatch, Resource, Signature};
@@ -213,13 +213,26 @@ impl Runner<'_> {
             _ => return None,
         };
         let explained = self.world.state.first_use.is_set() || self.world.contract.is_newer;
-        let kept = u64::try_from(gauge.carried + gauge.history.last()?.residual).ok()?;
-        // Any thread of the runtime may be given an arena, whenever it first allocates.
-        let arenas = gauge.meter.resource == Resource::AddressSpace
-            && [1, 2]
-                .iter()
-                .any(|count| kept.abs_diff(count * ARENA_BYTES) < KEPT_BYTES);
-        (!explained && !arenas && kept >= least).then_some(kept)
+        let is_kept = |&kept: &u64| {
+            // Any thread of the runtime may be given an arena, whenever it first allocates.
+            let arenas = gauge.meter.resource == Resource::AddressSpace
+                && [1, 2]
+                    .iter()
+                    .any(|count| kept.abs_diff(count * ARENA_BYTES) < KEPT_BYTES);
+            !explained && !arenas && kept >= least
+        };
+        let at_end = gauge.carried + gauge.history.last()?.residual;
+        let mut kept = u64::try_from(at_end).ok().filter(is_kept)?;
+        // A thread that is making its arena holds more for a moment, which on a loaded machine can
+        // outlast both passes. What is kept for good is still there after a wait.
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            std::thread::sleep(PATIENCE / 50);
+            kept = u64::try_from(at_end + self.read(&gauge.meter)? - gauge.latest())
+                .ok()
+                .filter(is_kept)?;
+        }
+        Some(kept)
     }
 
     fn report_counter(

@@ -45,6 +45,13 @@ pub(super) struct Gauge {
     pub history: Vec<Pass>,
 }
 
+impl Gauge {
+    /// Its latest reading.
+    pub fn latest(&self) -> i64 {
+        self.baseline + self.level
+    }
+}
+
 /// The counters, and what has been read from them.
 pub struct Watch {
     pub(super) gauges: Vec<Gauge>,
