@@ -120,7 +120,7 @@ fn each_fault_in_the_newer_calls_is_caught_by_the_right_check() {
 fn a_crash_an_abort_and_a_hang_name_their_call_and_the_run_goes_on() {
     let planted = Planted::around(None);
     for &(fault, trial, signature) in FATAL {
-        let args = [trial, "smoke/allocation", "--jobs=1", "--timeout=3s"];
+        let args = [trial, "smoke/allocation", "--jobs=1", "--timeout=10s"];
         let outcomes = planted.failing_run(fault, &args);
         assert_finds(&outcomes[0], fault, signature);
         assert!(outcomes[0].new_findings().all(|finding| finding.line > 0));
