@@ -24,7 +24,8 @@ impl Runner<'_> {
         // counts that they move need as many as a shared one.
         let (cached, floor) = match gauge.meter.resource {
             Resource::Heap => (true, HEAP_FLOOR_BYTES),
-            Resource::AddressSpace | Resource::Mappings => (self.world.demand.threads > 1, 0),
+            // Threads start in `parallel`, and for each asynchronous copy between CPUs.
+            Resource::AddressSpace | Resource::Mappings => (self.world.state.first_use.is_set(), 0),
             _ => (false, 0),
         };
         evidence::judge(&gauge.history, cached || gauge.meter.is_shared(), floor)
