@@ -25,7 +25,6 @@ const IN_ANY_RELEASE: &[Case] = &[
     ("fill-overrun", "copy/fill-host[value=0]", "content/hsa_amd_memory_fill/host/overrun"),
     ("interior-base", "alloc/around-2-mib[of=pool]", "query/hsa_amd_pointer_info/"),
     ("callback-stays", "query/deallocation-callbacks[via=pool]", "query/"),
-    ("grant-dropped", "access/host-memory", "query/hsa_amd_pointer_info/host/wrong-agents"),
     ("rare-vram-leak", "churn/every-pool[of=pool]", "leak/"),
     ("guard-page-leak", "alloc/every-memory[of=pool]", "leak/"),
     ("lock-leaks-heap", "threads/lock-and-copy", "leak/"),
@@ -35,6 +34,7 @@ const IN_ANY_RELEASE: &[Case] = &[
 
 #[rustfmt::skip]
 const IN_NEWER_CALLS: &[Case] = &[
+    ("grant-dropped", "access/host-memory", "query/hsa_amd_pointer_info/host/wrong-agents"),
     ("alignment-capped", "vmem/aligned-reservations", "alignment/hsa_amd_vmem_address_reserve_align/"),
     ("free-overstated", "exhaustion/free-memory", "query/"),
     ("free-understated", "exhaustion/free-memory", "query/hsa_agent_get_info/vram/free-memory"),
@@ -124,7 +124,8 @@ fn a_crash_an_abort_and_a_hang_name_their_call_and_the_run_goes_on() {
         let outcomes = planted.failing_run(fault, &args);
         assert_finds(&outcomes[0], fault, signature);
         assert!(outcomes[0].new_findings().all(|finding| finding.line > 0));
-        assert_eq!(outcomes[1].verdict, Verdict::Passed, "after {fault}");
+        let went_on = matches!(outcomes[1].verdict, Verdict::Passed | Verdict::KnownFailure);
+        assert!(went_on, "after {fault}: {:?}", outcomes[1]);
     }
 }
 

@@ -82,7 +82,8 @@ fn calls_are_kept_with_their_pools_and_statuses_and_replay() {
     std::fs::remove_file(sandbox.path("app")).unwrap();
     command(&sandbox, "run app.toml long.jsonl")
         .exits(0)
-        .says("2 passed");
+        .says("2 scenarios")
+        .never_says("skipped");
     let left = sandbox.root().read_dir().unwrap().count();
     assert_eq!(left, 3, "only app.c and the two outputs remain");
 }

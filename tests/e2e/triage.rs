@@ -228,7 +228,10 @@ fn a_regression_goes_from_bisect_to_a_program_that_fails_only_there() {
 #[test]
 fn generated_cases_become_programs_that_build_and_run_to_their_end() {
     let (sandbox, mut built) = (Sandbox::new(), 0);
-    for case in 1..=8 {
+    for case in 1..=24 {
+        if built == 4 {
+            break;
+        }
         let text = hsa_stress(["fuzz", "--print", &format!("--case={case}")])
             .exits(0)
             .stdout;
@@ -263,7 +266,10 @@ fn generated_cases_become_programs_that_build_and_run_to_their_end() {
 fn bisect_reads_results_folders() {
     let (sandbox, planted) = (Sandbox::new(), Planted::around(None));
     let kernarg = r#"{ op = "alloc", name = "a", agent = "cpu", memory = "kernarg", size = 100 }"#;
-    let file = sandbox.write("s.toml", scenario(&[kernarg]));
+    let file = sandbox.write(
+        "s.toml",
+        format!("checks = ['alignment']\n{}", scenario(&[kernarg])),
+    );
     for (folder, fault, code) in [("old", "", 0), ("new", "misaligned-kernarg", 1)] {
         let mut run = planted.hsa_stress("run", fault);
         run.arg(&file)

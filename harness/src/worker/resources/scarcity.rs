@@ -93,7 +93,8 @@ impl Runner<'_> {
                     world.machine.agents[gpu].label
                 );
                 // The driver keeps some back for page tables, which its own figure includes.
-                let kept_back = world.machine.agents[gpu].free_bytes.unwrap_or(0) / 64;
+                let kept_back =
+                    (world.machine.agents[gpu].free_bytes.unwrap_or(0) / 64).max(16 << 20);
                 match request_bytes.saturating_add(kept_back) > free {
                     true => format!("the GPU's memory ran out, with {figures}"),
                     false => format!("nothing that can be counted ran out: {figures}"),
