@@ -34,6 +34,8 @@ pub struct Profile {
     /// Whether requests for VRAM are served from host RAM.
     pub(crate) vram_in_host_ram: bool,
     pub(crate) xgmi: bool,
+    /// Whether the firmware is new enough to serve a debugger.
+    pub(crate) debug_firmware: bool,
     pub(crate) late_free: Duration,
     pub(crate) neighbour_bytes: u64,
     pub(crate) per_process_counter: bool,
@@ -149,6 +151,7 @@ impl fmt::Display for Profile {
         )?;
         writeln!(f, "vram = {}\nxgmi = {}", self.vram_bytes, self.xgmi)?;
         writeln!(f, "vram-in-host-ram = {}", self.vram_in_host_ram)?;
+        writeln!(f, "debug-firmware = {}", self.debug_firmware)?;
         if let Some(bar) = self.bar_bytes {
             writeln!(f, "bar = {bar}")?;
         }

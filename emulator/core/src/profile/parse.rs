@@ -200,9 +200,17 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
     let [_, description, driver, host, gpu, untidy] = settings(text, root.get_ref(), top)?;
     let [kfd] = section(driver, ["kfd-interface"])?;
     let [ram, cpu_nodes] = section(host, ["ram", "cpu-nodes"])?;
-    let [chip, count, vram, bar, in_host_ram, xgmi] = section(
+    let [chip, count, vram, bar, in_host_ram, xgmi, debug_firmware] = section(
         gpu,
-        ["chip", "count", "vram", "bar", "vram-in-host-ram", "xgmi"],
+        [
+            "chip",
+            "count",
+            "vram",
+            "bar",
+            "vram-in-host-ram",
+            "xgmi",
+            "debug-firmware",
+        ],
     )?;
     let [late_free, neighbour, per_process, partitions] = section(
         untidy,
@@ -238,6 +246,7 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
             .filter(|&bar| bar < vram_bytes),
         vram_in_host_ram: in_host_ram.map_or(Ok(false), |s| s.flag_if(chip.integrated, chip))?,
         xgmi: xgmi.map_or(Ok(false), |s| s.flag_if(chip.xgmi_sdma_engines > 0, chip))?,
+        debug_firmware: debug_firmware.map_or(Ok(true), Setting::flag)?,
         late_free: late_free.map_or(Ok(Duration::ZERO), Setting::delay)?,
         neighbour_bytes: neighbour.map_or(Ok(0), |s| s.size(0..=vram_bytes / 2))?,
         per_process_counter: per_process.map_or(Ok(true), Setting::flag)?,

@@ -18,6 +18,7 @@ const CACHE_GPU: u64 = 8;
 /// Four watch points, and doorbells that take a 64-bit index.
 const CAPABILITY_BASE: u32 = 0x80 | 2 << 8 | 2 << 12;
 const CAPABILITY_SVM: u32 = 1 << 27;
+const CAPABILITY_DEBUG_FIRMWARE: u32 = 1 << 29;
 const HIVE_ID: u64 = 0xe301_a7ed_0000_1000;
 
 #[derive(Clone, Copy)]
@@ -110,6 +111,11 @@ fn gpu_properties(profile: &Profile, gpu: GpuIndex) -> Vec<(&'static str, u64)> 
     } else {
         0
     };
+    let debug_firmware = if profile.kfd_minor >= 13 && profile.debug_firmware {
+        CAPABILITY_DEBUG_FIRMWARE
+    } else {
+        0
+    };
     let narrow = [
         ("cpu_cores_count", 0),
         ("simd_count", chip.compute_units * chip.simds_per_unit),
@@ -141,7 +147,7 @@ fn gpu_properties(profile: &Profile, gpu: GpuIndex) -> Vec<(&'static str, u64)> 
         ("max_engine_clk_fcompute", chip.clock_mhz),
         ("local_mem_size", 0),
         ("fw_version", 120),
-        ("capability", CAPABILITY_BASE | svm),
+        ("capability", CAPABILITY_BASE | svm | debug_firmware),
         ("debug_prop", 0),
         ("sdma_fw_version", 83),
         ("num_xcc", chip.compute_dies),
