@@ -68,6 +68,7 @@ impl TargetArgs {
         Ok(Target {
             worker: worker.context(CannotTest)?,
             library: stack.runtime.library.clone(),
+            release: (stack.runtime.release.as_ref()).and_then(|release| release.parse().ok()),
             device,
             replay_arguments: self.replay_arguments(stack),
         })

@@ -14,6 +14,7 @@ pub mod machine;
 mod model;
 pub mod plan;
 mod protocol;
+pub mod release;
 pub mod report;
 pub mod results;
 pub mod scenario;

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::release::{Identity, RocmVersion};
 use crate::scenario::{AgentKind, AgentRef, Grain, MemoryRef, Need, Via};
 use crate::text::keywords;
 
@@ -15,6 +16,9 @@ use crate::text::keywords;
 pub struct Machine {
     /// The runtime library's version, such as 1.14.0 in ROCm 6.3.
     pub version: semver::Version,
+    /// The ROCm release that the library's package names, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<RocmVersion>,
     /// The optional features that the runtime and driver offer.
     pub features: BTreeSet<Need>,
     /// The host's RAM.
@@ -108,6 +112,11 @@ pub struct Place {
 pub struct Unmet(pub String);
 
 impl Machine {
+    /// Which ROCm release the runtime is.
+    pub fn identity(&self) -> Identity {
+        Identity::new(self.release, (self.version.major, self.version.minor))
+    }
+
     /// The agents of one kind.
     pub fn agents_of(&self, kind: AgentKind) -> impl Iterator<Item = AgentId> {
         let wanted = kind == AgentKind::Gpu;
@@ -206,6 +215,7 @@ pub(crate) mod tests {
         };
         Machine {
             version: semver::Version::new(1, 14, 0),
+            release: None,
             features: BTreeSet::new(),
             ram_bytes: 64 << 20,
             host_budget_bytes: 32 << 20,

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Call;
 use crate::machine::Machine;
+use crate::release::RocmVersion;
 use crate::results::{
     CallRecord, Ceiling, Check, Circumstance, Finding, Latency, MemoryKind, MemorySample,
     Signature, StepRecord, Verdict,
@@ -32,6 +33,7 @@ pub const JOB_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
 pub struct Job {
     pub supervisor_pid: u32,
     pub library: PathBuf,
+    pub release: Option<RocmVersion>,
     /// The scenario and which of its combinations; none, to describe the machine only.
     pub work: Option<(Source, usize)>,
     pub seed: u64,

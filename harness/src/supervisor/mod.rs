@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
 pub use self::trial::{ProbeError, is_healthy, probe, run_trial, run_trial_recording};
+use crate::release::RocmVersion;
 use crate::scenario::Need;
 
 /// What trials run on.
@@ -26,6 +27,8 @@ pub struct Target {
     pub worker: PathBuf,
     /// The runtime's library.
     pub library: PathBuf,
+    /// The ROCm release that the library's package names, if it has one.
+    pub release: Option<RocmVersion>,
     /// The device.
     pub device: Device,
     /// The arguments of `hsa-stress run` that choose this runtime and device again.

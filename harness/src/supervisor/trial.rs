@@ -30,6 +30,7 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
     let job = Job {
         supervisor_pid: std::process::id(),
         library: target.library.clone(),
+        release: target.release,
         work: None,
         seed: options.seed,
         offered: target.device.offers(),

@@ -83,6 +83,7 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         .try_for_each(process::restrict)?;
     let (hsa, mut survey) = start(job, board)?;
     let reserve_bytes = measure_host(&mut survey.machine);
+    survey.machine.release = job.release;
     let machine = &survey.machine;
     outbox.send(&Event::Started(machine.clone()));
     let Some(scenario) = &scenario else {

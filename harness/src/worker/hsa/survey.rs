@@ -57,7 +57,8 @@ macro_rules! read_memory {
 }
 
 impl Hsa {
-    /// Describes the machine. The host's figures, which the runtime does not know, are left 0.
+    /// Describes the machine. The release and the host's figures, which the runtime does not
+    /// know, are left empty.
     pub fn survey(&self) -> Result<Survey> {
         // SAFETY: the runtime is started, and each handle is used straight after it was listed.
         unsafe {
@@ -68,6 +69,7 @@ impl Hsa {
                 .map(u64::from);
             let machine = Machine {
                 version: semver::Version::new(version[0], version[1], version[2]),
+                release: None,
                 features: BTreeSet::new(),
                 ram_bytes: 0,
                 host_budget_bytes: 0,
