@@ -1,5 +1,5 @@
 //! Under the `bindgen` feature, rewrites `src/generated/` from the folder `$HSA_SYS_HEADERS`,
-//! which holds ROCr 6.3.3's `hsa/` and ROCm SMI 5.2.3's `rocm_smi/`. A normal build does nothing.
+//! which holds ROCr 7.2.4's `hsa/` and ROCm SMI 5.2.3's `rocm_smi/`. A normal build does nothing.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
@@ -11,12 +11,17 @@ fn main() {
 mod generate {
     use std::{env, fs, path::Path};
 
+    use bindgen::callbacks::{ItemInfo, ParseCallbacks};
+
     struct Bindings {
         header: &'static str,
         /// The name of the function table.
         table: &'static str,
         /// Patterns of the functions, types and constants to keep.
         items: &'static [&'static str],
+        /// Structs that have gained a field since this crate was released, without their `_s`.
+        /// `src/released.rs` keeps each as it was, and the header's becomes `<name>_v2_s`.
+        grown: &'static [&'static str],
         output: &'static str,
     }
 
@@ -30,12 +35,13 @@ mod generate {
             "hsa_signal_(create|destroy)",
             "hsa_signal_(load_scacquire|wait_scacquire|store_screlease|subtract_screlease)",
             "hsa_amd_signal_(create|async_handler|wait_any)",
-            "hsa_amd_(agent|agents|region|pointer|vmem|svm|portable|interop|ipc_memory)_.*",
+            "hsa_amd_(agent|agents|region|pointer|vmem|svm|portable|ais|interop|ipc_memory)_.*",
             "hsa_amd_(de)?register_.*",
-            "hsa_amd_(segment|link_info_type)_t",
+            "hsa_amd_(segment|link_info_type|dma_buf_mapping_type)_t",
             "hsa_(device_type|profile|region_segment|region_global_flag)_t",
             "HSA_STATUS_.*",
         ],
+        grown: &["hsa_amd_pointer_info"],
         output: "src/generated/hsa.rs",
     };
 
@@ -46,8 +52,19 @@ mod generate {
             "rsmi_(init|shut_down|status_string|num_monitor_devices)",
             "rsmi_dev_(pci_id|memory_total|memory_usage)_get",
         ],
+        grown: &[],
         output: "src/generated/smi.rs",
     };
+
+    #[derive(Debug)]
+    struct RenameGrown(&'static [&'static str]);
+
+    impl ParseCallbacks for RenameGrown {
+        fn item_name(&self, item: ItemInfo) -> Option<String> {
+            let name = item.name.strip_suffix("_s")?;
+            self.0.contains(&name).then(|| format!("{name}_v2_s"))
+        }
+    }
 
     pub fn all() {
         println!("cargo::rerun-if-env-changed=HSA_SYS_HEADERS");
@@ -62,10 +79,17 @@ mod generate {
 
     impl Bindings {
         fn write(&self, headers: &Path) {
-            let source = bindgen::builder()
+            let mut builder = bindgen::builder();
+            for name in self.grown {
+                builder = builder
+                    .blocklist_type(format!("{name}_t"))
+                    .raw_line(format!("use crate::released::{name}_t;"));
+            }
+            let source = builder
                 .header(headers.join(self.header).to_string_lossy())
                 .clang_arg(format!("-I{}", headers.display()))
                 .allowlist_item(self.items.join("|"))
+                .parse_callbacks(Box::new(RenameGrown(self.grown)))
                 .dynamic_library_name(self.table)
                 .default_enum_style(bindgen::EnumVariation::NewType {
                     is_bitfield: false,

@@ -122,6 +122,10 @@ c_enums! {
         GRAPHICS = HSA_EXT_POINTER_TYPE_GRAPHICS,
         /// Attached through an IPC handle.
         IPC = HSA_EXT_POINTER_TYPE_IPC,
+        /// In a vmem reservation. Since ROCm 6.4, which also reports mapped addresses so.
+        RESERVED_ADDR = HSA_EXT_POINTER_TYPE_RESERVED_ADDR,
+        /// In a vmem mapping. Since AMD interface 1.12, which ROCm 7.2 has.
+        HSA_VMEM = HSA_EXT_POINTER_TYPE_HSA_VMEM,
     }
 
     /// How a signal's value is compared with the one that is waited for.
@@ -161,6 +165,26 @@ bitflags::bitflags! {
         const CONTIGUOUS = sys::HSA_AMD_MEMORY_POOL_CONTIGUOUS_FLAG.0;
         /// May hold GPU code. Since ROCm 6.3.
         const EXECUTABLE = sys::HSA_AMD_MEMORY_POOL_EXECUTABLE_FLAG.0;
+        /// Bypasses the GPU's caches. In ROCm 7.2; 6.3 and 6.4 ignore it.
+        const UNCACHED = sys::HSA_AMD_MEMORY_POOL_UNCACHED_FLAG.0;
+        const _ = !0;
+    }
+
+    /// Options for a reservation of addresses.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct ReserveFlags: u64 {
+        /// Leave the driver out: the range is ordinary host memory, readable and writable, from
+        /// which HIP makes managed memory. Since ROCm 7.0; earlier releases ignore it.
+        const NO_REGISTER = sys::HSA_AMD_VMEM_ADDRESS_NO_REGISTER.0 as u64;
+        const _ = !0;
+    }
+
+    /// Options for an export as a dmabuf. Since ROCm 7.0.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct DmabufFlags: u64 {
+        /// Another device will reach the memory over PCIe. A GPU with a small BAR refuses with
+        /// [`Status::NOT_SUPPORTED`](crate::Status::NOT_SUPPORTED).
+        const PCIE = sys::HSA_AMD_DMABUF_MAPPING_TYPE_PCIE.0 as u64;
         const _ = !0;
     }
 }
@@ -189,8 +213,8 @@ pub struct Link {
     pub numa_distance: u32,
 }
 
-/// The version of the runtime library, which is not ROCm's: ROCm 5.2.3, 6.0.2, 6.1.0 and 6.3.3
-/// ship 1.5, 1.12, 1.13 and 1.14.
+/// The version of the runtime library, which is not ROCm's: ROCm 5.2, 6.0, 6.1, 6.3, 6.4 and 7.2
+/// ship 1.5, 1.12, 1.13, 1.14, 1.15 and 1.18.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     /// The first number.

@@ -5,7 +5,7 @@
 //! a `Result`: a function that the release lacks is an `Err`, never a panic.
 //!
 //! A C enum is an integer newtype with constants, since a runtime may return a value that its
-//! headers omit. The bindings are for 64-bit Linux, from the headers of ROCr 6.3.3 and ROCm SMI
+//! headers omit. The bindings are for 64-bit Linux, from the headers of ROCr 7.2.4 and ROCm SMI
 //! 5.2.3. For a safe interface, see the `hsa-mem` crate.
 //!
 //! ```no_run
@@ -24,6 +24,9 @@ use libloading::os::unix::{Library, RTLD_LAZY, RTLD_LOCAL};
 pub use generated::hsa::*;
 /// Why a library could not be opened, or a symbol not found.
 pub use libloading::Error as LoadError;
+pub use released::*;
+
+mod released;
 
 /// Bindings to `librocm_smi64`.
 pub mod smi {

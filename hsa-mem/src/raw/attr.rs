@@ -117,6 +117,8 @@ attributes! {
         MEMORY_AVAIL: u64 = HSA_AMD_AGENT_INFO_MEMORY_AVAIL, Answer::u64;
         NEAREST_CPU: Agent = HSA_AMD_AGENT_INFO_NEAREST_CPU, |answer| Agent(answer.u64());
         MEMORY_PROPERTIES: [u8; 8] = HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, Answer::bytes;
+        SCRATCH_LIMIT_MAX: u64 = HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX, Answer::u64;
+        SCRATCH_LIMIT_CURRENT: u64 = HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT, Answer::u64;
     }
 
     /// Attributes of a region.

@@ -65,6 +65,7 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     ptr,
+    sync::OnceLock,
 };
 
 use hsa_sys as sys;
@@ -118,6 +119,8 @@ handles! {
 pub struct Api {
     table: sys::Hsa,
     path: PathBuf,
+    /// Whether `hsa_amd_pointer_info` sets `registered`. Asked once, when first needed.
+    reports_registered: OnceLock<bool>,
 }
 
 impl Api {
@@ -129,7 +132,11 @@ impl Api {
         let path = path.to_owned();
         // SAFETY: the caller vouches for the library.
         match unsafe { sys::Hsa::load(&path) } {
-            Ok(table) => Ok(Self { table, path }),
+            Ok(table) => Ok(Self {
+                table,
+                path,
+                reports_registered: OnceLock::new(),
+            }),
             Err(source) => Err(Error::Load { path, source }),
         }
     }

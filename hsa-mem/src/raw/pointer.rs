@@ -1,6 +1,6 @@
 //! What the runtime knows about an address, and what can be attached to an allocation.
 
-use std::{ffi::c_void, ptr, slice};
+use std::{ffi::c_void, mem::MaybeUninit, ptr, slice};
 
 use hsa_sys as sys;
 
@@ -25,6 +25,10 @@ pub struct PointerInfo {
     pub owner: Agent,
     /// Its coherence.
     pub global_flags: GlobalFlags,
+    /// Whether the driver knows of it, which is false for a reservation made with
+    /// [`NO_REGISTER`](crate::ReserveFlags::NO_REGISTER). `None` before AMD interface 1.13,
+    /// which ROCm 7.2 has.
+    pub registered: Option<bool>,
 }
 
 /// Called with an address and the registered data, when the allocation holding it is freed.
@@ -37,16 +41,8 @@ impl Api {
     /// Only the [common duties](super#safety).
     #[inline]
     pub unsafe fn pointer_info(&self, address: usize) -> Result<PointerInfo> {
-        let mut info = blank_info();
-        let (count, agents) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: `info` states its own size, and the list of agents is optional.
-        unsafe {
-            call!(
-                self,
-                hsa_amd_pointer_info(pointer(address), &mut info, None, count, agents)
-            )
-        }?;
-        Ok(convert(info))
+        // SAFETY: the list of agents is optional.
+        unsafe { self.query_pointer(address, None, ptr::null_mut(), ptr::null_mut()) }
     }
 
     /// `hsa_amd_pointer_info`, with the GPUs that have the memory mapped.
@@ -57,27 +53,55 @@ impl Api {
         &self,
         address: usize,
     ) -> Result<(PointerInfo, Vec<Agent>)> {
-        let mut info = blank_info();
         let (mut count, mut list) = (0, ptr::null_mut());
-        let address = pointer(address);
         // SAFETY: ROCr leaves `list` null, or points it at `count` agents in memory from `malloc`.
         unsafe {
-            call!(
-                self,
-                hsa_amd_pointer_info(
-                    address,
-                    &mut info,
-                    Some(libc::malloc),
-                    &mut count,
-                    &mut list
-                )
-            )?;
+            let info = self.query_pointer(address, Some(libc::malloc), &mut count, &mut list)?;
             let agents = match list.is_null() {
                 true => Vec::new(),
                 false => slice::from_raw_parts(list.cast(), count as usize).to_vec(),
             };
             libc::free(list.cast());
-            Ok((convert(info), agents))
+            Ok((info, agents))
+        }
+    }
+
+    /// # Safety
+    /// `count` and `agents` must be writable, unless there is no `allocate`.
+    #[inline]
+    unsafe fn query_pointer(
+        &self,
+        address: usize,
+        allocate: Option<unsafe extern "C" fn(usize) -> *mut c_void>,
+        count: *mut u32,
+        agents: *mut *mut sys::hsa_agent_t,
+    ) -> Result<PointerInfo> {
+        type Info = sys::hsa_amd_pointer_info_v2_s;
+        // Never read whole: an older runtime copies its padding over the `bool` `registered`.
+        let mut answer = MaybeUninit::<Info>::zeroed();
+        let (address, info) = (pointer(address), answer.as_mut_ptr());
+        // SAFETY: `info` states its own size. Every field starts as a valid zero, and
+        // `registered` is read as a byte, from a runtime that has the field.
+        unsafe {
+            (*info).size = size_of::<Info>() as u32;
+            call!(
+                self,
+                hsa_amd_pointer_info(address, info.cast(), allocate, count, agents)
+            )?;
+            let reports_registered = self
+                .reports_registered
+                .get_or_init(|| self.interface_version() >= Some((1, 13)));
+            let registered = (&raw const (*info).registered).cast::<u8>();
+            Ok(PointerInfo {
+                pointer_type: PointerType((*info).type_.0),
+                agent_base: (*info).agentBaseAddress as usize,
+                host_base: (*info).hostBaseAddress as usize,
+                size_bytes: (*info).sizeInBytes,
+                user_data: (*info).userData as usize,
+                owner: (*info).agentOwner.into(),
+                global_flags: GlobalFlags::from_bits_retain((*info).global_flags),
+                registered: reports_registered.then(|| *registered != 0),
+            })
         }
     }
 
@@ -135,26 +159,5 @@ impl Api {
                 hsa_amd_deregister_deallocation_callback(address, Some(callback))
             )
         }
-    }
-}
-
-#[inline]
-fn blank_info() -> sys::hsa_amd_pointer_info_t {
-    sys::hsa_amd_pointer_info_t {
-        size: size_of::<sys::hsa_amd_pointer_info_t>() as u32,
-        ..Default::default()
-    }
-}
-
-#[inline]
-fn convert(info: sys::hsa_amd_pointer_info_t) -> PointerInfo {
-    PointerInfo {
-        pointer_type: PointerType(info.type_.0),
-        agent_base: info.agentBaseAddress as usize,
-        host_base: info.hostBaseAddress as usize,
-        size_bytes: info.sizeInBytes,
-        user_data: info.userData as usize,
-        owner: info.agentOwner.into(),
-        global_flags: GlobalFlags::from_bits_retain(info.global_flags),
     }
 }

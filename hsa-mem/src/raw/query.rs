@@ -185,6 +185,23 @@ impl Api {
         Ok(links.collect())
     }
 
+    /// `hsa_amd_memory_get_preferred_copy_engine`: a mask of the SDMA engines that copy fastest
+    /// between two agents, or 0 for no preference. Since ROCm 7.0.
+    ///
+    /// # Safety
+    /// Both agents must be live.
+    pub unsafe fn preferred_copy_engines(&self, to: Agent, from: Agent) -> Result<u32> {
+        let mut mask = 0;
+        // SAFETY: the agents are live, and the output is a local.
+        unsafe {
+            call!(
+                self,
+                hsa_amd_memory_get_preferred_copy_engine(to.into(), from.into(), &mut mask)
+            )
+        }?;
+        Ok(mask)
+    }
+
     /// A GPU's `DOMAIN` and `BDFID` together.
     ///
     /// # Safety
@@ -233,6 +250,17 @@ impl Api {
             CStr::from_ptr(text)
         };
         Ok(text.to_string_lossy().trim_matches('"').to_owned())
+    }
+
+    /// The version of AMD's extensions, as `(major, minor)`, whose history opens `hsa_ext_amd.h`.
+    /// `None` before ROCm 6.1, or if the runtime is not running.
+    ///
+    /// # Safety
+    /// Only the [common duties](super#safety).
+    pub unsafe fn interface_version(&self) -> Option<(u16, u16)> {
+        // SAFETY: the duties are the same.
+        let number = |attribute| unsafe { self.system_info(attribute) }.ok();
+        number(attr::system::EXT_VERSION_MAJOR).zip(number(attr::system::EXT_VERSION_MINOR))
     }
 
     /// The version that [`Api::build_version`] starts with, if it starts with one.

@@ -5,7 +5,7 @@ use std::{os::fd::RawFd, ptr};
 use hsa_sys as sys;
 
 use super::{Agent, Api, list, pointer};
-use crate::Result;
+use crate::{DmabufFlags, Result};
 
 /// An `hsa_amd_ipc_memory_t`: plain data that names an allocation to another process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +35,29 @@ impl Api {
             call!(
                 self,
                 hsa_amd_portable_export_dmabuf(pointer(address), size, &mut fd, &mut offset)
+            )
+        }?;
+        Ok((fd, offset))
+    }
+
+    /// `hsa_amd_portable_export_dmabuf_v2`: [`Api::export_dmabuf`] with flags. Since ROCm 7.0.
+    ///
+    /// # Safety
+    /// As for [`Api::export_dmabuf`].
+    #[inline]
+    pub unsafe fn export_dmabuf_v2(
+        &self,
+        address: usize,
+        size: usize,
+        flags: DmabufFlags,
+    ) -> Result<(RawFd, u64)> {
+        let (address, flags) = (pointer(address), flags.bits());
+        let (mut fd, mut offset) = (-1, 0);
+        // SAFETY: the outputs are locals.
+        unsafe {
+            call!(
+                self,
+                hsa_amd_portable_export_dmabuf_v2(address, size, &mut fd, &mut offset, flags)
             )
         }?;
         Ok((fd, offset))

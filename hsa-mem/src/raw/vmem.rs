@@ -8,7 +8,8 @@ use super::{Agent, Api, Pool, VmemHandle, pointer};
 use crate::{MemoryType, Permission, Result};
 
 impl Api {
-    /// `hsa_amd_vmem_address_reserve`. `hint` is the address wished for, or 0.
+    /// `hsa_amd_vmem_address_reserve`. `hint` is the address wished for, or 0, and `flags` is the
+    /// bits of a [`ReserveFlags`](crate::ReserveFlags).
     ///
     /// # Safety
     /// Only the [common duties](super#safety).
