@@ -27,6 +27,11 @@ const LIBRARIES: &[Library] = &[
         package: "hsa-stress-recorder",
         sources: &["recorder", "hsa-sys"],
     },
+    Library {
+        constant: "HANDOVER",
+        package: "hsa-stress-handover",
+        sources: &["handover"],
+    },
 ];
 
 /// The profile in `Cargo.toml` that the libraries are built with, whatever ours is.

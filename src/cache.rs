@@ -9,6 +9,7 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, io, path};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -70,6 +71,16 @@ fn private_temporary_folder() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// The folder and the note of the complete entry, in any cache, that `file` is part of.
+pub(crate) fn entry_holding(file: &Path) -> Option<(PathBuf, String)> {
+    file.canonicalize().ok()?.ancestors().find_map(|folder| {
+        let folder = folder.to_owned();
+        let entry = Entry { folder };
+        let note = entry.get()?;
+        Some((entry.folder, note))
+    })
+}
+
 pub(crate) struct Entry {
     folder: PathBuf,
 }
@@ -92,10 +103,7 @@ impl Entry {
         if let Some(note) = self.get() {
             return Ok(note);
         }
-        let unwritable = || {
-            let folder = self.folder.display();
-            format!("cannot write to {folder}; set {VARIABLE} to move the cache")
-        };
+        let unwritable = || self.unwritable();
         let lock = self.lock().with_context(unwritable)?;
         if let Some(note) = self.get() {
             return Ok(note);
@@ -112,11 +120,48 @@ impl Entry {
             // Only to give the space back: the next attempt clears it anyway.
             let _ = self.clear();
         })?;
+        self.complete(note)
+    }
+
+    /// Gives `work` the folder as it was last left, for files that are kept up to date in place.
+    pub(crate) fn update<T>(&self, work: impl FnOnce(&Filling) -> Result<T>) -> Result<T> {
+        let lock = fs::create_dir_all(&self.folder).and_then(|()| self.lock());
+        work(&Filling {
+            entry: self,
+            lock: &lock.with_context(|| self.unwritable())?,
+        })
+    }
+
+    /// The note, first replacing it with what `ask` says if there is none as recent as `lifetime`.
+    pub(crate) fn get_or_refresh(
+        &self,
+        lifetime: Duration,
+        ask: impl FnOnce() -> Result<String>,
+    ) -> Result<String> {
+        let recent = || {
+            let written = fs::metadata(self.folder.join(RECEIPT))
+                .ok()?
+                .modified()
+                .ok()?;
+            // A file server's clock may be ahead of ours.
+            let age = written.elapsed().unwrap_or_default();
+            self.get().filter(|_| age < lifetime)
+        };
+        let refresh = |_: &Filling| recent().map_or_else(|| self.complete(ask()?), Ok);
+        recent().map_or_else(|| self.update(refresh), Ok)
+    }
+
+    fn complete(&self, note: String) -> Result<String> {
         let draft = self.folder.join(RECEIPT).with_added_extension("new");
         fs::write(&draft, &note)
             .and_then(|()| fs::rename(&draft, self.folder.join(RECEIPT)))
-            .with_context(unwritable)?;
+            .with_context(|| self.unwritable())?;
         Ok(note)
+    }
+
+    fn unwritable(&self) -> String {
+        let folder = self.folder.display();
+        format!("cannot write to {folder}; set {VARIABLE} to move the cache")
     }
 
     fn lock(&self) -> io::Result<File> {

@@ -10,9 +10,10 @@ use hsa_stress_emulator::Fault;
 use hsa_stress_harness::stack::StackRecord;
 
 use crate::device::visible::{self, Visible};
-use crate::device::{self, Device, DeviceSpec, Emulated, Machine};
+use crate::device::{Device, DeviceSpec, Emulated, Machine};
+use crate::embedded;
 use crate::exit::CannotTest;
-use crate::runtime::{Runtime, RuntimeSpec};
+use crate::runtime::{Loading, Runtime, RuntimeSpec};
 
 /// Tells a program where the runtime's library is, for it to `dlopen`.
 const LIBRARY_VARIABLE: &str = "HSA_RUNTIME_LIBRARY";
@@ -20,8 +21,8 @@ const LIBRARY_VARIABLE: &str = "HSA_RUNTIME_LIBRARY";
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "What to test")]
 pub(crate) struct StackArgs {
-    /// A library file, an install prefix, a release such as 6.3.3, or `apt` [default: the
-    /// installed ROCm]
+    /// A library file, an install prefix, a ROCm release such as 7.2.4, `debian:SUITE`,
+    /// `pip:VERSION` or `apt` [default: the installed ROCm]
     #[arg(long, env = "HSA_STRESS_RUNTIME")]
     pub(crate) runtime: Option<OsString>,
 
@@ -57,9 +58,10 @@ impl StackArgs {
     pub(crate) fn resolve(&self) -> Result<Stack> {
         let machine = Machine::current();
         let device = self.device(&machine)?;
+        let spec = self.runtime_spec()?;
         let assemble = || {
             let cards = self.cards(&device, &machine)?;
-            self.assemble(self.runtime(&device, &machine)?, device, cards)
+            self.assemble(self.runtime(spec, &device, &machine)?, device, cards)
         };
         assemble().context(CannotTest)
     }
@@ -94,10 +96,20 @@ impl StackArgs {
         Ok(device)
     }
 
-    pub(crate) fn runtime(&self, device: &Device, machine: &Machine) -> Result<Runtime> {
+    pub(crate) fn runtime_spec(&self) -> Result<Option<RuntimeSpec>> {
         // CI templates often leave a variable set but empty.
-        match self.runtime.clone().filter(|text| !text.is_empty()) {
-            Some(text) => Runtime::resolve(&RuntimeSpec::from(text), self.offline),
+        let text = self.runtime.clone().filter(|text| !text.is_empty());
+        text.map(RuntimeSpec::parse).transpose()
+    }
+
+    pub(crate) fn runtime(
+        &self,
+        spec: Option<RuntimeSpec>,
+        device: &Device,
+        machine: &Machine,
+    ) -> Result<Runtime> {
+        match spec {
+            Some(spec) => Runtime::resolve(&spec, self.offline),
             None => Runtime::installed(machine.root()).or_else(|absent| match device {
                 Device::Emulated(_) => Runtime::fetch_default(self.offline),
                 Device::Hardware => Err(absent),
@@ -111,17 +123,18 @@ impl StackArgs {
         device: Device,
         cards: Vec<String>,
     ) -> Result<Stack> {
-        let emulate = matches!(device, Device::Emulated(_));
-        let mut env = device::loader_env(runtime.folder(), emulate)?;
-        env.push((LIBRARY_VARIABLE.into(), runtime.library.clone().into()));
+        let mut loading = Loading::of(&runtime)?;
+        let mut env = vec![(LIBRARY_VARIABLE.into(), runtime.library.clone().into())];
         let mut gpu_count = cards.len();
         if let Device::Emulated(Emulated { launch, .. }) = &device {
-            if let Some((major, minor)) = runtime.library_version() {
+            if let Some((major, minor)) = runtime.library_version {
                 launch.profile.check_runtime(major, minor)?;
             }
+            loading.preload(embedded::PRELOAD.path()?);
             env.extend(launch.env());
             gpu_count = launch.profile.gpu_count() as usize;
         }
+        env.extend(loading.env()?);
         let mut visible = Visible::inherited(gpu_count);
         if !self.gpus.is_empty() {
             visible = visible.pick(&self.gpus)?;
@@ -130,6 +143,7 @@ impl StackArgs {
         Ok(Stack {
             runtime,
             device,
+            loading,
             env,
             shared_gpus: visible.among(cards),
         })
@@ -141,6 +155,7 @@ impl StackArgs {
 pub(crate) struct Stack {
     pub(crate) runtime: Runtime,
     pub(crate) device: Device,
+    pub(crate) loading: Loading,
     /// What a process needs in its environment to use them.
     pub(crate) env: Vec<(OsString, OsString)>,
     /// The PCI addresses of the real GPUs in use.
@@ -153,6 +168,9 @@ impl Stack {
         let emulated = matches!(self.device, Device::Emulated(_));
         let mut record =
             StackRecord::new(self.runtime.to_string(), self.device.to_string(), emulated);
+        if let Some(folder) = self.loading.newer_libc() {
+            record.fact("runtime.c-library", folder.display());
+        }
         if let Device::Emulated(Emulated { launch, .. }) = &self.device {
             record.add_profile(&launch.profile.to_string());
             if !launch.faults.is_empty() {

@@ -68,7 +68,7 @@ impl TargetArgs {
         Ok(Target {
             worker: worker.context(CannotTest)?,
             library: stack.runtime.library.clone(),
-            release: (stack.runtime.release.as_ref()).and_then(|release| release.parse().ok()),
+            release: stack.runtime.release,
             device,
             replay_arguments: self.replay_arguments(stack),
         })

@@ -3,19 +3,16 @@
 mod machine;
 pub(crate) mod visible;
 
-use std::ffi::OsString;
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
-use std::{env, fmt};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use hsa_stress_emulator::{Launch, Profile};
 
 pub(crate) use machine::Machine;
-
-use crate::embedded;
 
 /// What `--device` asks for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -123,49 +120,4 @@ fn read_profile(path: &Path) -> Result<Profile> {
     read.map_err(anyhow::Error::from)
         .and_then(|_| Ok(Profile::parse(&text)?))
         .with_context(|| format!("bad profile {}", path.display()))
-}
-
-/// The loader's variables for a process that uses the libraries in `runtime_folder`, on the
-/// emulated driver if `emulate`. Whatever they hold already stays, after our own entries.
-pub(crate) fn loader_env(
-    runtime_folder: &Path,
-    emulate: bool,
-) -> Result<Vec<(OsString, OsString)>> {
-    let mut variables = Vec::new();
-    let mut folders = vec![runtime_folder.to_owned()];
-    if emulate {
-        let shim = embedded::PRELOAD.path()?;
-        // LD_PRELOAD has no way to quote a space, but a bare name is sought on the library path.
-        let entry = match (shim.parent(), shim.file_name()) {
-            (Some(folder), Some(name)) if contains_any(&shim, b" :") => {
-                folders.push(folder.to_owned());
-                name
-            }
-            _ => shim.as_os_str(),
-        };
-        variables.push(prepend("LD_PRELOAD", entry.to_owned()));
-    }
-    for folder in &folders {
-        ensure!(
-            !contains_any(folder, b":;"),
-            "the loader cannot search {}, as its path has a colon or semicolon",
-            folder.display()
-        );
-    }
-    variables.push(prepend("LD_LIBRARY_PATH", env::join_paths(folders)?));
-    Ok(variables)
-}
-
-fn contains_any(path: &Path, separators: &[u8]) -> bool {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    bytes.iter().any(|byte| separators.contains(byte))
-}
-
-fn prepend(variable: &str, mut value: OsString) -> (OsString, OsString) {
-    // An empty entry would mean the current folder.
-    if let Some(existing) = env::var_os(variable).filter(|existing| !existing.is_empty()) {
-        value.push(":");
-        value.push(existing);
-    }
-    (variable.into(), value)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, iter};
 
-use super::{SONAME, conda, on_path};
+use super::{SONAME, on_path, pip};
 use crate::cache::env_path;
 
 /// Prefixes and libraries that may exist, best first. Later ones are worked out only on demand.
@@ -31,7 +31,7 @@ fn in_loader_cache(root: &Path) -> Option<PathBuf> {
         .find_map(|string| Some(root.join(str::from_utf8(string).ok()?.strip_prefix('/')?)))
 }
 
-/// Where pip would have put AMD's `rocm-sdk-core` for the Python in use.
+/// Where pip would have put AMD's `rocm-sdk-core`, or PyTorch, for the Python in use.
 fn python_packages() -> impl Iterator<Item = PathBuf> {
     let prefixes = [
         env_path("VIRTUAL_ENV"),
@@ -46,16 +46,7 @@ fn python_packages() -> impl Iterator<Item = PathBuf> {
         .flat_map(Iterator::flatten)
         .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"))
         .flat_map(|python| ["site-packages", "dist-packages"].map(|site| python.path().join(site)))
-        .map(|site| site.join("_rocm_sdk_core"))
-}
-
-/// The ROCm release that `library` belongs to, as AMD's packages or conda recorded it.
-pub(super) fn release_of(library: &Path) -> Option<String> {
-    let prefix = library.parent()?.parent()?;
-    match fs::read_to_string(prefix.join(".info/version")) {
-        Ok(version) => version.trim().split('-').next().map(str::to_owned),
-        Err(_) => conda::release_in(prefix),
-    }
+        .flat_map(|site| [pip::FOLDER, "torch"].map(|package| site.join(package)))
 }
 
 #[cfg(test)]

@@ -62,7 +62,7 @@ fn concurrent_first_runs_share_one_download() {
         assert_eq!(ran.code, Some(0), "{ran}");
         announcements += ran
             .stderr
-            .matches("Fetching ROCr 6.3.3 from conda-forge")
+            .matches("Fetching ROCm 6.3.3 from conda-forge")
             .count();
     }
     assert_eq!(announcements, 1);

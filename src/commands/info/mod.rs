@@ -31,11 +31,14 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     }
     let (options, host) = (&args.target.stack, Machine::current());
     let device = options.device(&host)?;
+    let spec = options.runtime_spec()?;
     describe_device(&device, &options.device)?;
 
     // Both are looked into, so that one visit shows all that needs mending.
     let cards = options.cards(&device, &host).inspect_err(report_error);
-    let runtime = options.runtime(&device, &host).inspect_err(report_error);
+    let runtime = options
+        .runtime(spec, &device, &host)
+        .inspect_err(report_error);
     if let Ok(runtime) = &runtime {
         describe_runtime(runtime)?;
     }
@@ -46,6 +49,12 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let stack = options
         .assemble(runtime, device, cards)
         .context(CannotTest)?;
+    if let Some(folder) = stack.loading.newer_libc() {
+        row(
+            "C library",
+            format!("{}, as the host's is too old", folder.display()),
+        )?;
+    }
     let target = args.target.target(&stack)?;
     let machine = probe(&target)
         .inspect_err(|error| eprint!("{}", error.output))
