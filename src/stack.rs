@@ -123,7 +123,7 @@ impl StackArgs {
         device: Device,
         cards: Vec<String>,
     ) -> Result<Stack> {
-        let mut loading = Loading::of(&runtime)?;
+        let mut loading = Loading::of(&runtime, self.offline)?;
         let mut env = vec![(LIBRARY_VARIABLE.into(), runtime.library.clone().into())];
         let mut gpu_count = cards.len();
         if let Device::Emulated(Emulated { launch, .. }) = &device {

@@ -86,8 +86,9 @@ impl Setup {
         };
         options.trial.seed = settings.seed;
 
-        let (stack, target) = settings.target.resolve()?;
+        let (mut stack, target) = settings.target.resolve()?;
         let machine = probe(&target).with_context(|| format!("cannot start {stack}"))?;
+        stack.runtime.learn_from(&machine);
         eprintln!("Testing {stack}");
         Ok(Self {
             target,

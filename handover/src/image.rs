@@ -1,5 +1,6 @@
 //! What the kernel does to start a loader, done from inside the process.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::ffi::c_char;
 use std::fs::{self, File};
@@ -72,14 +73,13 @@ impl Image {
     pub fn enter(
         self,
         arguments: &[*const c_char],
-        environment: &[*const c_char],
+        environment: &[Cell<*const c_char>],
     ) -> Result<Infallible> {
         // A new process's stack: the count of arguments, two lists that each end in null, and the
         // auxiliary vector, whose pairs describe the machine and the executable.
         let mut stack = vec![arguments.len()];
-        for list in [arguments, environment] {
-            stack.extend(list.iter().map(|&string| string as usize).chain([0]));
-        }
+        stack.extend(arguments.iter().map(|&it| it as usize).chain([0]));
+        stack.extend(environment.iter().map(|it| it.get() as usize).chain([0]));
         let auxiliary = fs::read("/proc/self/auxv")?;
         for pair in auxiliary.as_chunks().0.as_chunks::<2>().0 {
             let [key, value] = pair.map(usize::from_ne_bytes);

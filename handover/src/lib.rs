@@ -14,6 +14,7 @@
 mod image;
 mod settings;
 
+use std::cell::Cell;
 use std::error::Error;
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int, c_uint, c_void};
 use std::fs::File;
@@ -69,9 +70,7 @@ fn start(folders: &OsStr, arguments: &[*const c_char]) -> Result<()> {
 
     if running_loader == newer_loader.canonicalize()? {
         let audit = join([this_library.as_os_str(), &other_auditors(&this_library)]);
-        // SAFETY: the loader is still running constructors, so the program has not started the
-        // threads that might read the environment.
-        unsafe { env::set_var(AUDIT_VARIABLE, audit) };
+        set_auditors(&audit)?;
     } else if running_loader == Path::new(HOST_LOADER).canonicalize()?
         && let Some(program) = program(&running_loader, arguments)
     {
@@ -83,7 +82,10 @@ fn start(folders: &OsStr, arguments: &[*const c_char]) -> Result<()> {
         if let Some((&name, rest)) = arguments.split_first() {
             command.extend([c"--argv0".as_ptr(), name, leak(program.into())?]);
             command.extend(rest);
-            Image::map(&newer_loader)?.enter(&command, &environment(&this_library)?)?;
+            // A loader that audits fixes the size of thread-local storage too early for some
+            // programs, so this library is left out until its second run.
+            set_auditors(&other_auditors(&this_library))?;
+            Image::map(&newer_loader)?.enter(&command, environment())?;
         }
     }
     Ok(())
@@ -153,27 +155,31 @@ fn rpath(program: &Path) -> Option<OsString> {
     Some(OsStr::from_bytes(strings.get_raw(entry.d_val() as usize).ok()?).into())
 }
 
-/// The environment without this library in `LD_AUDIT`, until the second run puts it back. A loader
-/// that audits fixes the size of thread-local storage too early for some programs.
-fn environment(this_library: &Path) -> Result<Vec<*const c_char>> {
+/// The process's array of `NAME=VALUE` strings.
+fn environment() -> &'static [Cell<*const c_char>] {
     unsafe extern "C" {
-        static environ: *const *const c_char;
+        static environ: *const Cell<*const c_char>;
     }
-    let mut audit = OsString::from(format!("{AUDIT_VARIABLE}="));
-    let prefix = audit.clone();
-    audit.push(other_auditors(this_library));
-    let audit = leak(audit)?;
-    // The other strings stay where the kernel put them, as programs that set their title expect.
-    // SAFETY: `environ` is an array of C strings that ends in null, and no other thread exists.
-    let variables = (0..).map_while(|index| unsafe {
-        let variable = *environ.add(index);
-        (!variable.is_null()).then(|| CStr::from_ptr(variable))
-    });
-    let choose = |variable: &CStr| match variable.to_bytes().starts_with(prefix.as_bytes()) {
-        true => audit,
-        false => variable.as_ptr(),
-    };
-    Ok(variables.map(choose).collect())
+    // SAFETY: `environ` is a writable array that ends in null. The program has not started yet, so
+    // nothing else moves or changes it.
+    unsafe {
+        let count = (0..).take_while(|&index| !(*environ.add(index)).get().is_null());
+        slice::from_raw_parts(environ, count.count())
+    }
+}
+
+/// Sets `LD_AUDIT` in place. A program may have a `setenv` of its own, as Bash does, which does not
+/// work this early.
+fn set_auditors(list: &OsStr) -> Result<()> {
+    let prefix = format!("{AUDIT_VARIABLE}=");
+    for slot in environment() {
+        // SAFETY: each entry of the environment is a C string.
+        let variable = unsafe { CStr::from_ptr(slot.get()) };
+        if variable.to_bytes().starts_with(prefix.as_bytes()) {
+            slot.set(leak(OsString::from_iter([prefix.as_ref(), list]))?);
+        }
+    }
+    Ok(())
 }
 
 fn other_auditors(this_library: &Path) -> OsString {

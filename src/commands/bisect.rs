@@ -94,7 +94,7 @@ impl Args {
         }
         let mut chosen = self.target.clone();
         chosen.stack.runtime = Some(entry.into());
-        let (stack, target) = chosen.resolve()?;
+        let (mut stack, target) = chosen.resolve()?;
         let mut outcomes = Vec::new();
         for attempt in 0..self.repeat.get() {
             let options = TrialOptions {
@@ -107,6 +107,9 @@ impl Args {
                     outcome.verdict != Verdict::Invalid,
                     outcome.reason.unwrap_or_default()
                 );
+                if let Some(machine) = &outcome.machine {
+                    stack.runtime.learn_from(machine);
+                }
                 outcomes.push(outcome);
             }
         }

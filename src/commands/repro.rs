@@ -32,8 +32,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 pub(super) fn provenance(stack: &Stack, target: &Target) -> Provenance {
     let launcher = match stack.device {
         Device::Hardware => {
-            let folder = stack.runtime.folder().display();
-            vec!["env".to_owned(), format!("LD_LIBRARY_PATH={folder}")]
+            let variables = stack.loading.variables();
+            let settings = variables.map(|(name, value)| format!("{name}={}", value.display()));
+            ["env".to_owned()].into_iter().chain(settings).collect()
         }
         Device::Emulated(_) => {
             let chosen = target.replay_arguments.iter().map(String::as_str);

@@ -36,24 +36,24 @@ pub(super) fn release(wanted: &Wanted, offline: bool) -> Result<Runtime> {
         (runtime.release).is_some_and(|release| wanted.matches(&release.to_string()))
     };
     let (conda, debian) = (Package::conda(wanted)?, Package::debian(wanted, None)?);
-    let apt = Package::apt()?;
-    let mut cached = [&conda, &apt, &debian].map(Package::cached).into_iter();
-    if let Some(runtime) = cached.find_map(|runtime| runtime.filter(is_wanted)) {
+    let mut packages = match wanted.is_debians() {
+        true => vec![debian, Package::apt()?, conda],
+        false => vec![conda, debian, Package::apt()?],
+    };
+    if let Some(runtime) = packages.iter().filter_map(Package::cached).find(is_wanted) {
         return Ok(runtime);
     }
-    let mut packages = vec![debian];
-    if !wanted.is_debians() {
-        packages.insert(0, conda);
-    }
-    // On Debian itself, the distribution's package is one of those already asked for.
-    if apt::os_release("ID").as_deref() != Some("debian") {
-        packages.push(apt);
-    }
+    // Asking takes a while, so whoever is known not to have it is not asked.
+    packages.retain(|package| match package.origin {
+        Origin::CondaForge => !wanted.is_debians(),
+        Origin::Debian => !wanted.is_conda_forges(),
+        _ => true,
+    });
     let mut failures = Vec::new();
     for package in packages {
         failures.push(match package.get_or_fetch(offline) {
             Ok(runtime) if is_wanted(&runtime) => return Ok(runtime),
-            Ok(other) => format!("the distribution has {other}"),
+            Ok(other) => format!("The distribution's own package is {other}"),
             Err(error) if offline => return Err(error),
             Err(error) => format!("{error:#}"),
         });

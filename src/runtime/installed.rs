@@ -19,7 +19,7 @@ pub(super) fn candidates(root: &Path) -> impl Iterator<Item = PathBuf> {
         .chain(library_path)
         .chain(iter::once_with(|| in_loader_cache(root)).flatten())
         .chain([root.join("usr/local"), root.join("usr")])
-        .chain(iter::once_with(python_packages).flatten())
+        .chain(iter::once_with(|| python_packages(root)).flatten())
 }
 
 /// The loader's cache ends in a table of C strings, with the full path of every library.
@@ -32,13 +32,13 @@ fn in_loader_cache(root: &Path) -> Option<PathBuf> {
 }
 
 /// Where pip would have put AMD's `rocm-sdk-core`, or PyTorch, for the Python in use.
-fn python_packages() -> impl Iterator<Item = PathBuf> {
+fn python_packages(root: &Path) -> impl Iterator<Item = PathBuf> {
     let prefixes = [
         env_path("VIRTUAL_ENV"),
         env_path("CONDA_PREFIX"),
         on_path("python3").and_then(|python| Some(python.parent()?.parent()?.to_owned())),
         env_path("HOME").map(|home| home.join(".local")),
-        Some("/usr/local".into()),
+        Some(root.join("usr/local")),
     ];
     prefixes
         .into_iter()

@@ -49,6 +49,26 @@ fn release_in_name(core: &Path) -> Option<RocmVersion> {
     name.strip_prefix("core-")?.parse().ok()
 }
 
+/// 1 and 14 for a library whose real name is `libhsa-runtime64.so.1.14.0`. Wheels drop that name,
+/// but most builds also hold the version in a string.
+pub(super) fn library_version(library: &Path) -> Option<(u64, u64)> {
+    let after = |text: &str, marker| {
+        let mut numbers = text
+            .split_once(marker)?
+            .1
+            .split('.')
+            .map(|it| it.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
+    };
+    let real = library.canonicalize().ok()?;
+    after(real.file_name()?.to_str()?, ".so.").or_else(|| {
+        after(
+            &String::from_utf8_lossy(&fs::read(&real).ok()?),
+            "ROCR BUILD ID: \"",
+        )
+    })
+}
+
 /// The ROCm release that the package of `library` names. The library itself does not know it.
 pub(super) fn release_of(library: &Path) -> Option<RocmVersion> {
     let library = library.canonicalize().ok()?;

@@ -4,6 +4,7 @@
 //! The host's own libraries are used wherever they suffice. That is decided at each run, since
 //! machines of different ages may share a cache.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,11 +13,11 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::Runtime;
 use super::debian::Unpacked;
 use super::layout::{LINKER_NAME, SONAME};
+use super::{Runtime, debian, fetch};
 use crate::cache::Cache;
 use crate::embedded;
 
@@ -36,38 +37,68 @@ pub(crate) struct Loading {
     /// Where the host's C library is too old, the folders of a newer one and of the libraries
     /// that were built for it. The host's loader must never search these.
     newer_folders: Vec<PathBuf>,
+    /// The library that then starts each program on the newer loader.
+    handover: Option<PathBuf>,
 }
 
 impl Loading {
-    pub(crate) fn of(runtime: &Runtime) -> Result<Self> {
+    pub(crate) fn of(runtime: &Runtime, offline: bool) -> Result<Self> {
+        let (library, folder) = (&runtime.library, runtime.folder());
         let mut loading = Self::default();
-        let folder = runtime.folder();
         loading.folders.push(folder.to_owned());
         // AMD's own builds keep their copies of libdrm, libelf and so on here.
         let bundled = folder.join("rocm_sysdeps/lib");
         loading.folders.extend(bundled.is_dir().then_some(bundled));
-        if runtime.library.ends_with(LINKER_NAME) && !folder.join(SONAME).exists() {
-            loading.folders.push(link_as_soname(&runtime.library)?);
+        if library.ends_with(LINKER_NAME) && !folder.join(SONAME).exists() {
+            loading.folders.push(link(SONAME, library)?);
         }
 
         // The fetched runtime may be a dependency of the library, as of a wrapper around it.
-        let listing = loading.list(&runtime.library);
-        let mut files = [&runtime.library].into_iter().chain(&listing.files);
-        let Some(unpacked) = files.find_map(|file| Unpacked::holding(file)) else {
-            return Ok(loading);
-        };
-        let own = unpacked.runtime_folders();
-        (loading.folders).extend(own.into_iter().filter(|own| own != folder));
-        if loading.list(&runtime.library).is_complete {
-            return Ok(loading);
+        let listing = loading.list(library);
+        let mut files = [library].into_iter().chain(&listing.files);
+        if let Some(unpacked) = files.find_map(|file| Unpacked::holding(file)) {
+            let own = unpacked.runtime_folders().into_iter();
+            loading.folders.extend(own.filter(|own| own != folder));
+            return loading.supplied_from(&unpacked, library);
         }
-        let mut with_dependencies = loading.clone();
-        (with_dependencies.folders).extend(unpacked.dependency_folders());
-        if with_dependencies.list(&runtime.library).is_complete {
-            return Ok(with_dependencies);
+        if listing.lacking.contains("libc.so.6") {
+            let donor = fetch::suite(debian::NEWEST_SUITE, offline).with_context(|| {
+                let library = library.display();
+                format!("{library} needs a newer C library than this machine's")
+            })?;
+            let donor = Unpacked::holding(&donor.library).context("the cache is damaged")?;
+            return loading.supplied_from(&donor, library);
         }
-        loading.newer_folders = [unpacked.libc_folders(), unpacked.dependency_folders()].concat();
         Ok(loading)
+    }
+
+    /// Adds only the libraries that the host lacks or has too old, since the others would hide the
+    /// host's from its own programs. If that takes a newer C library, it adds them all.
+    fn supplied_from(self, unpacked: &Unpacked, library: &Path) -> Result<Self> {
+        let dependencies = unpacked.dependency_folders();
+        let (mut supplied, mut names) = (self.clone(), BTreeSet::new());
+        loop {
+            let lacking = supplied.list(library).lacking;
+            if lacking.is_empty() {
+                return Ok(supplied);
+            }
+            let find = |name: String| {
+                let mut files = dependencies.iter().map(|folder| folder.join(&name));
+                let file = files.find(|file| file.exists())?;
+                names.insert(name.clone()).then_some((name, file))
+            };
+            let Some(files) = lacking.into_iter().map(find).collect::<Option<Vec<_>>>() else {
+                let newer_folders = [unpacked.libc_folders(), dependencies].concat();
+                return Ok(Self {
+                    newer_folders,
+                    handover: Some(embedded::HANDOVER.path()?),
+                    ..self
+                });
+            };
+            for (name, file) in files {
+                supplied.folders.push(link(&name, &file)?);
+            }
+        }
     }
 
     /// The folder of the C library that is used in place of the host's, if one is.
@@ -87,30 +118,32 @@ impl Loading {
     }
 
     /// The variables to set, each with our own entries alone.
-    pub(crate) fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
-        let handover = self.newer_libc().map(|_| embedded::HANDOVER.path());
-        let lists = [
-            (LIBRARY_PATH, &self.folders),
-            (PRELOAD, &self.preloaded),
-            (AUDIT, &Vec::from_iter(handover.transpose()?)),
-            (handover::FOLDERS_VARIABLE, &self.newer_folders),
-        ];
-        let mut variables = Vec::new();
-        for (name, paths) in lists.into_iter().filter(|(_, paths)| !paths.is_empty()) {
-            for path in paths {
-                ensure!(
-                    !contains_any(path, b":;"),
-                    "the loader cannot search {}, as its path has a colon or semicolon",
-                    path.display()
-                );
-            }
-            variables.push((name, env::join_paths(paths)?));
-        }
-        Ok(variables)
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, OsString)> {
+        let lists = self.lists().into_iter().filter(|it| !it.1.is_empty());
+        lists.map(|(name, paths)| {
+            let paths: Vec<_> = paths.iter().map(|path| path.as_os_str()).collect();
+            (name, paths.join(OsStr::new(":")))
+        })
     }
 
-    /// The same, with whatever the loader's variables hold already after our own entries.
+    fn lists(&self) -> [(&'static str, &[PathBuf]); 4] {
+        [
+            (LIBRARY_PATH, &self.folders),
+            (PRELOAD, &self.preloaded),
+            (AUDIT, self.handover.as_slice()),
+            (handover::FOLDERS_VARIABLE, &self.newer_folders),
+        ]
+    }
+
+    /// Those variables, with whatever the loader's hold already after our own entries.
     pub(crate) fn env(&self) -> Result<Vec<(OsString, OsString)>> {
+        for path in self.lists().into_iter().flat_map(|(_, paths)| paths) {
+            ensure!(
+                !contains_any(path, b":;"),
+                "the loader cannot search {}, as its path has a colon or semicolon",
+                path.display()
+            );
+        }
         let extend = |(name, mut value): (&str, OsString)| {
             // An empty entry would mean the current folder.
             let inherited = env::var_os(name).filter(|inherited| !inherited.is_empty());
@@ -119,7 +152,7 @@ impl Loading {
             }
             (name.into(), value)
         };
-        Ok(self.variables()?.into_iter().map(extend).collect())
+        Ok(self.variables().map(extend).collect())
     }
 
     /// Asks the host's loader what it would load with `library`. None of their code runs.
@@ -141,13 +174,17 @@ impl Loading {
             let end = line.iter().rposition(|&byte| byte == b' ')?;
             Some(OsStr::from_bytes(line.get(start..end)?).into())
         };
-        // It exits with 0 even if a library or a version of one is missing.
-        let said = [output.stdout.as_slice(), &output.stderr].concat();
+        let lacking = |line: &str| {
+            let too_old = || line.split_once(": version `")?.0.rsplit('/').next();
+            let name = line.trim().strip_suffix(" => not found").or_else(too_old);
+            name.map(str::to_owned)
+        };
         let lines = output.stdout.split(|&byte| byte == b'\n');
+        let said = [output.stdout.as_slice(), &output.stderr].concat();
+        let said = String::from_utf8_lossy(&said);
         Listing {
             files: lines.filter_map(file).collect(),
-            is_complete: output.status.success()
-                && !String::from_utf8_lossy(&said).contains("not found"),
+            lacking: said.lines().filter_map(lacking).collect(),
         }
     }
 }
@@ -155,17 +192,17 @@ impl Loading {
 #[derive(Default)]
 struct Listing {
     files: Vec<PathBuf>,
-    /// Whether each library is there, in a version that is new enough.
-    is_complete: bool,
+    /// The names of the libraries that are missing or too old.
+    lacking: BTreeSet<String>,
 }
 
-/// A folder in which `library` has the name that programs link against.
-fn link_as_soname(library: &Path) -> Result<PathBuf> {
+/// A folder that holds nothing but `library`, under `name`.
+fn link(name: &str, library: &Path) -> Result<PathBuf> {
     let mut hasher = DefaultHasher::new();
     library.hash(&mut hasher);
-    let entry = Cache::open()?.entry("links", &format!("{:016x}", hasher.finish()));
+    let entry = Cache::open()?.entry("links", &format!("{name}-{:016x}", hasher.finish()));
     entry.get_or_fill(|filling| {
-        symlink(library, filling.folder().join(SONAME))?;
+        symlink(library, filling.folder().join(name))?;
         Ok(String::new())
     })?;
     Ok(entry.folder().to_owned())

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, path};
 
 use anyhow::{Context, Result};
+use hsa_stress_harness::machine::Machine;
 use hsa_stress_harness::release::{Identity, RocmVersion};
 
 use fetch::Package;
@@ -54,7 +55,7 @@ pub(crate) struct Runtime {
     pub(crate) library: PathBuf,
     /// The ROCm release, where the package says. The library itself does not know it.
     pub(crate) release: Option<RocmVersion>,
-    /// Its major and minor version, if the file's name has them or it has been started.
+    /// Its major and minor version, if the file shows them or it has been started.
     pub(crate) library_version: Option<(u64, u64)>,
     origin: Origin,
 }
@@ -97,6 +98,11 @@ impl Runtime {
         fetch::default(offline)
     }
 
+    /// Takes the library's version from a worker that has started it.
+    pub(crate) fn learn_from(&mut self, machine: &Machine) {
+        self.library_version = Some((machine.version.major, machine.version.minor));
+    }
+
     /// The folder that holds the library, and the libraries that came with it.
     pub(crate) fn folder(&self) -> &Path {
         self.library.parent().unwrap_or(Path::new("/"))
@@ -129,7 +135,7 @@ impl Runtime {
         let library = path::absolute(layout::library_at(path)?).ok()?;
         Some(Self {
             release: layout::release_of(&library),
-            library_version: version_in_name(&library),
+            library_version: layout::library_version(&library),
             library,
             origin,
         })
@@ -148,14 +154,6 @@ impl fmt::Display for Runtime {
             None => write!(f, "ROCr at {library}"),
         }
     }
-}
-
-/// 1 and 14 for a library whose real name is `libhsa-runtime64.so.1.14.0`.
-fn version_in_name(library: &Path) -> Option<(u64, u64)> {
-    let real = library.canonicalize().ok()?;
-    let (_, version) = real.file_name()?.to_str()?.split_once(".so.")?;
-    let mut numbers = version.split('.').map(|number| number.parse().ok());
-    Some((numbers.next()??, numbers.next()??))
 }
 
 /// The first program called `name` on `PATH`.

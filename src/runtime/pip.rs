@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use super::on_path;
 use crate::cache::Filling;
@@ -31,7 +31,7 @@ pub(super) fn install(version: &str, filling: &Filling) -> Result<String> {
         // An exact version admits a pre-release, and so a nightly.
         .arg(format!("{PACKAGE}=={version}"));
     filling.run(&mut install).map_err(|error| {
-        anyhow::anyhow!(
+        anyhow!(
             "{error:#}\n  remedy: name one of the versions on offer, and AMD's index in \
              PIP_INDEX_URL or pip's configuration"
         )

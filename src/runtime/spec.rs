@@ -41,7 +41,9 @@ impl RuntimeSpec {
                     );
                     match (Wanted::parse(name), name) {
                         (Some(release), _) => Self::DebianRelease(release),
-                        (None, "unstable") => Self::DebianSuite("sid".to_owned()),
+                        (None, "unstable") => {
+                            Self::DebianSuite(super::debian::NEWEST_SUITE.to_owned())
+                        }
                         (None, suite) => Self::DebianSuite(suite.to_owned()),
                     }
                 }
@@ -81,7 +83,16 @@ impl Wanted {
 
     /// Whether the table of releases has it from Debian, and from nowhere else.
     pub(super) fn is_debians(&self) -> bool {
-        self.tested().next().is_some() && self.tested().all(|it| it != Source::CondaForge)
+        self.is_only_from(|source| matches!(source, Source::Debian(_)))
+    }
+
+    /// The same, for conda-forge.
+    pub(super) fn is_conda_forges(&self) -> bool {
+        self.is_only_from(|source| source == Source::CondaForge)
+    }
+
+    fn is_only_from(&self, is_source: impl Fn(Source) -> bool) -> bool {
+        self.tested().next().is_some() && self.tested().all(is_source)
     }
 }
 

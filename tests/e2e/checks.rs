@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hsa_stress_harness::report::Results;
 use hsa_stress_harness::results::{Outcome, Refuser, Verdict};
 
-use crate::support::{RELEASES, Run, Sandbox, repository};
+use crate::support::{Run, Sandbox, releases, repository};
 
 /// Runs `args` and returns the outcomes, whatever they are.
 fn outcomes(sandbox: &Sandbox, args: &[&str]) -> Vec<Outcome> {
@@ -36,13 +36,13 @@ fn the_suite_finds_each_defect_on_exactly_the_releases_that_have_it() {
         ("vmem/access-across-mappings", "status/hsa_amd_vmem_set_access/vmem/returned-INVALID_ALLOCATION", &["6.0.2"]),
         ("query/after-free", "query/hsa_amd_pointer_info/vram-fragment/still-live", &["5.2.3"]),
         ("alloc/around-a-page", "query/hsa_amd_pointer_info/vram-fragment/rounded-size", &["5.2.3"]),
-        ("copy/fill-host", "content/hsa_amd_memory_fill/host/low-byte-fill", &RELEASES),
-        ("lifecycle/restart", "query/hsa_amd_memory_pool_get_info/host/max-size-changed", &RELEASES),
+        ("copy/fill-host", "content/hsa_amd_memory_fill/host/low-byte-fill", &releases()),
+        ("lifecycle/restart", "query/hsa_amd_memory_pool_get_info/host/max-size-changed", &releases()),
         ("vmem/cpu-access", "access/hsa_amd_vmem_unmap/vmem/hole", VMEM),
         ("vmem/permissions", "query/hsa_amd_vmem_get_access/vmem/past-end", VMEM),
     ];
     let sandbox = Sandbox::new();
-    for release in RELEASES {
+    for release in releases() {
         let mut args = vec!["--known-failures=none", "--runtime", release];
         args.extend(defects.iter().map(|defect| defect.0));
         let outcomes = outcomes(&sandbox, &args);

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use hsa_stress_emulator::{KERNEL_DISPATCH_EXIT_CODE, Profile};
 
-use crate::support::{RELEASES, Run, Sandbox, hsa_stress, repository};
+use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
 
 const COMMON: &str = include_str!("emulator/common.h");
 
@@ -168,7 +168,7 @@ fn the_shim_survives_rough_use() {
 #[test]
 #[ignore = "needs every release"]
 fn every_release_runs_on_it() {
-    for release in RELEASES {
+    for release in releases() {
         let cases = Cases::on_runtime(Some(release));
         cases.check_memory_and_queues();
         if release != "5.2.3" {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, iter};
 
-use crate::support::{RELEASES, Ran, Run, Sandbox, hsa_stress};
+use crate::support::{Ran, Run, Sandbox, hsa_stress, releases};
 
 const PRINT_LIBRARY: [&str; 3] = ["emulate", "printenv", "HSA_RUNTIME_LIBRARY"];
 
@@ -162,7 +162,7 @@ fn every_release_comes_with_its_headers() {
         #include <hsa/hsa_ext_amd.h>
         int main(void) { const char *text; return hsa_status_string(HSA_STATUS_SUCCESS, &text); }
     "#;
-    for release in RELEASES {
+    for release in releases() {
         let program = sandbox.compile_c("status", source, Some(release));
         hsa_stress(["emulate", "--runtime", release])
             .arg(program)

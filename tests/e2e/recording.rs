@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::emulator::compile_hip;
-use crate::support::{RELEASES, Run, Sandbox};
+use crate::support::{Run, Sandbox, releases};
 
 const PROGRAM: &str = include_str!("recording/program.c");
 
@@ -92,8 +92,8 @@ fn calls_are_kept_with_their_pools_and_statuses_and_replay() {
 #[ignore = "needs every release"]
 fn each_release_is_recorded_alike() {
     let sandbox = Sandbox::new();
-    sandbox.compile_c("app", PROGRAM, Some(RELEASES[0]));
-    for release in RELEASES {
+    sandbox.compile_c("app", PROGRAM, Some(releases()[0]));
+    for release in releases() {
         command(
             &sandbox,
             &format!("record --runtime {release} -o app.toml -- ./app blocks"),
@@ -134,7 +134,7 @@ fn a_hip_program_replays_on_other_releases() {
     ] {
         assert!(scenario.contains(keys), "{keys} in\n{scenario}");
     }
-    for release in RELEASES {
+    for release in releases() {
         command(&sandbox, &format!("run hip.toml --runtime {release}")).exits(0);
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::{RELEASES, Run, Sandbox, hsa_stress, repository};
+use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
 
 const PASSES: &str = "steps = [{ op = 'alloc', name = 'a', size = 1 }]\n";
 const FAILS: &str = "steps = [{ op = 'alloc', name = 'a', size = 0 }]\n";
@@ -23,7 +23,7 @@ fn a_wrong_total_is_a_finding_at_its_line_and_replays() {
     sandbox
         .hsa_stress(["right.toml"])
         .exits(0)
-        .says("ROCr")
+        .says("ROCm")
         .says("emulated:radeon");
     let ran = sandbox.hsa_stress(["it's wrong.toml"]).exits(1);
     let place = format!("it's wrong.toml:{line}");
@@ -98,7 +98,7 @@ fn a_timeout_replaces_the_scenarios_own() {
 #[test]
 #[ignore = "needs a conda client and Debian 12"]
 fn the_smoke_scenarios_run_on_every_release() {
-    for release in RELEASES {
+    for release in releases() {
         let run = |name| hsa_stress(["run", name, "--runtime", release]);
         run("smoke/allocation").exits(0).says(release);
         run("smoke/vmem-handle").exits(if release == "5.2.3" { 125 } else { 0 });
@@ -131,6 +131,7 @@ fn cargo_test_lists_filters_and_never_passes_a_skip() {
         command.args(args).current_dir(sandbox.root());
         command
             .env("HSA_STRESS_DEVICE", "emulated")
+            .env("HSA_STRESS_RUNTIME", crate::support::pinned_runtime())
             .env_remove("NEXTEST");
         command
     };

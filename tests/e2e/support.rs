@@ -1,22 +1,55 @@
 //! What the end-to-end tests share.
 
-use std::ffi::OsStr;
-use std::fs;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::LazyLock;
+use std::{env, fs};
 
+use hsa_stress_harness::release;
 use tempfile::TempDir;
 
 /// The command under test.
 pub const EXECUTABLE: &str = env!("CARGO_BIN_EXE_hsa-stress");
 
-/// Every release that we support, oldest first. A test that names one needs a conda client, or
-/// Debian 12 for the first, so it is `#[ignore]`d.
-pub const RELEASES: [&str; 4] = ["5.2.3", "6.0.2", "6.1.0", "6.3.3"];
+/// Every release that we test, oldest first. A test that names one needs a conda client, or apt and
+/// a mirror of Debian, so it is `#[ignore]`d.
+pub fn releases() -> Vec<&'static str> {
+    static NAMES: LazyLock<Vec<String>> =
+        LazyLock::new(|| release::tested().map(|it| it.rocm.to_string()).collect());
+    NAMES.iter().map(String::as_str).collect()
+}
 
-/// `hsa-stress ARGS`, on the default runtime and an emulated device unless they say otherwise.
+/// The runtime of the tests that name none. It is never the installed one, which may be of any
+/// release and may lack its headers, unless `HSA_STRESS_RUNTIME` asks for that.
+pub fn pinned_runtime() -> &'static OsStr {
+    static PINNED: LazyLock<OsString> = LazyLock::new(|| {
+        let mut failures = String::new();
+        let can_be_had = |runtime: &&str| {
+            let ran = Command::new(EXECUTABLE)
+                .args(["emulate", "--device=emulated", "--runtime", runtime, "true"])
+                .run();
+            failures += &ran.stderr;
+            ran.code == Some(0)
+        };
+        // From conda-forge, from Debian, or failing both from another distribution.
+        (env::var_os("HSA_STRESS_RUNTIME").filter(|chosen| !chosen.is_empty()))
+            .or_else(|| {
+                Some(
+                    ["6.3.3", "5.2.3", "apt"]
+                        .into_iter()
+                        .find(can_be_had)?
+                        .into(),
+                )
+            })
+            .unwrap_or_else(|| panic!("set HSA_STRESS_RUNTIME to a ROCm with headers\n{failures}"))
+    });
+    &PINNED
+}
+
+/// `hsa-stress ARGS`, on the pinned runtime and an emulated device unless they say otherwise.
 pub fn hsa_stress(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(EXECUTABLE);
     command.args(args);
@@ -27,6 +60,7 @@ pub fn hsa_stress(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command 
 fn isolate(command: &mut Command) {
     command
         .env("HSA_STRESS_DEVICE", "emulated")
+        .env("HSA_STRESS_RUNTIME", pinned_runtime())
         .env_remove("GITHUB_ACTIONS")
         .env_remove("GITHUB_STEP_SUMMARY");
 }
@@ -99,7 +133,7 @@ impl Sandbox {
         command
     }
 
-    /// Compiles C `source` against the headers and library of `runtime` (`None` for the default),
+    /// Compiles C `source` against the headers and library of `runtime` (`None` for the pinned one),
     /// and returns the program, to run under `emulate`. It includes `<hsa/hsa.h>`.
     #[track_caller]
     pub fn compile_c(&self, name: &str, source: &str, runtime: Option<&str>) -> PathBuf {

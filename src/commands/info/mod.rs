@@ -62,6 +62,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let offered = target.device.offers();
     let features = machine.features.union(&offered).map(|need| need.word());
     row("Version", &machine.version)?;
+    if stack.runtime.library_version.is_none() {
+        row("Release", machine.identity())?;
+    }
     row("Offers", Vec::from_iter(features).join(", "))?;
     row("RAM", bytes(machine.ram_bytes))?;
     let counters = counters::read(&target).context("cannot read the GPUs' counters");

@@ -61,7 +61,12 @@ impl<'a> Suite<'a> {
                 Err(error) => failures.push(format!("{error:#}")),
             }
         }
-        bail!("cannot read Debian's suite {name}: {}", failures.join("\n"))
+        bail!(
+            "cannot read Debian's suite {name}: {}\n  \
+             remedy: check the suite's name and the network, or set {} to a mirror that has it",
+            failures.join("\n"),
+            mirror::MIRROR_VARIABLE
+        )
     }
 
     /// The versions of the runtime's package, newest first.
@@ -105,7 +110,7 @@ impl<'a> Suite<'a> {
 /// The complete suite that a partial one adds packages to.
 fn base_of(suite: &str) -> Option<&str> {
     match suite {
-        "experimental" => Some("sid"),
+        "experimental" => Some(super::NEWEST_SUITE),
         _ => Some(suite.split_once('-')?.0),
     }
 }

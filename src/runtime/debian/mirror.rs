@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cache::{Filling, env_path};
 use crate::runtime::apt;
 
-const MIRROR_VARIABLE: &str = "HSA_STRESS_DEBIAN_MIRROR";
+pub(super) const MIRROR_VARIABLE: &str = "HSA_STRESS_DEBIAN_MIRROR";
 const KEYRING_VARIABLE: &str = "HSA_STRESS_DEBIAN_KEYRING";
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -46,10 +46,9 @@ pub(super) fn candidates(filling: &Filling) -> Result<Vec<String>> {
         "$(RELEASE) $(COMPONENT) $(REPO_URI)",
         "Created-By: Packages",
     ]))?;
-    let codename = apt::os_release("VERSION_CODENAME").unwrap_or_default();
-    // Ubuntu's own archive would otherwise look just like Debian's.
-    let codename = (apt::os_release("ID").as_deref() != Some("ubuntu")).then_some(&*codename);
-    Some(rank(&sources, codename))
+    let codename = apt::os_release("VERSION_CODENAME");
+    let codename = codename.filter(|_| apt::os_release("ID").as_deref() == Some("debian"));
+    Some(rank(&sources, codename.as_deref()))
         .filter(|mirrors| !mirrors.is_empty())
         .with_context(|| {
             format!(
@@ -59,7 +58,7 @@ pub(super) fn candidates(filling: &Filling) -> Result<Vec<String>> {
         })
 }
 
-/// Picks from lines of `SUITE COMPONENT ADDRESS`, on a host whose own suite is `codename`.
+/// Picks from lines of `SUITE COMPONENT ADDRESS`, on a host that runs Debian's suite `codename`.
 fn rank(sources: &str, codename: Option<&str>) -> Vec<String> {
     let mains = sources.lines().filter_map(|line| line.split_once(" main "));
     let mains: Vec<_> = mains.collect();

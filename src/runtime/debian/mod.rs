@@ -14,8 +14,17 @@ use super::layout::multiarch;
 use crate::cache::{self, Cache, Filling};
 use archive::Suite;
 
+/// The complete suite with the newest C library.
+pub(super) const NEWEST_SUITE: &str = "sid";
+
 /// Between them, these hold every release that Debian has.
-const CURRENT_SUITES: [&str; 5] = ["sid", "experimental", "testing", "stable", "oldstable"];
+const CURRENT_SUITES: [&str; 5] = [
+    NEWEST_SUITE,
+    "experimental",
+    "testing",
+    "stable",
+    "oldstable",
+];
 
 /// The suites that are known to be Debian's.
 fn suites() -> Vec<&'static str> {

@@ -21,7 +21,7 @@ use std::{env, thread};
 use hsa_mem::{Result, Runtime, Status};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use crate::support::{RELEASES, Run, hsa_stress};
+use crate::support::{Run, hsa_stress, releases};
 
 const MIB: usize = 1 << 20;
 
@@ -108,7 +108,7 @@ fn seeded(cases: u32) -> TestRunner {
 #[test]
 #[ignore = "needs every release"]
 fn every_release_passes() {
-    for release in RELEASES {
+    for release in releases() {
         Command::new(env::current_exe().unwrap())
             .arg("library::")
             .env("HSA_STRESS_RUNTIME", release)
