@@ -32,14 +32,8 @@ impl Cases {
         Self::compile(include_str!("emulator/runtime.c"), runtime)
     }
 
-    fn without_runtime() -> Self {
-        Self::compile(
-            concat!(
-                include_str!("emulator/kfd.h"),
-                include_str!("emulator/shim.c")
-            ),
-            None,
-        )
+    fn without_runtime(source: &str) -> Self {
+        Self::compile(&[include_str!("emulator/kfd.h"), source].concat(), None)
     }
 
     fn case(&self, name: &str, options: &[&str]) -> Command {
@@ -138,7 +132,7 @@ fn the_runtime_absorbs_one_injected_failure_but_not_many() {
 
 #[test]
 fn the_shim_survives_rough_use() {
-    let cases = Cases::without_runtime();
+    let cases = Cases::without_runtime(include_str!("emulator/shim.c"));
     for name in [
         "malformed",
         "last_reference",
@@ -163,6 +157,37 @@ fn the_shim_survives_rough_use() {
         .filter_map(|line| line.rsplit('\t').next())
         .collect();
     assert_eq!(results, ["ok", "EIO injected", "ok"]);
+}
+
+#[test]
+fn the_driver_answers_as_each_release_of_linux_does() {
+    let cases = Cases::without_runtime(include_str!("emulator/driver.c"));
+    let (linux_7_2, linux_6_12) = ("radeon", "mi300x-8");
+    for name in ["syncobjs", "private_mapping", "user_pointers"] {
+        cases.on(linux_7_2, name).exits(0);
+        cases.on(linux_6_12, name).exits(0);
+    }
+    for name in ["timeline", "profiler", "metadata_ring"] {
+        cases.on(linux_7_2, name).exits(0);
+    }
+    for name in [
+        "ignored_timeline",
+        "no_profiler",
+        "metadata",
+        "queues_by_engine",
+    ] {
+        cases.on(linux_6_12, name).exits(0);
+    }
+    for (profile, name, expected) in [
+        (linux_7_2, "versions", "KFD 1.23, DRM 3.64"),
+        (linux_6_12, "versions", "KFD 1.17, DRM 3.61"),
+        ("radeon", "create_info", "4/0x209 2/0x200"),
+        ("strix-halo", "create_info", "2/0x200 2/0x200"),
+        ("radeon", "engine_counts", "1 compute, 4 SDMA"),
+        ("mi300a", "engine_counts", "6 compute, 12 SDMA"),
+    ] {
+        cases.on(profile, name).exits(0).says(expected);
+    }
 }
 
 #[test]
@@ -205,6 +230,8 @@ fn rocminfo_lists_each_profiles_agents_and_pools() {
     for profile in Profile::BUILT_IN {
         let (runtime, chip, cpus, gpus, vram_mib) = match *profile {
             "mi300x-8" => ("6.3.3", "gfx942", 2, 8, Some(192 << 10)),
+            "mi300a" => ("6.3.3", "gfx942", 4, 4, Some(64 << 10)),
+            "strix-halo" => ("6.3.3", "gfx1151", 1, 1, Some(64 << 10)),
             "apu" => ("5.2.3", "gfx1035", 1, 1, None),
             "apu-carveout" => ("5.2.3", "gfx1035", 1, 1, Some(4 << 10)),
             "tiny" => ("5.2.3", "gfx1030", 1, 1, Some(256)),

@@ -69,6 +69,7 @@ calls! {
     AvailableMemory "available-memory" Kfd(0x23), EINVAL;
     ExportDmabuf "export-dmabuf" Kfd(0x24), EMFILE;
     RuntimeEnable "runtime-enable" Kfd(0x25), EBUSY;
+    Profiler "profiler" Kfd(0x28), EINVAL;
     DrmVersion "drm-version" Drm(0x00), EINVAL;
     DrmGetClient "drm-get-client" Drm(0x05), EINVAL;
     GemClose "gem-close" Drm(0x09), EINVAL;
@@ -76,7 +77,12 @@ calls! {
     PrimeFdToHandle "prime-fd-to-handle" Drm(0x2e), ENOMEM;
     AmdgpuGemMmap "amdgpu-gem-mmap" Drm(0x41), ENOENT;
     AmdgpuInfo "amdgpu-info" Drm(0x45), EINVAL;
+    AmdgpuGemMetadata "amdgpu-gem-metadata" Drm(0x46), ENOMEM;
     AmdgpuGemVa "amdgpu-gem-va" Drm(0x48), ENOMEM;
+    AmdgpuGemOp "amdgpu-gem-op" Drm(0x50), ENOENT;
+    SyncobjCreate "syncobj-create" Drm(0xbf), ENOMEM;
+    SyncobjDestroy "syncobj-destroy" Drm(0xc0), EINVAL;
+    SyncobjTimelineWait "syncobj-timeline-wait" Drm(0xca), ENOMEM;
     Mmap "mmap" NotAnIoctl, ENOMEM;
 }
 
@@ -93,6 +99,7 @@ impl Call {
             Self::AvailableMemory => 9,
             Self::ExportDmabuf => 12,
             Self::RuntimeEnable => 13,
+            Self::Profiler => 23,
             _ => 1,
         }
     }

@@ -34,6 +34,15 @@ fn a_profile_may_be_saved_or_typed_untidily() {
 }
 
 #[test]
+fn a_profile_that_names_no_interface_stays_on_linux_6_12() {
+    let explicit = format!("{CLEAN}[driver]\nkfd-interface = '1.17'");
+    assert_eq!(
+        Profile::parse(CLEAN).unwrap(),
+        Profile::parse(&explicit).unwrap()
+    );
+}
+
+#[test]
 fn a_bad_profile_is_refused_at_its_line_and_column() {
     for (text, expected) in [
         (
@@ -47,6 +56,19 @@ fn a_bad_profile_is_refused_at_its_line_and_column() {
         (
             format!("{CLEAN}xgmi = true"),
             "line 5, column 8: `xgmi` must be false on gfx1030",
+        ),
+        (
+            format!("{CLEAN}[driver]\nkfd-interface = '1.24'"),
+            "must be from \"1.1\" to \"1.23\"",
+        ),
+        (
+            CLEAN.replace("gfx1030", "gfx942-apu"),
+            "line 4, column 8: `vram` must be left out on gfx942-apu",
+        ),
+        (
+            CLEAN.replace("1030", "1151")
+                + "vram-in-host-ram = true\n[driver]\nkfd-interface = '1.18'",
+            "line 5, column 20: `vram-in-host-ram` must be left out after interface 1.17",
         ),
         (format!("{CLEAN}Vram = 1"), "`vram` is set twice"),
         (format!("{CLEAN}[gpu"), "line 5, column 5: "),

@@ -4,30 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, MutexGuard};
 use std::time::Duration;
 
-use super::abi::{CreateEvent, Id, Layout, MemoryException, WaitEvents, kfd_offset};
+use super::abi::Layout;
+use super::abi::kfd::limits::SIGNAL_EVENT_LIMIT;
+use super::abi::kfd::{
+    CreateEvent, EventData, Id, MemoryException, WaitEvents, event_type, kfd_offset, wait_result,
+};
 use super::kernel::Kernel;
 use super::memory::{EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET};
 use super::numbers::Numbers;
 use super::{Driver, Location, Result, sleep};
 use crate::Errno;
 
-const KIND_SIGNAL: u32 = 0;
-const KIND_DEBUG: u32 = 5;
-const KIND_MEMORY: u32 = 8;
-/// Signal events have the ids below this, each with a slot in the event page.
-const SIGNAL_LIMIT: u32 = 4096;
+/// Signal events have the ids below [`SIGNAL_EVENT_LIMIT`], each with a slot in the event page.
 const FIRST_OTHER_ID: u32 = 1 << 30;
 /// What a slot holds until the GPU writes to it.
 const UNSIGNALLED: u64 = u64::MAX;
-
-const WAIT_COMPLETE: u32 = 0;
-const WAIT_TIMEOUT: u32 = 1;
-const WAIT_FAILED: u32 = 2;
-/// The size of a `kfd_event_data`, and where its event id lies.
-const RECORD_BYTES: usize = 48;
-const RECORD_ID_AT: usize = 40;
-/// The kernel's bound is the largest array that it can allocate.
-const MOST_WAITED: u32 = 1 << 16;
 
 struct Event {
     kind: u32,
@@ -76,7 +67,7 @@ impl Events {
         for event in self
             .by_id
             .values_mut()
-            .filter(|event| event.kind == KIND_MEMORY)
+            .filter(|event| event.kind == event_type::MEMORY)
         {
             event.exception = exception;
             event.set();
@@ -87,7 +78,7 @@ impl Events {
     fn signal(&mut self, id: u32) -> Result<&mut Event> {
         self.by_id
             .get_mut(&id)
-            .filter(|event| event.kind == KIND_SIGNAL)
+            .filter(|event| event.kind == event_type::SIGNAL)
             .ok_or(Errno::EINVAL)
     }
 }
@@ -113,12 +104,12 @@ impl Kernel {
             self.events.page_handle = Some(args.page);
         }
         args.page = 0;
-        if [KIND_SIGNAL, KIND_DEBUG].contains(&args.kind) {
+        if [event_type::SIGNAL, event_type::DEBUG_EVENT].contains(&args.kind) {
             if self.events.page.is_none() {
                 self.set_event_page(Location::Storage(EVENT_PAGE_OFFSET))?;
             }
             let id = self.events.signal_ids.take();
-            if id >= SIGNAL_LIMIT {
+            if id >= SIGNAL_EVENT_LIMIT {
                 self.events.signal_ids.give_back(id);
                 return Err(Errno::ENOSPC);
             }
@@ -149,7 +140,7 @@ impl Kernel {
     pub fn destroy_event(&mut self, args: &mut Id) -> Result {
         let events = &mut self.events;
         events.by_id.remove(&args.id).ok_or(Errno::EINVAL)?.set();
-        let ids = if args.id < SIGNAL_LIMIT {
+        let ids = if args.id < SIGNAL_EVENT_LIMIT {
             &mut events.signal_ids
         } else {
             &mut events.other_ids
@@ -181,9 +172,9 @@ impl Kernel {
             written
         };
         let events = &mut self.events.by_id;
-        if hint >= SIGNAL_LIMIT || !events.range_mut(hint..=hint).any(acknowledge) {
+        if hint >= SIGNAL_EVENT_LIMIT || !events.range_mut(hint..=hint).any(acknowledge) {
             events
-                .range_mut(..SIGNAL_LIMIT)
+                .range_mut(..SIGNAL_EVENT_LIMIT)
                 .for_each(|event| _ = acknowledge(event));
         }
     }
@@ -195,17 +186,10 @@ impl Kernel {
         me: &Arc<Condvar>,
         awaited: &mut Vec<Awaited>,
     ) -> Result {
-        if args.events > MOST_WAITED {
-            return Err(Errno::ENOMEM);
-        }
-        let mut records = vec![0; RECORD_BYTES * args.events as usize];
-        self.host
-            .read(Location::Process(args.events_pointer), &mut records)?;
-        for record in records.chunks_exact(RECORD_BYTES) {
-            let (id, last_age) = (u32::decode(&record[RECORD_ID_AT..]), u64::decode(record));
+        for EventData { id, last_age, .. } in self.read_array(args.events_pointer, args.events)? {
             let event = self.events.by_id.get_mut(&id).ok_or(Errno::EINVAL)?;
             let wants_age =
-                self.profile.kfd_minor >= 14 && event.kind == KIND_SIGNAL && last_age != 0;
+                self.profile.kfd_minor >= 14 && event.kind == event_type::SIGNAL && last_age != 0;
             let fired = event.signalled || (wants_age && last_age != event.age);
             event.signalled &= !event.auto_reset;
             if !fired {
@@ -252,9 +236,9 @@ impl Kernel {
         }
         for (index, one) in awaited.iter().enumerate() {
             let record =
-                Location::Process(args.events_pointer).after((index * RECORD_BYTES) as u64);
+                Location::Process(args.events_pointer).after((index * EventData::BYTES) as u64);
             match self.fired(one, me)? {
-                Some(event) if event.kind == KIND_MEMORY => {
+                Some(event) if event.kind == event_type::MEMORY => {
                     self.host.write(record, &event.exception.to_bytes())?;
                 }
                 Some(event) if one.wants_age => {
@@ -295,9 +279,9 @@ impl Driver {
             }
         }
         args.result = match finished {
-            Ok(true) => WAIT_COMPLETE,
-            Ok(false) => WAIT_TIMEOUT,
-            Err(_) => WAIT_FAILED,
+            Ok(true) => wait_result::COMPLETE,
+            Ok(false) => wait_result::TIMEOUT,
+            Err(_) => wait_result::FAIL,
         };
         (kernel, finished.map(drop))
     }

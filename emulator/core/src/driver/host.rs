@@ -65,6 +65,8 @@ pub trait Host: Send + Sync {
     fn update(&self, address: u64, change: &dyn Fn(u64) -> u64) -> Result;
     /// Whether the process has every page of `addresses` mapped.
     fn is_mapped(&self, addresses: Range<u64>) -> bool;
+    /// Whether the process may read the pages of `addresses`. Of a long range, a sample will do.
+    fn is_readable(&self, addresses: Range<u64>) -> bool;
     /// A descriptor through which storage can be mapped.
     fn storage(&self) -> Result<Fd>;
     /// Gives back the memory behind part of storage.
@@ -81,6 +83,8 @@ pub trait Host: Send + Sync {
 
     /// The time since boot.
     fn now(&self) -> Duration;
+    /// The time on `CLOCK_MONOTONIC`, which stops while the machine is suspended.
+    fn monotonic_now(&self) -> Duration;
     /// The machine's RAM.
     fn ram_bytes(&self) -> u64;
     /// The machine's processors.

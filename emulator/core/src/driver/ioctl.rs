@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::sync::MutexGuard;
 
-use super::abi::{Layout, Svm, WaitEvents};
+use super::abi::Layout;
+use super::abi::drm::{GemMetadata, TimelineWait};
+use super::abi::kfd::{Svm, WaitEvents};
 use super::files::File;
 use super::kernel::Kernel;
 use super::{Caller, Driver, Fd, Location, Result};
@@ -11,7 +13,7 @@ use crate::call::Number;
 use crate::{Call, Errno};
 
 /// Room for the largest argument structure.
-const MOST_ARGUMENT_BYTES: usize = 128;
+const MOST_ARGUMENT_BYTES: usize = GemMetadata::BYTES;
 
 /// One call in progress.
 struct Request<'a, 'label> {
@@ -83,6 +85,7 @@ impl<'a> Request<'a, '_> {
             Call::SetTrapHandler => self.answer(Kernel::set_trap_handler),
             Call::SetXnackMode => self.answer(Kernel::set_xnack_mode),
             Call::RuntimeEnable => self.answer(Kernel::runtime_enable),
+            Call::Profiler => self.answer(Kernel::profiler),
             Call::AllocMemoryOfGpu => self.answer(Kernel::alloc_memory),
             Call::FreeMemoryOfGpu => self.answer(Kernel::free_memory),
             Call::MapMemoryToGpu => self.answer(Kernel::map_memory),
@@ -124,7 +127,24 @@ impl<'a> Request<'a, '_> {
             Call::PrimeHandleToFd => self.answer(|kernel, args| kernel.handle_to_fd(client, args)),
             Call::GemClose => self.answer(|kernel, args| kernel.gem_close(client, args)),
             Call::AmdgpuGemMmap => self.answer(|kernel, args| kernel.gem_mmap(client, args)),
-            Call::AmdgpuGemVa => self.answer(|kernel, args| kernel.gem_va(client, args)),
+            Call::AmdgpuGemMetadata => {
+                self.answer(|kernel, args| kernel.gem_metadata(client, args))
+            }
+            Call::AmdgpuGemOp => self.answer(|kernel, args| kernel.gem_op(client, args)),
+            Call::AmdgpuGemVa => {
+                self.driver.fences.notify_all();
+                self.answer(|kernel, args| kernel.gem_va(client, args))
+            }
+            Call::SyncobjCreate => self.answer(|kernel, args| kernel.syncobj_create(client, args)),
+            Call::SyncobjDestroy => {
+                self.answer(|kernel, args| kernel.syncobj_destroy(client, args))
+            }
+            Call::SyncobjTimelineWait => {
+                let driver = self.driver;
+                self.exchange(|kernel, args: &mut TimelineWait| {
+                    driver.timeline_wait(kernel, client, args)
+                })
+            }
             _ => Err(Errno::EINVAL),
         }
     }

@@ -96,6 +96,7 @@ impl Kernel {
             log,
         } = launch;
         let ram_bytes = profile.ram_bytes.unwrap_or_else(|| host.ram_bytes());
+        let profile = profile.booted_with(ram_bytes);
         let budgets = Budgets::new(&profile, ram_bytes);
         Self {
             logging: log.is_some(),
@@ -131,8 +132,13 @@ impl Kernel {
         self.gpus[gpu.0].vm.ok_or(Errno::ENODEV)
     }
 
-    /// Reads an array from the program. The caller bounds `count`.
+    /// Reads an array from the program.
     pub fn read_array<T: Layout>(&self, address: u64, count: u32) -> Result<Vec<T>> {
+        /// The most that `kmalloc` gives.
+        const MOST_BYTES: usize = 4 << 20;
+        if T::BYTES * count as usize > MOST_BYTES {
+            return Err(Errno::ENOMEM);
+        }
         let mut bytes = vec![0; T::BYTES * count as usize];
         self.host.read(Location::Process(address), &mut bytes)?;
         Ok(bytes.chunks_exact(T::BYTES).map(T::decode).collect())

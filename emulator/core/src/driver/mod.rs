@@ -2,7 +2,7 @@
 //!
 //! A [`Driver`] keeps the books and decides every answer. It touches the outside world only through
 //! a [`Host`], so it holds no `unsafe` and runs under test without a real process around it.
-//! Behaviour follows `amdkfd` and `amdgpu` in Linux 6.12.
+//! Behaviour follows `amdkfd` and `amdgpu` in Linux 6.12 or 7.2, as the profile chooses.
 
 mod abi;
 mod drm;
@@ -27,6 +27,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 pub use host::{CopyFault, Host, Location, NewFile};
 pub use inject::Caller;
 use kernel::Kernel;
+pub use memory::MapRequest;
 pub use sysfs::{Entry, EntryKind, is_emulated_path};
 
 use crate::{Errno, Fault, Launch};
@@ -43,6 +44,8 @@ pub struct Driver {
     kernel: Mutex<Kernel>,
     /// Wakes the thread in [`run_engines`](Self::run_engines).
     engines: Condvar,
+    /// Wakes the threads that wait on sync objects.
+    fences: Condvar,
 }
 
 impl Driver {
@@ -51,6 +54,7 @@ impl Driver {
         Self {
             kernel: Mutex::new(Kernel::new(launch, host)),
             engines: Condvar::new(),
+            fences: Condvar::new(),
         }
     }
 
@@ -109,18 +113,17 @@ impl Driver {
         self.lock().close(first, last);
     }
 
-    /// Maps `length` bytes at `offset` of `fd`, or gives `None` if `fd` is not a device of ours.
+    /// Maps part of `fd`, or gives `None` if `fd` is not a device of ours.
     ///
-    /// `map` must map that many bytes of the file and offset that it is given, and return where.
+    /// `map` must do what was asked, but with the file and offset that it is given, and return where.
     pub fn mmap(
         &self,
         caller: &mut Caller<'_>,
         fd: Fd,
-        offset: u64,
-        length: u64,
+        request: MapRequest,
         map: impl FnOnce(Fd, u64) -> Result<u64>,
     ) -> Option<Result<u64>> {
-        self.lock().mmap(caller, fd, offset, length, map)
+        self.lock().mmap(caller, fd, request, map)
     }
 
     /// Notes that whatever was mapped at `addresses` is going, or has been mapped over.

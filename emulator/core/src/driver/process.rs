@@ -1,8 +1,9 @@
 //! The KFD calls with which a runtime sets itself up.
 
-use super::abi::{
-    AcquireVm, Aperture, Apertures, ClockCounters, MemoryPolicy, RuntimeEnable, ScratchBacking,
-    TileConfig, TrapHandler, Version, XnackMode,
+use super::abi::kfd::{
+    AcquireVm, Aperture, Apertures, ClockCounters, MemoryPolicy, Profiler, RuntimeEnable,
+    ScratchBacking, TileConfig, TrapHandler, Version, XnackMode, cache_policy, profiler,
+    runtime_mode,
 };
 use super::files::File;
 use super::kernel::{GpuIndex, Kernel};
@@ -63,7 +64,7 @@ impl Kernel {
     }
 
     pub fn set_memory_policy(&mut self, args: &mut MemoryPolicy) -> Result {
-        if args.default_policy > 1 || args.alternate_policy > 1 {
+        if args.default_policy.max(args.alternate_policy) > cache_policy::NONCOHERENT {
             return Err(Errno::EINVAL);
         }
         self.check_bound(args.gpu_id)
@@ -120,7 +121,7 @@ impl Kernel {
     }
 
     pub fn runtime_enable(&mut self, args: &mut RuntimeEnable) -> Result {
-        let enable = args.mode & 1 != 0;
+        let enable = args.mode & runtime_mode::ENABLE_MASK != 0;
         if enable && self.runtime_enabled {
             return Err(Errno::EBUSY);
         }
@@ -128,6 +129,22 @@ impl Kernel {
             return Err(Errno::EEXIST);
         }
         self.runtime_enabled = enable;
+        Ok(())
+    }
+
+    /// Answers as Linux does a process without `CAP_PERFMON`, on a GPU with no peak TOPS limiter.
+    pub fn profiler(&mut self, args: &mut Profiler) -> Result {
+        match args.op {
+            profiler::VERSION => args.gpu_id_or_version = profiler::VERSION_NUM,
+            profiler::PMC => return Err(Errno::EPERM),
+            profiler::PTL_CONTROL => {
+                self.gpu(args.gpu_id_or_version)?;
+                if args.enable == 0 {
+                    return Err(Errno::EOPNOTSUPP);
+                }
+            }
+            _ => return Err(Errno::EINVAL),
+        }
         Ok(())
     }
 }

@@ -1,5 +1,21 @@
 //! The GPUs that the driver can pose as, from AMD's product specifications.
 
+use std::ops::Range;
+
+const KIB: u32 = 1 << 10;
+const PAGE: u32 = 4 * KIB;
+
+/// How a GPU is joined to the CPU and to memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Package {
+    /// A card with VRAM of its own.
+    Discrete,
+    /// It shares RAM with the CPU, and firmware carves some out as its VRAM.
+    Apu,
+    /// It has no VRAM at all, and reaches RAM coherently over XGMI. Linux calls it an "APP APU".
+    UnifiedApu,
+}
+
 /// What is fixed in silicon.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Chip {
@@ -13,6 +29,7 @@ pub(crate) struct Chip {
     pub simds_per_unit: u32,
     pub waves_per_simd: u32,
     pub wavefront_size: u32,
+    pub vector_register_bytes_per_unit: u32,
     /// Shader engines on each compute die.
     pub shader_engines: u32,
     pub arrays_per_engine: u32,
@@ -20,13 +37,15 @@ pub(crate) struct Chip {
     pub clock_mhz: u32,
     pub memory_bus_bits: u32,
     pub memory_clock_mhz: u32,
+    /// The speed of a PCIe lane, in GT/s.
+    pub pcie_gigatransfers: u32,
     pub sdma_engines: u32,
     pub xgmi_sdma_engines: u32,
+    /// Less those that the kernel keeps for itself.
     pub sdma_queues_per_engine: u32,
     /// Whether it can retry a page fault.
     pub xnack: bool,
-    /// Whether it shares a package, and memory, with the CPU.
-    pub integrated: bool,
+    pub package: Package,
     /// The oldest runtime that is known to start on it: its library version and ROCm release.
     pub oldest_runtime: ((u64, u64), &'static str),
 }
@@ -42,17 +61,19 @@ const GFX1030: Chip = Chip {
     simds_per_unit: 2,
     waves_per_simd: 16,
     wavefront_size: 32,
+    vector_register_bytes_per_unit: 256 * KIB,
     shader_engines: 4,
     arrays_per_engine: 2,
     compute_dies: 1,
     clock_mhz: 2250,
     memory_bus_bits: 256,
     memory_clock_mhz: 1000,
+    pcie_gigatransfers: 16,
     sdma_engines: 4,
     xgmi_sdma_engines: 0,
     sdma_queues_per_engine: 8,
     xnack: false,
-    integrated: false,
+    package: Package::Discrete,
     oldest_runtime: ((1, 5), "5.2"),
 };
 
@@ -70,8 +91,26 @@ const GFX1035: Chip = Chip {
     memory_clock_mhz: 2400,
     sdma_engines: 1,
     sdma_queues_per_engine: 2,
-    integrated: true,
+    package: Package::Apu,
     ..GFX1030
+};
+
+const GFX1151: Chip = Chip {
+    name: "gfx1151",
+    product: "AMD Radeon 8060S",
+    gfx_target_version: 110501,
+    pci_device: 0x1586,
+    pci_revision: 0xc1,
+    drm_family: 150,
+    compute_units: 40,
+    vector_register_bytes_per_unit: 384 * KIB,
+    shader_engines: 2,
+    clock_mhz: 2900,
+    memory_bus_bits: 256,
+    memory_clock_mhz: 1000,
+    sdma_queues_per_engine: 6,
+    oldest_runtime: ((1, 13), "6.1"),
+    ..GFX1035
 };
 
 const GFX942: Chip = Chip {
@@ -85,20 +124,70 @@ const GFX942: Chip = Chip {
     simds_per_unit: 4,
     waves_per_simd: 8,
     wavefront_size: 64,
+    vector_register_bytes_per_unit: 512 * KIB,
     shader_engines: 4,
     arrays_per_engine: 1,
     compute_dies: 8,
     clock_mhz: 2100,
     memory_bus_bits: 8192,
     memory_clock_mhz: 1300,
+    pcie_gigatransfers: 32,
     sdma_engines: 2,
     xgmi_sdma_engines: 14,
     sdma_queues_per_engine: 8,
     xnack: true,
-    integrated: false,
+    package: Package::Discrete,
     oldest_runtime: ((1, 12), "6.0"),
 };
 
+const GFX942_APU: Chip = Chip {
+    name: "gfx942-apu",
+    product: "AMD Instinct MI300A",
+    pci_device: 0x74a0,
+    compute_units: 228,
+    compute_dies: 6,
+    xgmi_sdma_engines: 10,
+    package: Package::UnifiedApu,
+    ..GFX942
+};
+
 impl Chip {
-    pub const ALL: [&Self; 3] = [&GFX1030, &GFX1035, &GFX942];
+    pub const ALL: [&Self; 5] = [&GFX1030, &GFX1035, &GFX1151, &GFX942, &GFX942_APU];
+
+    pub fn is_apu(&self) -> bool {
+        self.package != Package::Discrete
+    }
+
+    /// The ids of the SDMA engines for copies to and from the host.
+    pub fn pcie_sdma_engines(&self) -> Range<u32> {
+        0..self.sdma_engines
+    }
+
+    /// The ids of the SDMA engines for copies within a hive.
+    pub fn xgmi_sdma_engines(&self) -> Range<u32> {
+        self.sdma_engines..self.all_sdma_engines().end
+    }
+
+    pub fn all_sdma_engines(&self) -> Range<u32> {
+        0..self.sdma_engines + self.xgmi_sdma_engines
+    }
+
+    /// The part of a [save area](Self::save_area_bytes) that lists the waves.
+    pub fn control_stack_bytes(&self) -> u32 {
+        const HEADER_BYTES: u32 = 48;
+        let units = self.compute_units / self.compute_dies;
+        let (wave_bytes, most) = match self.gfx_target_version / 10_000 {
+            9 => (8 * (40 * units).min(512 * self.shader_engines), u32::MAX),
+            10 => (12 * 32 * units, 7 * PAGE),
+            _ => (12 * 32 * units, u32::MAX),
+        };
+        (HEADER_BYTES + wave_bytes).next_multiple_of(PAGE).min(most)
+    }
+
+    /// The room that a compute queue needs, for each die, to save its waves when it is preempted.
+    pub fn save_area_bytes(&self) -> u32 {
+        // Scalar registers, local memory and hardware registers take the same on every chip.
+        let per_unit = self.vector_register_bytes_per_unit + (16 + 64 + 4) * KIB;
+        self.control_stack_bytes() + self.compute_units / self.compute_dies * per_unit
+    }
 }

@@ -6,7 +6,7 @@ mod parse;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use chip::Chip;
+pub(crate) use chip::{Chip, Package};
 pub use parse::ProfileError;
 
 macro_rules! built_in {
@@ -15,6 +15,20 @@ macro_rules! built_in {
         pub const BUILT_IN: &[&str] = &[$($name),*];
         const SOURCES: &[&str] = &[$(include_str!(concat!("../../profiles/", $name, ".toml"))),*];
     };
+}
+
+/// The releases of Linux whose behaviour the driver can follow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Linux {
+    V6_12,
+    V7_2,
+}
+
+impl Linux {
+    /// The release that stands for a version of the KFD interface.
+    fn with_kfd_minor(minor: u32) -> Self {
+        if minor <= 17 { Self::V6_12 } else { Self::V7_2 }
+    }
 }
 
 /// A machine to emulate. It prints as a profile file.
@@ -28,10 +42,12 @@ pub struct Profile {
     pub(crate) cpu_nodes: u32,
     pub(crate) chip: &'static Chip,
     pub(crate) gpus: u32,
+    /// On an APU, the carve-out.
     pub(crate) vram_bytes: u64,
     /// `None` when the CPU sees all of VRAM.
     pub(crate) bar_bytes: Option<u64>,
     /// Whether requests for VRAM are served from host RAM.
+    /// Linux 7.2 decides this [when it boots](Self::booted_with).
     pub(crate) vram_in_host_ram: bool,
     pub(crate) xgmi: bool,
     /// Whether the firmware is new enough to serve a debugger.
@@ -59,7 +75,9 @@ impl Profile {
         "small-bar",
         "apu",
         "apu-carveout",
+        "strix-halo",
         "mi300x-8",
+        "mi300a",
         "tiny",
         "busy"
     );
@@ -108,6 +126,24 @@ impl Profile {
         Ok(())
     }
 
+    pub(crate) fn linux(&self) -> Linux {
+        Linux::with_kfd_minor(self.kfd_minor)
+    }
+
+    /// The most RAM that the driver allocates on a machine, which is also the size of GTT.
+    pub(crate) fn ttm_limit(ram_bytes: u64) -> u64 {
+        ram_bytes / 2 / 4096 * 4096
+    }
+
+    /// The machine once the driver has seen its RAM. Linux 7.2 serves an APU from GTT if that is
+    /// larger than the carve-out.
+    pub(crate) fn booted_with(mut self, ram_bytes: u64) -> Self {
+        if self.chip.is_apu() && self.linux() >= Linux::V7_2 {
+            self.vram_in_host_ram = self.vram_bytes < Self::ttm_limit(ram_bytes);
+        }
+        self
+    }
+
     /// Whether the CPU can reach all that a GPU offers as VRAM.
     pub(crate) fn large_bar(&self) -> bool {
         self.bar_bytes.is_none() || self.vram_in_host_ram
@@ -149,8 +185,13 @@ impl fmt::Display for Profile {
             "[gpu]\nchip = \"{}\"\ncount = {}",
             self.chip.name, self.gpus
         )?;
-        writeln!(f, "vram = {}\nxgmi = {}", self.vram_bytes, self.xgmi)?;
-        writeln!(f, "vram-in-host-ram = {}", self.vram_in_host_ram)?;
+        writeln!(f, "xgmi = {}", self.xgmi)?;
+        if self.chip.package != Package::UnifiedApu {
+            writeln!(f, "vram = {}", self.vram_bytes)?;
+            if !self.chip.is_apu() || self.linux() < Linux::V7_2 {
+                writeln!(f, "vram-in-host-ram = {}", self.vram_in_host_ram)?;
+            }
+        }
         writeln!(f, "debug-firmware = {}", self.debug_firmware)?;
         if let Some(bar) = self.bar_bytes {
             writeln!(f, "bar = {bar}")?;

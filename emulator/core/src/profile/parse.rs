@@ -7,7 +7,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Chip, Profile};
+use super::{Chip, Linux, Package, Profile};
 use crate::names::choose;
 
 pub(super) const VERSION: u32 = 1;
@@ -145,8 +145,8 @@ impl<'a> Setting<'a> {
     fn kfd_minor(self) -> Result<u32> {
         (self.string()?.trim().strip_prefix("1."))
             .and_then(|minor| minor.parse().ok())
-            .filter(|minor| (1..=17).contains(minor))
-            .ok_or_else(|| self.must("be from \"1.1\" to \"1.17\""))
+            .filter(|minor| (1..=23).contains(minor))
+            .ok_or_else(|| self.must("be from \"1.1\" to \"1.23\""))
     }
 
     fn chip(self) -> Result<&'static Chip> {
@@ -231,24 +231,52 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
         )
     };
     let chip = chip.ok_or_else(|| missing("chip"))?.chip()?;
-    let vram_bytes = vram.ok_or_else(|| missing("vram"))?.size(64 * MIB..=TIB)?;
+    // Profiles that name no interface were written for Linux 6.12.
+    let kfd_minor = kfd.map_or(Ok(17), Setting::kfd_minor)?;
+    let unified = chip.package == Package::UnifiedApu;
+    let vram_bytes = match vram.or(bar).or(in_host_ram) {
+        Some(setting) if unified => {
+            return Err(setting.must(format_args!(
+                "be left out on {}, whose memory is the host's `ram`",
+                chip.name
+            )));
+        }
+        None if unified => 0,
+        _ => vram.ok_or_else(|| missing("vram"))?.size(64 * MIB..=TIB)?,
+    };
+    let vram_in_host_ram = match in_host_ram {
+        Some(setting) if chip.is_apu() && Linux::with_kfd_minor(kfd_minor) >= Linux::V7_2 => {
+            return Err(setting.must(
+                "be left out after interface 1.17, where an APU uses host RAM if `vram` is less than half of it",
+            ));
+        }
+        Some(setting) => setting.flag_if(chip.is_apu(), chip)?,
+        None => unified,
+    };
+    let most_gpus = match chip.package {
+        Package::Discrete => 16,
+        Package::Apu => 1,
+        Package::UnifiedApu => 4,
+    };
+    let gpus = count.map_or(Ok(1), |s| s.count(most_gpus))?;
+    let most_neighbour_bytes = if unified { TIB } else { vram_bytes / 2 };
     Ok(Profile {
         description: description.map_or(Ok(""), Setting::string)?.to_owned(),
-        kfd_minor: kfd.map_or(Ok(17), Setting::kfd_minor)?,
+        kfd_minor,
         ram_bytes: ram.map(|s| s.size(256 * MIB..=16 * TIB)).transpose()?,
-        cpu_nodes: cpu_nodes.map_or(Ok(1), |s| s.count(8))?,
+        cpu_nodes: cpu_nodes.map_or(Ok(if unified { gpus } else { 1 }), |s| s.count(8))?,
         chip,
-        gpus: count.map_or(Ok(1), |s| s.count(if chip.integrated { 1 } else { 16 }))?,
+        gpus,
         vram_bytes,
         bar_bytes: bar
             .map(|s| s.size(MIB..=TIB))
             .transpose()?
             .filter(|&bar| bar < vram_bytes),
-        vram_in_host_ram: in_host_ram.map_or(Ok(false), |s| s.flag_if(chip.integrated, chip))?,
+        vram_in_host_ram,
         xgmi: xgmi.map_or(Ok(false), |s| s.flag_if(chip.xgmi_sdma_engines > 0, chip))?,
         debug_firmware: debug_firmware.map_or(Ok(true), Setting::flag)?,
         late_free: late_free.map_or(Ok(Duration::ZERO), Setting::delay)?,
-        neighbour_bytes: neighbour.map_or(Ok(0), |s| s.size(0..=vram_bytes / 2))?,
+        neighbour_bytes: neighbour.map_or(Ok(0), |s| s.size(0..=most_neighbour_bytes))?,
         per_process_counter: per_process.map_or(Ok(true), Setting::flag)?,
         partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
     })

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 
+use hsa_stress_emulator::driver::MapRequest;
 use libc::{MAP_FAILED, off_t};
 
 use super::or_errno;
@@ -31,8 +32,13 @@ hook!(mmap, mmap64:
         unsafe { sys::call(libc::SYS_mmap, arguments) }
     };
     let file = if flags & libc::MAP_ANONYMOUS == 0 { fd } else { -1 };
+    let request = MapRequest {
+        offset: offset as u64,
+        length: length as u64,
+        copy_on_write: flags & libc::MAP_TYPE == libc::MAP_PRIVATE && protection != libc::PROT_NONE,
+    };
     let ours = with_descriptor(file, |driver| {
-        as_caller(|caller| driver.mmap(caller, fd, offset as u64, length as u64, map))
+        as_caller(|caller| driver.mmap(caller, fd, request, map))
     });
     if let Some(mapped) = ours {
         return or_errno(mapped.map(|address| address as *mut c_void), MAP_FAILED);

@@ -41,6 +41,16 @@ fn complain(message: &dyn Display) {
     );
 }
 
+fn read_clock(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is ours to write.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 pub struct Linux {
     pid: u32,
     storage: Storage,
@@ -129,6 +139,10 @@ impl Host for Linux {
         user::is_mapped(addresses)
     }
 
+    fn is_readable(&self, addresses: Range<u64>) -> bool {
+        user::is_readable(self.pid, addresses)
+    }
+
     fn discard(&self, offsets: Range<u64>) {
         // These offsets are never used again, so a failure costs only memory.
         _ = self
@@ -172,13 +186,11 @@ impl Host for Linux {
     }
 
     fn now(&self) -> Duration {
-        let mut time = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
-        // SAFETY: `time` is ours to write.
-        unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) };
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        read_clock(libc::CLOCK_BOOTTIME)
+    }
+
+    fn monotonic_now(&self) -> Duration {
+        read_clock(libc::CLOCK_MONOTONIC)
     }
 
     fn ram_bytes(&self) -> u64 {

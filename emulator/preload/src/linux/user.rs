@@ -9,6 +9,49 @@ use hsa_stress_emulator::driver::{CopyFault, Result};
 
 use super::{CANNOT_EMULATE, exit, sys};
 
+/// An address and a length, laid out as an `iovec`.
+type Span = [u64; 2];
+
+/// Copies `from` into `to` within process `pid`, which is this one, and says how far it got.
+///
+/// # Safety
+/// Whatever is mapped at `to` may be overwritten.
+unsafe fn gather(pid: u32, to: Span, from: &[Span]) -> u64 {
+    let arguments = [
+        pid.into(),
+        to.as_ptr() as u64,
+        1,
+        from.as_ptr() as u64,
+        from.len() as u64,
+        0,
+    ];
+    // SAFETY: the kernel only reads the spans themselves, and the caller gave up the destination.
+    match unsafe { sys::call(libc::SYS_process_vm_readv, arguments) } {
+        Err(errno @ (Errno::EPERM | Errno::ENOSYS)) => exit(
+            CANNOT_EMULATE,
+            &format_args!("the emulator needs process_vm_readv, which is forbidden here ({errno})"),
+        ),
+        result => result.unwrap_or(0),
+    }
+}
+
+/// Reads a byte from some evenly spaced pages of `addresses`, the first and last among them.
+///
+/// Linux would touch every page, but then memory that is never used would take time and page
+/// tables. Reading an untouched page commits no memory.
+pub fn is_readable(pid: u32, addresses: Range<u64>) -> bool {
+    const MOST_SAMPLES: u64 = 64;
+    let pages = (addresses.end - addresses.start).div_ceil(4096);
+    let count = pages.min(MOST_SAMPLES);
+    let page = |sample: u64| sample * (pages - 1) / (count - 1).max(1);
+    let samples: Vec<Span> = (0..count)
+        .map(|sample| [addresses.start + 4096 * page(sample), 1])
+        .collect();
+    let mut bytes = [0u8; MOST_SAMPLES as usize];
+    // SAFETY: `bytes` is ours, and has room for every sample.
+    unsafe { gather(pid, [bytes.as_mut_ptr() as u64, count], &samples) == count }
+}
+
 /// Copies between two addresses of process `pid`, which is this one.
 ///
 /// # Safety
@@ -19,27 +62,9 @@ pub unsafe fn copy(
     from: u64,
     length: u64,
 ) -> std::result::Result<(), CopyFault> {
-    let attempt = |to: u64, from: u64, length: u64| {
-        let (local, remote) = ([to, length], [from, length]);
-        let arguments = [
-            pid.into(),
-            local.as_ptr() as u64,
-            1,
-            remote.as_ptr() as u64,
-            1,
-            0,
-        ];
-        // SAFETY: each array has the layout of an `iovec`, and the caller gave up the destination.
-        match unsafe { sys::call(libc::SYS_process_vm_readv, arguments) } {
-            Err(errno @ (Errno::EPERM | Errno::ENOSYS)) => exit(
-                CANNOT_EMULATE,
-                &format_args!(
-                    "the emulator needs process_vm_readv, which is forbidden here ({errno})"
-                ),
-            ),
-            result => result.unwrap_or(0),
-        }
-    };
+    // SAFETY: the caller gave up the destination, and `byte` below is ours.
+    let attempt =
+        |to: u64, from: u64, length: u64| unsafe { gather(pid, [to, length], &[[from, length]]) };
     let done = attempt(to, from, length);
     if done == length {
         return Ok(());

@@ -15,7 +15,7 @@ use bus::{Bus, Stop};
 use queue::Format;
 pub(super) use queue::Queue;
 
-use super::abi::MemoryException;
+use super::abi::kfd::MemoryException;
 use super::kernel::Kernel;
 use super::{Driver, PAGE, sleep};
 

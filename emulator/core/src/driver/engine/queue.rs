@@ -1,20 +1,24 @@
 //! Making, changing and destroying queues.
 
+use std::ops::Range;
+
 use crate::Errno;
-use crate::driver::abi::{CreateQueue, CuMask, Id, UpdateQueue, kfd_offset};
+use crate::driver::abi::kfd::{
+    CreateQueue, CuMask, Id, UpdateQueue, kfd_offset, limits, queue_type,
+};
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::memory::doorbell_offset;
 use crate::driver::{Location, PAGE, Result};
+use crate::profile::Linux;
 
 /// What a doorbell holds until the program first rings it.
 pub(super) const NEVER_RUNG: u64 = u64::MAX;
 /// As many as there are doorbells.
 const MOST_QUEUES: u32 = 1024;
-const SMALLEST_RING: u32 = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
-    Sdma { xgmi: bool },
+    Sdma { engine: u32 },
     Aql,
     Pm4,
 }
@@ -47,45 +51,45 @@ impl Queue {
 
 /// Checks the settings that making and changing a queue share, and gives the ring's size.
 fn check_settings(ring_size: u32, percentage: u32, priority: u32) -> Result<u64> {
-    if percentage & 0xff > 100 || priority > 15 || ring_size.count_ones() > 1 {
+    if percentage & 0xff > limits::MAX_QUEUE_PERCENTAGE
+        || priority > limits::MAX_QUEUE_PRIORITY
+        || ring_size.count_ones() > 1
+    {
         return Err(Errno::EINVAL);
     }
-    Ok(ring_size.max(SMALLEST_RING).into())
+    Ok(ring_size.max(limits::MIN_QUEUE_RING_SIZE).into())
 }
 
 impl Kernel {
     pub fn create_queue(&mut self, args: &mut CreateQueue) -> Result {
         let chip = self.profile.chip;
         let ring_bytes = check_settings(args.ring_size, args.percentage, args.priority)?;
-        let format = match args.kind {
-            0 => Format::Pm4,
-            1 => Format::Sdma { xgmi: false },
-            2 => Format::Aql,
-            3 => Format::Sdma { xgmi: true },
-            4 if args.sdma_engine < chip.sdma_engines + chip.xgmi_sdma_engines => Format::Sdma {
-                xgmi: args.sdma_engine >= chip.sdma_engines,
-            },
+        let metadata_ring_bytes = self.metadata_ring_bytes(args)?;
+        let engines = match args.kind {
+            queue_type::COMPUTE | queue_type::COMPUTE_AQL => None,
+            queue_type::SDMA => Some(chip.pcie_sdma_engines()),
+            queue_type::SDMA_XGMI => Some(chip.xgmi_sdma_engines()),
+            queue_type::SDMA_BY_ENG_ID if chip.all_sdma_engines().contains(&args.sdma_engine) => {
+                Some(args.sdma_engine..args.sdma_engine + 1)
+            }
             _ => return Err(Errno::EINVAL),
         };
         let gpu = self.gpu(args.gpu_id)?;
         self.vm(gpu).map_err(|_| Errno::ESRCH)?;
         self.check_queue_buffer(gpu, args.write_pointer, PAGE)?;
         self.check_queue_buffer(gpu, args.read_pointer, PAGE)?;
-        self.check_queue_buffer(gpu, args.ring, ring_bytes)?;
-        if let Format::Sdma { xgmi } = format {
-            let engines = if xgmi {
-                chip.xgmi_sdma_engines
-            } else {
-                chip.sdma_engines
-            };
-            let alike = self
-                .queues
-                .values()
-                .filter(|q| q.gpu == gpu && q.format == format);
-            if alike.count() >= (engines * chip.sdma_queues_per_engine) as usize {
-                return Err(Errno::ENOMEM);
-            }
-        }
+        let ring_mapping_bytes = match self.profile.linux() {
+            Linux::V6_12 => ring_bytes,
+            Linux::V7_2 => (ring_bytes + metadata_ring_bytes).next_multiple_of(PAGE),
+        };
+        self.check_queue_buffer(gpu, args.ring, ring_mapping_bytes)?;
+        let format = match engines {
+            Some(engines) => Format::Sdma {
+                engine: self.free_engine(gpu, engines)?,
+            },
+            None if args.kind == queue_type::COMPUTE_AQL => Format::Aql,
+            None => Format::Pm4,
+        };
         let id = (0..MOST_QUEUES)
             .find(|id| !self.queues.contains_key(id))
             .ok_or(Errno::ENOMEM)?;
@@ -113,6 +117,28 @@ impl Kernel {
         args.doorbell_offset =
             kfd_offset::DOORBELL | u64::from(gpu.id()) << kfd_offset::GPU_ID_SHIFT | doorbell;
         Ok(())
+    }
+
+    /// From interface 1.22, a ring of metadata may follow an AQL ring in the same mapping.
+    fn metadata_ring_bytes(&self, args: &CreateQueue) -> Result<u64> {
+        match args.metadata_ring_size {
+            _ if self.profile.kfd_minor < 22 => Ok(0),
+            size if size.count_ones() > 1 => Err(Errno::EINVAL),
+            size if args.kind == queue_type::COMPUTE_AQL => Ok(size.into()),
+            _ => Ok(0),
+        }
+    }
+
+    /// The one of `engines` with the fewest queues, if it has room for another.
+    fn free_engine(&self, gpu: GpuIndex, engines: Range<u32>) -> Result<u32> {
+        let queues_on = |&engine: &u32| {
+            let is_on =
+                |queue: &&Queue| queue.gpu == gpu && queue.format == Format::Sdma { engine };
+            self.queues.values().filter(is_on).count() as u32
+        };
+        (engines.min_by_key(queues_on))
+            .filter(|engine| queues_on(engine) < self.profile.chip.sdma_queues_per_engine)
+            .ok_or(Errno::ENOMEM)
     }
 
     /// From interface 1.17, each of a queue's buffers must be one whole mapping on its GPU.

@@ -3,14 +3,11 @@
 use super::buffer::{BufferId, DOORBELL_BYTES, Kind};
 use super::page_table::Pte;
 use crate::Errno;
-use crate::driver::abi::{
+use crate::driver::abi::kfd::{
     AllocMemory, AvailableMemory, Handle, MapMemory, alloc_flags, kfd_offset,
 };
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::{PAGE, Result};
-
-/// The kernel's bound is the largest array that it can allocate.
-const MOST_DEVICES: u32 = 1 << 20;
 
 /// What a KFD handle names: a buffer, and the address at which GPUs map it.
 #[derive(Clone, Copy)]
@@ -56,8 +53,7 @@ impl Kernel {
             return Err(Errno::EADDRINUSE);
         }
         let gpu = self.gpu(args.gpu_id)?;
-        let public = has(alloc_flags::PUBLIC);
-        if has(alloc_flags::VRAM) && public && !self.profile.large_bar() {
+        if has(alloc_flags::VRAM) && has(alloc_flags::PUBLIC) && !self.profile.large_bar() {
             return Err(Errno::EINVAL);
         }
         self.vm(gpu)?;
@@ -65,7 +61,7 @@ impl Kernel {
         let bytes = (size >> u32::from(doubled)).checked_next_multiple_of(PAGE);
         let bytes = bytes.filter(|&bytes| bytes > 0).ok_or(Errno::EINVAL)?;
         let kind = if has(alloc_flags::VRAM) {
-            Kind::Vram { public }
+            Kind::Vram
         } else if has(alloc_flags::GTT) {
             Kind::Gtt
         } else if has(alloc_flags::USERPTR) && mmap_offset != 0 {
@@ -79,11 +75,9 @@ impl Kernel {
         } else {
             return Err(Errno::EINVAL);
         };
-        let buffer = self.new_buffer(gpu, kind, bytes)?;
+        let buffer = self.new_buffer(gpu, kind, bytes, flags)?;
         if let Kind::UserPages { address } = kind
-            && !self
-                .host
-                .is_mapped(address / PAGE * PAGE..address.saturating_add(bytes))
+            && !self.can_pin(address, bytes)
         {
             self.release_buffer(buffer, 0);
             return Err(Errno::EFAULT);
@@ -102,6 +96,15 @@ impl Kernel {
             _ => buffer.offset(),
         };
         Ok(())
+    }
+
+    /// Whether these are ordinary pages that the process can read, and so can be a user pointer.
+    fn can_pin(&self, address: u64, bytes: u64) -> bool {
+        let start = address / PAGE * PAGE;
+        let pages = start..start.saturating_add(bytes);
+        !self.cpu_mappings.overlaps(pages.clone())
+            && self.host.is_mapped(pages.clone())
+            && self.host.is_readable(pages)
     }
 
     pub(super) fn new_allocation(&mut self, allocation: Allocation) -> Result<u64> {
@@ -145,9 +148,6 @@ impl Kernel {
         if args.devices == 0 || args.done > args.devices {
             return Err(Errno::EINVAL);
         }
-        if args.devices > MOST_DEVICES {
-            return Err(Errno::ENOMEM);
-        }
         let gpu_ids: Vec<u32> = self.read_array(args.gpu_ids_pointer, args.devices)?;
         self.gpu((args.handle >> 32) as u32)?;
         // Oddly, the kernel says ENOMEM for a handle that it does not know.
@@ -167,7 +167,7 @@ impl Kernel {
             return Ok(());
         }
         let buffer = &self.buffers[allocation.buffer];
-        let on_peer = buffer.gpu != gpu && matches!(buffer.kind, Kind::Vram { .. });
+        let on_peer = buffer.gpu != gpu && self.is_in_vram(buffer);
         if allocation.va == 0 || (on_peer && !self.profile.peers_reach_vram()) {
             return Err(Errno::EINVAL);
         }

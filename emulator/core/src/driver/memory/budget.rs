@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::driver::kernel::GpuIndex;
 use crate::driver::{PAGE, Result};
+use crate::profile::{Linux, Package};
 use crate::{Errno, Profile};
 
 const MIB: u64 = 1 << 20;
@@ -13,6 +14,8 @@ const BLOCK: u64 = 2 * MIB;
 /// VRAM that the driver pins for itself, so that an idle card never reads zero.
 const PINNED: u64 = 4 * MIB;
 const SYSTEM_RESERVE: u64 = 1536 * MIB;
+/// Linux describes each page of VRAM with a `struct page` of this size, in RAM.
+const PAGE_STRUCTURE_BYTES: u64 = 64;
 /// How often the neighbour changes what it holds.
 const NEIGHBOUR_PERIOD: Duration = Duration::from_millis(5);
 
@@ -40,9 +43,11 @@ pub(in crate::driver) struct Budgets {
     pub vram_bytes: u64,
     /// The most host memory that the driver allocates.
     pub ttm_limit: u64,
-    /// `vram_bytes`, less page tables and pinned memory.
+    /// `vram_bytes`, less what is set aside for page tables and pinned memory.
     vram_limit: u64,
+    /// Less the page structures of VRAM.
     system_limit: u64,
+    pinned_bytes: u64,
     gpus: Vec<GpuUsage>,
     system_used: u64,
     ttm_used: u64,
@@ -50,27 +55,53 @@ pub(in crate::driver) struct Budgets {
     returning: VecDeque<(Duration, Charge)>,
 }
 
+/// The most RAM that programs may have the driver allocate or pin.
+fn system_limit(profile: &Profile, ram_bytes: u64) -> u64 {
+    let usable = ram_bytes - ram_bytes / 64;
+    let limit = if usable < 2 * SYSTEM_RESERVE {
+        usable / 2
+    } else {
+        usable - SYSTEM_RESERVE
+    };
+    let can_migrate_to_vram = match profile.linux() {
+        Linux::V6_12 => !profile.chip.is_apu(),
+        Linux::V7_2 => !profile.vram_in_host_ram,
+    };
+    let pages = profile.vram_bytes.next_multiple_of(BLOCK) / PAGE * u64::from(profile.gpus);
+    let page_structures = pages * PAGE_STRUCTURE_BYTES;
+    // Nobody builds a machine whose RAM these would fill, but a laptop may pose as one.
+    if can_migrate_to_vram && page_structures <= limit / 2 {
+        limit - page_structures
+    } else {
+        limit
+    }
+}
+
 impl Budgets {
     pub fn new(profile: &Profile, ram_bytes: u64) -> Self {
-        let ttm_limit = ram_bytes / 2 / PAGE * PAGE;
-        let usable = ram_bytes - ram_bytes / 64;
-        let vram_bytes = if profile.vram_in_host_ram {
-            ttm_limit
-        } else {
-            profile.vram_bytes
+        let ttm_limit = Profile::ttm_limit(ram_bytes);
+        let (vram_bytes, pinned_bytes) = match profile.chip.package {
+            Package::UnifiedApu => (ttm_limit / u64::from(profile.cpu_nodes) / PAGE * PAGE, 0),
+            _ if profile.vram_in_host_ram => (ttm_limit, PINNED),
+            _ => (profile.vram_bytes, PINNED),
         };
-        let all_memory = ram_bytes + profile.vram_bytes * u64::from(profile.gpus);
-        let page_tables = (all_memory >> 14).max(8 * MIB);
+        let all_vram = profile.vram_bytes * u64::from(profile.gpus);
+        let page_tables = ((ram_bytes + all_vram) >> 14).max(8 * MIB);
+        let limited_by_ttm_alone = profile.linux() >= Linux::V7_2
+            && profile.chip.package == Package::Apu
+            && profile.vram_in_host_ram;
+        let set_aside = if limited_by_ttm_alone {
+            0
+        } else {
+            page_tables + pinned_bytes
+        };
         Self {
             profile: profile.clone(),
             vram_bytes,
             ttm_limit,
-            vram_limit: vram_bytes.saturating_sub(page_tables + PINNED),
-            system_limit: if usable < 2 * SYSTEM_RESERVE {
-                usable / 2
-            } else {
-                usable - SYSTEM_RESERVE
-            },
+            vram_limit: vram_bytes.saturating_sub(set_aside),
+            system_limit: system_limit(profile, ram_bytes),
+            pinned_bytes,
             gpus: vec![GpuUsage::default(); profile.gpus as usize],
             system_used: 0,
             ttm_used: 0,
@@ -172,11 +203,11 @@ impl Budgets {
     pub fn card_vram_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
         self.settle(now);
         if self.profile.vram_in_host_ram {
-            return PINNED;
+            return self.pinned_bytes;
         }
         let card = |gpu: GpuIndex| gpu.0 / self.profile.partitions as usize;
         let partitions = GpuIndex::all(&self.profile).filter(|other| card(*other) == card(gpu));
-        PINNED
+        self.pinned_bytes
             + partitions
                 .map(|p| self.gpus[p.0].vram + self.neighbour(p, now))
                 .sum::<u64>()
@@ -185,7 +216,7 @@ impl Budgets {
     /// `mem_info_vis_vram_used`. With a small BAR, compute buffers lie outside it.
     pub fn card_visible_vram_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
         match self.profile.bar_bytes {
-            Some(bar) => PINNED.min(bar),
+            Some(bar) => self.pinned_bytes.min(bar),
             None => self.card_vram_used(gpu, now),
         }
     }

@@ -8,7 +8,7 @@ use std::ops::Index;
 
 use super::budget::Charge;
 use crate::Errno;
-use crate::driver::drm::ClientId;
+use crate::driver::drm::{ClientId, Metadata};
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::{Location, PAGE, Result};
 
@@ -38,7 +38,7 @@ impl BufferId {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    Vram { public: bool },
+    Vram,
     Gtt,
     UserPages { address: u64 },
     Doorbells,
@@ -49,7 +49,10 @@ pub(in crate::driver) struct Buffer {
     pub bytes: u64,
     pub location: Location,
     pub(super) kind: Kind,
-    pub(super) gpu: GpuIndex,
+    pub gpu: GpuIndex,
+    /// The flags with which KFD allocated it.
+    pub flags: u32,
+    pub metadata: Metadata,
     /// One for each handle and descriptor, and one for each byte that the CPU has mapped, so that
     /// a mapping can be cut into pieces without any recounting.
     references: u64,
@@ -60,7 +63,7 @@ pub(in crate::driver) struct Buffer {
 impl Buffer {
     fn charge(&self) -> Charge {
         match self.kind {
-            Kind::Vram { .. } => Charge::Vram(self.gpu, self.bytes),
+            Kind::Vram => Charge::Vram(self.gpu, self.bytes),
             Kind::Gtt => Charge::Gtt(self.gpu, self.bytes),
             Kind::UserPages { .. } => Charge::UserPages(self.bytes),
             Kind::Doorbells | Kind::Mmio => Charge::UserPages(0),
@@ -93,7 +96,7 @@ impl Buffers {
             .then_some(BufferId(offset))
     }
 
-    fn get_mut(&mut self, id: BufferId) -> &mut Buffer {
+    pub fn get_mut(&mut self, id: BufferId) -> &mut Buffer {
         self.live
             .get_mut(&id)
             .expect("a buffer outlives what refers to it")
@@ -113,13 +116,19 @@ impl Buffers {
 
 impl Kernel {
     /// Makes a buffer that nothing refers to yet.
-    pub(super) fn new_buffer(&mut self, gpu: GpuIndex, kind: Kind, bytes: u64) -> Result<BufferId> {
+    pub(super) fn new_buffer(
+        &mut self,
+        gpu: GpuIndex,
+        kind: Kind,
+        bytes: u64,
+        flags: u32,
+    ) -> Result<BufferId> {
         let offset = FIRST_BUFFER_OFFSET + self.buffers.offsets_used;
         if bytes >= Location::STORAGE_BYTES - offset {
             return Err(Errno::ENOMEM);
         }
         let location = match kind {
-            Kind::Vram { .. } | Kind::Gtt => Location::Storage(offset),
+            Kind::Vram | Kind::Gtt => Location::Storage(offset),
             Kind::UserPages { address } => Location::Process(address),
             Kind::Doorbells => Location::Storage(doorbell_offset(gpu)),
             Kind::Mmio => Location::Storage(mmio_offset(gpu)),
@@ -129,6 +138,8 @@ impl Kernel {
             location,
             kind,
             gpu,
+            flags,
+            metadata: Metadata::default(),
             references: 0,
             granted: Vec::new(),
         };
@@ -137,6 +148,11 @@ impl Kernel {
         self.buffers.offsets_used += bytes + PAGE;
         self.buffers.live.insert(BufferId(offset), buffer);
         Ok(BufferId(offset))
+    }
+
+    /// Whether a buffer lies in a GPU's own memory. An APU may serve VRAM from GTT instead.
+    pub fn is_in_vram(&self, buffer: &Buffer) -> bool {
+        buffer.kind == Kind::Vram && !self.profile.vram_in_host_ram
     }
 
     pub(super) fn reserve(&mut self, charge: Charge) -> Result {
@@ -160,7 +176,7 @@ impl Kernel {
         let buffer = self.buffers.get_mut(id);
         buffer.references -= references;
         if buffer.references == 0 {
-            if matches!(buffer.kind, Kind::Vram { .. } | Kind::Gtt) {
+            if matches!(buffer.kind, Kind::Vram | Kind::Gtt) {
                 self.host.discard(id.0..id.0 + buffer.bytes);
             }
             self.budgets.release(buffer.charge(), self.host.now());

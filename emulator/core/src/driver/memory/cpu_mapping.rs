@@ -6,11 +6,22 @@ use super::buffer::{
     BufferId, DOORBELL_BYTES, EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET, Kind, doorbell_offset,
     mmio_offset,
 };
-use crate::driver::abi::{Mmap, kfd_offset};
+use crate::driver::abi::kfd::kfd_offset;
 use crate::driver::files::File;
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::{Caller, Fd, Location, PAGE, Result};
 use crate::{Call, Errno};
+
+/// What a program asks `mmap` to map of a file.
+#[derive(Debug, Clone, Copy)]
+pub struct MapRequest {
+    /// Where in the file the mapping begins.
+    pub offset: u64,
+    /// Its length in bytes.
+    pub length: u64,
+    /// Whether it is `MAP_PRIVATE` with any protection but `PROT_NONE`.
+    pub copy_on_write: bool,
+}
 
 /// Some addresses of the process that show part of storage.
 #[derive(Clone, Copy)]
@@ -26,10 +37,14 @@ impl Kernel {
         &mut self,
         caller: &mut Caller<'_>,
         fd: Fd,
-        offset: u64,
-        length: u64,
+        request: MapRequest,
         map: impl FnOnce(Fd, u64) -> Result<u64>,
     ) -> Option<Result<u64>> {
+        let MapRequest {
+            offset,
+            length,
+            copy_on_write,
+        } = request;
         let file = self.file(fd)?;
         if let File::Counter(_) | File::Directory { .. } = file {
             return Some(Err(Errno::ENODEV));
@@ -40,6 +55,10 @@ impl Kernel {
                 return Err(Errno::EINVAL);
             }
             let (buffer, storage) = self.mmap_target(&file, offset, bytes)?;
+            // Even a read-only private mapping is refused, since `mprotect` could make it writable.
+            if copy_on_write && buffer.is_some() {
+                return Err(Errno::EINVAL);
+            }
             let address = map(self.host.storage()?, storage)?;
             let mapping = CpuMapping {
                 buffer,
@@ -57,11 +76,8 @@ impl Kernel {
             }
             Ok(address)
         });
-        let details = Mmap {
-            offset,
-            length,
-            address: result.unwrap_or(0),
-        };
+        let address = result.unwrap_or(0);
+        let details = format_args!("offset={offset:#x} length={length:#x} address={address:#x}");
         self.log(caller, Call::Mmap.name(), &details, result.map(drop));
         Some(result)
     }
@@ -81,7 +97,7 @@ impl Kernel {
             return Err(Errno::EACCES);
         }
         match buffer.kind {
-            Kind::Vram { .. } | Kind::Gtt => Ok((Some(id), id.offset() + within)),
+            Kind::Vram | Kind::Gtt => Ok((Some(id), id.offset() + within)),
             _ => Err(Errno::EPERM),
         }
     }

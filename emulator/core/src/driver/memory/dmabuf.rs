@@ -3,10 +3,11 @@
 use super::allocation::Allocation;
 use super::buffer::{BufferId, Kind};
 use crate::Errno;
-use crate::driver::abi::{CLOSE_ON_EXEC, DmabufInfo, ExportDmabuf, ImportDmabuf, alloc_flags};
+use crate::driver::abi::CLOSE_ON_EXEC;
+use crate::driver::abi::kfd::{DmabufInfo, ExportDmabuf, ImportDmabuf, alloc_flags};
 use crate::driver::files::File;
 use crate::driver::kernel::Kernel;
-use crate::driver::{Fd, NewFile, Result};
+use crate::driver::{Fd, Location, NewFile, Result};
 
 impl Kernel {
     /// The buffer behind a dmabuf descriptor.
@@ -60,13 +61,22 @@ impl Kernel {
     pub fn get_dmabuf_info(&mut self, args: &mut DmabufInfo) -> Result {
         let id = self.dmabuf(args.fd)?;
         let buffer = &self.buffers[id];
-        args.flags = match buffer.kind {
-            _ if self.profile.vram_in_host_ram => alloc_flags::GTT,
-            Kind::Vram { public: true } => alloc_flags::VRAM | alloc_flags::PUBLIC,
-            Kind::Vram { public: false } => alloc_flags::VRAM,
-            _ => alloc_flags::GTT,
+        let metadata = &buffer.metadata.bytes;
+        args.size = buffer.bytes;
+        // The program learns the metadata's size even when it has left too little room.
+        let room = std::mem::replace(&mut args.metadata_size, metadata.len() as u32);
+        if args.metadata_size > room {
+            return Err(Errno::EINVAL);
+        }
+        args.gpu_id = buffer.gpu.id();
+        args.flags = if self.is_in_vram(buffer) {
+            alloc_flags::VRAM | buffer.flags & alloc_flags::PUBLIC
+        } else {
+            alloc_flags::GTT
         };
-        (args.size, args.gpu_id, args.metadata_size) = (buffer.bytes, buffer.gpu.id(), 0);
-        Ok(())
+        match args.metadata_pointer {
+            0 => Ok(()),
+            pointer => self.host.write(Location::Process(pointer), metadata),
+        }
     }
 }

@@ -12,5 +12,6 @@ pub(super) use allocation::Allocation;
 pub(super) use budget::Budgets;
 pub(super) use buffer::{BufferId, Buffers, EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET, doorbell_offset};
 pub(super) use cpu_mapping::CpuMapping;
+pub use cpu_mapping::MapRequest;
 pub(super) use page_table::{LOWEST_VA, PageTable, Pte};
 pub(super) use svm::SvmRange;

@@ -8,28 +8,15 @@ use std::ops::Range;
 use super::budget::Charge;
 use super::page_table::Pte;
 use crate::Errno;
-use crate::driver::abi::{Layout, Svm, SvmAttribute};
+use crate::driver::abi::Layout;
+use crate::driver::abi::kfd::svm_attribute::{
+    ACCESS, ACCESS_IN_PLACE, CLR_FLAGS, GRANULARITY, NO_ACCESS, PREFERRED_LOC, PREFETCH_LOC,
+    SET_FLAGS,
+};
+use crate::driver::abi::kfd::svm_location::{SYSMEM, UNDEFINED};
+use crate::driver::abi::kfd::{Svm, SvmAttribute, svm_flags, svm_op};
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::{Location, PAGE, Result};
-
-const OP_SET: u32 = 0;
-const OP_GET: u32 = 1;
-
-const PREFERRED_LOCATION: u32 = 0;
-const PREFETCH_LOCATION: u32 = 1;
-const ACCESS: u32 = 2;
-const ACCESS_IN_PLACE: u32 = 3;
-const NO_ACCESS: u32 = 4;
-const SET_FLAGS: u32 = 5;
-const CLEAR_FLAGS: u32 = 6;
-const GRANULARITY: u32 = 7;
-
-const SYSTEM_MEMORY: u32 = 0;
-const UNDEFINED: u32 = u32::MAX;
-
-const FLAG_HOST_ACCESS: u32 = 1;
-const FLAG_COHERENT: u32 = 2;
-const FLAG_GPU_READ_ONLY: u32 = 8;
 
 /// The attributes of some pages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,8 +48,8 @@ impl Kernel {
         let mut attributes: Vec<SvmAttribute> = self.read_array(address, args.attributes)?;
         let range = args.start..args.start.checked_add(args.size).ok_or(Errno::EOVERFLOW)?;
         match args.op {
-            OP_SET => self.set_svm(range, &attributes),
-            OP_GET => {
+            svm_op::SET_ATTR => self.set_svm(range, &attributes),
+            svm_op::GET_ATTR => {
                 self.get_svm(range, &mut attributes)?;
                 self.write_array(address, &attributes)
             }
@@ -77,7 +64,7 @@ impl Kernel {
             prefetch: UNDEFINED,
             access: if self.xnack { u32::MAX } else { 0 },
             in_place: 0,
-            flags: FLAG_HOST_ACCESS | FLAG_COHERENT,
+            flags: svm_flags::HOST_ACCESS | svm_flags::COHERENT,
             granularity: 9,
         }
     }
@@ -96,12 +83,12 @@ impl Kernel {
 
     fn svm_change(&self, SvmAttribute { kind, value }: SvmAttribute) -> Result<Change> {
         let gpu = self.gpu(value).map(GpuIndex::bit);
-        let is_place = value == SYSTEM_MEMORY || gpu.is_ok();
+        let is_place = value == SYSMEM || gpu.is_ok();
         Ok(match kind {
-            PREFERRED_LOCATION if is_place || value == UNDEFINED => {
+            PREFERRED_LOC if is_place || value == UNDEFINED => {
                 Box::new(move |range| range.preferred = value)
             }
-            PREFETCH_LOCATION if is_place => Box::new(move |range| range.prefetch = value),
+            PREFETCH_LOC if is_place => Box::new(move |range| range.prefetch = value),
             ACCESS | ACCESS_IN_PLACE | NO_ACCESS => {
                 let gpu = gpu?;
                 let only_for = move |wanted| if kind == wanted { gpu } else { 0 };
@@ -111,7 +98,7 @@ impl Kernel {
                 })
             }
             SET_FLAGS => Box::new(move |range| range.flags |= value),
-            CLEAR_FLAGS => Box::new(move |range| range.flags &= !value),
+            CLR_FLAGS => Box::new(move |range| range.flags &= !value),
             GRANULARITY => Box::new(move |range| range.granularity = value.min(63)),
             _ => return Err(Errno::EINVAL),
         })
@@ -163,10 +150,10 @@ impl Kernel {
         let agree = |a, b| if a == b { a } else { UNDEFINED };
         for SvmAttribute { kind, value } in attributes {
             match *kind {
-                PREFERRED_LOCATION => *value = fold(|state| state.preferred, agree),
-                PREFETCH_LOCATION => *value = fold(|state| state.prefetch, agree),
+                PREFERRED_LOC => *value = fold(|state| state.preferred, agree),
+                PREFETCH_LOC => *value = fold(|state| state.prefetch, agree),
                 SET_FLAGS => *value = fold(|state| state.flags, |a, b| a & b),
-                CLEAR_FLAGS => *value = !fold(|state| state.flags, |a, b| a | b),
+                CLR_FLAGS => *value = !fold(|state| state.flags, |a, b| a | b),
                 GRANULARITY => *value = fold(|state| state.granularity, u32::min),
                 ACCESS => {
                     let gpu = self.gpu(*value)?.bit();
@@ -245,7 +232,7 @@ impl Kernel {
             None if self.cpu_mappings.get(va).is_some() => return None,
             None => (page..page.checked_add(PAGE)?, self.default_svm()),
         };
-        let writable = state.flags & FLAG_GPU_READ_ONLY == 0;
+        let writable = state.flags & svm_flags::GPU_RO == 0;
         let pte = Pte {
             location: Location::Process(range.start),
             readable: true,

@@ -4,6 +4,7 @@ use super::{Counter, DRM_MAJOR, KFD, Node, Tree};
 use crate::Profile;
 use crate::driver::kernel::GpuIndex;
 use crate::driver::memory::Budgets;
+use crate::profile::Linux;
 
 pub(super) const AMD: u32 = 0x1002;
 
@@ -53,21 +54,30 @@ fn add_card(tree: &mut Tree, profile: &Profile, budgets: &Budgets, gpu: GpuIndex
         ("unique_id", format!("{:016x}", gpu.unique_id())),
         ("product_name", format!("{} (emulated)", chip.product)),
         ("vbios_version", "emulated".to_owned()),
-        ("mem_info_vram_total", card_vram.to_string()),
-        (
-            "mem_info_vis_vram_total",
-            profile.bar_bytes.unwrap_or(card_vram).to_string(),
-        ),
         ("mem_info_gtt_total", budgets.ttm_limit.to_string()),
     ] {
         tree.text(format!("{device}/{name}"), text);
     }
-    for (name, counter) in [
-        ("mem_info_vram_used", Counter::Vram(gpu)),
-        ("mem_info_vis_vram_used", Counter::VisibleVram(gpu)),
-        ("mem_info_gtt_used", Counter::Gtt(gpu)),
-    ] {
-        tree.add(format!("{device}/{name}"), Node::Counter(counter));
+    tree.add(
+        format!("{device}/mem_info_gtt_used"),
+        Node::Counter(Counter::Gtt(gpu)),
+    );
+    // For an APU with no carve-out, Linux 6.12 reports zeros and 7.2 has no such files.
+    if card_vram > 0 || profile.linux() < Linux::V7_2 {
+        for (name, total, counter) in [
+            ("vram", card_vram, Counter::Vram(gpu)),
+            (
+                "vis_vram",
+                profile.bar_bytes.unwrap_or(card_vram),
+                Counter::VisibleVram(gpu),
+            ),
+        ] {
+            tree.text(format!("{device}/mem_info_{name}_total"), total);
+            tree.add(
+                format!("{device}/mem_info_{name}_used"),
+                Node::Counter(counter),
+            );
+        }
     }
 
     for (stem, minor, node) in [

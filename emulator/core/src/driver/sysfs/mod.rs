@@ -3,6 +3,7 @@
 //! It hides whatever the machine really has at the same paths.
 
 mod devices;
+mod links;
 mod topology;
 
 use std::collections::BTreeMap;

@@ -1,38 +1,20 @@
-//! KFD's topology: the CPU nodes, then the GPUs, with their memory and the links between them.
+//! KFD's topology: the CPU nodes, then the GPUs, each with its memory and its links.
 
 use super::devices::AMD;
+use super::links::Link;
 use super::{KFD, Node, Tree};
 use crate::Profile;
 use crate::driver::PAGE;
+use crate::driver::abi::kfd::{cache_type, capability, heap_type};
 use crate::driver::kernel::GpuIndex;
 use crate::driver::memory::Budgets;
-
-const HEAP_SYSTEM: u64 = 0;
-const HEAP_VRAM_PUBLIC: u64 = 1;
-const HEAP_VRAM_PRIVATE: u64 = 2;
-
-const CACHE_DATA: u64 = 1;
-const CACHE_CPU: u64 = 4;
-const CACHE_GPU: u64 = 8;
+use crate::profile::{Linux, Package};
 
 /// Four watch points, and doorbells that take a 64-bit index.
-const CAPABILITY_BASE: u32 = 0x80 | 2 << 8 | 2 << 12;
-const CAPABILITY_SVM: u32 = 1 << 27;
-const CAPABILITY_DEBUG_FIRMWARE: u32 = 1 << 29;
+const BASE_CAPABILITIES: u32 = capability::WATCH_POINTS_SUPPORTED
+    | 2 << capability::WATCH_POINTS_TOTALBITS_SHIFT
+    | capability::DOORBELL_TYPE_2_0 << capability::DOORBELL_TYPE_TOTALBITS_SHIFT;
 const HIVE_ID: u64 = 0xe301_a7ed_0000_1000;
-
-#[derive(Clone, Copy)]
-struct Link {
-    to: u32,
-    kind: u32,
-    weight: u32,
-    /// Whether it passes through another node.
-    indirect: bool,
-}
-
-const PROCESSOR_BUS: u32 = 1;
-const PCIE: u32 = 2;
-const XGMI: u32 = 11;
 
 fn properties(tree: &mut Tree, path: String, lines: &[(&str, u64)]) {
     let text = lines
@@ -56,6 +38,9 @@ pub(super) fn add(
     let cores = (cpus / profile.cpu_nodes).max(1);
     let node_ram = ram_bytes / u64::from(profile.cpu_nodes) / PAGE * PAGE;
     for node in 0..profile.cpu_nodes {
+        // A CPU that is on XGMI joins the hive of its GPU.
+        let gpu = GpuIndex::all(profile).find(|gpu| profile.cpu_node_of(gpu.0) == node);
+        let gpu = gpu.filter(|_| profile.chip.package == Package::UnifiedApu);
         let own = [
             ("cpu_cores_count", cores.into()),
             ("simd_count", 0),
@@ -66,6 +51,7 @@ pub(super) fn add(
             ("location_id", 0),
             ("domain", 0),
             ("drm_render_minor", 0),
+            ("hive_id", gpu.map_or(0, |gpu| hive_id(profile, gpu))),
             ("max_engine_clk_ccompute", 3000),
         ];
         add_node(
@@ -74,14 +60,14 @@ pub(super) fn add(
             node,
             0,
             &own,
-            [HEAP_SYSTEM, node_ram, 64, 3200],
+            [heap_type::SYSTEM, node_ram, 64, 3200],
         );
     }
     let chip = profile.chip;
     let heap = if profile.large_bar() {
-        HEAP_VRAM_PUBLIC
+        heap_type::FB_PUBLIC
     } else {
-        HEAP_VRAM_PRIVATE
+        heap_type::FB_PRIVATE
     };
     let bank = [
         heap,
@@ -103,19 +89,31 @@ pub(super) fn add(
     }
 }
 
+fn hive_id(profile: &Profile, gpu: GpuIndex) -> u64 {
+    match profile.chip.package {
+        _ if profile.xgmi => HIVE_ID,
+        Package::UnifiedApu => (gpu.pci_bus() << 8).into(),
+        _ => 0,
+    }
+}
+
+fn capabilities(profile: &Profile) -> u32 {
+    let only_if = |condition, flag| if condition { flag } else { 0 };
+    BASE_CAPABILITIES
+        | only_if(profile.kfd_minor >= 5, capability::SVMAPI_SUPPORTED)
+        | only_if(
+            profile.kfd_minor >= 13 && profile.debug_firmware,
+            capability::TRAP_DEBUG_FIRMWARE_SUPPORTED,
+        )
+        | only_if(
+            profile.chip.package == Package::UnifiedApu,
+            capability::FLAGS_COHERENTHOSTACCESS,
+        )
+}
+
 fn gpu_properties(profile: &Profile, gpu: GpuIndex) -> Vec<(&'static str, u64)> {
     let chip = profile.chip;
     let arrays = chip.shader_engines * chip.arrays_per_engine * chip.compute_dies;
-    let svm = if profile.kfd_minor >= 5 {
-        CAPABILITY_SVM
-    } else {
-        0
-    };
-    let debug_firmware = if profile.kfd_minor >= 13 && profile.debug_firmware {
-        CAPABILITY_DEBUG_FIRMWARE
-    } else {
-        0
-    };
     let narrow = [
         ("cpu_cores_count", 0),
         ("simd_count", chip.compute_units * chip.simds_per_unit),
@@ -147,18 +145,24 @@ fn gpu_properties(profile: &Profile, gpu: GpuIndex) -> Vec<(&'static str, u64)> 
         ("max_engine_clk_fcompute", chip.clock_mhz),
         ("local_mem_size", 0),
         ("fw_version", 120),
-        ("capability", CAPABILITY_BASE | svm | debug_firmware),
+        ("capability", capabilities(profile)),
         ("debug_prop", 0),
         ("sdma_fw_version", 83),
         ("num_xcc", chip.compute_dies),
         ("max_engine_clk_ccompute", 3000),
     ];
     let wide = [
-        ("hive_id", if profile.xgmi { HIVE_ID } else { 0 }),
+        ("hive_id", hive_id(profile, gpu)),
         ("unique_id", gpu.unique_id()),
+    ];
+    let save_area = [
+        ("cwsr_size", chip.save_area_bytes()),
+        ("ctl_stack_size", chip.control_stack_bytes()),
     ];
     narrow
         .into_iter()
+        .chain(save_area.into_iter().filter(|_| profile.kfd_minor >= 17))
+        .chain((profile.linux() >= Linux::V7_2).then_some(("capability2", 0)))
         .map(|(name, value)| (name, value.into()))
         .chain(wide)
         .collect()
@@ -178,8 +182,8 @@ fn add_node(
     tree.text(format!("{directory}/name"), "");
     // With no cache listed for a CPU node, the runtime looks for that node on the real machine.
     let (first_processor, cache_type) = match gpu_id {
-        0 => ("cpu_core_id_base", CACHE_DATA | CACHE_CPU),
-        _ => ("simd_id_base", CACHE_DATA | CACHE_GPU),
+        0 => ("cpu_core_id_base", cache_type::DATA | cache_type::CPU),
+        _ => ("simd_id_base", cache_type::DATA | cache_type::HSACU),
     };
     let first_processor = own.iter().find(|(name, _)| *name == first_processor);
     let cache = [
@@ -200,34 +204,14 @@ fn add_node(
     ];
     properties(tree, format!("{directory}/mem_banks/0/properties"), &bank);
 
-    let links = (0..profile.cpu_nodes + profile.gpus).filter_map(|to| link(profile, node, to));
+    let links =
+        (0..profile.cpu_nodes + profile.gpus).filter_map(|to| Link::between(profile, node, to));
     let (indirect, direct): (Vec<_>, Vec<_>) = links.partition(|link| link.indirect);
     for (folder, links) in [("io_links", &direct), ("p2p_links", &indirect)] {
         tree.add(format!("{directory}/{folder}"), Node::Directory);
         for (index, link) in links.iter().enumerate() {
-            let lines = [
-                ("type", link.kind),
-                ("version_major", 0),
-                ("version_minor", 0),
-                ("node_from", node),
-                ("node_to", link.to),
-                ("weight", link.weight),
-                ("min_latency", 0),
-                ("max_latency", 0),
-                ("min_bandwidth", 0),
-                (
-                    "max_bandwidth",
-                    if link.kind == XGMI { 64_000 } else { 32_000 },
-                ),
-                ("recommended_transfer_size", 0),
-                ("flags", 1),
-            ];
-            let lines = lines.map(|(name, value)| (name, value.into()));
-            properties(
-                tree,
-                format!("{directory}/{folder}/{index}/properties"),
-                &lines,
-            );
+            let path = format!("{directory}/{folder}/{index}/properties");
+            properties(tree, path, &link.properties(profile));
         }
     }
 
@@ -242,30 +226,4 @@ fn add_node(
         format!("{directory}/properties"),
         &[&own[..2], &counts, &own[2..]].concat(),
     );
-}
-
-/// How node `from` reaches the memory of node `to`, if it does.
-fn link(profile: &Profile, from: u32, to: u32) -> Option<Link> {
-    let home = |node: u32| {
-        node.checked_sub(profile.cpu_nodes)
-            .map(|gpu| profile.cpu_node_of(gpu as usize))
-    };
-    // A GPU's link to a CPU node other than its own crosses the processors' bus as well.
-    let over_pcie = |near: bool| (PCIE, if near { 20 } else { 52 }, !near);
-    let (kind, weight, indirect) = match (home(from), home(to)) {
-        _ if from == to => return None,
-        (None, None) => (PROCESSOR_BUS, 32, false),
-        (Some(home), None) => over_pcie(home == to),
-        (_, Some(_)) if !profile.peers_reach_vram() => return None,
-        (None, Some(_)) if !profile.large_bar() => return None,
-        (None, Some(home)) => over_pcie(home == from),
-        (Some(_), Some(_)) if profile.xgmi => (XGMI, 15, false),
-        (Some(a), Some(b)) => (PCIE, if a == b { 40 } else { 72 }, true),
-    };
-    Some(Link {
-        to,
-        kind,
-        weight,
-        indirect,
-    })
 }

@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::{MIB, Process, seeded};
-use crate::driver::abi::{Id, ImportDmabuf, Prime, Svm, alloc_flags};
+use crate::driver::abi::drm::Prime;
+use crate::driver::abi::kfd::{Id, ImportDmabuf, Svm, alloc_flags};
 use crate::driver::kernel::GpuIndex;
 use crate::driver::{Fd, PAGE};
 use crate::{Call, Errno};
@@ -15,7 +16,6 @@ use crate::{Call, Errno};
 const DISCRETE: &str = "host.ram = '512 MiB'\n[gpu]\nchip = 'gfx1030'\ncount = 2\nvram = '128 MiB'";
 const APU: &str =
     "host.ram = '512 MiB'\n[gpu]\nchip = 'gfx1035'\nvram = '64 MiB'\nvram-in-host-ram = true";
-const SYSTEM_LIMIT: u64 = 252 * MIB;
 const TTM_LIMIT: u64 = 256 * MIB;
 const PINNED: u64 = 4 * MIB;
 const PAGE_TABLES: u64 = 8 * MIB;
@@ -95,6 +95,11 @@ impl Model {
         self.process.render.len()
     }
 
+    /// A discrete GPU's page structures take a 64th of its VRAM.
+    fn system_limit(&self) -> u64 {
+        (if self.apu { 252 } else { 248 }) * MIB
+    }
+
     fn vram_limit(&self) -> u64 {
         (if self.apu { TTM_LIMIT } else { 128 * MIB }) - PAGE_TABLES - PINNED
     }
@@ -131,7 +136,7 @@ impl Model {
         let (system, ttm) = self.system_and_ttm();
         let fits = (flags != alloc_flags::VRAM || self.vram(gpu, 1) + bytes <= self.vram_limit())
             && (!self.in_ttm(flags) || ttm + bytes <= TTM_LIMIT)
-            && ((flags == alloc_flags::VRAM && !self.apu) || system + bytes <= SYSTEM_LIMIT);
+            && ((flags == alloc_flags::VRAM && !self.apu) || system + bytes <= self.system_limit());
         let result = self.process.allocate(gpu, va, size, flags);
         assert_eq!(result.err(), (!fits).then_some(Errno::ENOMEM));
         if let Ok(args) = result {
@@ -268,7 +273,7 @@ impl Model {
             .clone()
             .filter(|one| !self.managed_mebibytes.contains(one))
             .count() as u64;
-        let fits = self.system_and_ttm().0 + new * MIB <= SYSTEM_LIMIT;
+        let fits = self.system_and_ttm().0 + new * MIB <= self.system_limit();
         let result = self.process.call(
             Call::Svm,
             Svm {
@@ -313,7 +318,7 @@ impl Model {
                 (
                     0,
                     (self.vram_limit() - self.vram(gpu, 1))
-                        .min(SYSTEM_LIMIT - system)
+                        .min(self.system_limit() - system)
                         .min(TTM_LIMIT - ttm),
                 )
             } else {

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use super::{ARGUMENT, MIB, Process};
-use crate::driver::abi::alloc_flags::{GTT, PUBLIC, USERPTR, VRAM};
-use crate::driver::abi::{
-    AvailableMemory, CreateEvent, GemVa, Id, Prime, Svm, Version, WaitEvents,
-};
+use crate::driver::abi::drm::{GemVa, Prime};
+use crate::driver::abi::kfd::alloc_flags::{GTT, PUBLIC, USERPTR, VRAM};
+use crate::driver::abi::kfd::{AvailableMemory, CreateEvent, Id, Svm, Version, WaitEvents};
 use crate::driver::{Caller, EntryKind, Host, Location, PAGE};
 use crate::{Call, Errno};
 
@@ -22,14 +21,9 @@ fn allocation_refuses_what_linux_refuses() {
     assert_eq!(error(VA, PAGE, VRAM | PUBLIC), Errno::EINVAL);
     assert_eq!(error(VA, 16 * GIB, VRAM), Errno::ENOMEM);
     assert_eq!(error(VA, 8 * GIB + PAGE, GTT), Errno::ENOMEM);
-    assert_eq!(
-        error(VA, 14 * GIB + 256 * MIB + PAGE, USERPTR),
-        Errno::ENOMEM
-    );
+    assert_eq!(error(VA, 14 * GIB + PAGE, USERPTR), Errno::ENOMEM);
     assert_eq!(error(PAGE, PAGE, USERPTR), Errno::EFAULT);
-    process
-        .allocate(0, VA, 14 * GIB + 256 * MIB, USERPTR)
-        .unwrap();
+    process.allocate(0, VA, 14 * GIB, USERPTR).unwrap();
     assert_eq!(process.allocate(1, VA, PAGE, VRAM), Err(Errno::EINVAL));
     assert_eq!(process.free(7), Err(Errno::EINVAL));
 }

@@ -17,6 +17,7 @@ pub struct State {
     bytes: BTreeMap<(bool, u64), u8>,
     pub texts: BTreeMap<Fd, String>,
     pub discarded_bytes: u64,
+    pub read_lengths: Vec<usize>,
     pub now: Duration,
     pub log: String,
 }
@@ -46,6 +47,7 @@ impl FakeHost {
 impl Host for FakeHost {
     fn read(&self, from: Location, bytes: &mut [u8]) -> Result {
         let (stored, Range { start, end }) = self.span(from, bytes.len())?;
+        self.state().read_lengths.push(bytes.len());
         bytes.fill(0);
         for ((_, at), byte) in self.state().bytes.range((stored, start)..(stored, end)) {
             bytes[(at - start) as usize] = *byte;
@@ -89,6 +91,10 @@ impl Host for FakeHost {
         MAPPED.start <= addresses.start && addresses.end <= MAPPED.end
     }
 
+    fn is_readable(&self, addresses: Range<u64>) -> bool {
+        self.is_mapped(addresses)
+    }
+
     fn storage(&self) -> Result<Fd> {
         Ok(0)
     }
@@ -122,6 +128,11 @@ impl Host for FakeHost {
 
     fn now(&self) -> Duration {
         self.state().now
+    }
+
+    /// Every deadline has passed, so no wait sleeps.
+    fn monotonic_now(&self) -> Duration {
+        Duration::MAX
     }
 
     fn ram_bytes(&self) -> u64 {

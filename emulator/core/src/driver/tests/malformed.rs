@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use super::host::GaveUp;
 use super::{ARRAY, Process, seeded};
 use crate::Call;
-use crate::driver::abi::{CreateQueue, alloc_flags};
+use crate::driver::abi::kfd::{CreateQueue, alloc_flags};
 use crate::driver::kernel::GpuIndex;
 use crate::driver::memory::doorbell_offset;
 use crate::driver::{Caller, Host, Location, PAGE};

@@ -2,18 +2,21 @@
 
 mod budgets;
 mod calls;
+mod headers;
 mod host;
+mod machines;
 mod malformed;
 
 use std::sync::Arc;
 
 use host::FakeHost;
 
-use super::abi::{
-    AcquireVm, AllocMemory, AvailableMemory, ExportDmabuf, Handle, Layout, MapMemory, alloc_flags,
+use super::abi::Layout;
+use super::abi::kfd::{
+    AcquireVm, AllocMemory, AvailableMemory, ExportDmabuf, Handle, MapMemory, alloc_flags,
 };
 use super::kernel::GpuIndex;
-use super::{Caller, Driver, Fd, Host, Location, Result};
+use super::{Caller, Driver, Fd, Host, Location, MapRequest, Result};
 use crate::call::Number;
 use crate::{Call, Launch, Profile};
 
@@ -146,8 +149,13 @@ impl Process {
     }
 
     fn mmap(&self, fd: Fd, offset: u64, length: u64, at: u64) -> Result<u64> {
+        let request = MapRequest {
+            offset,
+            length,
+            copy_on_write: false,
+        };
         self.driver
-            .mmap(&mut Caller::default(), fd, offset, length, |_, _| Ok(at))
+            .mmap(&mut Caller::default(), fd, request, |_, _| Ok(at))
             .unwrap()
     }
 
@@ -159,10 +167,14 @@ impl Process {
         self.call(Call::AvailableMemory, args).unwrap().available
     }
 
-    fn figure(&self, path: &str) -> Result<u64> {
+    fn text(&self, path: &str) -> Result<String> {
         let fd = self.driver.open(path, false, true)?;
         self.driver.closing(fd, fd);
-        Ok(self.host.state().texts[&fd].trim().parse().unwrap())
+        Ok(self.host.state().texts[&fd].clone())
+    }
+
+    fn figure(&self, path: &str) -> Result<u64> {
+        Ok(self.text(path)?.trim().parse().unwrap())
     }
 
     fn card(&self, gpu: usize, name: &str) -> u64 {
