@@ -53,6 +53,7 @@ keywords! {
         ExportHandle = "hsa_amd_vmem_export_shareable_handle",
         ImportHandle = "hsa_amd_vmem_import_shareable_handle",
         ExportDmabuf = "hsa_amd_portable_export_dmabuf",
+        ExportDmabufV2 = "hsa_amd_portable_export_dmabuf_v2",
         CloseDmabuf = "hsa_amd_portable_close_dmabuf",
         InteropMap = "hsa_amd_interop_map_buffer",
         InteropUnmap = "hsa_amd_interop_unmap_buffer",
@@ -95,7 +96,8 @@ impl Call {
             | SignalDestroy | SignalWait | EventHandler | IpcAttach => String::new(),
             RegionAllocate => format!("size={first}"),
             PoolAllocate | Create => format!("size={first}, flags={second}"),
-            Reserve => format!("size={first}"),
+            Reserve if second == 0 => format!("size={first}"),
+            Reserve => format!("size={first}, flags={second}"),
             ReserveAligned => format!("size={first}, alignment={second}"),
             RegionFree | PoolFree | AllowAccess | Unlock | AssignAgent | PointerInfo
             | SetUserData | Watch | Unwatch | GetAccess | Retain | InteropUnmap | IpcDetach => {
@@ -104,8 +106,8 @@ impl Call {
             Release | HandleProperties | ExportHandle => format!("handle={first:#x}"),
             ImportHandle | CloseDmabuf | InteropMap => format!("fd={first}"),
             CpuWrite | CpuRead | Lock | LockToPool | Register | Deregister | Fill | Copy
-            | AsyncCopy | Unreserve | Map | Unmap | SetAccess | ExportDmabuf | IpcCreate
-            | SvmSet | SvmGet | SvmPrefetch => format!("{first:#x}, size={second}"),
+            | AsyncCopy | Unreserve | Map | Unmap | SetAccess | ExportDmabuf | ExportDmabufV2
+            | IpcCreate | SvmSet | SvmGet | SvmPrefetch => format!("{first:#x}, size={second}"),
         };
         format!("{self}({arguments})")
     }

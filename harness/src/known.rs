@@ -2,10 +2,10 @@
 
 use std::str::FromStr;
 
-use semver::{Version, VersionReq};
 use serde::Deserialize;
 
 use crate::Call;
+use crate::release::ReleaseRange;
 use crate::results::signature::{optional, parts};
 use crate::results::{
     Check, Circumstance, Excuse, Finding, MemoryKind, Mismatch, Outcome, Signature, SignatureError,
@@ -32,8 +32,8 @@ pub struct KnownFailure {
     pub id: String,
     /// The findings that it causes.
     pub signature: OneOrMore<Pattern>,
-    /// The library versions that have it.
-    pub versions: VersionReq,
+    /// The releases that have it.
+    pub versions: OneOrMore<ReleaseRange>,
     /// What must have gone before a finding, for it to be this defect.
     pub only: Option<Circumstance>,
     /// What is wrong.
@@ -117,10 +117,9 @@ impl KnownFailures {
 
     /// Whether a finding is a defect that some later release no longer has.
     pub fn is_fixed_later(&self, finding: &Finding) -> bool {
-        let future = Version::new(u64::MAX, 0, 0);
-        self.failures
-            .iter()
-            .any(|known| known.explains(finding) && !known.versions.matches(&future))
+        self.failures.iter().any(|known| {
+            known.explains(finding) && !known.versions.iter().any(ReleaseRange::is_open)
+        })
     }
 
     /// Every entry.
@@ -134,17 +133,21 @@ impl KnownFailures {
         let Some(machine) = &outcome.machine else {
             return;
         };
-        let version = Version::new(
-            machine.version.major,
-            machine.version.minor,
-            machine.version.patch,
-        );
-        let complete = outcome.reason.is_none() && !outcome.steps.is_empty();
-        for known in self
-            .failures
-            .iter()
-            .filter(|known| known.versions.matches(&version))
-        {
+        let (identity, library) = (machine.identity(), &machine.version);
+        let applies = |known: &&KnownFailure| {
+            (known.versions.iter()).any(|range| range.holds(identity, library))
+        };
+        // After a call has failed, the steps that would have shown a defect may never have run.
+        let call_failed = |finding: &Finding| {
+            matches!(
+                finding.signature.check,
+                Check::Status | Check::Crash | Check::Timeout
+            )
+        };
+        let complete = outcome.reason.is_none()
+            && !outcome.steps.is_empty()
+            && !outcome.findings.iter().any(call_failed);
+        for known in self.failures.iter().filter(applies) {
             let mut seen = false;
             for finding in outcome
                 .findings

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::release::{Identity, RocmVersion};
+use crate::release::{Contract, Identity, RocmVersion};
 use crate::scenario::{AgentKind, AgentRef, Grain, MemoryRef, Need, Via};
 use crate::text::keywords;
 
@@ -19,6 +19,9 @@ pub struct Machine {
     /// The ROCm release that the library's package names, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<RocmVersion>,
+    /// The major and minor version of AMD's extensions, which ROCr reports from 6.1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interface: Option<(u16, u16)>,
     /// The optional features that the runtime and driver offer.
     pub features: BTreeSet<Need>,
     /// The host's RAM.
@@ -115,6 +118,11 @@ impl Machine {
     /// Which ROCm release the runtime is.
     pub fn identity(&self) -> Identity {
         Identity::new(self.release, (self.version.major, self.version.minor))
+    }
+
+    /// What its headers promise.
+    pub fn contract(&self) -> Contract {
+        Contract::of((self.version.major, self.version.minor), self.interface)
     }
 
     /// The agents of one kind.
@@ -216,6 +224,7 @@ pub(crate) mod tests {
         Machine {
             version: semver::Version::new(1, 14, 0),
             release: None,
+            interface: None,
             features: BTreeSet::new(),
             ram_bytes: 64 << 20,
             host_budget_bytes: 32 << 20,

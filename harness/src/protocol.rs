@@ -57,7 +57,6 @@ impl Job {
 pub enum Event {
     Started(Machine),
     Finding(Finding),
-    Note(String),
     NotChecked(Check, String),
     Ceiling(Ceiling),
     Calls(Vec<CallRecord>),
@@ -74,11 +73,19 @@ pub struct Totals {
     pub steps: Vec<StepRecord>,
     pub latencies: Vec<Latency>,
     pub memory: Vec<MemorySample>,
-    /// How often each signature was seen on each line.
-    pub occurrences: Vec<(Signature, u32, u64)>,
+    pub occurrences: Vec<Occurrences>,
     pub calls: u64,
     pub steps_us: u64,
     pub peak_rss_bytes: u64,
+}
+
+/// How often a signature was seen on a line, under a circumstance of its own or none.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Occurrences {
+    pub signature: Signature,
+    pub under: Option<Circumstance>,
+    pub line: u32,
+    pub count: u64,
 }
 
 /// A thread's latest call.

@@ -42,6 +42,18 @@ impl Ledger {
             .is_some()
     }
 
+    /// The parts of `range` that no live range holds, highest first.
+    pub fn gaps(&self, mut range: Range<u64>) -> Vec<Range<u64>> {
+        let mut gaps = Vec::new();
+        while !range.is_empty() {
+            let live = self.overlapping(range.clone());
+            let live = live.unwrap_or(range.start..range.start);
+            gaps.extend(Some(live.end..range.end).filter(|gap| !gap.is_empty()));
+            range.end = live.start;
+        }
+        gaps
+    }
+
     /// Adds a range, or returns a live one that it overlaps.
     #[inline]
     pub fn insert(&mut self, range: Range<u64>) -> Result<(), Range<u64>> {
@@ -76,6 +88,15 @@ mod tests {
         #![proptest_config(crate::seeded(256))]
 
         #[test]
+    fn gaps_are_what_live_ranges_leave() {
+        let mut ledger = Ledger::default();
+        [10..20, 30..40].into_iter().for_each(|range| ledger.insert(range).unwrap());
+        assert_eq!(ledger.gaps(0..50), [40..50, 20..30, 0..10]);
+        assert_eq!(ledger.gaps(15..35), vec![20..30]);
+        assert_eq!(ledger.gaps(30..40), []);
+    }
+
+    #[test]
         fn agrees_with_a_plain_list(actions in prop::collection::vec((any::<bool>(), 0..200_u64, 1..30_u64), 0..80)) {
             let (mut ledger, mut list) = (Ledger::default(), Vec::<Range<u64>>::new());
             for (adds, start, len) in actions {

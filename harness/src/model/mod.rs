@@ -4,7 +4,6 @@
 
 pub mod allowance;
 pub mod attributes;
-pub mod contract;
 pub mod evidence;
 pub mod ledger;
 pub mod object;

@@ -42,6 +42,23 @@ impl Extent {
     }
 }
 
+impl From<std::ops::Range<u64>> for Extent {
+    fn from(range: std::ops::Range<u64>) -> Self {
+        Self {
+            address: range.start,
+            bytes: range.end - range.start,
+        }
+    }
+}
+
+/// A live reservation.
+#[derive(Debug, Clone, Copy)]
+pub struct Reservation {
+    pub extent: Extent,
+    /// Whether the driver was told of it. If not, it is ordinary memory that the CPU can use.
+    pub registered: bool,
+}
+
 /// Memory from a region, a pool, the system or an import. There may be millions, so all that
 /// most blocks lack is in [`Extras`].
 #[derive(Debug, Clone)]
@@ -129,6 +146,8 @@ pub struct BackingState {
     pub forfeit: bool,
     /// Whether a descriptor of it has been imported.
     pub imported: bool,
+    /// Whether it has been mapped into a reservation.
+    pub was_mapped: bool,
     /// How many blocks and mappings show it.
     pub aliases: u32,
 }

@@ -1,4 +1,4 @@
-//! What `hsa_amd_pointer_info` must say of a block.
+//! What `hsa_amd_pointer_info` must say of a block, a reservation or a mapping.
 
 use super::Discrepancy;
 use super::object::Extent;
@@ -12,6 +12,10 @@ pub enum Known {
     Not,
     Allocated,
     Locked,
+    /// As part of a reservation.
+    Reserved,
+    /// As part of a vmem mapping.
+    Mapped,
     /// As an import, or in a way that we have no name for.
     Otherwise,
 }
@@ -25,7 +29,48 @@ pub struct Answer {
     pub userdata: u64,
     pub owner: Option<AgentId>,
     pub coarse: bool,
+    /// Whether the driver knows of it, from a runtime that says.
+    pub registered: Option<bool>,
     pub gpus: Vec<AgentId>,
+}
+
+impl Answer {
+    fn check_type(&self, known: Known, expected: &str) -> Option<Discrepancy> {
+        let actual = || format!("type {:?}", self.known).replace("Not", "Unknown");
+        (self.known != known).then(|| Discrepancy::new(Flaw::WrongType, expected, actual()))
+    }
+
+    fn check_owner(&self, owner: AgentId) -> Option<Discrepancy> {
+        (self.owner != Some(owner)).then(|| {
+            let actual =
+                (self.owner).map_or("no known agent".to_owned(), |id| format!("agent {id}"));
+            Discrepancy::new(Flaw::WrongOwner, format!("owned by agent {owner}"), actual)
+        })
+    }
+
+    fn check_registered(&self, registered: bool) -> Option<Discrepancy> {
+        let text = |registered| format!("registered: {registered}");
+        compare(Flaw::WrongRegistered, registered, self.registered?, text)
+    }
+}
+
+fn compare<T: PartialEq>(
+    flaw: Flaw,
+    expected: T,
+    actual: T,
+    text: impl Fn(T) -> String,
+) -> Option<Discrepancy> {
+    (expected != actual).then(|| Discrepancy::new(flaw, text(expected), text(actual)))
+}
+
+fn check_base(expected: u64, actual: u64) -> Option<Discrepancy> {
+    compare(Flaw::WrongBase, expected, actual, |base| {
+        format!("base {base:#x}")
+    })
+}
+
+fn check_size(flaw: Flaw, expected: u64, actual: u64) -> Option<Discrepancy> {
+    compare(flaw, expected, actual, |bytes| format!("size {bytes}"))
 }
 
 /// What is true of a live block from a region or a pool.
@@ -49,69 +94,36 @@ impl Truth {
     /// Judges the answer for an address inside the block.
     pub fn inside(&self, answer: &Answer) -> Vec<Discrepancy> {
         let Extent { address, bytes } = self.extent;
-        if answer.known != Known::Allocated {
-            let actual = format!("type {:?}", answer.known).replace("Not", "Unknown");
-            return vec![Discrepancy::new(
-                Flaw::WrongType,
-                "a live allocation",
-                actual,
-            )];
+        if let Some(wrong) = answer.check_type(Known::Allocated, "a live allocation") {
+            return vec![wrong];
         }
-        let mut wrong = Vec::new();
         let base = if self.is_host && answer.host_base != address {
             answer.host_base
         } else {
             answer.extent.address
         };
-        if base != address {
-            wrong.push(Discrepancy::new(
-                Flaw::WrongBase,
-                format!("base {address:#x}"),
-                format!("base {base:#x}"),
-            ));
-        }
-        if answer.extent.bytes != bytes {
-            let rounded = answer.extent.bytes == self.rounded_bytes();
-            let flaw = if rounded {
-                Flaw::RoundedSize
-            } else {
-                Flaw::WrongSize
-            };
-            wrong.push(Discrepancy::new(
-                flaw,
-                format!("size {bytes}"),
-                format!("size {}", answer.extent.bytes),
-            ));
-        }
-        if answer.userdata != self.userdata {
-            let [expected, actual] =
-                [self.userdata, answer.userdata].map(|data| format!("user data {data:#x}"));
-            wrong.push(Discrepancy::new(Flaw::WrongUserdata, expected, actual));
-        }
-        if answer.owner != Some(self.owner) {
-            let actual = answer
-                .owner
-                .map_or("no known agent".to_owned(), |id| format!("agent {id}"));
-            wrong.push(Discrepancy::new(
-                Flaw::WrongOwner,
-                format!("owned by agent {}", self.owner),
-                actual,
-            ));
-        }
-        if self
-            .grain
-            .is_some_and(|grain| (grain == Grain::Coarse) != answer.coarse)
-        {
-            let [expected, actual] = [!answer.coarse, answer.coarse].map(|coarse| {
-                if coarse {
-                    "coarse-grained"
-                } else {
-                    "fine-grained"
-                }
-            });
-            wrong.push(Discrepancy::new(Flaw::WrongFlags, expected, actual));
-        }
-        wrong
+        let size_flaw = if answer.extent.bytes == self.rounded_bytes() {
+            Flaw::RoundedSize
+        } else {
+            Flaw::WrongSize
+        };
+        let grain = |coarse| format!("{}-grained", if coarse { "coarse" } else { "fine" });
+        let all = [
+            check_base(address, base),
+            check_size(size_flaw, bytes, answer.extent.bytes),
+            compare(
+                Flaw::WrongUserdata,
+                self.userdata,
+                answer.userdata,
+                |data| format!("user data {data:#x}"),
+            ),
+            answer.check_owner(self.owner),
+            (self.grain).and_then(|own| {
+                compare(Flaw::WrongFlags, own == Grain::Coarse, answer.coarse, grain)
+            }),
+            answer.check_registered(true),
+        ];
+        all.into_iter().flatten().collect()
     }
 
     /// Judges the answer for the first byte past the block.
@@ -135,6 +147,53 @@ impl Truth {
             actual,
         ))
     }
+}
+
+/// Judges the answer for an address in a reservation, where nothing is mapped.
+pub fn in_reservation(range: Extent, registered: bool, answer: &Answer) -> Vec<Discrepancy> {
+    if let Some(wrong) = answer.check_type(Known::Reserved, "a reserved address") {
+        return vec![wrong];
+    }
+    let all = [
+        check_base(range.address, answer.host_base),
+        check_size(Flaw::WrongSize, range.bytes, answer.extent.bytes),
+        answer.check_registered(registered),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+/// Judges the answer for the first byte past a reservation.
+pub fn past_reservation(range: Extent, answer: &Answer) -> Option<Discrepancy> {
+    (answer.known == Known::Reserved && answer.host_base == range.address).then(|| {
+        let expected = "the first byte past the reservation is no part of it";
+        let actual = format!(
+            "it is reported as part of the reservation at {:#x}",
+            range.address
+        );
+        Discrepancy::new(Flaw::PastEnd, expected, actual)
+    })
+}
+
+/// Judges the answer for an address in a mapping of `owner`'s memory.
+pub fn in_mapping(mapping: Extent, owner: AgentId, answer: &Answer) -> Vec<Discrepancy> {
+    if let Some(wrong) = answer.check_type(Known::Mapped, "a vmem mapping") {
+        return vec![wrong];
+    }
+    let all = [
+        check_base(mapping.address, answer.extent.address),
+        check_size(Flaw::WrongSize, mapping.bytes, answer.extent.bytes),
+        answer.check_owner(owner),
+        answer.check_registered(true),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+/// Judges the answer for an address in a reservation that has been freed.
+pub fn unreserved(answer: &Answer) -> Option<Discrepancy> {
+    matches!(answer.known, Known::Reserved | Known::Mapped).then(|| {
+        let actual = format!("type {:?}", answer.known);
+        Discrepancy::new(Flaw::StillLive, "unknown, since it was given back", actual)
+    })
 }
 
 /// Judges the answer for an address at which nothing is live.
@@ -188,6 +247,7 @@ mod tests {
             userdata: 0,
             owner,
             coarse: true,
+            registered: None,
             gpus: vec![],
         };
         change(&mut answer);
@@ -217,6 +277,36 @@ mod tests {
         assert_eq!(
             flaws(|answer| (answer.userdata, answer.coarse) = (7, false)),
             [Flaw::WrongUserdata, Flaw::WrongFlags]
+        );
+    }
+
+    #[test]
+    fn reservations_and_mappings_are_told_apart_and_described_whole() {
+        let flaws = |wrong: Vec<Discrepancy>| Vec::from_iter(wrong.iter().map(|wrong| wrong.flaw));
+        let mut answer = Answer {
+            known: Known::Reserved,
+            extent: EXTENT,
+            host_base: EXTENT.address,
+            userdata: 0,
+            owner: Some(1),
+            coarse: true,
+            registered: Some(true),
+            gpus: vec![],
+        };
+        assert_eq!(in_reservation(EXTENT, true, &answer), []);
+        assert_eq!(
+            flaws(in_reservation(EXTENT, false, &answer)),
+            [Flaw::WrongRegistered]
+        );
+        assert_eq!(flaws(in_mapping(EXTENT, 1, &answer)), [Flaw::WrongType]);
+        assert!(past_reservation(EXTENT, &answer).is_some() && unreserved(&answer).is_some());
+
+        answer.known = Known::Mapped;
+        assert_eq!(in_mapping(EXTENT, 1, &answer), []);
+        answer.extent.address += 50;
+        assert_eq!(
+            flaws(in_mapping(EXTENT, 2, &answer)),
+            [Flaw::WrongBase, Flaw::WrongOwner]
         );
     }
 

@@ -84,6 +84,8 @@ fn lacking(need: Need, why: &str) -> Unmet {
         Need::Vmem => "vmem, which this runtime or driver lacks",
         Need::AlignedReserve => "aligned reservation, which this runtime lacks",
         Need::Dmabuf => "dmabuf export, which this runtime or driver lacks",
+        Need::UnregisteredReserve => "reservation flags, which came with ROCm 7.0",
+        Need::DmabufFlags => "dmabuf export with flags, which came with ROCm 7.0",
         Need::Svm => "managed memory (SVM), which this driver lacks",
         Need::LargeBar => "a large BAR",
         Need::SmallBar => "a small BAR",

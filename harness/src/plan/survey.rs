@@ -6,7 +6,7 @@ use super::{Demand, GroupId, Planned};
 use crate::Call;
 use crate::machine::{AgentId, Machine, Place};
 use crate::scenario::op::{Action, How};
-use crate::scenario::{AgentKind, Need, Op, Part, Scenario, Sizes, Via};
+use crate::scenario::{AgentKind, ExportFlag, Need, Op, Part, Scenario, Sizes, Via};
 
 /// More threads than this disturb a machine's other users.
 const POLITE_THREADS: u32 = 64;
@@ -262,7 +262,25 @@ impl Survey<'_> {
             Op::Alloc(keys) | Op::Create(keys) if keys.until.is_some() => {
                 self.need(Need::Disruptive, "it allocates until refused");
             }
-            Op::Reserve(keys) if keys.align.is_some() => self.need(Need::AlignedReserve, ""),
+            Op::Reserve(keys) => {
+                if keys.align.is_some() {
+                    self.need(Need::AlignedReserve, "");
+                }
+                if !keys.is_registered() {
+                    self.need(Need::UnregisteredReserve, "");
+                }
+            }
+            Op::Export(keys) if keys.flags.is_some() => {
+                self.need(Need::DmabufFlags, "");
+                if ExportFlag::bits(&keys.flags) & ExportFlag::PCIE.0 != 0
+                    && planned.context.expect.is_none()
+                {
+                    self.reach(
+                        first,
+                        &Vec::from_iter(machine.agents_of(AgentKind::Cpu).take(1)),
+                    );
+                }
+            }
             Op::Export(_) if first.is_some_and(|held| !held.vmem) => self.need(Need::Dmabuf, ""),
             Op::SvmSet(_) | Op::Prefetch(_) => self.need(Need::Svm, ""),
             Op::IpcAttach(_) => self.need(Need::Ipc, ""),
@@ -313,6 +331,7 @@ impl Survey<'_> {
             }
             Op::Misuse(keys) => match keys.case.form().0 {
                 Call::ExportDmabuf => self.need(Need::Dmabuf, ""),
+                Call::ExportDmabufV2 => self.need(Need::DmabufFlags, ""),
                 call if call.word().contains("vmem") => self.need(Need::Vmem, ""),
                 _ => {}
             },

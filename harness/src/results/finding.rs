@@ -38,6 +38,14 @@ keywords! {
         RacingHandles = "racing-handles",
         /// An imported block had been given back.
         AfterImport = "after-import",
+        /// The call was given flags that its header reserves.
+        ReservedFlags = "reserved-flags",
+        /// The memory came back once the CPU mappings that earlier unmaps had left were removed.
+        StaleMapping = "stale-mapping",
+        /// An unregistered reservation had been made with an alignment of more than a page.
+        AlignedUnregistered = "aligned-unregistered",
+        /// The address asked about was not the first of its mapping.
+        Interior = "interior",
     }
 }
 

@@ -120,6 +120,8 @@ keywords! {
         WrongOwner = "wrong-owner",
         WrongFlags = "wrong-flags",
         WrongUserdata = "wrong-userdata",
+        /// Memory that the driver knows of is reported as unregistered, or the reverse.
+        WrongRegistered = "wrong-registered",
         /// The list of agents that can reach a block lacks one that was given access.
         WrongAgents = "wrong-agents",
         /// That list holds an agent that was never given access, or has lost it.

@@ -78,6 +78,7 @@ fn accepted(op: &Op) -> [&'static [Kind]; 2] {
         Op::Unreserve(_) => &[Reservation],
         Op::Release(_) => &[Handle],
         Op::Unmap(_) | Op::SetAccess(_) | Op::Retain(_) => &[Mapping],
+        Op::Export(keys) if keys.flags.is_some() => &[Block],
         Op::Export(_) => &[Block, Handle],
         Op::Import(_) | Op::Close(_) => &[HandleDescriptor, BlockDescriptor],
         Op::Fault(_) => &[Block, Mapping],

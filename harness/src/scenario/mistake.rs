@@ -15,6 +15,8 @@ pub enum Argument {
     Null,
     /// A number.
     Number(i64),
+    /// Flags with a bit that no release defines: [`Argument::RESERVED_FLAGS`].
+    ReservedFlags,
     /// A pointer to scratch space for a result.
     Out,
     /// The first CPU.
@@ -49,6 +51,11 @@ pub enum Argument {
     NoHandle,
     /// A callback that does nothing and returns success.
     Callback,
+}
+
+impl Argument {
+    /// The value of [`Argument::ReservedFlags`].
+    pub const RESERVED_FLAGS: u32 = 1 << 30;
 }
 
 macro_rules! mistakes {
@@ -109,7 +116,7 @@ mistakes! {
     LockListWithoutCount = "lock-list-without-count": Lock(Foreign, PAGE, GpuList, ZERO, Out) => INVALID_ARGUMENT,
     LockCountWithoutList = "lock-count-without-list": Lock(Foreign, PAGE, Null, ONE, Out) => INVALID_ARGUMENT,
     LockNullAgent = "lock-null-agent": Lock(Foreign, PAGE, NoAgentList, ONE, Out) => INVALID_AGENT,
-    LockFlags = "lock-flags": LockToPool(Foreign, PAGE, Null, ZERO, HostPool, Number(1 << 30), Out) => INVALID_ARGUMENT,
+    LockFlags = "lock-flags": LockToPool(Foreign, PAGE, Null, ZERO, HostPool, ReservedFlags, Out) => INVALID_ARGUMENT,
     LockNullPool = "lock-null-pool": LockToPool(Foreign, PAGE, Null, ZERO, NoPool, ZERO, Out) => INVALID_MEMORY_POOL,
     LockGpuPool = "lock-gpu-pool": LockToPool(Foreign, PAGE, Null, ZERO, GpuPool, ZERO, Out) => INVALID_MEMORY_POOL,
     RegisterZeroSize = "register-zero-size": Register(Foreign, ZERO) => INVALID_ARGUMENT,
@@ -143,6 +150,10 @@ mistakes! {
     ExportUnknown = "export-unknown": ExportHandle(Out, NoHandle, ZERO) => INVALID_ALLOCATION,
     DmabufNullPointer = "dmabuf-null-pointer": ExportDmabuf(Null, PAGE, Out, Out) => INVALID_ARGUMENT,
     DmabufForeign = "dmabuf-foreign": ExportDmabuf(Foreign, PAGE, Out, Out) => INVALID_ALLOCATION,
+    DmabufV2NullPointer = "dmabuf-v2-null-pointer": ExportDmabufV2(Null, PAGE, Out, Out, ZERO) => INVALID_ARGUMENT,
+    DmabufV2NullOutput = "dmabuf-v2-null-output": ExportDmabufV2(Block(0), PAGE, Null, Out, ZERO) => INVALID_ARGUMENT,
+    DmabufV2Foreign = "dmabuf-v2-foreign": ExportDmabufV2(Foreign, PAGE, Out, Out, ZERO) => INVALID_ALLOCATION,
+    DmabufV2HostBlock = "dmabuf-v2-host-block": ExportDmabufV2(Block(0), PAGE, Out, Out, ZERO) => INVALID_AGENT,
 }
 
 impl Default for Mistake {

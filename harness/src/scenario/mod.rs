@@ -40,8 +40,8 @@ pub use self::source::{Source, Trial, find_files};
 pub use self::step::{Location, Op, Step, walk};
 pub use self::tuning::{Tuning, TuningValue};
 pub use self::value::{
-    AgentKind, AgentRef, Flag, Grain, MemoryRef, Offset, OneOrMore, Order, Permission, Time,
-    TimeError, Via,
+    AgentKind, AgentRef, ExportFlag, Flag, Grain, MemoryRef, Offset, OneOrMore, Order, Permission,
+    ReserveFlag, Time, TimeError, Via,
 };
 use crate::results::Check;
 use crate::text::keywords;
@@ -69,8 +69,8 @@ pub struct Scenario {
     pub checks: Option<BTreeSet<Check>>,
     /// Permit calls whose behaviour is undefined, such as a double free.
     pub allow_undefined: Option<bool>,
-    /// Its `expect` keys record what ROCr does, not what it promises. On a runtime newer than
-    /// those we know, another status is then a note.
+    /// Its `expect` keys record what ROCr does, not what it promises. A finding about a
+    /// status then says so.
     pub undocumented: Option<bool>,
     /// Resource limits of the worker.
     pub limits: Option<Limits>,
@@ -91,8 +91,12 @@ keywords! {
         Vmem = "vmem",
         /// Reserving addresses with an alignment.
         AlignedReserve = "aligned-reserve",
+        /// Reserving addresses without registering them with the driver.
+        UnregisteredReserve = "unregistered-reserve",
         /// Exporting blocks as descriptors.
         Dmabuf = "dmabuf",
+        /// Doing so with flags.
+        DmabufFlags = "dmabuf-flags",
         /// Managed memory.
         Svm = "svm",
         /// The CPU can reach the first GPU's memory.

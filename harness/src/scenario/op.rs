@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AgentKind, AgentRef, Flag, MemoryRef, Mistake, Name, Offset, OneOrMore, Order, Permission, Ref,
-    Size, Sizes, Step, Time, Via,
+    AgentKind, AgentRef, ExportFlag, Flag, MemoryRef, Mistake, Name, Offset, OneOrMore, Order,
+    Permission, Ref, ReserveFlag, Size, Sizes, Step, Time, Via,
 };
 use crate::text::keywords;
 
@@ -204,6 +204,8 @@ keys! {
         pub count: Option<u64>,
         /// The alignment to ask for, with `hsa_amd_vmem_address_reserve_align`.
         pub align: Option<Size>,
+        /// The call's flags.
+        pub flags: Option<OneOrMore<ReserveFlag>>,
     }
 
     /// The keys of `map`.
@@ -236,6 +238,16 @@ keys! {
         pub name: Name,
         /// The objects that they are made from.
         pub from: Ref,
+    }
+
+    /// The keys of `export`.
+    pub struct Export {
+        /// The group that the descriptors join.
+        pub name: Name,
+        /// The handles or blocks.
+        pub from: Ref,
+        /// For blocks: the flags to export with, by `hsa_amd_portable_export_dmabuf_v2`.
+        pub flags: Option<OneOrMore<ExportFlag>>,
     }
 
     /// The keys of `svm-set`.
@@ -330,10 +342,7 @@ keys! {
 impl Alloc {
     /// The flags as the call takes them.
     pub fn flag_bits(&self) -> u32 {
-        self.flags
-            .iter()
-            .flat_map(|flags| flags.iter())
-            .fold(0, |bits, flag| bits | flag.0)
+        Flag::bits(&self.flags)
     }
 
     /// How many objects the step makes; `None` if it goes on until refused.
@@ -343,6 +352,23 @@ impl Alloc {
             .unwrap_or(1)
             .saturating_mul(self.size.per_count());
         self.until.is_none().then_some(count)
+    }
+}
+
+impl Reserve {
+    /// Whether the driver is told of the reservations.
+    pub fn is_registered(&self) -> bool {
+        ReserveFlag::bits(&self.flags) & ReserveFlag::NO_REGISTER.0 == 0
+    }
+}
+
+impl From<Derive> for Export {
+    fn from(Derive { name, from }: Derive) -> Self {
+        Self {
+            name,
+            from,
+            flags: None,
+        }
     }
 }
 

@@ -201,6 +201,7 @@ impl<'k> Workload<'k> {
         };
         match stage {
             0 => Op::Reserve(op::Reserve {
+                flags: None,
                 name: range,
                 size: size(1024),
                 ..Default::default()

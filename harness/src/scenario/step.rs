@@ -137,7 +137,7 @@ operations! {
     /// Takes another reference to the handle behind each mapping.
     Retain(Derive) = "retain",
     /// Exports handles or blocks as descriptors.
-    Export(Derive) = "export",
+    Export(Export) = "export",
     /// Imports descriptors: a handle's gives a handle, and a block's gives a block.
     Import(Derive) = "import",
     /// Closes exported descriptors.
@@ -204,10 +204,8 @@ impl Op {
             Self::Alloc(keys) | Self::Create(keys) => Some(&keys.name),
             Self::Reserve(keys) => Some(&keys.name),
             Self::Map(keys) => Some(&keys.name),
-            Self::Retain(keys)
-            | Self::Export(keys)
-            | Self::Import(keys)
-            | Self::IpcAttach(keys) => Some(&keys.name),
+            Self::Retain(keys) | Self::Import(keys) | Self::IpcAttach(keys) => Some(&keys.name),
+            Self::Export(keys) => Some(&keys.name),
             _ => None,
         }
     }
@@ -222,10 +220,8 @@ impl Op {
             Self::Write(keys) | Self::Verify(keys) => &keys.name,
             Self::Unreserve(keys) | Self::Unmap(keys) => &keys.name,
             Self::Assign(keys) | Self::Prefetch(keys) | Self::Fault(keys) => &keys.name,
-            Self::Retain(keys)
-            | Self::Export(keys)
-            | Self::Import(keys)
-            | Self::IpcAttach(keys) => &keys.from,
+            Self::Retain(keys) | Self::Import(keys) | Self::IpcAttach(keys) => &keys.from,
+            Self::Export(keys) => &keys.from,
             Self::Unlock(keys)
             | Self::SetUserdata(keys)
             | Self::Watch(keys)

@@ -128,40 +128,73 @@ text_form!(MemoryRef, "a memory, such as \"coarse\" or an index", {
     "anyOf": [{ "enum": Grain::WORDS }, { "type": "integer", "minimum": 0 }]
 });
 
-/// Bits of an allocation's flags: a name, or a number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Flag(pub u32);
+/// Declares a type for one call's flags, given the name of each from the lowest bit up.
+macro_rules! flag {
+    ($(#[doc = $doc:literal])* $type:ident = [$first:literal $(, $name:literal)*]) => {
+        $(#[doc = $doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub struct $type(pub u32);
 
-/// The name of each flag, from the lowest bit up.
-const FLAG_NAMES: [&str; 4] = ["pcie", "contiguous", "executable", "uncached"];
+        impl $type {
+            const NAMES: &[&str] = &[$first $(, $name)*];
 
-impl FromStr for Flag {
-    type Err = UnknownWord;
-
-    fn from_str(text: &str) -> Result<Self, UnknownWord> {
-        let word = fold(text);
-        let named = FLAG_NAMES
-            .iter()
-            .position(|name| *name == word)
-            .map(|bit| 1 << bit);
-        let bits = named.or(word.parse().ok());
-        bits.map(Self)
-            .ok_or_else(|| UnknownWord::new("flag", text, &FLAG_NAMES))
-    }
-}
-
-impl fmt::Display for Flag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match FLAG_NAMES.get(self.0.trailing_zeros() as usize) {
-            Some(name) if self.0.is_power_of_two() => f.write_str(name),
-            _ => self.0.fmt(f),
+            /// The bits of a step's `flags`, as its call takes them.
+            pub fn bits(flags: &Option<OneOrMore<Self>>) -> u32 {
+                let flags = flags.as_deref().unwrap_or_default();
+                flags.iter().fold(0, |bits, flag| bits | flag.0)
+            }
         }
-    }
+
+        impl FromStr for $type {
+            type Err = UnknownWord;
+
+            fn from_str(text: &str) -> Result<Self, UnknownWord> {
+                let word = fold(text);
+                let named = Self::NAMES.iter().position(|name| *name == word);
+                let bits = named.map(|bit| 1 << bit).or(word.parse().ok());
+                bits.map(Self).ok_or_else(|| UnknownWord::new("flag", text, Self::NAMES))
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match Self::NAMES.get(self.0.trailing_zeros() as usize) {
+                    Some(name) if self.0.is_power_of_two() => f.write_str(name),
+                    _ => self.0.fmt(f),
+                }
+            }
+        }
+
+        text_form!($type, concat!("a flag, such as \"", $first, "\" or a number"), {
+            "anyOf": [{ "enum": $type::NAMES }, { "type": "integer", "minimum": 0 }]
+        });
+    };
 }
 
-text_form!(Flag, "a flag, such as \"pcie\" or a number", {
-    "anyOf": [{ "enum": FLAG_NAMES }, { "type": "integer", "minimum": 0 }]
-});
+flag! {
+    /// Bits of an allocation's flags: a name, or a number.
+    Flag = ["pcie", "contiguous", "executable", "uncached"]
+}
+
+flag! {
+    /// Bits of a reservation's flags.
+    ReserveFlag = ["no-register"]
+}
+
+impl ReserveFlag {
+    /// The driver is not told of the range, which is ordinary host memory.
+    pub const NO_REGISTER: Self = Self(1);
+}
+
+flag! {
+    /// Bits of the flags with which a block is exported.
+    ExportFlag = ["pcie"]
+}
+
+impl ExportFlag {
+    /// Another device will reach the memory over PCIe, which takes a large BAR.
+    pub const PCIE: Self = Self(1);
+}
 
 keywords! {
     /// The order in which a group is given back.

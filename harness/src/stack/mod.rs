@@ -79,6 +79,7 @@ impl StackRecord {
 
     /// Adds what the runtime said of itself and its agents.
     pub fn add_machine(&mut self, machine: &Machine) {
+        self.fact("runtime.release", machine.identity());
         self.fact("runtime.version", &machine.version);
         let features: Vec<_> = machine.features.iter().map(|need| need.word()).collect();
         self.fact("runtime.features", features.join(", "));

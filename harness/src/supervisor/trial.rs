@@ -172,7 +172,6 @@ fn take_event(outcome: &mut Outcome, event: Event) {
     match event {
         Event::Started(machine) => outcome.machine = Some(machine),
         Event::Finding(finding) => outcome.findings.push(finding),
-        Event::Note(note) => outcome.notes.push(note),
         Event::NotChecked(check, why) => drop(outcome.not_checked.entry(check).or_insert(why)),
         Event::Ceiling(ceiling) => outcome.ceilings.push(ceiling),
         Event::Calls(_) => {}
@@ -184,10 +183,13 @@ fn take_event(outcome: &mut Outcome, event: Event) {
 }
 
 fn take_totals(outcome: &mut Outcome, totals: Totals) {
-    for (signature, line, count) in totals.occurrences {
-        let mut findings = outcome.findings.iter_mut();
-        if let Some(finding) = findings.find(|f| f.signature == signature && f.line == line) {
-            finding.occurrences = count;
+    for seen in totals.occurrences {
+        let same = outcome.findings.iter_mut().filter(|finding| {
+            (finding.signature, finding.line) == (seen.signature, seen.line)
+                && (seen.under).is_none_or(|under| finding.circumstances.contains(&under))
+        });
+        if let Some(finding) = same.min_by_key(|finding| finding.circumstances.len()) {
+            finding.occurrences = seen.count;
         }
     }
     outcome.steps = totals.steps;

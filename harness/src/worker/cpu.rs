@@ -85,6 +85,16 @@ pub fn plug(hole: Extent) -> bool {
     .is_ok()
 }
 
+/// Replaces whatever is mapped in part of a reservation with inaccessible pages. It goes through
+/// libc, as [`unmap_pages`] does.
+pub fn cover(range: Extent) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+    let (start, length) = (pointer(range.address), range.bytes as usize);
+    // SAFETY: the range lies in a live reservation, where the model has nothing mapped. If this
+    // fails, the mapping stays, and the leak check shows what it holds.
+    unsafe { libc::mmap(start, length, libc::PROT_NONE, flags, -1, 0) };
+}
+
 /// Finds out what the CPU may do at an address, by having the kernel copy a byte to and from a
 /// file. A forbidden access is then an error and not a signal.
 pub struct Prober(OwnedFd);

@@ -6,20 +6,22 @@ use std::io::Write;
 use std::sync::Mutex;
 
 use super::lock;
-use crate::protocol::Event;
-use crate::results::{Check, Finding, Signature};
+use crate::protocol::{Event, Occurrences};
+use crate::results::{Check, Circumstance, Finding, Signature};
 
 /// On how many lines one signature is listed. Later ones are counted with the last.
 const LINES_PER_SIGNATURE: usize = 8;
-/// How many different notes are sent.
-const NOTES: usize = 32;
+
+/// What sets a finding apart. A known failure may excuse a signature only under a circumstance, so
+/// the same signature without it is listed too.
+type Subject = (Signature, Option<Circumstance>);
+/// The lines on which something was seen, with how often on each.
+type Lines = Vec<(u32, u64)>;
 
 /// The pipe to the supervisor, and what has gone down it.
 pub struct Outbox {
     pipe: Mutex<File>,
-    /// Each signature's lines, with how often it was seen on each.
-    seen: Mutex<HashMap<Signature, Vec<(u32, u64)>>>,
-    noted: Mutex<HashSet<String>>,
+    seen: Mutex<HashMap<Subject, Lines>>,
     unchecked: Mutex<HashSet<Check>>,
 }
 
@@ -28,7 +30,6 @@ impl Outbox {
         Self {
             pipe: Mutex::new(pipe),
             seen: Mutex::default(),
-            noted: Mutex::default(),
             unchecked: Mutex::default(),
         }
     }
@@ -43,9 +44,9 @@ impl Outbox {
     }
 
     /// Counts a finding, and says whether it is one to list.
-    pub fn is_news(&self, signature: Signature, line: u32) -> bool {
+    pub fn is_news(&self, signature: Signature, under: Option<Circumstance>, line: u32) -> bool {
         let mut seen = lock(&self.seen);
-        let lines = seen.entry(signature).or_default();
+        let lines = seen.entry((signature, under)).or_default();
         let full = (lines.len() == LINES_PER_SIGNATURE).then(|| lines.len() - 1);
         match lines
             .iter()
@@ -61,23 +62,21 @@ impl Outbox {
         false
     }
 
-    pub fn occurrences(&self) -> Vec<(Signature, u32, u64)> {
+    pub fn occurrences(&self) -> Vec<Occurrences> {
         let seen = lock(&self.seen);
-        let all = seen.iter().flat_map(|(&signature, lines)| {
-            lines.iter().map(move |&(line, n)| (signature, line, n))
+        let all = seen.iter().flat_map(|(&(signature, under), lines)| {
+            lines.iter().map(move |&(line, count)| Occurrences {
+                signature,
+                under,
+                line,
+                count,
+            })
         });
         all.collect()
     }
 
     pub fn finding(&self, finding: Finding) {
         self.send(&Event::Finding(finding));
-    }
-
-    pub fn note(&self, note: String) {
-        let mut noted = lock(&self.noted);
-        if noted.len() < NOTES && noted.insert(note.clone()) {
-            self.send(&Event::Note(note));
-        }
     }
 
     pub fn not_checked(&self, check: Check, why: impl FnOnce() -> String) {

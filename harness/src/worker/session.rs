@@ -15,7 +15,6 @@ use super::resources::Host;
 use super::runner::{Runner, Site};
 use super::world::{State, World, checks_of, has_fragments};
 use super::{Flow, Stop, lock, process};
-use crate::model::contract::Contract;
 use crate::model::table::Table;
 use crate::plan::{Context, Demand, Planned, Planner};
 use crate::protocol::{Event, Job, Totals};
@@ -100,7 +99,7 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
     let world = World {
         hsa,
         machine,
-        contract: Contract::of(&machine.version),
+        contract: machine.contract(),
         scenario,
         trace: job
             .stream()
@@ -222,7 +221,7 @@ impl Runner<'_> {
                 memory: None,
                 mismatch: wrong.flaw.into(),
             };
-            self.submit(signature, line, || {
+            self.submit(signature, line, None, || {
                 Finding::new(signature, String::new(), wrong.expected, wrong.actual)
             });
         }

@@ -1,6 +1,6 @@
 //! What all of a worker's threads share. No lock in here is held across an HSA call.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -14,12 +14,12 @@ use super::outbox::Outbox;
 use super::resources::Host;
 use crate::machine::{AgentId, Machine, MemoryId};
 use crate::model::allowance::{Allowance, Cost};
-use crate::model::contract::Contract;
 use crate::model::ledger::Ledger;
-use crate::model::object::Backing;
+use crate::model::object::{Backing, Reservation};
 use crate::model::tally::Tally;
 use crate::plan::Demand;
 use crate::protocol::Job;
+use crate::release::Contract;
 use crate::results::Check;
 use crate::scenario::{Scenario, Tuning, TuningValue};
 use crate::trace::OpenStream;
@@ -36,6 +36,11 @@ impl Flag {
 
     pub fn set(&self, to: bool) {
         self.0.store(to, Relaxed);
+    }
+
+    /// Clears it, and returns whether it was set.
+    pub fn take(&self) -> bool {
+        self.is_set() && self.0.swap(false, Relaxed)
     }
 }
 
@@ -65,6 +70,8 @@ pub struct Uses {
 pub struct State {
     /// Blocks and reservations.
     pub ledger: Apart<Mutex<Ledger>>,
+    /// Reservations, by address.
+    pub reservations: Mutex<BTreeMap<u64, Reservation>>,
     /// vmem mappings, which lie inside reservations.
     pub mapped: Mutex<Ledger>,
     pub handles: Mutex<HashMap<u64, Uses>>,
@@ -73,6 +80,8 @@ pub struct State {
     pub reserved_bytes: AtomicU64,
     /// Reservations have been seen to be memory that the CPU can use, and not mere addresses.
     pub backed_reservations: Flag,
+    /// A mapping has ended, or memory that was mapped has lost its last user, since the last step.
+    pub vmem_returned: Flag,
     pub allowance: Mutex<Allowance>,
     pub tally: Mutex<Tally>,
     pub last_correlation_id: AtomicU64,
@@ -167,6 +176,13 @@ impl World<'_> {
         self.machine.agents[owner].is_gpu().then_some(owner)
     }
 
+    /// The live reservation that holds an address.
+    pub fn reservation_at(&self, address: u64) -> Option<Reservation> {
+        let reservations = lock(&self.state.reservations);
+        let (_, &below) = reservations.range(..=address).next_back()?;
+        (address < below.extent.end()).then_some(below)
+    }
+
     /// Changes the allowance, if resources are counted.
     #[inline(always)]
     pub fn account(&self, change: impl FnOnce(&mut Allowance)) {
@@ -186,6 +202,9 @@ impl World<'_> {
     pub fn let_go(&self, backing: Arc<Backing>) {
         if let Some(last) = Arc::into_inner(backing) {
             let state = *last.state();
+            if state.was_mapped {
+                self.state.vmem_returned.set(true);
+            }
             self.account(|allowance| allowance.refund(state.cost));
             self.budget.give_back(last.memory, last.bytes);
             self.budget.touch(last.memory, state.stamp.bytes(), 0);

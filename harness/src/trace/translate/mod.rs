@@ -106,6 +106,7 @@ impl Translator {
                         size: size.into(),
                         count: None,
                         align,
+                        flags: None,
                     })
                 });
             }

@@ -34,6 +34,7 @@ fn machine(features: &[Need], cpu_reach: Reach) -> Machine {
     Machine {
         version: semver::Version::new(1, 14, 0),
         release: None,
+        interface: None,
         features: features.iter().copied().collect(),
         ram_bytes: 8 * GIB,
         host_budget_bytes: 4 * GIB,

@@ -175,6 +175,7 @@ impl Program<'_> {
         match argument {
             Argument::Null => "NULL".into(),
             Argument::Number(number) => number.to_string(),
+            Argument::ReservedFlags => Argument::RESERVED_FLAGS.to_string(),
             Argument::Out => "(void *)(uint64_t[16]){0}".into(),
             Argument::Cpu => self.agent(cpu.agent),
             Argument::Gpu => self.agent(gpu.agent),

@@ -81,6 +81,12 @@ impl Program<'_> {
         self.watch_content(moment, member);
         let lines = match self.signature.mismatch {
             Mismatch::Flaw(Flaw::Overlaps) => self.overlap(moment, member),
+            Mismatch::Flaw(flaw)
+                if (self.signature.call, self.signature.memory)
+                    == (Some(Call::PointerInfo), Some(MemoryKind::Vmem)) =>
+            {
+                self.vmem_pointer_checks(flaw, moment, member)
+            }
             Mismatch::Flaw(flaw) if self.concerns(member) && self.is_due(moment, member) => {
                 match member.batch.kind {
                     Kind::Mapping => self.mapping_checks(flaw, moment, member),
@@ -205,6 +211,7 @@ impl Program<'_> {
             Flaw::WrongType => ("type", "HSA_EXT_POINTER_TYPE_HSA".to_owned()),
             Flaw::WrongBase => ("agentBaseAddress", value.clone()),
             Flaw::WrongSize | Flaw::RoundedSize => ("sizeInBytes", size.clone()),
+            Flaw::WrongRegistered => ("registered", "1".to_owned()),
             Flaw::WrongOwner => ("agentOwner.handle", self.agent(memory.owner) + ".handle"),
             Flaw::WrongUserdata => (
                 "userData",
@@ -239,6 +246,49 @@ impl Program<'_> {
         offsets
             .map(|at| check(format!("info_at({value}, {at}).{field}"), "==", &expected))
             .into()
+    }
+
+    /// What `hsa_amd_pointer_info` must say of a reservation or a mapping.
+    fn vmem_pointer_checks(&mut self, flaw: Flaw, moment: Moment, member: &Member) -> Vec<String> {
+        let Member {
+            value, size, batch, ..
+        } = member;
+        let kind = |name| format!("HSA_EXT_POINTER_TYPE_{name}");
+        let (field, relation, expected) = match (batch.kind, moment, flaw) {
+            (Kind::Reservation, Moment::Made, Flaw::PastEnd) => {
+                return vec![check(
+                    format!("info_at({value}, {size}).hostBaseAddress"),
+                    "!=",
+                    value,
+                )];
+            }
+            (Kind::Reservation, Moment::Made, Flaw::WrongType)
+            | (Kind::Mapping, Moment::Ended, Flaw::WrongType) => {
+                ("type", "==", kind("RESERVED_ADDR"))
+            }
+            (Kind::Reservation, Moment::Made, Flaw::WrongBase) => {
+                ("hostBaseAddress", "==", value.clone())
+            }
+            (Kind::Reservation, Moment::Ended, Flaw::StillLive) => {
+                ("type", "!=", kind("RESERVED_ADDR"))
+            }
+            (Kind::Mapping, Moment::Made, Flaw::WrongType) => ("type", "==", kind("HSA_VMEM")),
+            (Kind::Mapping, Moment::Made, Flaw::WrongSize)
+            | (Kind::Reservation, Moment::Made, Flaw::WrongSize) => {
+                ("sizeInBytes", "==", size.clone())
+            }
+            (
+                Kind::Mapping,
+                Moment::Made,
+                Flaw::WrongBase | Flaw::WrongOwner | Flaw::WrongRegistered,
+            ) => return self.pointer_checks(flaw, member),
+            _ => return Vec::new(),
+        };
+        vec![check(
+            format!("info_at({value}, {size} - 1).{field}"),
+            relation,
+            expected,
+        )]
     }
 
     fn mapping_checks(&mut self, flaw: Flaw, moment: Moment, member: &Member) -> Vec<String> {

@@ -142,7 +142,19 @@ impl Program<'_> {
             _ => {}
         }
         for run in runs {
-            let size = size.map(|size| self.bytes(size, self.batches[run.first.batch].place).c);
+            let size = size.map(|size| self.bytes(size, self.batches[run.first.batch].place));
+            if let (Some(size), Some((at, first))) = (&size, &run.first.site)
+                && planned.context.may_succeed()
+            {
+                // One call also unmaps the neighbours that its size takes in.
+                let span = first.start + 1..=first.start.saturating_add(size.here);
+                for slot in self.groups.values_mut().flatten() {
+                    slot.state.live &= !slot.site.as_ref().is_some_and(|(other, offsets)| {
+                        other == at && span.contains(&offsets.start) && span.contains(&offsets.end)
+                    });
+                }
+            }
+            let size = size.map(|size| size.c);
             self.give_back(
                 run,
                 order == Some(Order::Reverse),

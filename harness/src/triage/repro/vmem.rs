@@ -9,7 +9,7 @@ use crate::Call;
 use crate::plan::Planned;
 use crate::results::Flaw;
 use crate::scenario::op::{Map, Reserve, SetAccess};
-use crate::scenario::{Offset, Op};
+use crate::scenario::{ExportFlag, Offset, Op, ReserveFlag};
 
 /// Mappings that lie side by side.
 pub struct Stretch {
@@ -26,10 +26,11 @@ impl Program<'_> {
             (Kind::Reservation, &keys.size, Some(count)),
             |this, member| {
                 let start = format!("&{}, {}, 0", member.value, member.size);
+                let flags = ReserveFlag::bits(&keys.flags);
                 let Some(align) = keys.align else {
                     return this.making(
                         Call::Reserve,
-                        &format!("{start}, 0"),
+                        &format!("{start}, {flags}"),
                         &planned.context,
                         member,
                     );
@@ -37,7 +38,7 @@ impl Program<'_> {
                 let align = this.bytes(align, member.batch.place).c;
                 this.making(
                     Call::ReserveAligned,
-                    &format!("{start}, {align}, 0"),
+                    &format!("{start}, {align}, {flags}"),
                     &planned.context,
                     member,
                 );
@@ -254,10 +255,16 @@ impl Program<'_> {
                 (_, Kind::Handle) => (Call::ExportHandle, Kind::HandleDescriptor),
                 (_, Kind::HandleDescriptor) => (Call::ImportHandle, Kind::Handle),
                 (_, Kind::BlockDescriptor) => (Call::InteropMap, Kind::Imported),
+                (Op::Export(keys), _) if keys.flags.is_some() => {
+                    (Call::ExportDmabufV2, Kind::BlockDescriptor)
+                }
                 _ => (Call::ExportDmabuf, Kind::BlockDescriptor),
             };
             let batch = self.make_from(planned, (&run, kind, None), |this, made, from| {
-                let arguments = this.sharing_arguments(call, made, from);
+                let mut arguments = this.sharing_arguments(call, made, from);
+                if let (Call::ExportDmabufV2, Op::Export(keys)) = (call, &planned.step.op) {
+                    arguments += &format!(", {}", ExportFlag::bits(&keys.flags));
+                }
                 this.making(call, &arguments, &planned.context, made);
                 let origin = &this.batches[made.batch.origin];
                 if call == Call::Retain
@@ -284,7 +291,9 @@ impl Program<'_> {
             Call::Retain => format!("&{new}, {old}"),
             Call::ExportHandle => format!("&{new}, {old}, 0"),
             Call::ImportHandle => format!("{old}, &{new}"),
-            Call::ExportDmabuf => format!("{old}, {size}, &{new}, &(uint64_t){{0}}"),
+            Call::ExportDmabuf | Call::ExportDmabufV2 => {
+                format!("{old}, {size}, &{new}, &(uint64_t){{0}}")
+            }
             Call::InteropMap => {
                 let gpu = self.agent(from.batch.place.agent);
                 format!("1, &{gpu}, {old}, 0, &(size_t){{0}}, &{new}, NULL, NULL")

@@ -118,12 +118,18 @@ impl Runner<'_> {
 
     /// Whether what the CPU can do at a mapping is down to the mapping, and not its reservation.
     fn shows_to_cpu(&self, mapping: &Mapping) -> bool {
-        mapping.seen_by_cpu || !self.world.state.backed_reservations.is_set()
+        let within = self.world.reservation_at(mapping.extent.address);
+        let only_addresses = within.is_none_or(|within| within.registered)
+            && !self.world.state.backed_reservations.is_set();
+        mapping.seen_by_cpu || only_addresses
     }
 
     /// Checks that the CPU has no access to a mapping that is gone.
     pub fn check_closed(&self, site: Site, mapping: &Mapping) {
-        if self.world.runs(Check::Access) && self.shows_to_cpu(mapping) {
+        // An unregistered reservation may rightly become ordinary memory again.
+        let within = self.world.reservation_at(mapping.extent.address);
+        let registered = within.is_none_or(|within| within.registered);
+        if self.world.runs(Check::Access) && registered && self.shows_to_cpu(mapping) {
             self.probe(site, mapping.extent, Permission::None);
         }
     }

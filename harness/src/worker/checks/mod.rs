@@ -4,6 +4,7 @@ mod access;
 mod content;
 mod dma;
 mod query;
+mod vmem_info;
 
 pub use self::content::{Expectation, Purpose, Surface};
 pub use self::dma::Channel;

@@ -42,6 +42,7 @@ impl Hsa {
                 | Argument::NoSignal => 0,
                 Argument::NoHandle => 0x7777,
                 Argument::Number(number) => number as u64,
+                Argument::ReservedFlags => Argument::RESERVED_FLAGS.into(),
                 Argument::Out => out.as_mut_ptr().expose_provenance() as u64,
                 Argument::Cpu => self.agent(props.cpu).0,
                 Argument::Gpu => gpus[0],

@@ -189,9 +189,10 @@ impl Hsa {
         fn signal_wait(self, signal: Signal, ticks: u64) -> i64 =
             self.api.signal_wait(signal.0, Condition::LESS, 1, ticks);
 
-        fn reserve(self, bytes: u64) -> u64 = self.api.vmem_address_reserve(bytes as usize, 0, 0).map(wide);
-        fn reserve_aligned(self, bytes: u64, alignment: u64) -> u64 =
-            self.api.vmem_address_reserve_align(bytes as usize, 0, alignment as usize, 0).map(wide);
+        fn reserve(self, bytes: u64, flags: u32) -> u64 =
+            self.api.vmem_address_reserve(bytes as usize, 0, flags.into()).map(wide);
+        fn reserve_aligned(self, bytes: u64, alignment: u64, flags: u32) -> u64 =
+            self.api.vmem_address_reserve_align(bytes as usize, 0, alignment as usize, flags.into()).map(wide);
         fn unreserve(self, range: Extent) = self.api.vmem_address_free(range.address as usize, range.bytes as usize);
         fn create(self, pool: MemoryId, bytes: u64, pinned: bool, flags: u32) -> u64 = {
             let kind = if pinned { MemoryType::PINNED } else { MemoryType::NONE };
@@ -219,6 +220,10 @@ impl Hsa {
         fn import_handle(self, fd: i32) -> u64 = self.api.vmem_import(fd).map(|handle| handle.0);
         fn export_dmabuf(self, block: Extent) -> (i32, u64) =
             self.api.export_dmabuf(block.address as usize, block.bytes as usize);
+        fn export_dmabuf_v2(self, block: Extent, flags: u32) -> (i32, u64) = {
+            let flags = hsa_mem::DmabufFlags::from_bits_retain(flags.into());
+            self.api.export_dmabuf_v2(block.address as usize, block.bytes as usize, flags)
+        };
         fn close_dmabuf(self, fd: i32) = self.api.close_dmabuf(fd);
         fn interop_map(self, gpu: AgentId, fd: i32) -> Extent = self
             .api
@@ -255,6 +260,8 @@ impl Hsa {
                 PointerType::UNKNOWN => Known::Not,
                 PointerType::HSA => Known::Allocated,
                 PointerType::LOCKED => Known::Locked,
+                PointerType::RESERVED_ADDR => Known::Reserved,
+                PointerType::HSA_VMEM => Known::Mapped,
                 _ => Known::Otherwise,
             },
             extent: Extent {
@@ -265,6 +272,7 @@ impl Hsa {
             userdata: wide(info.user_data),
             owner: self.agent_id(info.owner),
             coarse: info.global_flags.contains(GlobalFlags::COARSE),
+            registered: info.registered,
             gpus: gpus.iter().filter_map(|&gpu| self.agent_id(gpu)).collect(),
         }
     }

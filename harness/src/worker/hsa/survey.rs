@@ -70,6 +70,7 @@ impl Hsa {
             let machine = Machine {
                 version: semver::Version::new(version[0], version[1], version[2]),
                 release: None,
+                interface: self.api.interface_version(),
                 features: BTreeSet::new(),
                 ram_bytes: 0,
                 host_budget_bytes: 0,
@@ -213,13 +214,22 @@ impl Hsa {
         let vram = gpu.and_then(|gpu| machine.place(gpu, Via::Pool, None).ok());
         let reaches = |agent: Option<AgentId>| Some(machine.can_reach(agent?, vram?.memory));
         let vmem = says(attr::system::VMEM_SUPPORTED);
+        let dmabuf = says(attr::system::DMABUF_SUPPORTED);
         let all = [
             (Need::Vmem, vmem),
             (
                 Need::AlignedReserve,
                 vmem && self.api.has(crate::Call::ReserveAligned.word()),
             ),
-            (Need::Dmabuf, says(attr::system::DMABUF_SUPPORTED)),
+            (
+                Need::UnregisteredReserve,
+                vmem && machine.contract().reserves_unregistered,
+            ),
+            (Need::Dmabuf, dmabuf),
+            (
+                Need::DmabufFlags,
+                dmabuf && self.api.has(crate::Call::ExportDmabufV2.word()),
+            ),
             (Need::Svm, says(attr::system::SVM_SUPPORTED)),
             (
                 Need::LargeBar,

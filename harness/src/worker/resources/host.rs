@@ -4,7 +4,8 @@
 #![allow(unsafe_code, reason = "asks the C library about its heap")]
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
@@ -66,6 +67,23 @@ impl Host {
                 }
             }
         }
+    }
+
+    /// The address ranges that are mapped with `MAP_SHARED`.
+    pub fn shared_mappings(&self) -> Vec<Range<u64>> {
+        let mut maps = &self.maps;
+        let mut bytes = Vec::new();
+        let _ = maps.rewind().and_then(|()| maps.read_to_end(&mut bytes));
+        let shared = |line: &str| {
+            let (range, permissions) = line.split_once(' ')?;
+            let (start, end) = range.split_once('-')?;
+            let address = |hex| u64::from_str_radix(hex, 16).ok();
+            (permissions.get(3..4)? == "s").then_some(address(start)?..address(end)?)
+        };
+        String::from_utf8_lossy(&bytes)
+            .lines()
+            .filter_map(shared)
+            .collect()
     }
 
     pub fn descriptors(&self) -> Option<u64> {

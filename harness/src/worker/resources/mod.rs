@@ -6,6 +6,7 @@
 mod host;
 mod meter;
 mod scarcity;
+mod stale;
 mod verdict;
 mod watch;
 

@@ -213,7 +213,7 @@ impl Runner<'_> {
             (_, Resource::Descriptors) => 1,
             _ => return None,
         };
-        let explained = self.world.state.first_use.is_set() || self.world.contract.is_newer;
+        let explained = self.world.state.first_use.is_set();
         let is_kept = |&kept: &u64| {
             // Any thread of the runtime may be given an arena, whenever it first allocates.
             let arenas = gauge.meter.resource == Resource::AddressSpace
@@ -251,7 +251,7 @@ impl Runner<'_> {
             memory,
             mismatch: Mismatch::Holds(gauge.meter.resource),
         };
-        self.submit(signature, rise.map_or(0, |rise| rise.line), || {
+        self.submit(signature, rise.map_or(0, |rise| rise.line), None, || {
             let call = rise
                 .and_then(|rise| Some(rise.call?.with_arguments(rise.arguments)))
                 .unwrap_or_default();

@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use super::meter::{Meter, PATIENCE, Source};
+use super::stale::Return;
 use crate::Call;
+use crate::model::allowance::Allowance;
 use crate::model::evidence::{Pass, Rise};
 use crate::plan::Context;
 use crate::results::{Circumstance, MemorySample, Resource};
@@ -50,6 +52,12 @@ impl Gauge {
     pub fn latest(&self) -> i64 {
         self.baseline + self.level
     }
+
+    /// The highest reading that would show nothing new.
+    pub fn ceiling(&self, allowance: &Allowance) -> i64 {
+        let above = self.meter.allowed(allowance).saturating_add(self.over);
+        self.baseline.saturating_add_unsigned(above)
+    }
 }
 
 /// The counters, and what has been read from them.
@@ -60,7 +68,7 @@ pub struct Watch {
     /// Whether the counters were read after the step before this one.
     read_last: bool,
     /// What is left of this pass's time for waiting between steps.
-    patience: Duration,
+    pub(super) patience: Duration,
     /// Whether to wait as long as memory could possibly take.
     thorough: bool,
     started: Instant,
@@ -69,6 +77,8 @@ pub struct Watch {
     stride: u64,
     readings: u64,
     costs: StepCosts,
+    /// The latest step that gave vmem back, if the counters have not been read since.
+    vmem_return: Option<Return>,
 }
 
 impl Watch {
@@ -127,6 +137,7 @@ impl Runner<'_> {
             stride: 1,
             readings: 0,
             costs: HashMap::new(),
+            vmem_return: None,
         });
     }
 
@@ -165,6 +176,13 @@ impl Runner<'_> {
         let ((batch, free), Some(watch)) = (self.rates(), &mut self.watch) else {
             return;
         };
+        if self.world.state.vmem_returned.take() {
+            watch.vmem_return = Some(Return {
+                site: self.site,
+                line: self.line,
+                iteration: self.iteration,
+            });
+        }
         watch.credit = (watch.credit + calls).min((batch * free).max(watch.price));
         if watch.credit < watch.price && !demands {
             watch.read_last = false;
@@ -174,6 +192,9 @@ impl Runner<'_> {
             return;
         };
         watch.credit = watch.credit.saturating_sub(watch.price);
+        if let Some(after) = watch.vmem_return.take() {
+            self.test_stale_mappings(&mut watch, after);
+        }
         let (site, before) = (self.site, watch.steady());
         let arguments = site.map_or([0; 2], |site| site.arguments);
         let (call, memory) = (

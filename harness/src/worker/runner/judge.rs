@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Runner, Site};
 use crate::model::Discrepancy;
 use crate::plan::Context;
-use crate::results::{Check, Finding, Flaw, Mismatch, Signature, Verdict};
+use crate::results::{Check, Circumstance, Finding, Flaw, Mismatch, Signature, Verdict};
 use crate::worker::Stop;
 use crate::{Call, Status};
 
@@ -43,7 +43,14 @@ impl Runner<'_> {
     pub(super) fn wrong_status(&self, site: Site, allowed: &[Status], status: Status) {
         self.report(Check::Status, site, Mismatch::Returned(status), || {
             let allowed: Vec<String> = allowed.iter().map(Status::to_string).collect();
-            (allowed.join(" or "), self.explain(status, site.bytes))
+            let basis = match self.world.scenario.undocumented {
+                Some(true) => ", which earlier releases return, though no header promises it",
+                _ => "",
+            };
+            (
+                allowed.join(" or ") + basis,
+                self.explain(status, site.bytes),
+            )
         });
     }
 
@@ -95,7 +102,7 @@ impl Runner<'_> {
             memory: site.memory,
             mismatch,
         };
-        self.submit(signature, self.line, || {
+        self.submit(signature, self.line, site.under, || {
             let (expected, actual) = describe();
             let mut finding = Finding::new(
                 signature,
@@ -104,16 +111,22 @@ impl Runner<'_> {
                 actual,
             );
             finding.iteration = self.iteration;
-            finding.circumstances.extend(site.under);
             finding
         });
     }
 
-    /// Sends a finding, unless its check is off or it has been sent for this line already.
+    /// Sends a finding, unless its check is off or it has been sent for this line already. `under`
+    /// is a circumstance of this finding alone.
     #[cold]
-    pub fn submit(&self, signature: Signature, line: u32, describe: impl FnOnce() -> Finding) {
+    pub fn submit(
+        &self,
+        signature: Signature,
+        line: u32,
+        under: Option<Circumstance>,
+        describe: impl FnOnce() -> Finding,
+    ) {
         let world = self.world;
-        if !world.runs(signature.check) || !world.outbox.is_news(signature, line) {
+        if !world.runs(signature.check) || !world.outbox.is_news(signature, under, line) {
             return;
         }
         let mut finding = Finding {
@@ -121,24 +134,9 @@ impl Runner<'_> {
             thread: self.thread,
             ..describe()
         };
+        finding.circumstances.extend(under);
         finding.circumstances.extend(world.board.circumstances());
-        if world
-            .contract
-            .only_notes(signature, world.scenario.undocumented == Some(true))
-        {
-            let Finding {
-                call,
-                expected,
-                actual,
-                ..
-            } = finding;
-            let what = "this release differs from those we know";
-            world.outbox.note(format!(
-                "line {line}: {what}: {call}: expected {expected}, got {actual}"
-            ));
-        } else {
-            world.outbox.finding(finding);
-        }
+        world.outbox.finding(finding);
     }
 
     /// The end of a scenario that asks for something impossible.

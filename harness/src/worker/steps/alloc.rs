@@ -16,9 +16,6 @@ use crate::worker::world::Uses;
 use crate::worker::{Flow, Stop, cpu, lock};
 use crate::{Call, Status};
 
-/// The flags that make ROCr give a request a buffer of its own: PCIE, CONTIGUOUS and EXECUTABLE.
-const OWN_BUFFER_FLAGS: u32 = 0b111;
-
 /// The sizes of the objects that one step makes.
 pub struct SizeSource<'k> {
     sizes: &'k Sizes,
@@ -172,10 +169,11 @@ impl Runner<'_> {
         let kind = match gpu {
             _ if place.via == Via::System => MemoryKind::System,
             None => MemoryKind::Host,
+            // A request with a flag gets a buffer of its own.
             Some(_)
                 if world.fragments
                     && (1..=VRAM_BLOCK_BYTES).contains(&bytes)
-                    && flags & OWN_BUFFER_FLAGS == 0 =>
+                    && flags & world.contract.pool_flags == 0 =>
             {
                 MemoryKind::VramFragment
             }

@@ -181,9 +181,11 @@ impl Runner<'_> {
                         &[],
                     );
                     self.check_edges(mapping);
+                    self.query_mapping(mapping);
                 }
                 Object::Reservation(range) if self.is_alone() => {
                     self.check_whole(Site::on(Call::Reserve, kind, *range), *range);
+                    self.query_reservation(*range);
                     if let Some(&gpu) = self.world.demand.gpus.first() {
                         self.check_unmapped(
                             range.end() - 1,

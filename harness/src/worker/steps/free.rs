@@ -40,12 +40,19 @@ impl Runner<'_> {
             indices.for_each(|index| self.destroy_again(step, &group.members[index], bytes));
             return Ok(());
         }
+        if let (Op::Unmap(_), Some(bytes)) = (&step.step.op, bytes) {
+            for index in self.ordered(indices, order) {
+                if table.groups[step.uses[0]].members[index as usize].is_live() {
+                    self.unmap_span(table, step, index as usize, bytes);
+                }
+            }
+            return Ok(());
+        }
         match order.unwrap_or_default() {
             Order::Forward => self.destroy_these(group, &step.context, indices, bytes),
             Order::Reverse => self.destroy_these(group, &step.context, indices.rev(), bytes),
             Order::Random => {
-                let mut shuffled: Vec<u32> = indices.map(|index| index as u32).collect();
-                shuffled.shuffle(&mut self.rng);
+                let shuffled = self.ordered(indices, order);
                 self.destroy_these(
                     group,
                     &step.context,
@@ -55,6 +62,16 @@ impl Runner<'_> {
             }
         }
         Ok(())
+    }
+
+    fn ordered(&mut self, indices: impl Iterator<Item = usize>, order: Option<Order>) -> Vec<u32> {
+        let mut all: Vec<u32> = indices.map(|index| index as u32).collect();
+        match order.unwrap_or_default() {
+            Order::Forward => {}
+            Order::Reverse => all.reverse(),
+            Order::Random => all.shuffle(&mut self.rng),
+        }
+        all
     }
 
     #[inline]
@@ -80,7 +97,10 @@ impl Runner<'_> {
                 Object::Block(block) => self.free(context, block),
                 Object::Reservation(range) => self.unreserve(context, range, bytes),
                 Object::Handle(handle) => self.release(context, handle),
-                Object::Mapping(mapping) => self.unmap(context, mapping, bytes),
+                Object::Mapping(mapping) => {
+                    let kept = self.unmap(context, mapping.extent, vec![*mapping]).pop();
+                    kept.map(|mapping| Object::Mapping(mapping.into()))
+                }
                 Object::Descriptor(descriptor) => self.close(context, descriptor),
             };
             match survivor {

@@ -85,14 +85,14 @@ impl Runner<'_> {
         {
             self.world.board.record(Circumstance::PeerGrant);
         }
+        let names_cpu = self.only_gpus(&listed).len() < listed.len();
+        if names_cpu && run.len() > 1 {
+            self.world.board.record(Circumstance::CpuSpan);
+        }
         let spanning = site.under(Circumstance::Span, run.len() > 1);
         let granted = self
             .call(context, spanning, |hsa| hsa.set_access(span, grants))
             .is_ok();
-        let names_cpu = self.only_gpus(&listed).len() < listed.len();
-        if granted && names_cpu && run.len() > 1 {
-            self.world.board.record(Circumstance::CpuSpan);
-        }
         let others_lose = self.world.contract.unlisted_agents_lose_access;
         for object in run {
             let Object::Mapping(mapping) = object else {

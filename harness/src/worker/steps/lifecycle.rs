@@ -8,7 +8,7 @@ use crate::model::table::Table;
 use crate::plan::{Context, Planned};
 use crate::results::{Circumstance, MemoryKind};
 use crate::scenario::op::Inject;
-use crate::scenario::{AgentKind, Mistake, Op, Via};
+use crate::scenario::{AgentKind, Argument, Mistake, Op, Via};
 use crate::worker::hsa::{Hsa, Props};
 use crate::worker::runner::{Runner, Site};
 use crate::worker::{Flow, Stop, cpu};
@@ -99,7 +99,7 @@ impl Runner<'_> {
 
     pub(super) fn misuse(&mut self, step: &Planned, mistake: Mistake) -> Flow {
         const PAGE: u64 = 4096;
-        let (world, (call, _, documented)) = (self.world, mistake.form());
+        let (world, (call, arguments, documented)) = (self.world, mistake.form());
         let ((cpu, host_pool), gpu) = (world.cpu, world.machine.agent(AgentKind::Gpu, 0)?);
         let gpu_pool = world.machine.place(gpu, Via::Pool, None)?.memory;
         let (Some(signal), Ok(foreign)) = (self.channel.spare_signal(), cpu::map_pages(PAGE))
@@ -124,9 +124,9 @@ impl Runner<'_> {
             let context = step
                 .context
                 .expecting(step.context.expect.unwrap_or(documented));
-            let _ = self.call(&context, Site::bare(call), |hsa| {
-                hsa.misuse(mistake, &props)
-            });
+            let flagged = arguments.contains(&Argument::ReservedFlags);
+            let mistaken = Site::bare(call).under(Circumstance::ReservedFlags, flagged);
+            let _ = self.call(&context, mistaken, |hsa| hsa.misuse(mistake, &props));
             self.aside(site(Call::PoolFree, block), |hsa| hsa.pool_free(block));
         }
         cpu::unmap_pages(Extent {

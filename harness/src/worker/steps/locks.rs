@@ -3,7 +3,6 @@
 use hsa_mem::raw::SvmAttribute;
 use hsa_sys as sys;
 
-use crate::Call;
 use crate::model::Discrepancy;
 use crate::model::allowance::Cost;
 use crate::model::object::{Block, Extent};
@@ -13,6 +12,11 @@ use crate::scenario::AgentKind;
 use crate::scenario::op::SvmSet;
 use crate::worker::Flow;
 use crate::worker::runner::{Runner, Site};
+use crate::{Call, Status};
+
+/// The header asks for ordinary pages. libhsakmt took a pool's block too until 6.2.4, and has
+/// refused it on purpose since.
+const LOCK_OF_POOL_MEMORY: &[Status] = &[Status::SUCCESS, Status(hsa_mem::Status::ERROR)];
 
 /// What a lock may cost: it splits the mapping, and gets an address range for the GPUs to use.
 fn lock_cost(block: &Block) -> Cost {
@@ -41,11 +45,13 @@ impl Runner<'_> {
             return Err(self.invalid("only host memory can be locked"));
         }
         let site = |call| Site::on(call, block.kind, extent);
+        let context = match (block.kind, step.context.expect) {
+            (MemoryKind::Host, None) => step.context.expecting(LOCK_OF_POOL_MEMORY),
+            _ => step.context,
+        };
         let locked = match step.place {
-            None => self.call_making(&step.context, site(Call::Lock), |hsa| {
-                hsa.lock(extent, agents)
-            }),
-            Some(pool) => self.call_making(&step.context, site(Call::LockToPool), |hsa| {
+            None => self.call_making(&context, site(Call::Lock), |hsa| hsa.lock(extent, agents)),
+            Some(pool) => self.call_making(&context, site(Call::LockToPool), |hsa| {
                 hsa.lock_to_pool(extent, agents, pool.memory)
             }),
         };

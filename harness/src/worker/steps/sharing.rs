@@ -15,7 +15,8 @@ use crate::results::{
     Check, Circumstance, Flaw,
     MemoryKind::{Shared, Vmem},
 };
-use crate::scenario::{Op, Via};
+use crate::scenario::op::Export;
+use crate::scenario::{ExportFlag, Op, Via};
 use crate::worker::Flow;
 use crate::worker::runner::{Runner, Site};
 
@@ -50,7 +51,9 @@ impl Runner<'_> {
         if op.changes().is_some() {
             for object in chosen_mut(table, step) {
                 made.extend(match (op, object) {
-                    (Op::Export(_), Object::Block(block)) => self.export_block(context, block),
+                    (Op::Export(keys), Object::Block(block)) => {
+                        self.export_block(context, keys, block)
+                    }
                     (_, Object::Block(block)) => self.attach(context, block),
                     _ => None,
                 });
@@ -123,14 +126,23 @@ impl Runner<'_> {
         )
     }
 
-    fn export_block(&mut self, context: &Context, block: &mut Block) -> Option<Object> {
-        let (site, extent) = (
-            Site::on(Call::ExportDmabuf, block.kind, block.extent),
+    fn export_block(
+        &mut self,
+        context: &Context,
+        keys: &Export,
+        block: &mut Block,
+    ) -> Option<Object> {
+        let (extent, flags) = (
             block.extent,
+            keys.flags.as_ref().map(|_| ExportFlag::bits(&keys.flags)),
         );
-        let (fd, offset) = self
-            .call(context, site, |hsa| hsa.export_dmabuf(extent))
-            .ok()?;
+        let call = flags.map_or(Call::ExportDmabuf, |_| Call::ExportDmabufV2);
+        let site = Site::on(call, block.kind, extent);
+        let exported = self.call(context, site, |hsa| match flags {
+            Some(flags) => hsa.export_dmabuf_v2(extent, flags),
+            None => hsa.export_dmabuf(extent),
+        });
+        let (fd, offset) = exported.ok()?;
         self.descriptor(
             site,
             Descriptor {

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::chosen;
 use crate::Call;
 use crate::model::allowance::Cost;
-use crate::model::object::{Extent, Handle, Mapping, Object};
+use crate::model::object::{Extent, Handle, Mapping, Object, Reservation};
 use crate::model::table::Table;
 use crate::plan::{Context, Planned};
 use crate::results::{Circumstance, Flaw, MemoryKind::Vmem};
 use crate::scenario::op::{Map, Reserve};
-use crate::scenario::{Need, Offset, Permission};
+use crate::scenario::{Need, Offset, Permission, ReserveFlag};
 use crate::worker::runner::{Runner, Site, status_of};
 use crate::worker::{Flow, Stop, lock};
 
@@ -23,6 +23,7 @@ impl Runner<'_> {
         let (context, sizes) = (&step.context, self.size_source(step, &keys.size, memory));
         let state = &self.world.state;
         let align = keys.align.map(|align| self.bytes_of(align, memory));
+        let (flags, registered) = (ReserveFlag::bits(&keys.flags), keys.is_registered());
         for index in 0..keys.count.unwrap_or(1) * keys.size.per_count() {
             let bytes = self.next_size(&sizes, index);
             let call = if align.is_some() {
@@ -31,13 +32,20 @@ impl Runner<'_> {
                 Call::Reserve
             };
             let total = state.reserved_bytes.load(Relaxed).saturating_add(bytes);
-            self.admit_reservation(context, total)?;
-            let site = Site::new(call, Vmem, [bytes, align.unwrap_or(0)], bytes).under(
+            if registered {
+                self.admit_reservation(context, total)?;
+            } else if align > Some(4096) {
+                self.world.board.record(Circumstance::AlignedUnregistered);
+            }
+            let site = Site::new(call, Vmem, [bytes, align.unwrap_or(flags.into())], bytes).under(
                 Circumstance::BeyondRam,
                 total > self.world.budget.host_left(),
             );
             let reserve = |hsa: &crate::worker::hsa::Hsa| {
-                align.map_or_else(|| hsa.reserve(bytes), |to| hsa.reserve_aligned(bytes, to))
+                align.map_or_else(
+                    || hsa.reserve(bytes, flags),
+                    |to| hsa.reserve_aligned(bytes, to, flags),
+                )
             };
             let Ok(address) = self.call_making(context, site, reserve) else {
                 continue;
@@ -56,7 +64,15 @@ impl Runner<'_> {
             // One that overlaps is left alone, since freeing it would take the other with it.
             if self.enter(site, range) {
                 self.check_whole(site, range);
-                self.check_only_addresses(site, range);
+                if registered {
+                    self.check_only_addresses(site, range);
+                }
+                let reservation = Reservation {
+                    extent: range,
+                    registered,
+                };
+                lock(&state.reservations).insert(address, reservation);
+                self.query_reservation(range);
                 state.reserved_bytes.fetch_add(bytes, Relaxed);
                 table.groups[step.makes].push(Object::Reservation(range), self.line);
             }
@@ -78,7 +94,7 @@ impl Runner<'_> {
         }
         let site = Site::new(Call::Reserve, Vmem, [4096, 0], 4096);
         if let Some(trial) = self
-            .aside(site, |hsa| hsa.reserve(4096))
+            .aside(site, |hsa| hsa.reserve(4096, 0))
             .map(|address| Extent {
                 address,
                 bytes: 4096,
@@ -121,6 +137,7 @@ impl Runner<'_> {
         }
         let site = Site::on(Call::Unreserve, Vmem, given);
         lock(&world.state.ledger).remove(range.address);
+        let reservation = lock(&world.state.reservations).remove(&range.address);
         let seams: Vec<u64> = lock(&world.state.seams)
             .extract_if(range.range(), |_| true)
             .collect();
@@ -130,10 +147,12 @@ impl Runner<'_> {
                 allowance.refund(Cost::addresses(range.bytes));
                 seams.iter().for_each(|_| allowance.refund(Cost::SPLIT));
             });
+            self.query_unreserved(range);
             return None;
         }
         lock(&world.state.seams).extend(seams);
         (self.injected || context.expect.is_some()).then(|| {
+            lock(&world.state.reservations).extend(reservation.map(|kept| (range.address, kept)));
             self.enter(site, range);
             Object::Reservation(range)
         })
@@ -247,6 +266,7 @@ impl Runner<'_> {
         world.use_handle(value, |uses| uses.mappings += 1);
         world.account(|allowance| allowance.charge(Cost::SPLIT));
         handle.backing.state().aliases += 1;
+        handle.backing.state().was_mapped = true;
         // What lies past the handle's end in a longer mapping is anybody's guess.
         handle.backing.state().forfeit |= bytes > handle.backing.bytes;
         let access = vec![Some(Permission::None); world.machine.agents.len()];
@@ -259,35 +279,89 @@ impl Runner<'_> {
         };
         self.check_whole(site, extent);
         self.check_permissions(site, &mut mapping, &[]);
+        self.query_mapping(&mapping);
         Some(Object::Mapping(Box::new(mapping)))
     }
 
-    /// Removes a mapping, or returns it if it is still there.
+    /// `unmap` with a size, which may take in the mappings that follow the one named.
+    pub(super) fn unmap_span(
+        &mut self,
+        table: &mut Table,
+        step: &Planned,
+        index: usize,
+        bytes: u64,
+    ) {
+        let span = Extent {
+            bytes,
+            ..table.groups[step.uses[0]].members[index].extent()
+        };
+        let mut places = vec![(step.uses[0], index)];
+        for (id, group) in table.groups.iter().enumerate() {
+            let follows = |(_, object): &(usize, &Object)| {
+                let extent = object.extent();
+                matches!(object, Object::Mapping(_))
+                    && span.address < extent.address
+                    && extent.end() <= span.end()
+            };
+            let covered = group.members.iter().enumerate().filter(follows);
+            places.extend(covered.map(|(index, _)| (id, index)));
+        }
+        let mut mappings = Vec::new();
+        for &(id, index) in &places {
+            let member = &mut table.groups[id].members.to_mut()[index];
+            self.verify(member, None);
+            if let Object::Mapping(mapping) = member.bury() {
+                mappings.push(*mapping);
+            }
+        }
+        self.flush();
+        let mut kept = self.unmap(&step.context, span, mappings).into_iter();
+        for (id, index) in places {
+            let group = &mut table.groups[id];
+            match kept.next() {
+                Some(mapping) => group.members.to_mut()[index] = Object::Mapping(mapping.into()),
+                None => group.live -= 1,
+            }
+        }
+    }
+
+    /// Removes the mappings that `span` covers with one call, or returns them if that fails.
     pub(super) fn unmap(
         &mut self,
         context: &Context,
-        mut mapping: Box<Mapping>,
-        bytes: Option<u64>,
-    ) -> Option<Object> {
-        let (world, extent) = (self.world, mapping.extent);
-        let given = Extent {
-            bytes: bytes.unwrap_or(extent.bytes),
-            ..extent
-        };
-        let site = Site::on(Call::Unmap, Vmem, given);
-        world.use_handle(mapping.handle, |uses| uses.mappings -= 1);
-        let unmapped = self.call(context, site, |hsa| hsa.unmap(given)).is_ok();
-        self.check_whole(
-            site.under(Circumstance::CpuAccess, mapping.seen_by_cpu),
-            extent,
-        );
-        if !unmapped {
-            world.use_handle(mapping.handle, |uses| uses.mappings += 1);
-            if context.may_succeed() {
-                mapping.access.fill(None);
-            }
-            return Some(Object::Mapping(mapping));
+        span: Extent,
+        mut mappings: Vec<Mapping>,
+    ) -> Vec<Mapping> {
+        let world = self.world;
+        let site = Site::on(Call::Unmap, Vmem, span);
+        for mapping in &mappings {
+            world.use_handle(mapping.handle, |uses| uses.mappings -= 1);
         }
+        let spanning = site.under(Circumstance::Span, mappings.len() > 1);
+        let unmapped = self.call(context, spanning, |hsa| hsa.unmap(span)).is_ok();
+        for mapping in &mut mappings {
+            self.check_whole(
+                site.under(Circumstance::CpuAccess, mapping.seen_by_cpu),
+                mapping.extent,
+            );
+            if !unmapped {
+                world.use_handle(mapping.handle, |uses| uses.mappings += 1);
+                if context.may_succeed() {
+                    mapping.access.fill(None);
+                }
+            }
+        }
+        if unmapped {
+            mappings
+                .drain(..)
+                .for_each(|mapping| self.forget_mapping(site, mapping));
+        }
+        mappings
+    }
+
+    /// Checks that a mapping is gone, and settles what it cost.
+    fn forget_mapping(&mut self, site: Site, mapping: Mapping) {
+        let (world, extent) = (self.world, mapping.extent);
         self.check_closed(site, &mapping);
         lock(&world.state.mapped).remove(extent.address);
         if let Some(gpu) = world.gpu_of(mapping.backing.memory) {
@@ -298,12 +372,13 @@ impl Runner<'_> {
                 "a mapping that is gone",
             );
         }
+        self.query_reserved(extent.address);
         // What replaces a CPU mapping need not merge with the rest of the reservation.
         if !(mapping.seen_by_cpu && lock(&world.state.seams).insert(extent.address)) {
             world.account(|allowance| allowance.refund(Cost::SPLIT));
         }
+        world.state.vmem_returned.set(true);
         mapping.backing.state().aliases -= 1;
         world.let_go(mapping.backing);
-        None
     }
 }

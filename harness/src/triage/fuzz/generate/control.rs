@@ -6,7 +6,8 @@ use super::Writer;
 use super::object::{Kind, Mark, Object};
 use super::style::{MIB, PAGE};
 use crate::scenario::op::{
-    Action, Alloc, Each, Nothing, Of, Parallel, Query, Random, Repeat, Touch, Toward,
+    Action, Alloc, Derive, Each, Export, Nothing, Of, Parallel, Query, Random, Repeat, Touch,
+    Toward,
 };
 use crate::scenario::{Distribution, Need, Op, Part, Size, SizeRange, Sizes, Time};
 use crate::triage::fuzz::coverage::Setting;
@@ -100,12 +101,16 @@ impl Writer<'_> {
     /// Writes a step that leaves an object as it is.
     fn read(&mut self, object: &Object) -> Option<()> {
         let exportable = self.has(Need::Dmabuf).is_some() && self.is_gpu(object.place.agent);
-        let (op, kind): (fn(_) -> Op, _) = match object.kind {
+        let (op, kind): (fn(Derive) -> Op, _) = match object.kind {
             Kind::Descriptor if object.is(Mark::Vmem) => (Op::Import, Kind::Handle),
             Kind::Descriptor => (Op::Import, Kind::View),
             Kind::Mapping if !self.one_in(3) => (Op::Retain, Kind::Handle),
-            Kind::Handle if !self.one_in(3) => (Op::Export, Kind::Descriptor),
-            Kind::Block if exportable && self.one_in(3) => (Op::Export, Kind::Descriptor),
+            Kind::Handle if !self.one_in(3) => {
+                (|keys| Op::Export(Export::from(keys)), Kind::Descriptor)
+            }
+            Kind::Block if exportable && self.one_in(3) => {
+                (|keys| Op::Export(Export::from(keys)), Kind::Descriptor)
+            }
             _ => {
                 let name = Some(object.all());
                 self.step(Op::Query(Query { name }), Some(object));

@@ -8,8 +8,8 @@ use super::Writer;
 use super::object::{Kind, Mark, Object};
 use super::style::{Source, sources};
 use crate::machine::AgentId;
-use crate::scenario::op::{Derive, HandleType, Map, Reserve, SetAccess};
-use crate::scenario::{Need, Offset, Op, Permission, Size, Via};
+use crate::scenario::op::{Derive, Export, HandleType, Map, Reserve, SetAccess};
+use crate::scenario::{ExportFlag, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
 
 /// The most handles in one group. Each mapping costs the runtime several driver calls.
 const MOST_HANDLES: u64 = 64;
@@ -56,6 +56,9 @@ impl Writer<'_> {
             size: bytes.into(),
             count: None,
             align: self.has(Need::AlignedReserve).and(self.maybe(&[align])),
+            flags: (self.has(Need::UnregisteredReserve))
+                .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]))
+                .map(Into::into),
         };
         self.step(Op::Reserve(keys), Some(&reservation));
         self.objects.push(reservation.clone());
@@ -155,7 +158,12 @@ impl Writer<'_> {
     }
 
     /// Writes a step that makes one group from another. Returns the new one.
-    pub(super) fn share(&mut self, op: fn(Derive) -> Op, kind: Kind, from: &Object) -> Object {
+    pub(super) fn share(
+        &mut self,
+        op: impl FnOnce(Derive) -> Op,
+        kind: Kind,
+        from: &Object,
+    ) -> Object {
         let mut made = self.derive(kind, from);
         made.marks.insert(Mark::Shared);
         made.users
@@ -201,7 +209,21 @@ impl Writer<'_> {
             self.has(Need::Dmabuf)?;
             self.vram_blocks()?
         };
-        self.share(Op::Export, Kind::Descriptor, &from);
+        let flags = self
+            .has(Need::DmabufFlags)
+            .filter(|()| !vmem)
+            .and_then(|()| self.maybe(&[ExportFlag(0)]));
+        let flags = flags.map(Into::into);
+        self.share(
+            |keys| {
+                Op::Export(Export {
+                    flags,
+                    ..keys.into()
+                })
+            },
+            Kind::Descriptor,
+            &from,
+        );
         Some(())
     }
 

@@ -3,10 +3,16 @@
 //! ROCr has two version numbers. People know the ROCm release, such as 7.2.4, but only a package
 //! records it. The library reports a version of its own, such as 1.18, which several releases share.
 
+mod contract;
+mod range;
+
 use std::fmt;
 use std::str::FromStr;
 
 use semver::Version;
+
+pub use self::contract::Contract;
+pub use self::range::{RangeError, ReleaseRange};
 
 /// Where a tested release is fetched from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
