@@ -73,6 +73,12 @@ fn access(
     Some(format!("[{}]", pairs?.join(",")))
 }
 
+/// The arguments of a call whose `flags` a recording has no place for. If any is set there are
+/// none, so that the call is reported as left out and not replayed as a different one.
+fn without(flags: u64, arguments: String) -> Option<String> {
+    (flags == 0).then_some(arguments)
+}
+
 hooks! {
     Core(33) => fn memory_allocate(region: u64, size: usize, block: *mut u64) -> *block,
     "alloc", |names| format!(
@@ -109,13 +115,13 @@ hooks! {
         address: usize, size: usize, agents: Array<hsa_agent_t>, count: c_int, pool: u64,
         flags: u32, alias: usize
     ),
-    "lock", |names| format!(
+    "lock", |names| without(flags.into(), format!(
         r#""address":{address},"size":{size},"agents":{},"place":{}"#,
         names.agents(agents.first(count))?, names.pool(pool)?
-    );
+    ))?;
 
     Amd(55) => fn reserve(range: *mut u64, size: usize, hint: u64, flags: u64) -> *range,
-    "reserve", |_| format!(r#""size":{size}"#);
+    "reserve", |_| without(flags, format!(r#""size":{size}"#))?;
 
     Amd(56) => fn unreserve(address: usize, size: usize),
     "unreserve", |_| format!(r#""address":{address},"size":{size}"#);
@@ -132,7 +138,9 @@ hooks! {
     "release", |_| format!(r#""handle":{handle}"#);
 
     Amd(59) => fn map(address: usize, size: usize, offset: usize, handle: u64, flags: u64),
-    "map", |_| format!(r#""address":{address},"size":{size},"offset":{offset},"handle":{handle}"#);
+    "map", |_| without(flags, format!(
+        r#""address":{address},"size":{size},"offset":{offset},"handle":{handle}"#
+    ))?;
 
     Amd(60) => fn unmap(address: usize, size: usize),
     "unmap", |_| format!(r#""address":{address},"size":{size}"#);
@@ -150,5 +158,5 @@ hooks! {
     Amd(69) => fn reserve_align(
         range: *mut u64, size: usize, hint: u64, align: u64, flags: u64
     ) -> *range,
-    "reserve", |_| format!(r#""size":{size},"align":{align}"#);
+    "reserve", |_| without(flags, format!(r#""size":{size},"align":{align}"#))?;
 }

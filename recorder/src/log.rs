@@ -34,7 +34,7 @@ pub(crate) fn close() {
 }
 
 /// Notes that a call begins. `arguments` gives the members of a JSON object, or nothing if the
-/// call names an agent or a pool that the runtime never listed.
+/// call has one that a recording cannot express, such as a pool that the runtime never listed.
 pub(crate) fn begin(name: &str, arguments: impl FnOnce(&Topology) -> Option<String>) {
     append(|topology| match arguments(topology) {
         Some(arguments) => format!(r#""call":{{"{name}":{{{arguments}}}}}"#),
