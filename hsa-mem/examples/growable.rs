@@ -7,6 +7,12 @@ const LAYERS: u8 = 8;
 
 fn main() -> Result<()> {
     let runtime = Runtime::new()?;
+    if !runtime.supports(hsa_mem::raw::attr::system::VMEM_SUPPORTED) {
+        println!(
+            "skipped: this runtime or driver has no virtual memory API, which came in ROCm 6.0"
+        );
+        return Ok(());
+    }
     let gpu = runtime.gpu()?;
     // No VRAM is taken yet: only addresses for the greatest size.
     let mut cache = GrowableBuffer::new(gpu.default_pool()?, 1 << 30)?;

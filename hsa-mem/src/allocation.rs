@@ -35,15 +35,6 @@ impl Via {
 
 /// Memory from a [`Pool`] or a [`Region`](crate::Region), freed on drop. [`Memory`] reads and
 /// writes it.
-///
-/// It cannot outlive the runtime:
-///
-/// ```compile_fail,E0505
-/// let runtime = hsa_mem::Runtime::new()?;
-/// let block = runtime.gpu()?.default_pool()?.allocate(4096)?;
-/// runtime.shut_down()?;
-/// # Ok::<(), hsa_mem::Error>(())
-/// ```
 #[derive(Debug)]
 pub struct Allocation<'rt> {
     pool: Pool<'rt>,

@@ -34,6 +34,15 @@ pub enum Error {
         /// The C function.
         call: &'static str,
     },
+    /// The loaded release predates a flag, which it might otherwise ignore without a word.
+    #[error("this HSA runtime does not support the flag {flag} of {call}")]
+    #[non_exhaustive]
+    UnsupportedFlag {
+        /// The C function.
+        call: &'static str,
+        /// The flag's C name.
+        flag: &'static str,
+    },
     /// A call returned a status other than success.
     #[error("{call} returned {status}: {text}")]
     #[non_exhaustive]
@@ -90,6 +99,10 @@ pub enum Error {
     /// [`Mapping::allow_cpu_access`](crate::vmem::Mapping::allow_cpu_access).
     #[error("part of the reservation was lost to another mapping")]
     ReservationLost,
+    /// vmem was unmapped, but the CPU mapping that the runtime left behind could not be removed.
+    /// The VRAM stays allocated until the process ends.
+    #[error("the VRAM stays allocated, since its CPU mapping could not be removed")]
+    MemoryKept(#[source] io::Error),
     /// The tracker has no block at this address.
     #[error("no tracked block holds {0:#x}")]
     NotTracked(usize),
@@ -128,7 +141,9 @@ impl Error {
     /// The C function that failed or is missing.
     pub fn call(&self) -> Option<&'static str> {
         match self {
-            Self::Call { call, .. } | Self::Unsupported { call } => Some(call),
+            Self::Call { call, .. }
+            | Self::Unsupported { call }
+            | Self::UnsupportedFlag { call, .. } => Some(call),
             _ => None,
         }
     }

@@ -76,6 +76,12 @@ pub use tracker::Tracker;
 pub use values::*;
 pub use vmem::GrowableBuffer;
 
+/// Checks that two descriptors are free, before a call that would abort or crash for want of one.
+/// Another thread may still take them first.
+fn require_descriptors() -> Result<()> {
+    std::io::pipe().map(drop).map_err(Error::os("pipe"))
+}
+
 /// Locks a mutex, poisoned or not: no caller's code runs under this crate's locks, and `Drop`
 /// must not panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -86,10 +86,20 @@ impl<'rt> Pool<'rt> {
         self.allocate_with(size_bytes, AllocFlags::empty())
     }
 
-    /// [`Pool::allocate`], with flags. A flag that the release predates is `INVALID_ARGUMENT`.
+    /// [`Pool::allocate`], with flags. A flag that the release predates is `INVALID_ARGUMENT`, or
+    /// for `UNCACHED` [`Error::UnsupportedFlag`](crate::Error::UnsupportedFlag).
     #[inline]
     pub fn allocate_with(self, size_bytes: usize, flags: AllocFlags) -> Result<Allocation<'rt>> {
-        let api = self.owner.runtime().api();
+        let runtime = self.owner.runtime();
+        if flags.contains(AllocFlags::UNCACHED) {
+            // The flag has no interface version of its own. Sources of 1.11 lack it.
+            runtime.require_flag(
+                (1, 12),
+                "hsa_amd_memory_pool_allocate",
+                "HSA_AMD_MEMORY_POOL_UNCACHED_FLAG",
+            )?;
+        }
+        let api = runtime.api();
         // SAFETY: the pool is live, and nothing else owns the new block.
         unsafe {
             let address = api.pool_allocate(self.handle, size_bytes, flags.bits())?;

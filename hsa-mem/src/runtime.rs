@@ -7,7 +7,7 @@ use std::{
     io::{self, Write},
     mem,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, OnceLock, Weak, mpsc::Receiver},
+    sync::{Arc, Mutex, OnceLock, Weak, atomic::AtomicUsize, mpsc::Receiver},
 };
 
 use crate::{
@@ -39,6 +39,8 @@ pub(crate) struct Shared {
     pub(crate) errors: Arc<Mutex<Vec<Error>>>,
     pub(crate) spares: Spares,
     pub(crate) queue: Mutex<Option<ordered::Queue>>,
+    /// The vmem mappings that have been made and not unmapped.
+    pub(crate) mappings: AtomicUsize,
 }
 
 impl Runtime {
@@ -92,6 +94,9 @@ impl Runtime {
 
     /// Drops this reference. If it is the last, stops the runtime and returns the first failure
     /// that [`Runtime::take_errors`] has not. A plain drop prints those to standard error.
+    ///
+    /// A [`Mapping`](crate::vmem::Mapping) that was forgotten, or that failed to unmap, keeps ROCr
+    /// itself running until the process ends.
     pub fn shut_down(self) -> Result<()> {
         let Some(mut shared) = Arc::into_inner(self.0) else {
             return Ok(());
@@ -137,6 +142,19 @@ impl Runtime {
         self.supports(feature)
             .then_some(())
             .ok_or(Error::Unsupported { call })
+    }
+
+    /// Checks that the runtime has at least version `since` of AMD's interface, and so `flag`.
+    pub(crate) fn require_flag(
+        &self,
+        since: (u16, u16),
+        call: &'static str,
+        flag: &'static str,
+    ) -> Result<()> {
+        // SAFETY: `self` keeps the runtime running.
+        (unsafe { self.api().interface_version() } >= Some(since))
+            .then_some(())
+            .ok_or(Error::UnsupportedFlag { call, flag })
     }
 
     /// Every agent: CPUs, then GPUs, then any others.
@@ -218,6 +236,7 @@ impl Shared {
             errors: Arc::default(),
             spares: Spares::default(),
             queue: Mutex::default(),
+            mappings: AtomicUsize::new(0),
         };
         // SAFETY: the runtime is running.
         unsafe {
@@ -249,7 +268,14 @@ impl Shared {
         };
         drop(lock(&self.queue).take());
         // SAFETY: no `Runtime` is left to be borrowed, and the queue's thread has ended.
-        let results = unsafe { [self.spares.release(self.api), self.api.shut_down()] };
+        let released = unsafe { self.spares.release(self.api) };
+        // ROCr 6.4 crashes if it stops while vmem is mapped, so a leaked mapping leaks ROCr too.
+        let stopped = match self.mappings.get_mut() {
+            // SAFETY: as above.
+            0 => unsafe { self.api.shut_down() },
+            _ => Ok(()),
+        };
+        let results = [released, stopped];
         lock(&self.errors).extend(results.into_iter().filter_map(Result::err));
     }
 }

@@ -6,6 +6,8 @@
 #![allow(unsafe_code, reason = "maps memory that others own")]
 
 use std::{
+    fs::File,
+    io::{Seek, SeekFrom},
     marker::PhantomData,
     mem::ManuallyDrop,
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
@@ -13,9 +15,10 @@ use std::{
 
 pub use crate::raw::IpcHandle;
 use crate::{
-    Agent, Allocation, Memory, Result, Runtime, Slice, SliceMut,
+    Agent, Allocation, DmabufFlags, Error, Memory, Result, Runtime, Slice, SliceMut,
     memory::{Home, Span},
     raw::attr,
+    require_descriptors,
 };
 
 /// A range of a dmabuf. An exported one borrows its allocation, because the runtime would hand a
@@ -26,7 +29,6 @@ use crate::{
 /// let mut block = runtime.gpu()?.default_pool()?.allocate(4096)?;
 /// let dmabuf = block.export_dmabuf()?;
 /// block.free()?;
-/// dmabuf.map(runtime.gpu()?)?;
 /// # Ok::<(), hsa_mem::Error>(())
 /// ```
 #[derive(Debug)]
@@ -40,32 +42,61 @@ pub struct Dmabuf<'a> {
 impl Allocation<'_> {
     /// `hsa_amd_portable_export_dmabuf`, for a GPU's memory. Since ROCm 6.0.
     pub fn export_dmabuf(&mut self) -> Result<Dmabuf<'_>> {
+        self.export_dmabuf_with(DmabufFlags::empty())
+    }
+
+    /// [`Allocation::export_dmabuf`], with flags. Any flag needs
+    /// `hsa_amd_portable_export_dmabuf_v2`, of ROCm 7.0.
+    pub fn export_dmabuf_with(&mut self, flags: DmabufFlags) -> Result<Dmabuf<'_>> {
         let runtime = self.runtime();
         runtime.require(
             attr::system::DMABUF_SUPPORTED,
             "hsa_amd_portable_export_dmabuf",
         )?;
+        let (api, address, size_bytes) = (runtime.api(), self.address(), self.size_bytes());
         // SAFETY: the descriptor is new, and the range is this allocation, which stays borrowed.
         unsafe {
-            let (fd, offset) = runtime
-                .api()
-                .export_dmabuf(self.address(), self.size_bytes())?;
-            Ok(Dmabuf::from_fd(
-                OwnedFd::from_raw_fd(fd),
-                offset as usize,
-                self.size_bytes(),
-            ))
+            let (fd, offset) = match flags.is_empty() {
+                true => api.export_dmabuf(address, size_bytes),
+                false => api.export_dmabuf_v2(address, size_bytes, flags),
+            }?;
+            let fd = OwnedFd::from_raw_fd(fd);
+            Ok(Dmabuf::from_fd(fd, offset as usize, size_bytes))
         }
     }
 
     /// `hsa_amd_ipc_memory_create`, for a GPU's memory. Returns the two things that
     /// [`Imported::attach`] needs: the handle, and the size as the runtime counts it.
+    ///
+    /// On ROCm 7.2, an exported allocation's VRAM never returns to the driver, even once it is
+    /// freed. A dmabuf has no such fault.
     pub fn export_ipc(&self) -> Result<(IpcHandle, usize)> {
         self.pool().owner().require_gpu()?;
-        let size_bytes = self.info()?.0.size_bytes;
+        require_descriptors()?;
+        let size_bytes = self.ipc_size()?;
         // SAFETY: the allocation is live.
         let handle = unsafe { self.runtime().api().ipc_create(self.address(), size_bytes) }?;
         Ok((handle, size_bytes))
+    }
+
+    /// The size to export. ROCr takes any size but that of the driver's whole buffer for a
+    /// fragment's, and asserts that a fragment's buffer starts at a multiple of 2 MiB. So for any
+    /// other buffer this is its whole size, which ROCr accepts or refuses with a status.
+    fn ipc_size(&self) -> Result<usize> {
+        let (runtime, size_bytes) = (self.runtime(), self.info()?.0.size_bytes);
+        // The dmabuf serves only to find the buffer. ROCr 5.2, which has none, rounds sizes up.
+        if !runtime.supports(attr::system::DMABUF_SUPPORTED) {
+            return Ok(size_bytes);
+        }
+        // SAFETY: the descriptor is new, and nothing reads or writes through it.
+        let (mut buffer, offset) = unsafe {
+            let (fd, offset) = runtime.api().export_dmabuf(self.address(), size_bytes)?;
+            (File::from_raw_fd(fd), offset as usize)
+        };
+        match (self.address() - offset).is_multiple_of(2 << 20) {
+            true => Ok(size_bytes),
+            false => Ok(buffer.seek(SeekFrom::End(0)).map_err(Error::os("lseek"))? as usize),
+        }
     }
 }
 
@@ -106,6 +137,11 @@ impl Dmabuf<'_> {
         imported.span = imported.span.part(self.offset, self.size_bytes)?;
         Ok(imported)
     }
+}
+
+/// Does nothing, but makes the compiler keep the allocation borrowed until the descriptor closes.
+impl Drop for Dmabuf<'_> {
+    fn drop(&mut self) {}
 }
 
 impl AsFd for Dmabuf<'_> {

@@ -88,6 +88,12 @@ impl<'rt> Signal<'rt> {
     }
 }
 
+/// Does nothing, but makes the compiler keep the runtime borrowed until the drop, which may
+/// destroy the signal. Without it, the borrow would end at the signal's last use.
+impl Drop for Signal<'_> {
+    fn drop(&mut self) {}
+}
+
 /// A duration in ticks of the runtime's clock.
 pub(crate) fn ticks(runtime: &Runtime, duration: Duration) -> Result<u64> {
     let hertz = runtime.get(attr::system::TIMESTAMP_FREQUENCY)?;

@@ -13,7 +13,8 @@ use crate::{GlobalFlags, PointerType, Result};
 pub struct PointerInfo {
     /// How the runtime knows the address.
     pub pointer_type: PointerType,
-    /// The start of the allocation, for agents.
+    /// The start of the allocation, for agents. For vmem, ROCm 7.2 gives the address that was
+    /// asked about if it is mapped, and 0 if it is only reserved.
     pub agent_base: usize,
     /// Its start for the CPU, which is filled in even where the CPU cannot reach it.
     pub host_base: usize,

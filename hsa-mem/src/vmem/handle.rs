@@ -17,6 +17,7 @@ pub struct Handle<'rt> {
     pub(super) runtime: &'rt Runtime,
     pub(super) raw: raw::VmemHandle,
     pub(super) size_bytes: usize,
+    pub(super) imported: bool,
 }
 
 impl<'rt> Handle<'rt> {
@@ -39,6 +40,7 @@ impl<'rt> Handle<'rt> {
                 runtime,
                 raw,
                 size_bytes,
+                imported: false,
             }),
         }
     }
@@ -56,6 +58,7 @@ impl<'rt> Handle<'rt> {
             runtime,
             raw,
             size_bytes: shared.size_bytes,
+            imported: true,
         })
     }
 

@@ -1,13 +1,19 @@
 //! A handle's memory at an address, and who may use it.
 
-use std::{io, mem, os::fd::AsRawFd, ptr, sync::Arc};
+use std::{
+    io, mem,
+    os::fd::AsRawFd,
+    ptr,
+    sync::{Arc, atomic::Ordering},
+};
 
-use super::{Handle, PAGE_BYTES, reservation::Range, serialised};
+use super::{Handle, PAGE_BYTES, host_pages, reservation::Range, serialised};
 use crate::{
     Agent, Error, Memory, Permission, Pool, Result, Runtime, Slice, SliceMut, Version,
     agent::GpuSet,
     error::{check_bounds, check_multiple},
     memory::{Home, Span},
+    require_descriptors,
 };
 
 /// A [`Handle`] mapped into a [`Reservation`](super::Reservation), unmapped on drop.
@@ -25,6 +31,9 @@ pub struct Mapping<'rt> {
     grants: Vec<(Agent<'rt>, Permission)>,
     /// Whether the runtime is known to have applied `grants`.
     applied: bool,
+    imported: bool,
+    /// Whether the runtime mapped the buffer for the CPU unasked: see [`host_pages`].
+    mapped_at_once: bool,
 }
 
 impl<'rt> Mapping<'rt> {
@@ -44,6 +53,7 @@ impl<'rt> Mapping<'rt> {
                     .vmem_map(address, size_bytes, 0, handle.raw, 0)
             }?;
         }
+        handle.runtime.0.mappings.fetch_add(1, Ordering::Relaxed);
         let mut mapping = Self {
             range,
             pool,
@@ -51,7 +61,10 @@ impl<'rt> Mapping<'rt> {
             size_bytes,
             grants: Vec::new(),
             applied: true,
+            imported: handle.imported,
+            mapped_at_once: false,
         };
+        mapping.mapped_at_once = host_pages::is_mapped_at_once(address, handle.imported)?;
         mapping.set_access(pool.owner(), Permission::READ_WRITE)?;
         Ok(mapping)
     }
@@ -93,8 +106,8 @@ impl<'rt> Mapping<'rt> {
     /// Lets the CPU read and write it until it is unmapped. This needs a large BAR. The result is
     /// a pointer and not a slice, since other mappings may share the memory.
     ///
-    /// Unmapping then leaves a hole in the reservation for a moment. Should another thread map
-    /// something there, the reservation is given up, with [`Error::ReservationLost`].
+    /// Up to ROCm 6.4, unmapping then leaves a hole in the reservation for a moment. Should another
+    /// thread map something there, the reservation is given up, with [`Error::ReservationLost`].
     pub fn allow_cpu_access(&mut self) -> Result<*mut [u8]> {
         let start = ptr::with_exposed_provenance_mut::<u8>(self.address);
         // The runtime reports success even if its `mmap` failed, which would leave the
@@ -122,10 +135,12 @@ impl<'rt> Mapping<'rt> {
             runtime,
             raw,
             size_bytes: self.size_bytes,
+            imported: self.imported,
         })
     }
 
-    /// `hsa_amd_vmem_unmap`: unmaps it now.
+    /// `hsa_amd_vmem_unmap`: unmaps it now. If that was the last use of the memory, the VRAM
+    /// has gone back to the driver when this succeeds.
     pub fn unmap(mut self) -> Result<()> {
         self.release()
     }
@@ -142,6 +157,10 @@ impl<'rt> Mapping<'rt> {
     /// another thread had mapped there in between.
     fn grant(&mut self, agent: Agent<'rt>, permission: Permission) -> Result<()> {
         agent.require_access_to(self.pool)?;
+        if agent.is_gpu() && !self.grants.iter().any(|(other, _)| *other == agent) {
+            // ROCr exports the buffer to a new GPU, and does not survive a failure to.
+            require_descriptors()?;
+        }
         let before = self.grants.clone();
         self.grants.retain(|(other, _)| *other != agent);
         self.grants.push((agent, permission));
@@ -190,10 +209,17 @@ impl<'rt> Mapping<'rt> {
         let _calls = serialised();
         // SAFETY: `self` owns the mapping, and no copy borrows it.
         let unmapped = unsafe { self.runtime().api().vmem_unmap(self.address, size_bytes) };
-        match self.has_cpu_grant() {
-            true => unmapped.and(self.range.plug(self.address, size_bytes)),
-            false => unmapped,
+        if unmapped.is_ok() {
+            self.runtime().0.mappings.fetch_sub(1, Ordering::Relaxed);
         }
+        if !self.mapped_at_once && !self.has_cpu_grant() {
+            return unmapped;
+        }
+        // SAFETY: this is the range that was just unmapped, and the lock keeps it from being reused.
+        unmapped.and(unsafe {
+            self.range
+                .restore(self.address, size_bytes, self.mapped_at_once)
+        })
     }
 }
 

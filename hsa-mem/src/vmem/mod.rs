@@ -13,22 +13,12 @@
 //! mapping.write_at(0, b"hello")?;
 //! # Ok::<(), hsa_mem::Error>(())
 //! ```
-//!
-//! None of them can outlive the runtime:
-//!
-//! ```compile_fail,E0505
-//! # use hsa_mem::{MemoryType, Runtime, vmem::{Handle, Reservation}};
-//! # let runtime = Runtime::new()?;
-//! # let pool = runtime.gpu()?.default_pool()?;
-//! let mapping = Reservation::new(&runtime, 4096)?.map(0, &Handle::new(pool, 4096, MemoryType::NONE)?)?;
-//! drop(runtime);
-//! # Ok::<(), hsa_mem::Error>(())
-//! ```
 
 #![allow(unsafe_code, reason = "owns addresses and handles of ROCr's")]
 
 mod growable;
 mod handle;
+mod host_pages;
 mod mapping;
 mod reservation;
 

@@ -1,15 +1,15 @@
 //! Reserved addresses.
 
 use std::{
-    mem, ptr,
+    mem,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
 };
 
-use super::{Handle, Mapping, PAGE_BYTES, serialised};
-use crate::{Error, Result, Runtime, Status, error::check_multiple, raw::attr};
+use super::{Handle, Mapping, PAGE_BYTES, host_pages, serialised};
+use crate::{Error, ReserveFlags, Result, Runtime, Status, error::check_multiple, raw::attr};
 
 /// A range of addresses for mappings, freed once it and its mappings are dropped.
 #[derive(Debug)]
@@ -21,6 +21,7 @@ pub(super) struct Range<'rt> {
     pub(super) address: usize,
     /// 0 once it has been freed.
     pub(super) size_bytes: usize,
+    flags: ReserveFlags,
     /// Whether something else may be mapped inside. Changes only under the vmem lock.
     lost: AtomicBool,
 }
@@ -31,21 +32,39 @@ impl<'rt> Reservation<'rt> {
     /// ROCm 6.0 to 6.3 register the range with the driver as host memory, so there it counts
     /// against the host's RAM and cannot exceed it.
     pub fn new(runtime: &'rt Runtime, size_bytes: usize) -> Result<Self> {
-        Self::reserve(runtime, size_bytes, None)
+        Self::reserve(runtime, size_bytes, None, ReserveFlags::empty())
+    }
+
+    /// [`Reservation::new`], with flags. One that the release would ignore is
+    /// [`Error::UnsupportedFlag`].
+    pub fn with_flags(
+        runtime: &'rt Runtime,
+        size_bytes: usize,
+        flags: ReserveFlags,
+    ) -> Result<Self> {
+        Self::reserve(runtime, size_bytes, None, flags)
     }
 
     /// `hsa_amd_vmem_address_reserve_align`: starts at a multiple of `alignment`, a power of two
     /// of at least a page. Since ROCm 6.3.
     pub fn aligned(runtime: &'rt Runtime, size_bytes: usize, alignment: usize) -> Result<Self> {
-        Self::reserve(runtime, size_bytes, Some(alignment))
+        Self::reserve(runtime, size_bytes, Some(alignment), ReserveFlags::empty())
     }
 
-    fn reserve(runtime: &'rt Runtime, size_bytes: usize, alignment: Option<usize>) -> Result<Self> {
+    fn reserve(
+        runtime: &'rt Runtime,
+        size_bytes: usize,
+        alignment: Option<usize>,
+        flags: ReserveFlags,
+    ) -> Result<Self> {
         const CALL: &str = "hsa_amd_vmem_address_reserve";
         /// More than any address space. The runtime's padding would overflow near `usize::MAX`.
         const TOO_LARGE: usize = 1 << 57;
         let api = runtime.api();
         runtime.require(attr::system::VMEM_SUPPORTED, CALL)?;
+        if flags.contains(ReserveFlags::NO_REGISTER) {
+            runtime.require_flag((1, 10), CALL, "HSA_AMD_VMEM_ADDRESS_NO_REGISTER")?;
+        }
         check_multiple(size_bytes, PAGE_BYTES)?;
         if let Some(alignment) = alignment {
             let power_of_two = alignment.clamp(PAGE_BYTES, TOO_LARGE).next_power_of_two();
@@ -60,8 +79,10 @@ impl<'rt> Reservation<'rt> {
         // SAFETY: the borrow keeps the runtime running.
         let address = unsafe {
             match alignment {
-                Some(alignment) => api.vmem_address_reserve_align(size_bytes, 0, alignment, 0),
-                None => api.vmem_address_reserve(size_bytes, 0, 0),
+                Some(alignment) => {
+                    api.vmem_address_reserve_align(size_bytes, 0, alignment, flags.bits())
+                }
+                None => api.vmem_address_reserve(size_bytes, 0, flags.bits()),
             }
         }?;
         let lost = AtomicBool::new(false);
@@ -69,6 +90,7 @@ impl<'rt> Reservation<'rt> {
             runtime,
             address,
             size_bytes,
+            flags,
             lost,
         })))
     }
@@ -103,19 +125,24 @@ impl Range<'_> {
         }
     }
 
-    /// Reserves again the hole that ROCr leaves when it takes the CPU's access away. If another
-    /// thread's `mmap` gets there first, the reservation is never used or freed again.
-    pub(super) fn plug(&self, address: usize, size_bytes: usize) -> Result<()> {
-        let start = ptr::without_provenance_mut(address);
-        let flags = libc::MAP_PRIVATE
-            | libc::MAP_ANONYMOUS
-            | libc::MAP_NORESERVE
-            | libc::MAP_FIXED_NOREPLACE;
-        // SAFETY: `MAP_FIXED_NOREPLACE` touches no existing mapping.
-        if unsafe { libc::mmap(start, size_bytes, libc::PROT_NONE, flags, -1, 0) } != start {
-            self.lost.store(true, Ordering::Relaxed);
-        }
-        self.check_intact()
+    /// [`host_pages::restore`]. After a failure the reservation is never used or freed again,
+    /// since something else may be mapped inside it.
+    ///
+    /// # Safety
+    /// As for that function.
+    pub(super) unsafe fn restore(
+        &self,
+        address: usize,
+        size_bytes: usize,
+        mapped_at_once: bool,
+    ) -> Result<()> {
+        let protection = match self.flags.contains(ReserveFlags::NO_REGISTER) {
+            true => libc::PROT_READ | libc::PROT_WRITE,
+            false => libc::PROT_NONE,
+        };
+        // SAFETY: the duties are the same.
+        unsafe { host_pages::restore(address..address + size_bytes, protection, mapped_at_once) }
+            .inspect_err(|_| self.lost.store(true, Ordering::Relaxed))
     }
 
     fn free(&mut self) -> Result<()> {

@@ -1,8 +1,10 @@
 use std::sync::mpsc;
 
-use hsa_mem::{AllocFlags, Error, GlobalFlags, Locked, Memory, PointerType, Status, copy};
+use hsa_mem::{
+    AllocFlags, Allocation, Error, GlobalFlags, Locked, Memory, PointerType, Status, copy,
+};
 
-use super::{MIB, THREE_GPUS, assert_error, assert_status, on, pattern, vram_used};
+use super::{MIB, THREE_GPUS, assert_error, assert_status, library_minor, on, pattern, vram_used};
 
 #[test]
 fn memory_comes_back_on_free_and_on_drop() {
@@ -36,10 +38,36 @@ fn an_error_has_the_call_the_status_and_the_runtimes_text() {
         assert_status(pool.allocate(10 << 30), Status::OUT_OF_RESOURCES);
 
         let flagged = pool.allocate_with(4096, AllocFlags::PCIE);
-        match runtime.version()?.unwrap().minor {
+        match library_minor(runtime) {
             ..12 => assert_status(flagged, Status::INVALID_ARGUMENT),
             _ => flagged?.free()?,
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn uncached_memory_reaches_the_driver_or_is_refused() {
+    on(&["radeon"], |runtime| {
+        let pool = runtime.gpu()?.default_pool()?;
+        let uncached = pool.allocate_with(4096, AllocFlags::UNCACHED);
+        if library_minor(runtime) < 18 {
+            assert_error!(uncached, Error::UnsupportedFlag { .. });
+            return Ok(());
+        }
+        // The runtime reports the driver's "uncached" as the kernarg flag.
+        let is_uncached = |block: &Allocation<'_>| {
+            block
+                .info()
+                .unwrap()
+                .0
+                .global_flags
+                .contains(GlobalFlags::KERNARG)
+        };
+        let mut uncached = uncached?;
+        assert!(is_uncached(&uncached) && !is_uncached(&pool.allocate(4096)?));
+        uncached.write_at(0, b"direct")?;
+        assert!(uncached.to_vec()?.starts_with(b"direct"));
         Ok(())
     });
 }
@@ -98,6 +126,10 @@ fn an_inside_address_gives_the_block_and_its_user_data() {
         assert_eq!(
             (info.agent_base, info.size_bytes, info.user_data),
             (block.address(), 8192, 77)
+        );
+        assert_eq!(
+            info.registered,
+            (library_minor(runtime) >= 18).then_some(true)
         );
         for foreign in [0, (&raw const info).addr(), usize::MAX] {
             assert_eq!(runtime.pointer_info(foreign)?, None);

@@ -8,7 +8,9 @@ mod budget;
 mod copies;
 mod figures;
 mod managed;
+mod no_abort;
 mod ordered;
+mod recorded;
 mod runtime;
 mod sharing;
 mod tracker;
@@ -94,6 +96,11 @@ fn pattern(size_bytes: usize, seed: u8) -> Vec<u8> {
 /// The GPU's used VRAM, as the driver counts it.
 fn vram_used(runtime: &Runtime) -> Result<usize> {
     Ok(runtime.gpu()?.sysfs()?.vram()?.used_bytes as usize)
+}
+
+/// The minor version of the library: 5, 12, 13, 14, 15 and 18 for ROCm 5.2 to 7.2.
+fn library_minor(runtime: &Runtime) -> u32 {
+    runtime.version().unwrap().unwrap().minor
 }
 
 fn seeded(cases: u32) -> TestRunner {

@@ -5,7 +5,7 @@ use hsa_mem::event::{Event, FaultReasons};
 use hsa_mem::raw::{Api, attr};
 use hsa_mem::{Error, GlobalFlags, LinkType, Memory, PoolAccess, Runtime, Segment, Signal, Status};
 
-use super::{MIB, assert_error, assert_status, in_emulator, is_inside, on};
+use super::{MIB, assert_error, assert_status, in_emulator, is_inside, library_minor, on};
 use crate::support::Sandbox;
 
 #[test]
@@ -119,6 +119,31 @@ fn agents_pools_and_regions_describe_the_device() {
                 region.owner() == cpu,
                 region.get(attr::region::HOST_ACCESSIBLE)?
             );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn newer_queries_answer_or_say_that_they_cannot() {
+    on(&["radeon"], |runtime| {
+        let (cpu, gpu, minor) = (runtime.cpu()?, runtime.gpu()?, library_minor(runtime));
+        let limits = [
+            attr::agent::SCRATCH_LIMIT_CURRENT,
+            attr::agent::SCRATCH_LIMIT_MAX,
+        ];
+        let [current, most] = limits.map(|limit| gpu.get(limit));
+        match minor {
+            ..15 => assert_status(most, Status::INVALID_ARGUMENT),
+            _ => assert!((0..=most?).contains(&current?)),
+        }
+        // SAFETY: both agents are live.
+        let engines = unsafe { runtime.api().preferred_copy_engines(gpu.raw(), cpu.raw()) };
+        if minor < 18 {
+            assert_error!(engines, Error::Unsupported { .. });
+        } else {
+            // This GPU has four SDMA engines at most.
+            assert!(engines? < 1 << 4);
         }
         Ok(())
     });

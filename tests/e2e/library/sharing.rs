@@ -1,9 +1,9 @@
 use std::fs::File;
 
 use hsa_mem::sharing::Dmabuf;
-use hsa_mem::{Error, Memory, Status};
+use hsa_mem::{DmabufFlags, Error, Memory, Runtime, Status};
 
-use super::{assert_error, assert_status, on};
+use super::{assert_error, assert_status, in_emulator, library_minor, on};
 
 #[test]
 fn a_dmabuf_maps_only_the_exported_allocation() {
@@ -32,6 +32,24 @@ fn a_dmabuf_maps_only_the_exported_allocation() {
 }
 
 #[test]
+fn an_export_for_pcie_needs_a_large_bar() {
+    in_emulator(&["radeon", "small-bar"], |profile| {
+        let runtime = Runtime::new()?;
+        let mut block = runtime.gpu()?.default_pool()?.allocate(4)?;
+        block.write_at(0, b"pcie")?;
+        let dmabuf = block.export_dmabuf_with(DmabufFlags::PCIE);
+        if library_minor(&runtime) < 18 {
+            assert_error!(dmabuf, Error::Unsupported { .. });
+        } else if profile == "small-bar" {
+            assert_status(dmabuf, Status::NOT_SUPPORTED);
+        } else {
+            assert_eq!(dmabuf?.map(runtime.gpu()?)?.to_vec()?, b"pcie");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn what_cannot_be_shared_is_an_error() {
     on(&["radeon"], |runtime| {
         // SAFETY: the range is empty.
@@ -42,12 +60,15 @@ fn what_cannot_be_shared_is_an_error() {
 
         let host = runtime.cpu()?.default_pool()?.allocate(4096)?;
         assert_error!(host.export_ipc(), Error::NeedsAgent(_));
-        // The mainline kernel, which the emulator follows, lacks the request that this makes.
         let vram = runtime.gpu()?.default_pool()?.allocate(100)?;
-        assert_eq!(
-            vram.export_ipc().unwrap_err().call(),
-            Some("hsa_amd_ipc_memory_create")
-        );
+        match (library_minor(runtime), vram.export_ipc()) {
+            // These need a request that the mainline kernel, which the emulator follows, lacks.
+            (..18, refused) => assert_eq!(
+                refused.unwrap_err().call(),
+                Some("hsa_amd_ipc_memory_create")
+            ),
+            (_, exported) => assert_eq!(exported?.1, 100),
+        }
         Ok(())
     });
 }

@@ -1,12 +1,13 @@
-use std::{fs, mem, thread};
+use std::{fs, mem, ptr, thread};
 
 use hsa_mem::raw::attr;
 use hsa_mem::vmem::{Handle, Reservation};
 use hsa_mem::{
-    Error, GrowableBuffer, Memory, MemoryType, Permission, Pool, Result, Runtime, Status,
+    Error, GrowableBuffer, Memory, MemoryType, Permission, PointerType, Pool, ReserveFlags, Result,
+    Runtime, Status,
 };
 
-use super::{MIB, THREE_GPUS, assert_error, assert_status, on, pattern, vram_used};
+use super::{MIB, THREE_GPUS, assert_error, assert_status, library_minor, on, pattern, vram_used};
 
 /// Runs `test` with the GPU's pool. On a release without vmem, checks that it says so instead.
 fn with_vmem(profiles: &[&str], test: impl FnOnce(&Runtime, Pool<'_>) -> Result<()>) {
@@ -115,7 +116,7 @@ fn copies_respect_access_and_other_gpus_keep_theirs() {
         assert_eq!(mapping.access(peer)?, Permission::NONE);
         let granted = mapping.set_access(peer, Permission::READ_WRITE);
         mapping.set_access(owner, Permission::READ_ONLY)?;
-        if runtime.version()?.unwrap().minor < 13 {
+        if library_minor(runtime) < 13 {
             assert_error!(granted, Error::Unsupported { .. });
         } else {
             granted?;
@@ -149,6 +150,85 @@ fn cpu_access_leaves_no_hole_behind() {
             mapping.unmap()?;
             assert!(is_taken(reservation.address()));
         }
+        reservation.free()
+    });
+}
+
+#[test]
+fn vram_returns_while_the_reservation_stays() {
+    with_vmem(&["radeon"], |runtime, pool| {
+        let reservation = Reservation::new(runtime, 64 * MIB)?;
+        let before = vram_used(runtime)?;
+        // An import is first, since the library learns the runtime's ways from the first mapping.
+        for (import, cpu_access) in [(true, false), (false, false), (false, true), (true, true)] {
+            let mut handle = handle(pool, 32 * MIB)?;
+            if import {
+                handle = Handle::import(runtime, &handle.export()?)?;
+            }
+            let mut mapping = reservation.map(2 * MIB, &handle)?;
+            if cpu_access {
+                mapping.allow_cpu_access()?;
+            }
+            assert_eq!(vram_used(runtime)? - before, 32 * MIB);
+            mapping.unmap()?;
+            handle.release()?;
+            assert_eq!(vram_used(runtime)?, before, "{import} {cpu_access}");
+        }
+        reservation.free()
+    });
+}
+
+#[test]
+fn pointer_info_tells_reserved_from_mapped() {
+    with_vmem(&["radeon"], |runtime, pool| {
+        let reservation = Reservation::new(runtime, 4 * MIB)?;
+        let _mapping = reservation.map(2 * MIB, &handle(pool, 2 * MIB)?)?;
+        let found = [0, 3 * MIB].map(|offset| {
+            let info = runtime
+                .pointer_info(reservation.address() + offset)
+                .unwrap();
+            info.map(|info| (info.pointer_type, info.size_bytes, info.registered))
+        });
+        let (reserved, mapped) = (PointerType::RESERVED_ADDR, PointerType::HSA_VMEM);
+        let expected = match library_minor(runtime) {
+            ..15 => [None; 2],
+            15..18 => [Some((reserved, 4 * MIB, None)); 2],
+            _ => [
+                Some((reserved, 4 * MIB, Some(true))),
+                Some((mapped, 2 * MIB, Some(true))),
+            ],
+        };
+        assert_eq!(found, expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_unregistered_reservation_is_host_memory_or_is_refused() {
+    with_vmem(&["radeon"], |runtime, pool| {
+        let reservation = Reservation::with_flags(runtime, 4 * MIB, ReserveFlags::NO_REGISTER);
+        if library_minor(runtime) < 18 {
+            assert_error!(reservation, Error::UnsupportedFlag { .. });
+            return Ok(());
+        }
+        let (reservation, before) = (reservation?, vram_used(runtime)?);
+        let address = reservation.address();
+        let info = runtime.pointer_info(address)?.unwrap();
+        assert_eq!(
+            (info.pointer_type, info.registered),
+            (PointerType::RESERVED_ADDR, Some(false))
+        );
+        // SAFETY: the reservation's own pages are readable and writable, and nothing is mapped.
+        let swap = |byte| unsafe { ptr::with_exposed_provenance_mut::<u8>(address).replace(byte) };
+        assert_eq!((swap(1), swap(2)), (0, 1));
+
+        let mut mapping = reservation.map(0, &handle(pool, 2 * MIB)?)?;
+        mapping.write_at(0, b"vram")?;
+        assert!(mapping.to_vec()?.starts_with(b"vram"));
+        mapping.unmap()?;
+        assert_eq!((vram_used(runtime)?, swap(3)), (before, 0));
+        reservation.free()?;
+        assert!(!is_taken(address));
         Ok(())
     });
 }
@@ -227,6 +307,8 @@ fn a_buffer_grows_and_shrinks_in_place() {
         buffer.resize(3 * MIB)?;
         assert_eq!(before - vram_used(runtime)?, 4 * MIB);
         assert!(buffer.to_vec()? == bytes[..3 * MIB]);
+        buffer.resize(0)?;
+        assert_eq!(before - vram_used(runtime)?, 8 * MIB);
         assert_status(
             GrowableBuffer::new(pool, usize::MAX),
             Status::OUT_OF_RESOURCES,
