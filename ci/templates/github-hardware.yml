@@ -16,6 +16,7 @@ jobs:
       HSA_STRESS_DEVICE: hardware
     steps:
       - run: hsa-stress info
+      # Add --runtime pip:VERSION, and set PIP_INDEX_URL, to test one of AMD's nightlies.
       # Add --disruptive if nothing else uses this machine's GPUs.
       - run: hsa-stress run --expect-gpus 1 --require-checks leak --out results
       - uses: actions/upload-artifact@v4

@@ -13,6 +13,9 @@ hsa-stress:
   stage: test
   needs: [hsa-stress-build]
   parallel: 4
+  variables:
+    # Fetched through the image's own apt sources. `debian:sid` follows Debian instead.
+    HSA_STRESS_RUNTIME: "7.2.4"
   # For a GPU runner, add its tag and use --device hardware.
   script: >
     tools/bin/hsa-stress run --device emulated

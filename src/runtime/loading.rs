@@ -75,29 +75,30 @@ impl Loading {
     /// Adds only the libraries that the host lacks or has too old, since the others would hide the
     /// host's from its own programs. If that takes a newer C library, it adds them all.
     fn supplied_from(self, unpacked: &Unpacked, library: &Path) -> Result<Self> {
-        let dependencies = unpacked.dependency_folders();
-        let (mut supplied, mut names) = (self.clone(), BTreeSet::new());
+        let (libc, dependencies) = (unpacked.libc_folders(), unpacked.dependency_folders());
+        let find = |folders: &[PathBuf], name: &str| {
+            let mut files = folders.iter().map(|folder| folder.join(name));
+            files.find(|file| file.exists())
+        };
+        let mut supplied = self.clone();
+        // Each library that is added may need others.
         loop {
             let lacking = supplied.list(library).lacking;
-            if lacking.is_empty() {
-                return Ok(supplied);
-            }
-            let find = |name: String| {
-                let mut files = dependencies.iter().map(|folder| folder.join(&name));
-                let file = files.find(|file| file.exists())?;
-                names.insert(name.clone()).then_some((name, file))
-            };
-            let Some(files) = lacking.into_iter().map(find).collect::<Option<Vec<_>>>() else {
-                let newer_folders = [unpacked.libc_folders(), dependencies].concat();
+            if lacking.iter().any(|name| find(&libc, name).is_some()) {
                 return Ok(Self {
-                    newer_folders,
+                    newer_folders: [libc, dependencies].concat(),
                     handover: Some(embedded::HANDOVER.path()?),
                     ..self
                 });
-            };
-            for (name, file) in files {
-                supplied.folders.push(link(&name, &file)?);
             }
+            let links =
+                (lacking.iter()).filter_map(|name| Some(link(name, &find(&dependencies, name)?)));
+            let mut links = links.collect::<Result<Vec<_>>>()?;
+            links.retain(|folder| !supplied.folders.contains(folder));
+            if links.is_empty() {
+                return Ok(supplied);
+            }
+            supplied.folders.extend(links);
         }
     }
 
@@ -158,12 +159,11 @@ impl Loading {
     /// Asks the host's loader what it would load with `library`. None of their code runs.
     fn list(&self, library: &Path) -> Listing {
         let output = Command::new(handover::HOST_LOADER)
-            .arg("--list")
             .arg(library)
             .envs(self.env().unwrap_or_default())
             .env_remove(AUDIT)
             .env_remove(PRELOAD)
-            // Without this, the listing stops at the first library that is missing.
+            // As `ldd` does. `--list` would stop at the first library that is missing.
             .env("LD_TRACE_LOADED_OBJECTS", "1")
             .output();
         let Ok(output) = output else {

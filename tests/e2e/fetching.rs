@@ -1,14 +1,50 @@
 //! Finding and fetching runtimes.
 
+mod debian;
+mod layouts;
+mod newer_libc;
+
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, iter};
 
 use crate::support::{Ran, Run, Sandbox, hsa_stress, releases};
 
 const PRINT_LIBRARY: [&str; 3] = ["emulate", "printenv", "HSA_RUNTIME_LIBRARY"];
+
+/// A scenario that fails on every release.
+const WRONG: &str = "steps = [{ op = 'alloc', name = 'a', size = 0 }]";
+
+/// A program that starts the runtime, allocates, and prints where the runtime was loaded from.
+const STARTS: &str = r#"
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <hsa/hsa.h>
+    #include <stdio.h>
+    #include <stdlib.h>
+    static hsa_status_t allocate(hsa_region_t region, void *block) {
+        return hsa_memory_allocate(region, 4096, block) ? HSA_STATUS_SUCCESS : HSA_STATUS_INFO_BREAK;
+    }
+    static hsa_status_t regions(hsa_agent_t agent, void *block) {
+        return hsa_agent_iterate_regions(agent, allocate, block);
+    }
+    int main(void) {
+        void *block;
+        Dl_info info;
+        if (hsa_init() || hsa_iterate_agents(regions, &block) != HSA_STATUS_INFO_BREAK) return 1;
+        dladdr(dlsym(RTLD_NEXT, "hsa_init"), &info);
+        printf("started %s\n", realpath(info.dli_fname, NULL));
+        return hsa_memory_free(block);
+    }
+"#;
+
+fn library_of(release: &str) -> PathBuf {
+    let mut find = hsa_stress(PRINT_LIBRARY);
+    let ran = find.env("HSA_STRESS_RUNTIME", release).exits(0);
+    ran.stdout.trim_end().into()
+}
 
 /// A machine with no ROCm and an empty cache. Its only programs are those in `bin`.
 struct FreshMachine(Sandbox);
@@ -135,9 +171,13 @@ fn an_installed_runtime_is_preferred_in_the_documented_order() {
     let machine = FreshMachine::new().with_client("");
     let path = |name| machine.0.path(name);
     for folder in [
+        "venv/lib/python3.12/site-packages/torch/lib",
         "venv/lib/python3.12/site-packages/_rocm_sdk_core/lib",
         "usr/lib64",
         "libs",
+        "opt/rocm/core-7.9/lib",
+        "opt/rocm/core-7.14/lib",
+        "opt/rocm/core/lib",
         "opt/rocm/lib",
         "mine/lib",
     ] {
@@ -182,5 +222,9 @@ fn an_ordinary_user_fetches_with_a_conda_client_and_without() {
             .exits(0)
     };
     fetch("apt", "/usr/bin:/bin".into()).says(".cache/hsa-stress/runtimes/apt-");
+    fetch("7.2.4", "/usr/bin:/bin".into()).says(".cache/hsa-stress/runtimes/debian-");
+    (sandbox.hsa_stress_as_ordinary_user(&["run", "smoke", "--runtime", "7.2.4", "--offline"]))
+        .exits(0)
+        .says("ROCm 7.2.4 (Debian)");
     fetch("6.3.3", env::var_os("PATH").unwrap()).says(".cache/hsa-stress/runtimes/conda-");
 }

@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 
+use hsa_stress_harness::release::{self, Release, Source};
 use hsa_stress_harness::report::Results;
 use hsa_stress_harness::results::{Check, Verdict};
 use hsa_stress_harness::scenario::{self, Mistake, Need, Op, Tuning};
 use serde_json::Value;
 
-use crate::support::{Run, Sandbox, hsa_stress, repository};
+use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
 
 fn page(name: &str) -> String {
     fs::read_to_string(repository(name)).unwrap()
@@ -60,9 +61,10 @@ fn the_examples_pass() {
 }
 
 #[test]
-#[ignore = "needs ROCr 6.3.3"]
+#[ignore = "needs the newest release"]
 fn no_example_is_skipped_on_the_newest_release() {
-    assert_eq!(run_examples(&["--runtime=6.3.3"]), [""; 0]);
+    let newest = releases().pop().unwrap();
+    assert_eq!(run_examples(&["--runtime", newest]), [""; 0]);
 }
 
 #[test]
@@ -105,6 +107,31 @@ fn the_page_on_the_suite_names_every_topic_and_only_scenarios_that_exist() {
     hsa_stress(["list"])
         .args(quoted.iter().filter(in_a_topic))
         .exits(0);
+}
+
+#[test]
+fn the_page_on_runtimes_lists_the_tested_releases() {
+    let text = page("docs/runtimes.md");
+    let is_release = |line: &&str| {
+        line.strip_prefix("| ")
+            .is_some_and(|it| it.starts_with(char::is_numeric))
+    };
+    let rows = text.lines().filter(is_release);
+    let listed = rows.map(|row| row.split(" | ").take(3).collect::<Vec<_>>().join(" | "));
+    let tested = release::tested().map(
+        |Release {
+             rocm,
+             library,
+             source,
+         }| {
+            let source = match source {
+                Some(Source::Debian(suite)) => format!("Debian {suite}"),
+                _ => "conda-forge".to_owned(),
+            };
+            format!("| {rocm} | {}.{} | {source}", library.0, library.1)
+        },
+    );
+    assert_eq!(Vec::from_iter(listed), Vec::from_iter(tested));
 }
 
 /// Runs each page's `hsa-stress` commands in order, in a folder of its own. One that takes long, or

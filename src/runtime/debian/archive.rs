@@ -42,9 +42,13 @@ impl<'a> Suite<'a> {
         apt.set("Dir::Cache::pkgcache", "pkgcache.bin");
         let sources = apt.scratch().join("sources.list");
         apt.set("Dir::Etc::SourceList", &sources);
-        let keyring = mirror::keyring()?.display().to_string().replace(' ', "%20");
+        let keyring = mirror::keyring()?;
         let architecture = lists.run(Command::new("dpkg").arg("--print-architecture"))?;
-        let options = format!("[arch={} signed-by={keyring}]", architecture.trim());
+        let options = format!(
+            "[arch={} signed-by={}]",
+            architecture.trim(),
+            keyring.path().display()
+        );
 
         let mut failures = Vec::new();
         for mirror in mirror::candidates(lists)? {

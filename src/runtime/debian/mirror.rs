@@ -1,10 +1,12 @@
 //! Which of apt's sources is a mirror of Debian, and the keys that must have signed it.
 
 use std::env;
-use std::path::{self, PathBuf};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
 
 use crate::cache::{Filling, env_path};
 use crate::runtime::apt;
@@ -14,15 +16,23 @@ const KEYRING_VARIABLE: &str = "HSA_STRESS_DEBIAN_KEYRING";
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// The only keys to trust. apt's other keys would let a third party's source pass for Debian.
-pub(super) fn keyring() -> Result<PathBuf> {
+///
+/// It is a copy, since apt takes no space in the path, and reads it as another user when run by root.
+pub(super) fn keyring() -> Result<NamedTempFile> {
     let keyring = env_path(KEYRING_VARIABLE).unwrap_or_else(|| DEBIAN_KEYRING.into());
-    ensure!(
-        keyring.is_file(),
-        "there is no keyring at {}, so Debian's packages cannot be verified\n  \
-         remedy: install debian-archive-keyring, or name a keyring in {KEYRING_VARIABLE}",
-        keyring.display()
-    );
-    Ok(path::absolute(keyring)?)
+    let keys = fs::read(&keyring).with_context(|| {
+        format!(
+            "cannot read the keys that verify Debian's packages from {}\n  \
+             remedy: install debian-archive-keyring, or name a keyring in {KEYRING_VARIABLE}",
+            keyring.display()
+        )
+    })?;
+    // apt tells the two forms of keyring apart by name.
+    let is_armored = keys.starts_with(b"-----");
+    let copy = NamedTempFile::with_suffix(if is_armored { ".asc" } else { ".gpg" })?;
+    fs::write(&copy, keys)?;
+    fs::set_permissions(&copy, Permissions::from_mode(0o644))?;
+    Ok(copy)
 }
 
 /// The addresses to try, likeliest first. Only a signature shows which one really is Debian.
