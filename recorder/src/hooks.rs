@@ -121,7 +121,7 @@ hooks! {
     ))?;
 
     Amd(55) => fn reserve(range: *mut u64, size: usize, hint: u64, flags: u64) -> *range,
-    "reserve", |_| without(flags, format!(r#""size":{size}"#))?;
+    "reserve", |_| format!(r#""size":{size},"flags":{}"#, u32::try_from(flags).ok()?);
 
     Amd(56) => fn unreserve(address: usize, size: usize),
     "unreserve", |_| format!(r#""address":{address},"size":{size}"#);
@@ -158,5 +158,7 @@ hooks! {
     Amd(69) => fn reserve_align(
         range: *mut u64, size: usize, hint: u64, align: u64, flags: u64
     ) -> *range,
-    "reserve", |_| without(flags, format!(r#""size":{size},"align":{align}"#))?;
+    "reserve", |_| format!(
+        r#""size":{size},"align":{align},"flags":{}"#, u32::try_from(flags).ok()?
+    );
 }

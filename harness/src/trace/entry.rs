@@ -67,6 +67,9 @@ pub(super) enum Request {
     Reserve {
         size: u64,
         align: Option<u64>,
+        /// Absent from the earliest recordings.
+        #[serde(default)]
+        flags: u32,
     },
     Unreserve {
         address: u64,

@@ -41,15 +41,15 @@ fn a_flag_is_recorded_or_its_call_is_reported_as_left_out() {
         .exits(0);
     let scenario = sandbox.read("app.toml");
     assert!(scenario.contains(r#"flags = "uncached""#), "{scenario}");
-    assert!(
-        !scenario.contains(r#""lock""#) && !scenario.contains("6 MiB"),
-        "{scenario}"
-    );
+    assert!(!scenario.contains(r#""lock""#), "{scenario}");
+    recorded.says("1 call with arguments that no step can pass");
     if !recorded.stdout.contains("has vmem") {
-        recorded.says("1 call with arguments that no step can pass");
         return;
     }
-    recorded.says("2 calls with arguments that no step can pass");
+    assert!(
+        scenario.contains(r#""6 MiB", flags = "no-register""#),
+        "{scenario}"
+    );
     for op in [
         "reserve",
         "create",

@@ -10,7 +10,7 @@ use super::entry::{Ending, Entry, Place, Request};
 use super::notes::{Note, Notes};
 use super::objects::{Naming, Objects};
 use crate::scenario::op::{self, HandleType};
-use crate::scenario::{Flag, MemoryRef, Name, OneOrMore, Op, Size, Step, Via};
+use crate::scenario::{Flag, MemoryRef, Name, OneOrMore, Op, ReserveFlag, Size, Step, Via};
 
 pub(super) struct Translator {
     objects: [Objects; Kind::ALL.len()],
@@ -98,7 +98,7 @@ impl Translator {
                     })
                 });
             }
-            Request::Reserve { size, align } => {
+            Request::Reserve { size, align, flags } => {
                 self.make(Kind::Reservation, entry.result, size, ending, |name| {
                     let align = align.filter(|&align| align != 0).map(Size::bytes);
                     Op::Reserve(op::Reserve {
@@ -106,7 +106,7 @@ impl Translator {
                         size: size.into(),
                         count: None,
                         align,
-                        flags: None,
+                        flags: (flags != 0).then(|| ReserveFlag(flags).into()),
                     })
                 });
             }
