@@ -11,6 +11,8 @@ use hsa_mem::PciAddress;
 use crate::cache::env_path;
 
 const KFD: &str = "dev/kfd";
+/// Through this, WSL lends the GPUs of Windows, whoever made them.
+const DXG: &str = "dev/dxg";
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 const KFD_NODES: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
 
@@ -22,6 +24,12 @@ pub(crate) enum Unusable {
          remedy: use a machine with one, or pass --device emulated"
     )]
     NoGpu,
+    #[error(
+        "this is WSL, where Windows drives the GPU (through /dev/dxg), and hsa-stress tests only \
+         the amdgpu driver's /dev/kfd\n  \
+         remedy: boot Linux itself to test the GPU, or pass --device emulated"
+    )]
+    Wsl,
     #[error(
         "there is an AMD GPU at {address}, but no /dev/kfd, as the amdgpu driver is not loaded\n  \
          remedy: run `sudo modprobe amdgpu`, and read `dmesg` if that fails"
@@ -76,13 +84,14 @@ impl Machine {
 
     /// Whether anything suggests that this machine is meant to have a working GPU.
     pub(crate) fn expects_gpu(&self) -> bool {
-        self.has(KFD) || self.has("opt/rocm") || self.first_gpu_address().is_some()
+        self.has(KFD) || self.has(DXG) || self.has("opt/rocm") || self.first_gpu_address().is_some()
     }
 
     /// The PCI addresses of the GPUs that are open to us, in the runtime's order. There is at least
     /// one. Containers and schedulers often hide the rest, which is no fault.
     pub(crate) fn usable_gpus(&self) -> Result<Vec<String>, Unusable> {
         self.open(KFD, || match self.first_gpu_address() {
+            _ if self.is_wsl() => Unusable::Wsl,
             None => Unusable::NoGpu,
             Some(address) if self.has("sys/module/amdgpu") => Unusable::NoKfd { address },
             Some(address) => Unusable::NoDriver { address },
@@ -104,6 +113,12 @@ impl Machine {
             .into_iter()
             .min_by_key(is_hidden)
             .unwrap_or(Unusable::NoComputeNode))
+    }
+
+    /// A container on WSL may lack the device, but shares the kernel.
+    fn is_wsl(&self) -> bool {
+        let kernel = fs::read_to_string(self.root.join("proc/sys/kernel/osrelease"));
+        self.has(DXG) || kernel.is_ok_and(|name| name.to_lowercase().contains("microsoft"))
     }
 
     fn has(&self, path: &str) -> bool {

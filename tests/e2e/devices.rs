@@ -98,6 +98,25 @@ fn auto_emulates_only_with_no_sign_of_a_gpu() {
 }
 
 #[test]
+fn wsl_has_a_diagnosis_of_its_own() {
+    let host = Host::new();
+    host.0.write(
+        "proc/sys/kernel/osrelease",
+        "6.6.87.2-microsoft-standard-WSL2\n",
+    );
+    host.refuses(&["run", "--device", "hardware"])
+        .says("this is WSL");
+    host.refuses(&["info", "--offline"]).says("emulated:radeon");
+
+    host.add_device_file("dev/dxg", 0o666);
+    for device in ["auto", "hardware"] {
+        host.refuses(&["run", "--device", device])
+            .says("this is WSL")
+            .never_says("PCI");
+    }
+}
+
+#[test]
 fn a_runtime_that_will_not_load_cannot_be_tested() {
     let sandbox = Sandbox::new();
     sandbox.write("broken.so", "not a library");
