@@ -16,4 +16,5 @@ mod control;
 mod hooks;
 mod instance;
 mod linux;
+mod real_device;
 mod watched;

@@ -28,7 +28,7 @@ pub use host::{CopyFault, Host, Location, NewFile};
 pub use inject::Caller;
 use kernel::Kernel;
 pub use memory::MapRequest;
-pub use sysfs::{Entry, EntryKind, is_emulated_path};
+pub use sysfs::{Entry, EntryKind, emulated_path};
 
 use crate::{Errno, Fault, Launch};
 

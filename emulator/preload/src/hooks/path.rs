@@ -3,9 +3,13 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use hsa_stress_emulator::Errno;
-use hsa_stress_emulator::driver::{Driver, Entry, Result, is_emulated_path};
+use hsa_stress_emulator::driver::{Driver, Entry, Result, emulated_path};
 
 use crate::instance::{with_booted, with_descriptor};
+
+fn text(path: &[u8]) -> Result<&str> {
+    str::from_utf8(path).map_err(|_| Errno::ENOENT)
+}
 
 /// A path argument: null, or a C string that outlives the call in progress.
 #[derive(Clone, Copy)]
@@ -13,12 +17,16 @@ use crate::instance::{with_booted, with_descriptor};
 pub struct PathArgument(*const c_char);
 
 impl PathArgument {
-    pub fn bytes(&self) -> &[u8] {
+    pub fn as_c_str(&self) -> &CStr {
         if self.0.is_null() {
-            return b"";
+            return c"";
         }
         // SAFETY: this type is only ever made by a C caller, which libc's contract binds.
-        unsafe { CStr::from_ptr(self.0) }.to_bytes()
+        unsafe { CStr::from_ptr(self.0) }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.as_c_str().to_bytes()
     }
 
     pub fn address(self) -> u64 {
@@ -32,13 +40,13 @@ impl PathArgument {
         work: impl FnOnce(&Driver, &str) -> Result<T>,
     ) -> Option<Result<T>> {
         let path = self.bytes();
-        let text = || str::from_utf8(path).map_err(|_| Errno::ENOENT);
         if path.starts_with(b"/") {
-            return is_emulated_path(path).then(|| with_booted(|driver| work(driver, text()?)))?;
+            let path = emulated_path(path)?;
+            return with_booted(|driver| work(driver, text(&path)?));
         }
         with_descriptor(directory, |driver| {
             let base = driver.describe(directory)?.path;
-            Some(text().and_then(|rest| match rest {
+            Some(text(path).and_then(|rest| match rest {
                 "" => work(driver, &base),
                 _ => work(driver, &format!("{base}/{rest}")),
             }))

@@ -85,13 +85,23 @@ pub fn write(fd: Fd, bytes: &[u8], offset: Option<u64>) {
     _ = unsafe { call(number, arguments) };
 }
 
+/// Describes `path`, taken from `directory`. An empty path stands for `directory` itself.
+pub fn status(directory: Fd, path: &CStr) -> Result<libc::stat> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    let arguments = [
+        directory as u64,
+        path.as_ptr() as u64,
+        status.as_mut_ptr() as u64,
+        libc::AT_EMPTY_PATH as u64,
+    ];
+    // SAFETY: `path` is terminated, `libc::stat` is the kernel's structure on x86-64, and success
+    // fills all of it.
+    unsafe { call(libc::SYS_newfstatat, arguments).map(|_| status.assume_init()) }
+}
+
 /// Tells the file behind `fd` from any other.
 pub fn identity(fd: Fd) -> Option<u64> {
-    let mut status = MaybeUninit::<libc::stat>::uninit();
-    // SAFETY: `libc::stat` is the kernel's structure on x86-64, and success fills all of it.
-    let status = unsafe {
-        call(libc::SYS_fstat, [fd as u64, status.as_mut_ptr() as u64]).ok()?;
-        status.assume_init()
-    };
+    // As a descriptor, `AT_FDCWD` is as bad as any other negative number.
+    let status = status(fd.max(-1), c"").ok()?;
     Some(status.st_ino ^ status.st_dev.rotate_right(20))
 }

@@ -2,11 +2,14 @@
 //!
 //! It hides whatever the machine really has at the same paths.
 
+mod claim;
 mod devices;
 mod links;
 mod topology;
 
 use std::collections::BTreeMap;
+
+pub use claim::emulated_path;
 
 use super::Result;
 use super::kernel::GpuIndex;
@@ -17,26 +20,6 @@ const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 const DRM_MAJOR: u32 = 226;
 const KFD_MAJOR: u32 = 235;
 const MOST_LINKS: u32 = 40;
-
-/// Whether the driver, and not the machine, answers for an absolute path.
-pub fn is_emulated_path(path: &[u8]) -> bool {
-    const TREES: [&str; 7] = [
-        "/dev/kfd",
-        "/dev/dri",
-        "/proc/modules",
-        "/sys/class/drm",
-        "/sys/class/kfd",
-        "/sys/devices/virtual/kfd",
-        "/sys/module/amdgpu",
-    ];
-    const STEMS: [&str; 3] = [
-        "/sys/dev/char/226:",
-        "/sys/devices/pci00ae:",
-        "/sys/bus/pci/devices/00ae:",
-    ];
-    let within = |tree: &str| matches!(path.strip_prefix(tree.as_bytes()), Some([] | [b'/', ..]));
-    TREES.into_iter().any(within) || STEMS.iter().any(|stem| path.starts_with(stem.as_bytes()))
-}
 
 /// A figure that changes.
 #[derive(Debug, Clone, Copy)]
