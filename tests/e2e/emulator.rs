@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hsa_stress_emulator::{KERNEL_DISPATCH_EXIT_CODE, Profile};
+use hsa_stress_emulator::{KERNEL_DISPATCH_EXIT_CODE, Launch, Profile};
 
 use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
 
@@ -49,6 +49,21 @@ impl Cases {
 
     fn on(&self, profile: &str, name: &str) -> Command {
         self.case(name, &["--device", &format!("emulated:{profile}")])
+    }
+
+    /// As [`on`](Self::on), for a case that uses no runtime, so that none is too old for `profile`.
+    fn on_driver(&self, profile: &str, name: &str) -> Command {
+        let launch = Launch {
+            profile: Profile::built_in(profile).unwrap(),
+            ..Launch::default()
+        };
+        let settings = launch
+            .env()
+            .into_iter()
+            .map(|(name, value)| [name, value].join("=".as_ref()));
+        let mut command = self.sandbox.hsa_stress(["emulate", "--", "env"]);
+        command.args(settings).arg(&self.program).arg(name);
+        command
     }
 
     /// What every release does on the default profile.
@@ -164,11 +179,11 @@ fn the_driver_answers_as_each_release_of_linux_does() {
     let cases = Cases::without_runtime(include_str!("emulator/driver.c"));
     let (linux_7_2, linux_6_12) = ("radeon", "mi300x-8");
     for name in ["syncobjs", "private_mapping", "user_pointers"] {
-        cases.on(linux_7_2, name).exits(0);
-        cases.on(linux_6_12, name).exits(0);
+        cases.on_driver(linux_7_2, name).exits(0);
+        cases.on_driver(linux_6_12, name).exits(0);
     }
-    for name in ["timeline", "profiler", "metadata_ring"] {
-        cases.on(linux_7_2, name).exits(0);
+    for name in ["timeline", "profiler", "compute_queues"] {
+        cases.on_driver(linux_7_2, name).exits(0);
     }
     for name in [
         "ignored_timeline",
@@ -176,17 +191,25 @@ fn the_driver_answers_as_each_release_of_linux_does() {
         "metadata",
         "queues_by_engine",
     ] {
-        cases.on(linux_6_12, name).exits(0);
+        cases.on_driver(linux_6_12, name).exits(0);
     }
     for (profile, name, expected) in [
         (linux_7_2, "versions", "KFD 1.23, DRM 3.64"),
         (linux_6_12, "versions", "KFD 1.17, DRM 3.61"),
         ("radeon", "create_info", "4/0x209 2/0x200"),
         ("strix-halo", "create_info", "2/0x200 2/0x200"),
-        ("radeon", "engine_counts", "1 compute, 4 SDMA"),
-        ("mi300a", "engine_counts", "6 compute, 12 SDMA"),
+        (
+            "radeon",
+            "engines",
+            "1 compute, 4 SDMA, gfx10.0, core 0xa0300",
+        ),
+        (
+            "mi300a",
+            "engines",
+            "6 compute, 12 SDMA, gfx9.4, core 0x90403",
+        ),
     ] {
-        cases.on(profile, name).exits(0).says(expected);
+        cases.on_driver(profile, name).exits(0).says(expected);
     }
 }
 
@@ -206,6 +229,86 @@ fn every_release_runs_on_it() {
                 .says(" of 196608 MiB");
         }
     }
+}
+
+#[test]
+#[ignore = "needs the recent releases"]
+fn a_copy_between_mi300s_takes_the_engines_that_the_links_suggest() {
+    for release in ["6.3.3", "6.4.3", "7.2.4"] {
+        let cases = Cases::on_runtime(Some(release));
+        // One queue on the engine that is wired to the peer, or two on XGMI that share the copy.
+        for (profile, queue, expected) in [
+            ("mi300x-8", " sdma_engine=0xe ", 1),
+            ("mi300a", " kind=0x3 percentage", 2),
+        ] {
+            let device = format!("emulated:{profile}");
+            cases
+                .case("peers", &["--device", &device, "--driver-log", "log"])
+                .exits(0);
+            let queues = cases.sandbox.read("log").matches(queue).count();
+            assert_eq!(queues, expected, "{profile} on {release}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn the_large_apus_copy_and_fill_without_having_their_memory() {
+    let cases = Cases::on_runtime(Some("7.2.4"));
+    for profile in ["strix-halo", "mi300a"] {
+        for name in ["round_trip", "rectangle", "locked", "barrier", "interop"] {
+            cases.on(profile, name).exits(0);
+        }
+        cases.on(profile, "exhaust").exits(0).says(" of 65536 MiB");
+    }
+}
+
+const ISOLATION: &str = include_str!("emulator/isolation.c");
+
+#[test]
+fn the_emulated_device_is_found_by_any_spelling() {
+    Cases::compile(ISOLATION, None)
+        .case("spellings", &[])
+        .exits(0);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn the_machines_own_accelerators_are_out_of_reach() {
+    let cases = Cases::compile(ISOLATION, None);
+    // In a mount namespace of its own, devices such as /dev/zero pose as the accelerators.
+    let machine = cases.sandbox.script(
+        "machine",
+        "set -e
+        mkdir -p dev/accel dev/dri class/accel
+        for pair in null:null zero:kfd full:dxg random:udmabuf urandom:accel/accel0 urandom:dri/renderD200; do
+            touch dev/${pair#*:}
+            mount --bind /dev/${pair%:*} dev/${pair#*:}
+        done
+        mount --rbind dev /dev
+        mount --bind class /sys/class
+        ln -sf /dev/kfd link-to-kfd
+        exec \"$@\" 9</dev/kfd",
+    );
+    let on_machine = |command: &mut Command| {
+        let mut outer = Command::new("unshare");
+        outer.args(["--map-root-user", "--mount"]).arg(&machine);
+        outer.arg(command.get_program()).args(command.get_args());
+        outer.envs(
+            command
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
+        outer.current_dir(cases.sandbox.root()).exits(0).stdout
+    };
+    assert_eq!(
+        on_machine(Command::new(&cases.program).arg("reach")),
+        "7 7 7 7 7 7 7 7 1 1 1 1; other devices: 7\n"
+    );
+    assert_eq!(
+        on_machine(&mut cases.case("reach", &[])),
+        "0 0 0 0 0 0 0 0 0 0 0 0; other devices: 7\n"
+    );
 }
 
 /// Where `.ci/run` puts what these tests need.
@@ -231,7 +334,7 @@ fn rocminfo_lists_each_profiles_agents_and_pools() {
         let (runtime, chip, cpus, gpus, vram_mib) = match *profile {
             "mi300x-8" => ("6.3.3", "gfx942", 2, 8, Some(192 << 10)),
             "mi300a" => ("6.3.3", "gfx942", 4, 4, Some(64 << 10)),
-            "strix-halo" => ("6.3.3", "gfx1151", 1, 1, Some(64 << 10)),
+            "strix-halo" => ("7.2.4", "gfx1151", 1, 1, Some(64 << 10)),
             "apu" => ("5.2.3", "gfx1035", 1, 1, None),
             "apu-carveout" => ("5.2.3", "gfx1035", 1, 1, Some(4 << 10)),
             "tiny" => ("5.2.3", "gfx1030", 1, 1, Some(256)),

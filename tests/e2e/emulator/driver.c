@@ -210,13 +210,14 @@ static void create_info(void) {
     FAILS(ioctl(render, GEM_OP, &(struct gem_op){99, 0, &info}), ENOENT);
 }
 
-static void engine_counts(void) {
-    uint32_t compute, sdma;
+static void engines(void) {
+    uint32_t compute, sdma, core[8];
     acquire();
     EQUAL(ioctl(render, INFO, &(struct info){&compute, 4, 3, 1}), 0);
     EQUAL(ioctl(render, INFO, &(struct info){&sdma, 4, 3, 2}), 0);
     FAILS(ioctl(render, INFO, &(struct info){&sdma, 4, 3, 99}), EINVAL);
-    printf("%u compute, %u SDMA\n", compute, sdma);
+    EQUAL(ioctl(render, INFO, &(struct info){core, sizeof core, 2, 0}), 0);
+    printf("%u compute, %u SDMA, gfx%u.%u, core %#x\n", compute, sdma, core[0], core[1], core[7]);
 }
 
 static void profiler(void) {
@@ -242,8 +243,17 @@ static struct create_queue prepare_queue(uint32_t type) {
     return (struct create_queue){MIB, 2 * MIB, 2 * MIB + 8, 0, 8192, gpu_id, type, 100};
 }
 
-static void metadata_ring(void) {
+/* Needs a gfx1030. */
+static void compute_queues(void) {
     struct create_queue queue = prepare_queue(QUEUE_AQL);
+    queue.control_stack_size = 0x7000, queue.save_area_size = 0x17ee000;
+    FAILS(ioctl(kfd, CREATE_QUEUE, &queue), EINVAL);
+    queue.control_stack_size = 0x8000, queue.save_area_size = 0x17ef000;
+    FAILS(ioctl(kfd, CREATE_QUEUE, &queue), EINVAL);
+    queue.control_stack_size = 0x7000;
+    EQUAL(ioctl(kfd, CREATE_QUEUE, &queue), 0);
+
+    /* A ring of metadata shares the mapping of the ring. */
     queue.metadata_ring_size = 4096;
     FAILS(ioctl(kfd, CREATE_QUEUE, &queue), EINVAL);
     queue.ring_size = 4096;
@@ -293,7 +303,7 @@ static void user_pointers(void) {
 int main(int argc, char **argv) {
     alarm(60);
     CASE(versions); CASE(timeline); CASE(ignored_timeline); CASE(syncobjs); CASE(metadata);
-    CASE(create_info); CASE(engine_counts); CASE(profiler); CASE(no_profiler); CASE(metadata_ring);
+    CASE(create_info); CASE(engines); CASE(profiler); CASE(no_profiler); CASE(compute_queues);
     CASE(queues_by_engine); CASE(private_mapping); CASE(user_pointers);
     return 2;
 }

@@ -84,6 +84,21 @@ static void round_trip(void) {
     }
 }
 
+/* Passes a block from the first GPU to the second, many times. */
+static void peers(void) {
+    size_t size = MIB + 13;
+    start();
+    char *sent = allocate(CPU, size), *received = allocate(CPU, size);
+    char *near = allocate(GPU, size), *far = allocate(GPU + 1, size);
+    for (int round = 0; round < 20; round++) {
+        scribble(sent, size, round);
+        copy(near, GPU, sent, CPU, size);
+        copy(far, GPU + 1, near, GPU, size);
+        copy(received, CPU, far, GPU + 1, size);
+        EQUAL(memcmp(sent, received, size), 0);
+    }
+}
+
 static void *copy_in_batches(void *seed) {
     enum { COPIES = 2500, BYTES = 40 };
     char *sent = allocate(CPU, COPIES * BYTES), *received = allocate(CPU, COPIES * BYTES);
@@ -267,7 +282,9 @@ static void barrier(void) {
         hsa_signal_t gate = new_signal(1), done = new_signal(1);
         uint64_t index = hsa_queue_add_write_index_relaxed(queue, 1);
         hsa_barrier_and_packet_t *packet = (hsa_barrier_and_packet_t *)queue->base_address + index % queue->size;
-        *packet = (hsa_barrier_and_packet_t){.header = HSA_PACKET_TYPE_INVALID, .dep_signal = {gate}, .completion_signal = done};
+        /* The GPU may look at the header at any time, so it is written once, and last. */
+        hsa_barrier_and_packet_t body = {.dep_signal = {gate}, .completion_signal = done};
+        memcpy((char *)packet + 2, (char *)&body + 2, sizeof body - 2);
         __atomic_store_n(&packet->header, HSA_PACKET_TYPE_BARRIER_AND, __ATOMIC_RELEASE);
         hsa_signal_store_screlease(queue->doorbell_signal, index);
         usleep(500);
@@ -342,6 +359,6 @@ int main(int argc, char **argv) {
     alarm(60);
     CASE(round_trip); CASE(batches); CASE(rectangle); CASE(locked); CASE(managed); CASE(unmapped_page);
     CASE(read_only_page); CASE(exhaust); CASE(counters); CASE(barrier); CASE(kernel); CASE(vmem);
-    CASE(shared_memory); CASE(interop);
+    CASE(shared_memory); CASE(interop); CASE(peers);
     return 2;
 }

@@ -22,6 +22,9 @@ pub(crate) struct Chip {
     pub name: &'static str,
     pub product: &'static str,
     pub gfx_target_version: u32,
+    /// The versions of its graphics core and its SDMA engines, as the chip reports them.
+    pub core_version: [u8; 3],
+    pub sdma_version: [u8; 3],
     pub pci_device: u32,
     pub pci_revision: u32,
     pub drm_family: u32,
@@ -45,8 +48,10 @@ pub(crate) struct Chip {
     pub sdma_queues_per_engine: u32,
     /// Whether it can retry a page fault.
     pub xnack: bool,
+    /// Whether Linux trusts any of its firmware to serve a debugger.
+    pub debug_firmware: bool,
     pub package: Package,
-    /// The oldest runtime that is known to start on it: its library version and ROCm release.
+    /// The oldest runtime that is known to work on it: its library version and ROCm release.
     pub oldest_runtime: ((u64, u64), &'static str),
 }
 
@@ -54,6 +59,8 @@ const GFX1030: Chip = Chip {
     name: "gfx1030",
     product: "AMD Radeon RX 6800 XT",
     gfx_target_version: 100300,
+    core_version: [10, 3, 0],
+    sdma_version: [5, 2, 0],
     pci_device: 0x73bf,
     pci_revision: 0xc1,
     drm_family: 143,
@@ -73,6 +80,7 @@ const GFX1030: Chip = Chip {
     xgmi_sdma_engines: 0,
     sdma_queues_per_engine: 8,
     xnack: false,
+    debug_firmware: true,
     package: Package::Discrete,
     oldest_runtime: ((1, 5), "5.2"),
 };
@@ -81,6 +89,8 @@ const GFX1035: Chip = Chip {
     name: "gfx1035",
     product: "AMD Radeon 680M",
     gfx_target_version: 100305,
+    core_version: [10, 3, 3],
+    sdma_version: [5, 2, 3],
     pci_device: 0x1681,
     pci_revision: 0xc8,
     drm_family: 146,
@@ -91,6 +101,7 @@ const GFX1035: Chip = Chip {
     memory_clock_mhz: 2400,
     sdma_engines: 1,
     sdma_queues_per_engine: 2,
+    debug_firmware: false,
     package: Package::Apu,
     ..GFX1030
 };
@@ -99,6 +110,8 @@ const GFX1151: Chip = Chip {
     name: "gfx1151",
     product: "AMD Radeon 8060S",
     gfx_target_version: 110501,
+    core_version: [11, 5, 1],
+    sdma_version: [6, 1, 1],
     pci_device: 0x1586,
     pci_revision: 0xc1,
     drm_family: 150,
@@ -109,7 +122,9 @@ const GFX1151: Chip = Chip {
     memory_bus_bits: 256,
     memory_clock_mhz: 1000,
     sdma_queues_per_engine: 6,
-    oldest_runtime: ((1, 13), "6.1"),
+    debug_firmware: true,
+    // Earlier ones start, but Linux refuses their compute queues: the save area is too small.
+    oldest_runtime: ((1, 18), "7.2"),
     ..GFX1035
 };
 
@@ -117,6 +132,8 @@ const GFX942: Chip = Chip {
     name: "gfx942",
     product: "AMD Instinct MI300X",
     gfx_target_version: 90402,
+    core_version: [9, 4, 3],
+    sdma_version: [4, 4, 2],
     pci_device: 0x74a1,
     pci_revision: 0,
     drm_family: 141,
@@ -136,6 +153,7 @@ const GFX942: Chip = Chip {
     xgmi_sdma_engines: 14,
     sdma_queues_per_engine: 8,
     xnack: true,
+    debug_firmware: true,
     package: Package::Discrete,
     oldest_runtime: ((1, 12), "6.0"),
 };

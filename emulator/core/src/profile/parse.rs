@@ -274,7 +274,9 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
             .filter(|&bar| bar < vram_bytes),
         vram_in_host_ram,
         xgmi: xgmi.map_or(Ok(false), |s| s.flag_if(chip.xgmi_sdma_engines > 0, chip))?,
-        debug_firmware: debug_firmware.map_or(Ok(true), Setting::flag)?,
+        debug_firmware: debug_firmware.map_or(Ok(chip.debug_firmware), |s| {
+            s.flag_if(chip.debug_firmware, chip)
+        })?,
         late_free: late_free.map_or(Ok(Duration::ZERO), Setting::delay)?,
         neighbour_bytes: neighbour.map_or(Ok(0), |s| s.size(0..=most_neighbour_bytes))?,
         per_process_counter: per_process.map_or(Ok(true), Setting::flag)?,

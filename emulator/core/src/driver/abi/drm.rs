@@ -15,7 +15,7 @@ layouts! {
     }
     Info = "struct drm_amdgpu_info" {
         pointer: u64 = "return_pointer", size: u32 = "return_size", query: u32,
-        // A register's offset, or a kind of engine.
+        // For a query about engines, the first two are their kind and an instance.
         register: u32 = "read_mmr_reg.dword_offset", count: u32 = "read_mmr_reg.count",
         instance: u32 = "read_mmr_reg.instance", flags: u32 = "read_mmr_reg.flags",
     }
@@ -28,6 +28,11 @@ layouts! {
         pad_memory: [u8; 8], vram_bit_width: u32, pad_graphics: [u8; 56],
         wave_front_size: u32, pad_shaders: [u8; 92], high_va_offset: u64, high_va_max: u64,
         pad_caches: [u8; 88],
+    }
+    EngineInfo = "struct drm_amdgpu_info_hw_ip" {
+        hw_ip_version_major: u32, hw_ip_version_minor: u32, capabilities_flags: u64,
+        ib_start_alignment: u32, ib_size_alignment: u32, available_rings: u32,
+        ip_discovery_version: u32, userq_num_slots: u32, pad: u32,
     }
 
     Prime = "struct drm_prime_handle" { handle: u32, flags: u32, fd: u32 }
@@ -60,9 +65,9 @@ layouts! {
 
 constants! {
     info_query = "AMDGPU_INFO_" {
-        ACCEL_WORKING: u32 = 0x00, HW_IP_COUNT: u32 = 0x03, VRAM_USAGE: u32 = 0x10,
-        GTT_USAGE: u32 = 0x11, READ_MMR_REG: u32 = 0x15, DEV_INFO: u32 = 0x16,
-        VIS_VRAM_USAGE: u32 = 0x17,
+        ACCEL_WORKING: u32 = 0x00, HW_IP_INFO: u32 = 0x02, HW_IP_COUNT: u32 = 0x03,
+        VRAM_USAGE: u32 = 0x10, GTT_USAGE: u32 = 0x11, READ_MMR_REG: u32 = 0x15,
+        DEV_INFO: u32 = 0x16, VIS_VRAM_USAGE: u32 = 0x17,
     }
     hw_ip = "AMDGPU_HW_IP_" { GFX: u32 = 0, COMPUTE: u32 = 1, DMA: u32 = 2 }
     ids_flags = "AMDGPU_IDS_FLAGS_" { FUSION: u64 = 1 }

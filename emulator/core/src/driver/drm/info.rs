@@ -4,7 +4,7 @@ use super::ClientId;
 use crate::Errno;
 use crate::driver::abi::Layout;
 use crate::driver::abi::drm::{
-    DeviceInfo, DrmClient, DrmVersion, Info, hw_ip, ids_flags, info_query,
+    DeviceInfo, DrmClient, DrmVersion, EngineInfo, Info, hw_ip, ids_flags, info_query,
 };
 use crate::driver::kernel::Kernel;
 use crate::driver::memory::LOWEST_VA;
@@ -47,6 +47,9 @@ impl Kernel {
         let budgets = &mut self.budgets;
         let mut answer = match args.query {
             info_query::ACCEL_WORKING => 1u32.to_bytes(),
+            info_query::HW_IP_INFO if args.count == 0 => {
+                self.engine_info(args.register)?.to_bytes()
+            }
             info_query::HW_IP_COUNT => self.engine_count(args.register)?.to_bytes(),
             info_query::VRAM_USAGE => budgets.card_vram_used(gpu, now).to_bytes(),
             info_query::VIS_VRAM_USAGE => budgets.card_visible_vram_used(gpu, now).to_bytes(),
@@ -67,6 +70,30 @@ impl Kernel {
             hw_ip::DMA => Ok(chip.all_sdma_engines().end),
             _ => Err(Errno::EINVAL),
         }
+    }
+
+    /// No ring is on offer, since work reaches our GPUs only through KFD's queues.
+    fn engine_info(&self, kind: u32) -> Result<EngineInfo> {
+        let chip = self.profile.chip;
+        let ([major, minor, revision], ib_start_alignment, ib_size_alignment) = match kind {
+            hw_ip::GFX | hw_ip::COMPUTE => (chip.core_version, 32, 32),
+            hw_ip::DMA => (chip.sdma_version, 256, 4),
+            _ => return Err(Errno::EINVAL),
+        };
+        // This version is that of the code in Linux, which can serve a whole generation.
+        let code_minor = if matches!(major, 6 | 10 | 11) {
+            0
+        } else {
+            minor
+        };
+        Ok(EngineInfo {
+            hw_ip_version_major: major.into(),
+            hw_ip_version_minor: code_minor.into(),
+            ib_start_alignment,
+            ib_size_alignment,
+            ip_discovery_version: u32::from_be_bytes([0, major, minor, revision]),
+            ..EngineInfo::default()
+        })
     }
 
     /// The fields that matter to compute programs. The rest read zero.

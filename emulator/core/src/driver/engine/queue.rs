@@ -83,6 +83,9 @@ impl Kernel {
             Linux::V7_2 => (ring_bytes + metadata_ring_bytes).next_multiple_of(PAGE),
         };
         self.check_queue_buffer(gpu, args.ring, ring_mapping_bytes)?;
+        if engines.is_none() {
+            self.check_save_area(args)?;
+        }
         let format = match engines {
             Some(engines) => Format::Sdma {
                 engine: self.free_engine(gpu, engines)?,
@@ -126,6 +129,18 @@ impl Kernel {
             size if size.count_ones() > 1 => Err(Errno::EINVAL),
             size if args.kind == queue_type::COMPUTE_AQL => Ok(size.into()),
             _ => Ok(0),
+        }
+    }
+
+    /// From interface 1.17, a compute queue must have the room that the topology asks for.
+    fn check_save_area(&self, args: &CreateQueue) -> Result {
+        let chip = self.profile.chip;
+        let fits = args.control_stack_size == chip.control_stack_bytes()
+            && args.save_area_size >= chip.save_area_bytes();
+        if fits || self.profile.kfd_minor < 17 {
+            Ok(())
+        } else {
+            Err(Errno::EINVAL)
         }
     }
 

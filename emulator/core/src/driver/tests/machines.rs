@@ -37,15 +37,25 @@ fn machine(interface: &str, ram: &str, gpu: &str) -> Process {
 }
 
 #[test]
-fn debug_firmware_is_reported_unless_the_profile_or_the_interface_lacks_it() {
-    for (interface, setting, expected) in [
-        ("1.13", "", 0x2800_2280),
-        ("1.23", "debug-firmware = false", 0x0800_2280),
-        ("1.12", "", 0x0800_2280),
+fn debug_firmware_is_reported_where_linux_finds_it() {
+    for (interface, gpu, expected) in [
+        ("1.13", "chip = 'gfx1030'", 0x2800_2280),
+        ("1.12", "chip = 'gfx1030'", 0x0800_2280),
+        (
+            "1.23",
+            "chip = 'gfx1030'\ndebug-firmware = false",
+            0x0800_2280,
+        ),
+        ("1.23", "chip = 'gfx1035'", 0x0800_2280),
+        ("1.23", "chip = 'gfx1151'", 0x2800_2280),
+        ("1.23", "chip = 'gfx942'", 0x2800_2280),
     ] {
-        let gpu = format!("chip = 'gfx1030'\nvram = '1 GiB'\n{setting}");
-        let process = machine(interface, "8 GiB", &gpu);
-        assert_eq!(process.properties("1", ["capability"]), [Some(expected)]);
+        let process = machine(interface, "8 GiB", &format!("vram = '1 GiB'\n{gpu}"));
+        assert_eq!(
+            process.properties("1", ["capability"]),
+            [Some(expected)],
+            "{gpu}"
+        );
     }
 }
 

@@ -56,6 +56,8 @@ fn with_queue(kind: u32) -> Process {
         gpu_id: GpuIndex(0).id(),
         kind,
         percentage: 100,
+        save_area_size: u32::MAX,
+        control_stack_size: 0x7000,
         ..Default::default()
     };
     process.call(Call::CreateQueue, queue).unwrap();
