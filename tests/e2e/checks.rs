@@ -29,34 +29,123 @@ fn outcome(text: &str, args: &[&str]) -> Outcome {
 #[test]
 #[ignore = "needs every release"]
 fn the_suite_finds_each_defect_on_exactly_the_releases_that_have_it() {
-    const VMEM: &[&str] = &["6.0.2", "6.1.0", "6.3.3"];
+    const VMEM: &str = "6.0.2 6.1.0 6.1.2 6.3.3 6.4.3 7.2.4";
+    let all = releases().join(" ");
     #[rustfmt::skip]
-    let defects: [(&str, &str, &[&str]); 8] = [
-        ("exhaustion/second-handle", "status/hsa_amd_vmem_handle_create/vmem/null-result", &["6.1.0"]),
-        ("vmem/access-across-mappings", "status/hsa_amd_vmem_set_access/vmem/returned-INVALID_ALLOCATION", &["6.0.2"]),
-        ("query/after-free", "query/hsa_amd_pointer_info/vram-fragment/still-live", &["5.2.3"]),
-        ("alloc/around-a-page", "query/hsa_amd_pointer_info/vram-fragment/rounded-size", &["5.2.3"]),
-        ("copy/fill-host", "content/hsa_amd_memory_fill/host/low-byte-fill", &releases()),
-        ("lifecycle/restart", "query/hsa_amd_memory_pool_get_info/host/max-size-changed", &releases()),
-        ("vmem/cpu-access", "access/hsa_amd_vmem_unmap/vmem/hole", VMEM),
+    let defects = [
+        ("exhaustion/second-handle", "status/hsa_amd_vmem_handle_create/vmem/null-result", "6.1.0 6.1.2"),
+        ("vmem/access-across-mappings", "status/hsa_amd_vmem_set_access/vmem/returned-INVALID_ALLOCATION", "6.0.2"),
+        ("query/after-free", "query/hsa_amd_pointer_info/vram-fragment/still-live", "5.2.3"),
+        ("alloc/around-a-page", "query/hsa_amd_pointer_info/vram-fragment/rounded-size", "5.2.3"),
+        ("copy/fill-host", "content/hsa_amd_memory_fill/host/low-byte-fill", &all),
+        ("lifecycle/restart", "query/hsa_amd_memory_pool_get_info/host/max-size-changed", &all),
+        ("vmem/cpu-access", "access/hsa_amd_vmem_unmap/vmem/hole", "6.0.2 6.1.0 6.1.2 6.3.3 6.4.3"),
         ("vmem/permissions", "query/hsa_amd_vmem_get_access/vmem/past-end", VMEM),
+        ("vmem/permissions", "access/hsa_amd_vmem_address_reserve/vmem/allowed", "6.0.2 6.1.0 6.1.2 6.3.3"),
+        ("vmem/permissions", "query/hsa_amd_pointer_info/vmem/wrong-base", "7.2.4"),
+        ("vmem/memory-returns-at-release", "leak/hsa_amd_vmem_handle_release/vmem/vram", "7.2.4"),
+        ("vmem/unregistered", "leak/hsa_amd_vmem_address_free/vmem/address-space", "7.2.4"),
+        ("errors/lock-arguments", "status/hsa_amd_memory_lock_to_pool/-/returned-SUCCESS", "7.2.4"),
     ];
     let sandbox = Sandbox::new();
     for release in releases() {
         let mut args = vec!["--known-failures=none", "--runtime", release];
-        args.extend(defects.iter().map(|defect| defect.0));
+        args.extend(BTreeSet::from_iter(defects.iter().map(|defect| defect.0)));
         let outcomes = outcomes(&sandbox, &args);
         for (_, signature, releases) in defects {
-            let found = outcomes
-                .iter()
-                .any(|outcome| outcome.has(signature.parse().unwrap()));
+            let found = (outcomes.iter()).any(|outcome| outcome.has(signature.parse().unwrap()));
             assert_eq!(
                 found,
-                releases.contains(&release),
+                releases.contains(release),
                 "{signature} on {release}"
             );
         }
     }
+}
+
+/// The signatures of all that a scenario's steps show on a release.
+fn signatures(steps: &str, release: &str) -> BTreeSet<String> {
+    let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime", release]);
+    assert!(
+        outcome.reason.is_none() && outcome.notes.is_empty(),
+        "{outcome:?}"
+    );
+    let all = outcome.findings.iter();
+    all.map(|finding| finding.signature.to_string()).collect()
+}
+
+#[test]
+#[ignore = "needs ROCr 6.4.3 and 7.2.4"]
+fn one_unmap_over_two_mappings_ends_both_or_neither() {
+    let steps = "{ op = 'reserve', name = 'r', size = '4 MiB' },
+        { op = 'create', name = 'h', size = '2 MiB', count = 2 },
+        { op = 'map', name = 'v', handle = 'h', at = 'r' },
+        { op = 'unmap', name = 'v[0]', size = '4 MiB' },
+        { op = 'unreserve', name = 'r' }";
+    let statuses = |release| {
+        let all = signatures(steps, release).into_iter();
+        Vec::from_iter(all.filter(|signature| !signature.starts_with("query/hsa_amd_pointer_info")))
+    };
+    assert_eq!(statuses("7.2.4"), [""; 0]);
+    assert_eq!(
+        statuses("6.4.3"),
+        ["status/hsa_amd_vmem_unmap/vmem/returned-INVALID_ARGUMENT"]
+    );
+}
+
+#[test]
+#[ignore = "needs every release"]
+fn what_releases_do_differently_on_purpose_is_no_finding() {
+    let steps = "{ op = 'alloc', name = 'host', size = '8 KiB', agent = 'cpu' },
+        { op = 'lock', name = 'host' }, { op = 'unlock', name = 'host' },
+        { op = 'alloc', name = 'vram', size = '64 KiB', count = 8, flags = 'uncached', expect = ['SUCCESS', 'INVALID_ARGUMENT'] }";
+    for release in releases().into_iter().skip(1) {
+        assert_eq!(signatures(steps, release), BTreeSet::new(), "{release}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn memory_that_a_stale_mapping_holds_is_one_finding_with_its_size_and_cause() {
+    let text = "checks = ['leak', 'cost']
+        steps = [
+          { op = 'alloc', name = 'weights', size = '64 MiB' },
+          { op = 'reserve', name = 'cache', size = '1 GiB' },
+          { op = 'create', name = 'pages', size = '8 MiB', count = 4 },
+          { op = 'map', name = 'view', handle = 'pages', at = 'cache' },
+          { op = 'unmap', name = 'view[1..4]' },
+          { op = 'release', name = 'pages' },
+        ]";
+    let outcome = outcome(text, &["--runtime=7.2.4"]);
+    let finding = &outcome.findings[0];
+    assert_eq!((finding.line, outcome.verdict), (8, Verdict::KnownFailure));
+    assert!(
+        finding.actual.starts_with("24 MiB of VRAM stayed"),
+        "{finding:?}"
+    );
+    assert!(finding.actual.contains("had left a CPU mapping"));
+    let mut lines = outcome.findings.iter().map(|finding| finding.line);
+    assert!(!lines.any(|line| line == 3), "{outcome:?}");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_defect_whose_check_never_ran_is_not_said_to_pass() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "old.toml",
+        "[gpu]\nchip = 'gfx1030'\ndebug-firmware = false",
+    );
+    let args = [
+        "run",
+        "lifecycle/restart",
+        "--strict",
+        "--runtime=6.4.3",
+        "--device=emulated:old.toml",
+    ];
+    let ran = sandbox.hsa_stress(args).exits(1);
+    ran.says("status/hsa_init/-/returned-OUT_OF_RESOURCES")
+        .never_says("now passes");
 }
 
 #[test]
@@ -127,6 +216,25 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
 }
 
 #[test]
+fn a_known_failure_takes_rocm_numbers_and_a_bad_range_is_named() {
+    let sandbox = Sandbox::new();
+    let run = |versions: &str| {
+        let entry = "[[failure]]\nid = 'all'\nsignature = 'status/*/*/*'\nreason = 'any'";
+        sandbox.write("known.txt", format!("{entry}\nversions = {versions}"));
+        sandbox.hsa_stress(["run", "zero.toml", "--known-failures=known.txt"])
+    };
+    sandbox.write(
+        "zero.toml",
+        "steps = [{ op = 'alloc', name = 'a', size = 0 }]",
+    );
+    run("'>=5.0'").exits(0);
+    run("['4.5', '>=5']").exits(0);
+    run("'<5.0'").exits(1);
+    run("'ROCm 6'").exits(2).says("is not a range of releases");
+    run("6.3").exits(2).says("in quotes");
+}
+
+#[test]
 fn every_known_failure_is_explained_and_names_a_built_in_trial() {
     let read = |path| std::fs::read_to_string(repository(path)).unwrap();
     let source =
@@ -138,7 +246,8 @@ fn every_known_failure_is_explained_and_names_a_built_in_trial() {
     );
     for failure in known.all() {
         assert!(
-            page.contains(&format!("### {}\n", failure.id)),
+            page.contains(&format!("### {}\n", failure.id))
+                && page.contains(&format!("| [{0}](#{0}) |", failure.id)),
             "{}",
             failure.id
         );

@@ -93,6 +93,17 @@ impl Planted {
             assert_finds(&self.failing_run(fault, &[trial])[0], fault, signature);
         }
     }
+
+    fn survives_each_fatal_fault(&self) {
+        for &(fault, trial, signature) in FATAL {
+            let args = [trial, "smoke/allocation", "--jobs=1", "--timeout=10s"];
+            let outcomes = self.failing_run(fault, &args);
+            assert_finds(&outcomes[0], fault, signature);
+            assert!(outcomes[0].new_findings().all(|finding| finding.line > 0));
+            let went_on = matches!(outcomes[1].verdict, Verdict::Passed | Verdict::KnownFailure);
+            assert!(went_on, "after {fault}: {:?}", outcomes[1]);
+        }
+    }
 }
 
 #[track_caller]
@@ -117,16 +128,25 @@ fn each_fault_in_the_newer_calls_is_caught_by_the_right_check() {
 }
 
 #[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn every_fault_is_caught_around_the_newest_release() {
+    let planted = Planted::around(Some("7.2.4"));
+    planted.is_caught_in(&[IN_ANY_RELEASE, IN_NEWER_CALLS].concat());
+    planted.survives_each_fatal_fault();
+}
+
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_wrong_cost_fails_on_a_release_after_6_3() {
+    let cost = IN_ANY_RELEASE
+        .iter()
+        .filter(|case| case.0 == "double-charge");
+    Planted::around(Some("6.4.3")).is_caught_in(&Vec::from_iter(cost.copied()));
+}
+
+#[test]
 fn a_crash_an_abort_and_a_hang_name_their_call_and_the_run_goes_on() {
-    let planted = Planted::around(None);
-    for &(fault, trial, signature) in FATAL {
-        let args = [trial, "smoke/allocation", "--jobs=1", "--timeout=10s"];
-        let outcomes = planted.failing_run(fault, &args);
-        assert_finds(&outcomes[0], fault, signature);
-        assert!(outcomes[0].new_findings().all(|finding| finding.line > 0));
-        let went_on = matches!(outcomes[1].verdict, Verdict::Passed | Verdict::KnownFailure);
-        assert!(went_on, "after {fault}: {:?}", outcomes[1]);
-    }
+    Planted::around(None).survives_each_fatal_fault();
 }
 
 #[test]

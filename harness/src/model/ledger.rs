@@ -84,19 +84,21 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn gaps_are_what_live_ranges_leave() {
+        let mut ledger = Ledger::default();
+        [10..20, 30..40]
+            .into_iter()
+            .for_each(|range| ledger.insert(range).unwrap());
+        assert_eq!(ledger.gaps(0..50), [40..50, 20..30, 0..10]);
+        assert_eq!(ledger.gaps(15..45), [40..45, 20..30]);
+        assert_eq!(ledger.gaps(30..40), []);
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(256))]
 
         #[test]
-    fn gaps_are_what_live_ranges_leave() {
-        let mut ledger = Ledger::default();
-        [10..20, 30..40].into_iter().for_each(|range| ledger.insert(range).unwrap());
-        assert_eq!(ledger.gaps(0..50), [40..50, 20..30, 0..10]);
-        assert_eq!(ledger.gaps(15..35), vec![20..30]);
-        assert_eq!(ledger.gaps(30..40), []);
-    }
-
-    #[test]
         fn agrees_with_a_plain_list(actions in prop::collection::vec((any::<bool>(), 0..200_u64, 1..30_u64), 0..80)) {
             let (mut ledger, mut list) = (Ledger::default(), Vec::<Range<u64>>::new());
             for (adds, start, len) in actions {

@@ -346,6 +346,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
             fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self::Value, E> {
                 T::deserialize(number.into_deserializer()).map(OneOrMore::from)
             }
+            fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self::Value, E> {
+                T::deserialize(number.into_deserializer()).map(OneOrMore::from)
+            }
             fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
                 Vec::deserialize(SeqAccessDeserializer::new(list)).map(OneOrMore)
             }

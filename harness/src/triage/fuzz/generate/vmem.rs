@@ -51,14 +51,17 @@ impl Writer<'_> {
         let bytes = bytes * self.any(&[1, 1, 2, 3, 8])?;
         let reservation = self.sketch(Kind::Reservation, place, bytes, 1);
         let align = Size::bytes(1 << self.rng.random_range(12..=30));
+        let align = self.has(Need::AlignedReserve).and(self.maybe(&[align]));
+        // With both, ROCr 7.2 leaks address space, which would bury any other such leak in the case.
+        let flags = (self.has(Need::UnregisteredReserve))
+            .filter(|()| align.is_none())
+            .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]));
         let keys = Reserve {
             name: reservation.name.clone(),
             size: bytes.into(),
             count: None,
-            align: self.has(Need::AlignedReserve).and(self.maybe(&[align])),
-            flags: (self.has(Need::UnregisteredReserve))
-                .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]))
-                .map(Into::into),
+            align,
+            flags: flags.map(Into::into),
         };
         self.step(Op::Reserve(keys), Some(&reservation));
         self.objects.push(reservation.clone());
