@@ -60,10 +60,10 @@ extern "C" fn on_load(count: c_int, arguments: *const *const c_char) {
 
 fn start(folders: &OsStr, arguments: &[*const c_char]) -> Result<()> {
     unsafe extern "C" {
-        /// Defined by the loader.
-        static _r_debug: c_void;
+        /// Defined by the loader. A variable would not do, as a program may hold a copy of it.
+        fn _dl_mcount();
     }
-    let running_loader = file_holding(&raw const _r_debug)?.canonicalize()?;
+    let running_loader = file_holding(_dl_mcount as *const c_void)?.canonicalize()?;
     let this_library = file_holding(on_load as *const c_void)?;
     let libc_folder = env::split_paths(folders).next().unwrap_or_default();
     let newer_loader = libc_folder.join(Path::new(HOST_LOADER).file_name().unwrap_or_default());
