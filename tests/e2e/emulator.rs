@@ -6,7 +6,7 @@ use std::process::Command;
 
 use hsa_stress_emulator::{KERNEL_DISPATCH_EXIT_CODE, Launch, Profile};
 
-use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, releases, repository};
 
 const COMMON: &str = include_str!("emulator/common.h");
 
@@ -234,7 +234,7 @@ fn every_release_runs_on_it() {
 #[test]
 #[ignore = "needs the recent releases"]
 fn a_copy_between_mi300s_takes_the_engines_that_the_links_suggest() {
-    for release in ["6.3.3", "6.4.3", "7.2.4"] {
+    for release in releases().into_iter().skip_while(|&it| it != "6.3.3") {
         let cases = Cases::on_runtime(Some(release));
         // One queue on the engine that is wired to the peer, or two on XGMI that share the copy.
         for (profile, queue, expected) in [
@@ -254,6 +254,9 @@ fn a_copy_between_mi300s_takes_the_engines_that_the_links_suggest() {
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn the_large_apus_copy_and_fill_without_having_their_memory() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
     let cases = Cases::on_runtime(Some("7.2.4"));
     for profile in ["strix-halo", "mi300a"] {
         for name in ["round_trip", "rectangle", "locked", "barrier", "interop"] {
@@ -340,6 +343,9 @@ fn rocminfo_lists_each_profiles_agents_and_pools() {
             "tiny" => ("5.2.3", "gfx1030", 1, 1, Some(256)),
             _ => ("5.2.3", "gfx1030", 1, 1, Some(16 << 10)),
         };
+        if has_left_archive(runtime) {
+            continue;
+        }
         let ran = emulate(runtime, profile)
             .arg(tool("debian/usr/bin/rocminfo"))
             .exits(0);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, iter};
 
-use crate::support::{Ran, Run, Sandbox, hsa_stress, releases};
+use crate::support::{Ran, Run, Sandbox, has_left_archive, hsa_stress, releases};
 
 const PRINT_LIBRARY: [&str; 3] = ["emulate", "printenv", "HSA_RUNTIME_LIBRARY"];
 
@@ -222,9 +222,12 @@ fn an_ordinary_user_fetches_with_a_conda_client_and_without() {
             .exits(0)
     };
     fetch("apt", "/usr/bin:/bin".into()).says(".cache/hsa-stress/runtimes/apt-");
+    fetch("6.3.3", env::var_os("PATH").unwrap()).says(".cache/hsa-stress/runtimes/conda-");
+    if has_left_archive("7.2.4") {
+        return;
+    }
     fetch("7.2.4", "/usr/bin:/bin".into()).says(".cache/hsa-stress/runtimes/debian-");
     (sandbox.hsa_stress_as_ordinary_user(&["run", "smoke", "--runtime", "7.2.4", "--offline"]))
         .exits(0)
         .says("ROCm 7.2.4 (Debian)");
-    fetch("6.3.3", env::var_os("PATH").unwrap()).says(".cache/hsa-stress/runtimes/conda-");
 }

@@ -9,7 +9,7 @@ use hsa_stress_harness::results::{Check, Verdict};
 use hsa_stress_harness::scenario::{self, Mistake, Need, Op, Tuning};
 use serde_json::Value;
 
-use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
 fn page(name: &str) -> String {
     fs::read_to_string(repository(name)).unwrap()
@@ -63,8 +63,10 @@ fn the_examples_pass() {
 #[test]
 #[ignore = "needs the newest release"]
 fn no_example_is_skipped_on_the_newest_release() {
-    let newest = releases().pop().unwrap();
-    assert_eq!(run_examples(&["--runtime", newest]), [""; 0]);
+    let newest = release::tested().last().unwrap().rocm.to_string();
+    if !has_left_archive(&newest) {
+        assert_eq!(run_examples(&["--runtime", &newest]), [""; 0]);
+    }
 }
 
 #[test]

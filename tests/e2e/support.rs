@@ -1,12 +1,13 @@
 //! What the end-to-end tests share.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use hsa_stress_harness::release;
 use tempfile::TempDir;
@@ -14,12 +15,26 @@ use tempfile::TempDir;
 /// The command under test.
 pub const EXECUTABLE: &str = env!("CARGO_BIN_EXE_hsa-stress");
 
-/// Every release that we test, oldest first. A test that names one needs a conda client, or apt and
-/// a mirror of Debian, so it is `#[ignore]`d.
+/// Every release that we test and can still fetch, oldest first. A test that names one needs a conda
+/// client, or apt and a mirror of Debian, so it is `#[ignore]`d.
 pub fn releases() -> Vec<&'static str> {
     static NAMES: LazyLock<Vec<String>> =
         LazyLock::new(|| release::tested().map(|it| it.rocm.to_string()).collect());
-    NAMES.iter().map(String::as_str).collect()
+    let names = NAMES.iter().map(String::as_str);
+    names.filter(|name| !has_left_archive(name)).collect()
+}
+
+/// Whether Debian no longer has a release, which is no fault of the change under test. If so, this
+/// says that the calling test is not checked on it, past the test harness's capture of output.
+pub fn has_left_archive(release: &str) -> bool {
+    let ran = hsa_stress(["emulate", "--runtime", release, "true"]).run();
+    let has_left = ran.contains("has left Debian's archive");
+    if has_left {
+        let test = thread::current();
+        let test = test.name().unwrap_or("a test");
+        writeln!(io::stderr(), "NOT CHECKED: {test} on ROCm {release}").unwrap();
+    }
+    has_left
 }
 
 /// The runtime of the tests that name none. It is never the installed one, which may be of any

@@ -4,7 +4,7 @@ use std::env::consts::ARCH;
 use std::process::Command;
 
 use super::{STARTS, WRONG, library_of};
-use crate::support::{EXECUTABLE, Ran, Run, Sandbox, hsa_stress};
+use crate::support::{EXECUTABLE, Ran, Run, Sandbox, has_left_archive, hsa_stress};
 
 const RELEASE: &str = "7.2.4";
 
@@ -23,6 +23,9 @@ fn with_app() -> Sandbox {
 #[test]
 #[ignore = "needs Debian 12 and Python"]
 fn the_runtime_loads_however_the_program_is_started() {
+    if has_left_archive(RELEASE) {
+        return;
+    }
     let sandbox = with_app();
     sandbox.script("script", "./app");
     sandbox.write(
@@ -46,6 +49,9 @@ fn the_runtime_loads_however_the_program_is_started() {
 #[test]
 #[ignore = "needs Debian 12"]
 fn a_program_keeps_its_identity_and_can_run_itself_again() {
+    if has_left_archive(RELEASE) {
+        return;
+    }
     let source = r#"
         #include <hsa/hsa.h>
         #include <stdio.h>
@@ -69,6 +75,9 @@ fn a_program_keeps_its_identity_and_can_run_itself_again() {
 #[test]
 #[ignore = "needs Debian 12"]
 fn no_program_gets_one_c_library_and_the_others_loader() {
+    if has_left_archive(RELEASE) {
+        return;
+    }
     let sandbox = Sandbox::new();
     let version = "getconf GNU_LIBC_VERSION";
     let hosts = Command::new("sh").args(["-c", version]).exits(0).stdout;
@@ -115,6 +124,9 @@ fn no_program_gets_one_c_library_and_the_others_loader() {
 #[test]
 #[ignore = "needs Debian 12"]
 fn a_path_to_the_runtime_or_to_a_copy_of_it_works_as_well() {
+    if has_left_archive(RELEASE) {
+        return;
+    }
     let sandbox = with_app();
     let library = &*library_of(RELEASE);
     let copy = sandbox.write(
@@ -144,6 +156,9 @@ fn a_path_to_the_runtime_or_to_a_copy_of_it_works_as_well() {
 #[test]
 #[ignore = "needs Debian 12"]
 fn a_reproducer_builds_and_runs_by_the_commands_in_its_header() {
+    if has_left_archive(RELEASE) {
+        return;
+    }
     let sandbox = Sandbox::new();
     sandbox.write("wrong.toml", WRONG);
     // Hardware is stood in for by an outer emulator, whose own runtime needs no newer C library.
