@@ -32,7 +32,8 @@ pub fn has_left_archive(release: &str) -> bool {
     if has_left {
         let test = thread::current();
         let test = test.name().unwrap_or("a test");
-        writeln!(io::stderr(), "NOT CHECKED: {test} on ROCm {release}").unwrap();
+        let warning = format!("NOT CHECKED: {test} on ROCm {release}\n");
+        io::stderr().write_all(warning.as_bytes()).unwrap();
     }
     has_left
 }
