@@ -215,11 +215,13 @@ impl<'rt> Mapping<'rt> {
         if !self.mapped_at_once && !self.has_cpu_grant() {
             return unmapped;
         }
+        // A call that failed on the way may have left a hole, or may still hold the range.
+        unmapped.inspect_err(|_| self.range.give_up())?;
         // SAFETY: this is the range that was just unmapped, and the lock keeps it from being reused.
-        unmapped.and(unsafe {
+        unsafe {
             self.range
                 .restore(self.address, size_bytes, self.mapped_at_once)
-        })
+        }
     }
 }
 

@@ -142,7 +142,12 @@ impl Range<'_> {
         };
         // SAFETY: the duties are the same.
         unsafe { host_pages::restore(address..address + size_bytes, protection, mapped_at_once) }
-            .inspect_err(|_| self.lost.store(true, Ordering::Relaxed))
+            .inspect_err(|_| self.give_up())
+    }
+
+    /// Stops using the range, since something foreign may lie inside it.
+    pub(super) fn give_up(&self) {
+        self.lost.store(true, Ordering::Relaxed);
     }
 
     fn free(&mut self) -> Result<()> {
