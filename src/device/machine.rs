@@ -84,7 +84,7 @@ impl Machine {
 
     /// Whether anything suggests that this machine is meant to have a working GPU.
     pub(crate) fn expects_gpu(&self) -> bool {
-        self.has(KFD) || self.has(DXG) || self.has("opt/rocm") || self.first_gpu_address().is_some()
+        self.has(KFD) || self.has("opt/rocm") || self.first_gpu_address().is_some()
     }
 
     /// The PCI addresses of the GPUs that are open to us, in the runtime's order. There is at least

@@ -108,7 +108,11 @@ fn wsl_has_a_diagnosis_of_its_own() {
         .says("this is WSL");
     host.refuses(&["info", "--offline"]).says("emulated:radeon");
 
+    // The node is there for any maker's GPU, so it alone is no reason not to emulate.
     host.add_device_file("dev/dxg", 0o666);
+    host.refuses(&["info", "--offline"]).says("emulated:radeon");
+
+    host.0.write("opt/rocm/README", "");
     for device in ["auto", "hardware"] {
         host.refuses(&["run", "--device", device])
             .says("this is WSL")
