@@ -33,6 +33,7 @@ pub struct KnownFailure {
     /// The findings that it causes.
     pub signature: OneOrMore<Pattern>,
     /// The releases that have it.
+    #[serde(deserialize_with = "some_ranges")]
     pub versions: OneOrMore<ReleaseRange>,
     /// What must have gone before a finding, for it to be this defect.
     pub only: Option<Circumstance>,
@@ -42,6 +43,18 @@ pub struct KnownFailure {
     pub link: Option<String>,
     /// A trial that shows it every time. If that passes, the defect may have been fixed.
     pub scenario: Option<String>,
+}
+
+fn some_ranges<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<OneOrMore<ReleaseRange>, D::Error> {
+    let ranges = OneOrMore::deserialize(from)?;
+    if ranges.is_empty() {
+        return Err(serde::de::Error::custom(
+            "`versions` is empty, so it holds no release",
+        ));
+    }
+    Ok(ranges)
 }
 
 /// A signature in which any part but the check may be `*`.

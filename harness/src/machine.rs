@@ -118,6 +118,7 @@ impl Machine {
     /// Which ROCm release the runtime is.
     pub fn identity(&self) -> Identity {
         Identity::new(self.release, (self.version.major, self.version.minor))
+            .with_interface(self.interface)
     }
 
     /// What its headers promise.

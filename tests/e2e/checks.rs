@@ -152,8 +152,8 @@ fn a_defect_whose_check_never_ran_is_not_said_to_pass() {
         "--runtime=6.4.3",
         "--device=emulated:old.toml",
     ];
-    let ran = sandbox.hsa_stress(args).exits(1);
-    ran.says("status/hsa_init/-/returned-OUT_OF_RESOURCES")
+    let ran = sandbox.hsa_stress(args).exits(0);
+    ran.says("restart-needs-debug-firmware")
         .never_says("now passes");
 }
 

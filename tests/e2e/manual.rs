@@ -152,6 +152,8 @@ fn the_commands_run() {
         "--fault-sweep",
         " repro ",
     ];
+    let mut gone = Vec::from_iter(release::tested().map(|it| it.rocm.to_string()));
+    gone.retain(|release| has_left_archive(release));
     let example = page("README.md");
     let example = example
         .split("```toml\n")
@@ -179,6 +181,7 @@ fn the_commands_run() {
             };
             // What follows a command that was not run may need its output.
             complete &= !ONLY_PARSED.iter().any(|word| line.contains(word));
+            complete &= !gone.iter().any(|release| line.contains(release));
             let ran = if complete {
                 sandbox.hsa_stress(words).run()
             } else {

@@ -174,13 +174,26 @@ pub fn past_reservation(range: Extent, answer: &Answer) -> Option<Discrepancy> {
     })
 }
 
-/// Judges the answer for an address in a mapping of `owner`'s memory.
-pub fn in_mapping(mapping: Extent, owner: AgentId, answer: &Answer) -> Vec<Discrepancy> {
+/// Judges the answer for the address `asked`, in a mapping of `owner`'s memory.
+pub fn in_mapping(
+    mapping: Extent,
+    owner: AgentId,
+    asked: u64,
+    answer: &Answer,
+) -> Vec<Discrepancy> {
     if let Some(wrong) = answer.check_type(Known::Mapped, "a vmem mapping") {
         return vec![wrong];
     }
+    let base_flaw = if answer.extent.address == asked {
+        Flaw::QueryAsBase
+    } else {
+        Flaw::WrongBase
+    };
     let all = [
-        check_base(mapping.address, answer.extent.address),
+        check_base(mapping.address, answer.extent.address).map(|wrong| Discrepancy {
+            flaw: base_flaw,
+            ..wrong
+        }),
         check_size(Flaw::WrongSize, mapping.bytes, answer.extent.bytes),
         answer.check_owner(owner),
         answer.check_registered(true),
@@ -283,6 +296,7 @@ mod tests {
     #[test]
     fn reservations_and_mappings_are_told_apart_and_described_whole() {
         let flaws = |wrong: Vec<Discrepancy>| Vec::from_iter(wrong.iter().map(|wrong| wrong.flaw));
+        let inside = EXTENT.address + 50;
         let mut answer = Answer {
             known: Known::Reserved,
             extent: EXTENT,
@@ -298,15 +312,22 @@ mod tests {
             flaws(in_reservation(EXTENT, false, &answer)),
             [Flaw::WrongRegistered]
         );
-        assert_eq!(flaws(in_mapping(EXTENT, 1, &answer)), [Flaw::WrongType]);
+        assert_eq!(
+            flaws(in_mapping(EXTENT, 1, inside, &answer)),
+            [Flaw::WrongType]
+        );
         assert!(past_reservation(EXTENT, &answer).is_some() && unreserved(&answer).is_some());
 
         answer.known = Known::Mapped;
-        assert_eq!(in_mapping(EXTENT, 1, &answer), []);
-        answer.extent.address += 50;
+        assert_eq!(in_mapping(EXTENT, 1, inside, &answer), []);
+        answer.extent.address = inside;
         assert_eq!(
-            flaws(in_mapping(EXTENT, 2, &answer)),
+            flaws(in_mapping(EXTENT, 2, inside + 1, &answer)),
             [Flaw::WrongBase, Flaw::WrongOwner]
+        );
+        assert_eq!(
+            flaws(in_mapping(EXTENT, 1, inside, &answer)),
+            [Flaw::QueryAsBase]
         );
     }
 

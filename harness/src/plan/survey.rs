@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{Demand, GroupId, Planned};
-use crate::Call;
+
 use crate::machine::{AgentId, Machine, Place};
 use crate::scenario::op::{Action, How};
 use crate::scenario::{AgentKind, ExportFlag, Need, Op, Part, Scenario, Sizes, Via};
@@ -329,12 +329,7 @@ impl Survey<'_> {
                     granted.filter(|(_, permission)| permission.reads() || permission.writes());
                 self.reach(first, &granted.map(|(&agent, _)| agent).collect::<Vec<_>>());
             }
-            Op::Misuse(keys) => match keys.case.form().0 {
-                Call::ExportDmabuf => self.need(Need::Dmabuf, ""),
-                Call::ExportDmabufV2 => self.need(Need::DmabufFlags, ""),
-                call if call.word().contains("vmem") => self.need(Need::Vmem, ""),
-                _ => {}
-            },
+            Op::Misuse(keys) if let Some(need) = keys.case.need() => self.need(need, ""),
             _ => {}
         }
         let mixes = |action| match &planned.step.op {

@@ -70,6 +70,9 @@ pub const RELEASES: &[Release] = {
     ]
 };
 
+/// The version of AMD's extensions in the table's newest release.
+const NEWEST_INTERFACE: (u16, u16) = (1, 15);
+
 /// The releases that the project tests, oldest first.
 pub fn tested() -> impl DoubleEndedIterator<Item = &'static Release> {
     RELEASES.iter().filter(|release| release.source.is_some())
@@ -147,6 +150,8 @@ pub enum Identity {
     Packaged(RocmVersion),
     /// Only the major and minor version of the library are known.
     Library(u64, u64),
+    /// The same, for a build with extensions that no release of the table has.
+    Later(u64, u64),
 }
 
 impl Identity {
@@ -163,11 +168,22 @@ impl Identity {
         }
     }
 
+    /// Tells a development build from the releases whose library version it still has.
+    pub fn with_interface(self, interface: Option<(u16, u16)>) -> Self {
+        match self {
+            Self::Library(major, minor) if interface > Some(NEWEST_INTERFACE) => {
+                Self::Later(major, minor)
+            }
+            other => other,
+        }
+    }
+
     /// The releases that it may be, oldest first. A library newer than the table's is
     /// [`RocmVersion::FUTURE`], and another that the table lacks is no release.
     pub fn candidates(self) -> Vec<RocmVersion> {
         match self {
             Self::Packaged(rocm) => vec![rocm],
+            Self::Later(..) => vec![RocmVersion::FUTURE],
             Self::Library(major, minor) if RELEASES.iter().all(|r| r.library < (major, minor)) => {
                 vec![RocmVersion::FUTURE]
             }
@@ -184,7 +200,7 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (major, minor) = match *self {
             Self::Packaged(rocm) => return write!(f, "ROCm {rocm}"),
-            Self::Library(major, minor) => (major, minor),
+            Self::Library(major, minor) | Self::Later(major, minor) => (major, minor),
         };
         let series = |rocm: &RocmVersion| format!("{}.{}", rocm.major, rocm.minor);
         let newest = RELEASES[RELEASES.len() - 1].rocm;
@@ -238,5 +254,12 @@ mod tests {
         assert_eq!(name(None, 21), "ROCm after 7.2 (judging by ROCr 1.21)");
         assert_eq!(name(None, 16), "no known ROCm release (ROCr 1.16)");
         assert_eq!(name(Some("6.3.3"), 18), name(None, 18));
+        let build = |interface| {
+            Identity::Library(1, 18)
+                .with_interface(Some((1, interface)))
+                .to_string()
+        };
+        assert_eq!(build(15), name(None, 18));
+        assert_eq!(build(16), "ROCm after 7.2 (judging by ROCr 1.18)");
     }
 }

@@ -9,6 +9,9 @@ use super::{Identity, RELEASES, RocmVersion};
 /// No ROCr library has reached this major version, and no ROCm in use is below it.
 const FIRST_ROCM_MAJOR: u64 = 3;
 
+/// No series of ROCm has had more patch releases.
+const LAST_PATCH: u64 = 9;
+
 /// Bounds in Cargo's notation, on ROCm's numbers (`>=6.4, <7.3`), on the library's (`=1.13`), or
 /// on both. A bare ROCm number means that release or series alone.
 #[derive(Debug, Clone)]
@@ -65,7 +68,13 @@ impl ReleaseRange {
         let library = Version::new(library.major, library.minor, library.patch);
         let within =
             |bounds: &[Comparator], version: Version| bounds.iter().all(|b| b.matches(&version));
-        let mut candidates = identity.candidates().into_iter();
+        // The table has only some patch releases, and all of a series have the same library.
+        let patches = |rocm: RocmVersion| match identity {
+            Identity::Packaged(_) => rocm.patch..=rocm.patch,
+            Identity::Library(..) | Identity::Later(..) => 0..=LAST_PATCH,
+        };
+        let mut candidates = (identity.candidates().into_iter())
+            .flat_map(|rocm| patches(rocm).map(move |patch| RocmVersion { patch, ..rocm }));
         within(&self.on_library, library)
             && (self.on_rocm.is_empty()
                 || candidates.any(|rocm| within(&self.on_rocm, rocm.into())))
@@ -120,6 +129,7 @@ mod tests {
             range.holds(Identity::Library(1, minor), &Version::new(1, minor, 0))
         };
         assert!(holds("=7.2.4", 18) && !holds("=7.2.4", 15));
+        assert!(holds("6.3.2", 14) && !holds("6.4.1", 14));
         assert!(holds(">=6.0", 21) && !holds(">=6.0, <7.3", 21));
     }
 

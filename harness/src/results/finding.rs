@@ -42,10 +42,10 @@ keywords! {
         ReservedFlags = "reserved-flags",
         /// The memory came back once the CPU mappings that earlier unmaps had left were removed.
         StaleMapping = "stale-mapping",
-        /// An unregistered reservation had been made with an alignment of more than a page.
+        /// No more is held than the alignment of unregistered reservations pads them by.
         AlignedUnregistered = "aligned-unregistered",
-        /// The address asked about was not the first of its mapping.
-        Interior = "interior",
+        /// The runtime was restarted on a machine with a GPU whose firmware cannot serve a debugger.
+        NoDebugFirmware = "no-debug-firmware",
     }
 }
 

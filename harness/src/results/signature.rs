@@ -114,6 +114,8 @@ keywords! {
         /// A live block is reported as unknown, or as another type.
         WrongType = "wrong-type",
         WrongBase = "wrong-base",
+        /// The base is the address that was asked about, which lies further in.
+        QueryAsBase = "query-as-base",
         WrongSize = "wrong-size",
         /// The size is the request's, rounded up to a granule.
         RoundedSize = "rounded-size",

@@ -8,6 +8,8 @@ use hsa_mem::Status as S;
 use crate::text::keywords;
 use crate::{Call, Status};
 
+use super::Need;
+
 /// One argument of a mistaken call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Argument {
@@ -154,6 +156,17 @@ mistakes! {
     DmabufV2NullOutput = "dmabuf-v2-null-output": ExportDmabufV2(Block(0), PAGE, Null, Out, ZERO) => INVALID_ARGUMENT,
     DmabufV2Foreign = "dmabuf-v2-foreign": ExportDmabufV2(Foreign, PAGE, Out, Out, ZERO) => INVALID_ALLOCATION,
     DmabufV2HostBlock = "dmabuf-v2-host-block": ExportDmabufV2(Block(0), PAGE, Out, Out, ZERO) => INVALID_AGENT,
+}
+
+impl Mistake {
+    /// What a runtime must offer for the call to exist.
+    pub fn need(self) -> Option<Need> {
+        match self.form().0 {
+            Call::ExportDmabuf => Some(Need::Dmabuf),
+            Call::ExportDmabufV2 => Some(Need::DmabufFlags),
+            call => call.word().contains("vmem").then_some(Need::Vmem),
+        }
+    }
 }
 
 impl Default for Mistake {

@@ -78,6 +78,8 @@ pub struct State {
     /// Where a CPU mapping has left a reservation in several pieces.
     pub seams: Mutex<BTreeSet<u64>>,
     pub reserved_bytes: AtomicU64,
+    /// The most that a pass's unregistered reservations are padded by, on both sides, to align them.
+    pub padding: Mutex<Cost>,
     /// Reservations have been seen to be memory that the CPU can use, and not mere addresses.
     pub backed_reservations: Flag,
     /// A mapping has ended, or memory that was mapped has lost its last user, since the last step.

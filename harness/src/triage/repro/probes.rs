@@ -209,7 +209,7 @@ impl Program<'_> {
         let memory = &self.machine.memories[batch.place.memory];
         let (field, expected) = match flaw {
             Flaw::WrongType => ("type", "HSA_EXT_POINTER_TYPE_HSA".to_owned()),
-            Flaw::WrongBase => ("agentBaseAddress", value.clone()),
+            Flaw::WrongBase | Flaw::QueryAsBase => ("agentBaseAddress", value.clone()),
             Flaw::WrongSize | Flaw::RoundedSize => ("sizeInBytes", size.clone()),
             Flaw::WrongRegistered => ("registered", "1".to_owned()),
             Flaw::WrongOwner => ("agentOwner.handle", self.agent(memory.owner) + ".handle"),
@@ -280,7 +280,7 @@ impl Program<'_> {
             (
                 Kind::Mapping,
                 Moment::Made,
-                Flaw::WrongBase | Flaw::WrongOwner | Flaw::WrongRegistered,
+                Flaw::WrongBase | Flaw::QueryAsBase | Flaw::WrongOwner | Flaw::WrongRegistered,
             ) => return self.pointer_checks(flaw, member),
             _ => return Vec::new(),
         };

@@ -4,7 +4,7 @@ use crate::Call;
 use crate::model::Discrepancy;
 use crate::model::object::{Extent, Mapping};
 use crate::model::pointer::{self, Answer};
-use crate::results::{Check, Circumstance, MemoryKind::Vmem};
+use crate::results::{Check, MemoryKind::Vmem};
 use crate::worker::lock;
 use crate::worker::runner::{Runner, Site};
 
@@ -13,7 +13,7 @@ impl Runner<'_> {
     fn query_vmem<Wrong: IntoIterator<Item = Discrepancy>>(
         &mut self,
         address: u64,
-        interior: bool,
+
         judge: impl FnOnce(&Answer) -> Wrong,
     ) {
         if !self.world.contract.describes_vmem || !self.world.runs(Check::Query) {
@@ -22,7 +22,6 @@ impl Runner<'_> {
         let site = Site::new(Call::PointerInfo, Vmem, [address, 0], 0);
         let answer = self.aside(site, |hsa| hsa.pointer_info(address));
         for wrong in answer.as_ref().map(judge).into_iter().flatten() {
-            let site = site.under(Circumstance::Interior, interior);
             self.flag(Check::Query, site, wrong);
         }
     }
@@ -32,8 +31,8 @@ impl Runner<'_> {
         let extent = mapping.extent;
         let owner = self.world.machine.memories[mapping.backing.memory].owner;
         for address in [extent.address, extent.end() - 1] {
-            self.query_vmem(address, address != extent.address, |answer| {
-                pointer::in_mapping(extent, owner, answer)
+            self.query_vmem(address, |answer| {
+                pointer::in_mapping(extent, owner, address, answer)
             });
         }
     }
@@ -42,7 +41,7 @@ impl Runner<'_> {
     pub fn query_reserved(&mut self, address: u64) {
         let is_free = self.is_alone() && !lock(&self.world.state.mapped).holds(address);
         if let Some(reservation) = self.world.reservation_at(address).filter(|_| is_free) {
-            self.query_vmem(address, false, |answer| {
+            self.query_vmem(address, |answer| {
                 pointer::in_reservation(reservation.extent, reservation.registered, answer)
             });
         }
@@ -52,7 +51,7 @@ impl Runner<'_> {
     pub fn query_reservation(&mut self, range: Extent) {
         self.query_reserved(range.address);
         self.query_reserved(range.end() - 1);
-        self.query_vmem(range.end(), false, |answer| {
+        self.query_vmem(range.end(), |answer| {
             pointer::past_reservation(range, answer)
         });
     }
@@ -60,7 +59,7 @@ impl Runner<'_> {
     /// Checks that a reservation is unknown once it has been freed.
     pub fn query_unreserved(&mut self, range: Extent) {
         if self.is_alone() {
-            self.query_vmem(range.end() - 1, false, pointer::unreserved);
+            self.query_vmem(range.end() - 1, pointer::unreserved);
         }
     }
 }

@@ -108,6 +108,31 @@ impl Host {
     }
 }
 
+/// Whether the driver lists a GPU whose firmware cannot serve a debugger.
+pub fn lacks_debug_firmware() -> bool {
+    const TRAP_DEBUG_FIRMWARE_SUPPORTED: u64 = 0x2000_0000;
+    let lacks = |node: std::fs::DirEntry| {
+        let text = std::fs::read_to_string(node.path().join("properties")).ok()?;
+        let property = |name| {
+            let (_, value) = text
+                .lines()
+                .filter_map(|line| line.split_once(' '))
+                .find(|pair| pair.0 == name)?;
+            value.parse::<u64>().ok()
+        };
+        Some(
+            property("simd_count")? > 0
+                && property("capability")? & TRAP_DEBUG_FIRMWARE_SUPPORTED == 0,
+        )
+    };
+    let nodes = std::fs::read_dir("/sys/class/kfd/kfd/topology/nodes");
+    nodes
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|node| lacks(node) == Some(true))
+}
+
 /// The C heap, which Rust's allocations and the runtime's share.
 pub struct Heap {
     pub used_bytes: u64,

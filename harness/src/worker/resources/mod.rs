@@ -10,5 +10,5 @@ mod stale;
 mod verdict;
 mod watch;
 
-pub use self::host::Host;
+pub use self::host::{Host, lacks_debug_firmware};
 pub use self::watch::Watch;

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use super::meter::{PATIENCE, Source};
 use super::watch::{Gauge, Watch};
 use crate::model::evidence::{self, Judgement, Rise};
-use crate::results::{Check, Finding, Mismatch, Resource, Signature};
-use crate::worker::Flow;
+use crate::results::{Check, Circumstance, Finding, Mismatch, Resource, Signature};
 use crate::worker::runner::Runner;
+use crate::worker::{Flow, lock};
 
 /// The allocator's own caches move the heap by about this much.
 const HEAP_FLOOR_BYTES: u64 = 64 << 10;
@@ -171,7 +171,7 @@ impl Runner<'_> {
                     "each of {passes} runs of the steps left at least {} more",
                     resource.amount(least)
                 );
-                self.report_counter(gauge, Check::Leak, culprit, all_back, actual);
+                self.report_counter(gauge, Check::Leak, culprit, least, all_back, actual);
             }
             Judgement::Holds(rises) => {
                 for (check, rise) in rises {
@@ -184,7 +184,7 @@ impl Runner<'_> {
                         "{} too many, in each of {passes} runs of the steps",
                         resource.amount(rise.amount)
                     );
-                    self.report_counter(gauge, check, Some(rise), expected, actual);
+                    self.report_counter(gauge, check, Some(rise), rise.amount, expected, actual);
                 }
             }
             Judgement::Cleared if let Some(kept) = self.kept(gauge) => {
@@ -196,6 +196,7 @@ impl Runner<'_> {
                     gauge,
                     Check::Leak,
                     gauge.history[0].culprit(),
+                    kept,
                     all_back,
                     actual,
                 );
@@ -241,6 +242,7 @@ impl Runner<'_> {
         gauge: &Gauge,
         check: Check,
         rise: Option<Rise>,
+        amount: u64,
         expected: &str,
         actual: String,
     ) {
@@ -251,7 +253,14 @@ impl Runner<'_> {
             memory,
             mismatch: Mismatch::Holds(gauge.meter.resource),
         };
-        self.submit(signature, rise.map_or(0, |rise| rise.line), None, || {
+        let padding = *lock(&self.world.state.padding);
+        let is_padding = match gauge.meter.resource {
+            Resource::AddressSpace => amount <= padding.address_bytes,
+            Resource::Mappings => amount <= padding.mappings,
+            _ => false,
+        };
+        let under = is_padding.then_some(Circumstance::AlignedUnregistered);
+        self.submit(signature, rise.map_or(0, |rise| rise.line), under, || {
             let call = rise
                 .and_then(|rise| Some(rise.call?.with_arguments(rise.arguments)))
                 .unwrap_or_default();

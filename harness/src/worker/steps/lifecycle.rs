@@ -10,6 +10,7 @@ use crate::results::{Circumstance, MemoryKind};
 use crate::scenario::op::Inject;
 use crate::scenario::{AgentKind, Argument, Mistake, Op, Via};
 use crate::worker::hsa::{Hsa, Props};
+use crate::worker::resources::lacks_debug_firmware;
 use crate::worker::runner::{Runner, Site};
 use crate::worker::{Flow, Stop, cpu};
 use crate::{Call, Status};
@@ -35,7 +36,9 @@ impl Runner<'_> {
             .map_err(|_| Stop::Spent)?;
         let surplus = Context::tidying(self.line).expecting(NOT_INITIALIZED);
         let _ = self.call(&surplus, Site::bare(Call::ShutDown), Hsa::shut_down);
-        self.call(&step.context, Site::bare(Call::Init), Hsa::init)
+        let restart =
+            Site::bare(Call::Init).under(Circumstance::NoDebugFirmware, lacks_debug_firmware());
+        self.call(&step.context, restart, Hsa::init)
             .map_err(|_| Stop::Spent)?;
         let survey = self
             .aside(Site::bare(Call::PoolInfo), Hsa::survey_again)

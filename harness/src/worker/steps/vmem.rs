@@ -34,8 +34,10 @@ impl Runner<'_> {
             let total = state.reserved_bytes.load(Relaxed).saturating_add(bytes);
             if registered {
                 self.admit_reservation(context, total)?;
-            } else if align > Some(4096) {
-                self.world.board.record(Circumstance::AlignedUnregistered);
+            } else if let Some(align) = align.filter(|&to| to > 4096 && !state.rerun.is_set()) {
+                let mut padding = lock(&state.padding);
+                padding.address_bytes = padding.address_bytes.saturating_add(align);
+                padding.mappings += 2;
             }
             let site = Site::new(call, Vmem, [bytes, align.unwrap_or(flags.into())], bytes).under(
                 Circumstance::BeyondRam,

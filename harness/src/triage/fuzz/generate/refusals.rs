@@ -7,7 +7,7 @@ use super::Writer;
 use super::object::{Kind, Mark, Object};
 use super::style::{MIB, PAGE};
 use super::vmem::map_keys;
-use crate::Call;
+
 use crate::scenario::op::{Inject, Misuse, Nothing, Undo, Until};
 use crate::scenario::{Amount, Mistake, Need, Op, Part, Size, Sizes, Whole};
 
@@ -18,12 +18,9 @@ const NOT_MAPPED: &[S] = &[S::INVALID_ARGUMENT, S::INVALID_ALLOCATION];
 impl Writer<'_> {
     pub(super) fn misuse(&mut self) -> Option<()> {
         let case = self.any(Mistake::ALL)?;
-        match case.form().0 {
-            Call::ExportDmabuf => self.has(Need::Dmabuf)?,
-            call if call.word().contains("vmem") => {
-                self.has(Need::Vmem).filter(|()| !self.setting.threads)?
-            }
-            _ => {}
+        if let Some(need) = case.need() {
+            self.has(need)
+                .filter(|()| need != Need::Vmem || !self.setting.threads)?;
         }
         self.step(Op::Misuse(Misuse { case }), None);
         Some(())

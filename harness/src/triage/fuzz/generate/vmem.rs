@@ -52,7 +52,7 @@ impl Writer<'_> {
         let reservation = self.sketch(Kind::Reservation, place, bytes, 1);
         let align = Size::bytes(1 << self.rng.random_range(12..=30));
         let align = self.has(Need::AlignedReserve).and(self.maybe(&[align]));
-        // With both, ROCr 7.2 leaks address space, which would bury any other such leak in the case.
+        // With both, ROCr 7.2 leaks address space, which would bury any smaller such leak in the case.
         let flags = (self.has(Need::UnregisteredReserve))
             .filter(|()| align.is_none())
             .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]));
