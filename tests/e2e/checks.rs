@@ -42,7 +42,7 @@ fn the_suite_finds_each_defect_on_exactly_the_releases_that_have_it() {
         ("vmem/cpu-access", "access/hsa_amd_vmem_unmap/vmem/hole", "6.0.2 6.1.0 6.1.2 6.3.3 6.4.3"),
         ("vmem/permissions", "query/hsa_amd_vmem_get_access/vmem/past-end", VMEM),
         ("vmem/permissions", "access/hsa_amd_vmem_address_reserve/vmem/allowed", "6.0.2 6.1.0 6.1.2 6.3.3"),
-        ("vmem/permissions", "query/hsa_amd_pointer_info/vmem/wrong-base", "7.2.4"),
+        ("vmem/permissions", "query/hsa_amd_pointer_info/vmem/query-as-base", "7.2.4"),
         ("vmem/memory-returns-at-release", "leak/hsa_amd_vmem_handle_release/vmem/vram", "7.2.4"),
         ("vmem/unregistered", "leak/hsa_amd_vmem_address_free/vmem/address-space", "7.2.4"),
         ("errors/lock-arguments", "status/hsa_amd_memory_lock_to_pool/-/returned-SUCCESS", "7.2.4"),
@@ -143,7 +143,7 @@ fn a_defect_whose_check_never_ran_is_not_said_to_pass() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "old.toml",
-        "[gpu]\nchip = 'gfx1030'\ndebug-firmware = false",
+        "[gpu]\nchip = 'gfx1030'\nvram = '1 GiB'\ndebug-firmware = false",
     );
     let args = [
         "run",

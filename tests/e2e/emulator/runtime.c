@@ -1,4 +1,5 @@
 /* Drives the emulator through the real runtime. */
+#include <malloc.h>
 #include <hsa/hsa.h>
 #include <hsa/hsa_ext_amd.h>
 
@@ -245,6 +246,8 @@ static int count_mappings(void) {
 static void counters(void) {
     char path[96];
     void *blocks[500];
+    /* Or each thread of the runtime maps a heap of its own, whenever it first allocates. */
+    mallopt(M_ARENA_MAX, 1);
     start();
     int device = open(CARD "mem_info_vram_used", O_RDONLY);
     long long id = figure(open("/sys/class/kfd/kfd/topology/nodes/1/gpu_id", O_RDONLY));
@@ -263,8 +266,8 @@ static void counters(void) {
     EQUAL(count_entries("/proc/self/fd"), descriptors);
     for (int i = 0; i < 500; i++) OK(hsa_amd_memory_pool_free(blocks[i]));
     EQUAL(figure(device), device_before);
-    /* The runtime's own threads may still have been starting, or ending. */
-    CHECK(count_mappings() <= mappings + 4);
+    /* One of the runtime's own threads may have ended meanwhile. */
+    CHECK(count_mappings() <= mappings);
     CHECK(count_entries("/proc/self/task") <= threads);
 }
 
