@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use hsa_stress_harness::supervisor::Conclusion;
+use hsa_stress_supervisor::Conclusion;
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ impl Exit {
     pub(crate) fn of_error(error: &anyhow::Error) -> Self {
         if error.is::<CannotTest>() {
             Self::CannotTest
-        } else if error.is::<hsa_stress_harness::triage::Unhealthy>() {
+        } else if error.is::<hsa_stress_triage::Unhealthy>() {
             Self::Unhealthy
         } else {
             Self::Usage

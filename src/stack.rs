@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use hsa_stress_emulator::Fault;
-use hsa_stress_harness::stack::StackRecord;
+use hsa_stress_report::stack::StackRecord;
 
 use crate::device::visible::{self, Visible};
 use crate::device::{Device, DeviceSpec, Emulated, Machine};

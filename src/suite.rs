@@ -5,11 +5,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use hsa_stress_harness::known::KnownFailures;
-use hsa_stress_harness::report::Shard;
-use hsa_stress_harness::scenario::{Source, Trial, find_files};
-use hsa_stress_harness::text::{UnknownWord, nearest};
-use hsa_stress_harness::trace::{Trace, is_trace};
+use hsa_stress_report::Shard;
+use hsa_stress_scenario::text::{UnknownWord, nearest};
+use hsa_stress_scenario::{Source, Trial, find_files};
+use hsa_stress_supervisor::known::KnownFailures;
+use hsa_stress_trace::{Trace, is_trace};
 
 use crate::embedded::SCENARIO_FILES;
 

@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::builder::FalseyValueParser;
 use hsa_stress_emulator as emulator;
-use hsa_stress_harness::scenario::Need;
-use hsa_stress_harness::supervisor::{self, DriverHooks, Target};
+use hsa_stress_protocol::DriverHooks;
+use hsa_stress_scenario::Need;
+use hsa_stress_supervisor as supervisor;
+use hsa_stress_supervisor::Target;
 
 use crate::device::Device;
 use crate::exit::CannotTest;

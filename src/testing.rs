@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use hsa_stress_harness::machine::Machine;
-use hsa_stress_harness::report::finding_text;
-use hsa_stress_harness::report::words::printable_lines;
-use hsa_stress_harness::results::{Outcome, Verdict};
-use hsa_stress_harness::scenario::Trial;
-use hsa_stress_harness::supervisor::{RunEvent, RunOptions, Target, probe, run_all};
-use hsa_stress_harness::{plan, worker};
+use hsa_stress_model::machine::Machine;
+use hsa_stress_model::plan;
+use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_report::finding_text;
+use hsa_stress_report::words::printable_lines;
+use hsa_stress_scenario::Trial;
+use hsa_stress_supervisor::{RunEvent, RunOptions, Target, probe, run_all};
+use hsa_stress_worker as worker;
 use libtest_mimic::{Arguments, Completion, Failed, Trial as Test};
 
 use crate::suite::{self, KNOWN_FAILURES_FILE, SOAK};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use hsa_stress_harness::report::Results;
-use hsa_stress_harness::results::{Outcome, Verdict};
+use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_report::Results;
 use tempfile::TempDir;
 
 /// What a piece of work cost.

@@ -5,11 +5,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use hsa_stress_harness::report::words::duration;
+use hsa_stress_report::words::duration;
 
-use crate::Target::{AtLeast, AtMost};
+use crate::Row;
+use crate::Target::{self, AtLeast, AtMost};
 use crate::rig::{Cost, Rig, figures, output};
-use crate::{Row, Target};
 
 /// The argument that makes this program run [`library_loop`].
 pub const LIBRARY_LOOP: &str = "--library-loop";

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::value_parser;
-use hsa_stress_harness::bench::{self, Grid};
-use hsa_stress_harness::report::words::printable;
-use hsa_stress_harness::scenario::{Size, limits};
-use hsa_stress_harness::supervisor::probe;
+use hsa_stress_report::bench::{self, Grid};
+use hsa_stress_report::words::printable;
+use hsa_stress_scenario::{Size, limits};
+use hsa_stress_supervisor::probe;
 use indicatif::ProgressBar;
 
 use super::print;

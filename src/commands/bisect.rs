@@ -4,14 +4,14 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use hsa_stress_harness::known::Pattern;
-use hsa_stress_harness::report::Results;
-use hsa_stress_harness::report::words::printable;
-use hsa_stress_harness::results::{Outcome, Verdict};
-use hsa_stress_harness::scenario::Trial;
-use hsa_stress_harness::supervisor::TrialOptions;
-use hsa_stress_harness::triage::Runner;
-use hsa_stress_harness::triage::bisect::{History, Standing};
+use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_report::Results;
+use hsa_stress_report::words::printable;
+use hsa_stress_scenario::Trial;
+use hsa_stress_supervisor::TrialOptions;
+use hsa_stress_supervisor::known::Pattern;
+use hsa_stress_triage::Runner;
+use hsa_stress_triage::bisect::{History, Standing};
 
 use super::print;
 use crate::exit::{CannotTest, Exit};

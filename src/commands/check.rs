@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hsa_stress_harness::scenario::Source;
-use hsa_stress_harness::trace::{Trace, is_trace};
+use hsa_stress_scenario::Source;
+use hsa_stress_trace::{Trace, is_trace};
 
 use super::{print, report_error};
 use crate::exit::Exit;

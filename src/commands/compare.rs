@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hsa_stress_harness::bench::{self, Timings};
-use hsa_stress_harness::compare::{Comparison, Side};
-use hsa_stress_harness::report::Results;
+use hsa_stress_report::Results;
+use hsa_stress_report::bench::{self, Timings};
+use hsa_stress_report::compare::{Comparison, Side};
 
 use crate::exit::Exit;
 

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
-use hsa_stress_harness::report::words::{count, duration, printable};
-use hsa_stress_harness::scenario::Time;
-use hsa_stress_harness::supervisor::{Target, probe};
-use hsa_stress_harness::triage::Failure;
-use hsa_stress_harness::triage::fuzz::{FuzzEvent, FuzzOptions, Progress, fuzz, generate};
-use hsa_stress_harness::triage::repro::repro;
+use hsa_stress_report::words::{count, duration, printable};
+use hsa_stress_scenario::Time;
+use hsa_stress_supervisor::{Target, probe};
+use hsa_stress_triage::Failure;
+use hsa_stress_triage::fuzz::{FuzzEvent, FuzzOptions, Progress, fuzz, generate};
+use hsa_stress_triage::repro::repro;
 use indicatif::ProgressBar;
 
 use super::repro::provenance;

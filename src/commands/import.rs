@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hsa_stress_harness::trace::Trace;
+use hsa_stress_trace::Trace;
 
 use crate::exit::Exit;
 

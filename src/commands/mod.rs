@@ -24,7 +24,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use hsa_stress_harness::{scenario, worker};
+use hsa_stress_scenario as scenario;
+use hsa_stress_worker as worker;
 
 use crate::exit::Exit;
 

@@ -8,7 +8,8 @@ use std::process::{Child, Command, ExitStatus};
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
-use hsa_stress_harness::trace::{self, Fault, RECORDING_HEADER, Trace};
+use hsa_stress_trace as trace;
+use hsa_stress_trace::{Fault, RECORDING_HEADER, Trace};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hsa_stress_harness::report::{self, Results};
+use hsa_stress_report as report;
+use hsa_stress_report::Results;
 
 use crate::exit::Exit;
 

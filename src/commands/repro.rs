@@ -1,8 +1,8 @@
 //! `hsa-stress repro`.
 
 use anyhow::Result;
-use hsa_stress_harness::supervisor::Target;
-use hsa_stress_harness::triage::repro::{Provenance, repro};
+use hsa_stress_supervisor::Target;
+use hsa_stress_triage::repro::{Provenance, repro};
 
 use super::{print, shrink};
 use crate::device::Device;

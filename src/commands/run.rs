@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use hsa_stress_harness::report::words::count;
-use hsa_stress_harness::report::{Reporter, Results, Setup};
-use hsa_stress_harness::results::Check;
-use hsa_stress_harness::scenario::{Time, Trial};
-use hsa_stress_harness::supervisor::{RunOptions, Target, TrialOptions, run_all};
-use hsa_stress_harness::trace::CsvWriter;
-use hsa_stress_harness::triage::sweep;
+use hsa_stress_report::words::count;
+use hsa_stress_report::{Reporter, Results, Setup};
+use hsa_stress_scenario::{Check, Time, Trial};
+use hsa_stress_supervisor::{RunEvent, RunOptions, Target, TrialOptions, run_all};
+use hsa_stress_trace::CsvWriter;
+use hsa_stress_triage::sweep;
 
 use super::shrink::note;
 use crate::device::Device;
@@ -139,7 +138,12 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         out: args.out.as_deref(),
     })?;
     let summary = run_all(&target, &trials, &options, |event| -> Result<()> {
-        trace.iter_mut().try_for_each(|trace| trace.event(&event))?;
+        match (&mut trace, &event) {
+            (Some(trace), RunEvent::Machine(machine)) => trace.agents(machine)?,
+            (Some(trace), RunEvent::Calls(_, calls)) => trace.calls(calls)?,
+            (Some(trace), RunEvent::Started(_) | RunEvent::Finished(..)) => trace.next_worker(),
+            (None, _) => {}
+        }
         Ok(reporter.event(&event)?)
     })?;
     reporter.finish(&summary)?;

@@ -6,13 +6,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use hsa_stress_harness::known::Pattern;
-use hsa_stress_harness::report::words::{count, printable};
-use hsa_stress_harness::results::{Finding, Verdict};
-use hsa_stress_harness::scenario::{Time, walk};
-use hsa_stress_harness::supervisor::{Target, TrialOptions};
-use hsa_stress_harness::triage::shrink::{Shrunk, shrink};
-use hsa_stress_harness::triage::{Failure, Runner};
+use hsa_stress_protocol::results::{Finding, Verdict};
+use hsa_stress_report::words::{count, printable};
+use hsa_stress_scenario::{Time, walk};
+use hsa_stress_supervisor::known::Pattern;
+use hsa_stress_supervisor::{Target, TrialOptions};
+use hsa_stress_triage::shrink::{Shrunk, shrink};
+use hsa_stress_triage::{Failure, Runner};
 
 use super::print;
 use crate::exit::{CannotTest, Exit};

@@ -4,7 +4,7 @@ use std::env;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hsa_stress_harness::release::{self, Source};
+use hsa_stress_model::release::{self, Source};
 
 use super::{Origin, Runtime, Wanted, apt, conda, debian, pip};
 use crate::cache::{Cache, Entry, Filling};

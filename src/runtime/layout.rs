@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use hsa_stress_harness::release::RocmVersion;
+use hsa_stress_model::release::RocmVersion;
 
 use super::{apt, conda, pip};
 use crate::cache;

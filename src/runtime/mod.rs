@@ -10,14 +10,13 @@ mod loading;
 mod pip;
 mod spec;
 
-use std::path::{Path, PathBuf};
-use std::{env, fmt, path};
+use std::path::{self, Path, PathBuf};
+use std::{env, fmt};
 
 use anyhow::{Context, Result};
-use hsa_stress_harness::machine::Machine;
-use hsa_stress_harness::release::{Identity, RocmVersion};
-
 use fetch::Package;
+use hsa_stress_model::machine::Machine;
+use hsa_stress_model::release::{Identity, RocmVersion};
 use layout::SONAME;
 pub(crate) use loading::Loading;
 pub(crate) use spec::RuntimeSpec;

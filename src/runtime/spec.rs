@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use hsa_stress_harness::release::{self, Source};
+use hsa_stress_model::release::{self, Source};
 
 /// What `--runtime` asks for. A folder whose name reads as something else is written `./NAME`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hsa_stress_harness::Call;
-use hsa_stress_harness::bench::Timings;
+use hsa_stress_report::bench::Timings;
+use hsa_stress_scenario::Call;
 
 use crate::planted::Planted;
 use crate::support::{Run, Sandbox};

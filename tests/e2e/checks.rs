@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hsa_stress_harness::report::Results;
-use hsa_stress_harness::results::{Outcome, Refuser, Verdict};
+use hsa_stress_protocol::results::{Outcome, Refuser, Verdict};
+use hsa_stress_report::Results;
 
 use crate::support::{Run, Sandbox, has_left_archive, releases, repository};
 
@@ -246,9 +246,8 @@ fn a_known_failure_takes_rocm_numbers_and_a_bad_range_is_named() {
 #[test]
 fn every_known_failure_is_explained_and_names_a_built_in_trial() {
     let read = |path| std::fs::read_to_string(repository(path)).unwrap();
-    let source =
-        hsa_stress_harness::scenario::Source::new("known", read("scenarios/known-failures.toml"));
-    let known = hsa_stress_harness::known::KnownFailures::parse(&source).unwrap();
+    let source = hsa_stress_scenario::Source::new("known", read("scenarios/known-failures.toml"));
+    let known = hsa_stress_supervisor::known::KnownFailures::parse(&source).unwrap();
     let (page, trials) = (
         read("docs/defects.md"),
         crate::support::hsa_stress(["list"]).exits(0).stdout,

@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::PathBuf;
 
-use hsa_stress_harness::release::{self, Release, Source};
-use hsa_stress_harness::report::Results;
-use hsa_stress_harness::results::{Check, Verdict};
-use hsa_stress_harness::scenario::{self, Mistake, Need, Op, Tuning};
+use hsa_stress_model::release::{self, Release, Source};
+use hsa_stress_protocol::results::Verdict;
+use hsa_stress_report::Results;
+use hsa_stress_scenario as scenario;
+use hsa_stress_scenario::{Check, Mistake, Need, Op, Tuning};
 use serde_json::Value;
 
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hsa_stress_harness::report::Results;
-use hsa_stress_harness::results::{Outcome, Verdict};
+use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_report::Results;
 
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 

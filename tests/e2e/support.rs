@@ -9,7 +9,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 use std::{env, fs, thread};
 
-use hsa_stress_harness::release;
+use hsa_stress_model::release;
 use tempfile::TempDir;
 
 /// The command under test.

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use hsa_stress_harness::scenario::op::Random;
-use hsa_stress_harness::scenario::{Scenario, Source, Workload, walk};
+use hsa_stress_scenario::op::Random;
+use hsa_stress_scenario::{Scenario, Source, Workload, walk};
 
 use crate::planted::Planted;
 use crate::support::{Ran, Run, Sandbox, hsa_stress};

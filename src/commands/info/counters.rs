@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hsa_mem::smi::Smi;
 use hsa_mem::sysfs::Usage;
 use hsa_mem::{Agent, Runtime};
-use hsa_stress_harness::supervisor::Target;
-use hsa_stress_harness::text::bytes;
+use hsa_stress_scenario::text::bytes;
+use hsa_stress_supervisor::Target;
 use serde::{Deserialize, Serialize};
 
 use crate::commands::print;

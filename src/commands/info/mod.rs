@@ -5,9 +5,9 @@ mod counters;
 use std::fmt::Display;
 
 use anyhow::{Context, Result};
-use hsa_stress_harness::machine::{self, Agent};
-use hsa_stress_harness::supervisor::probe;
-use hsa_stress_harness::text::bytes;
+use hsa_stress_model::machine::{self, Agent};
+use hsa_stress_scenario::text::bytes;
+use hsa_stress_supervisor::probe;
 
 use super::{print, report_error};
 use crate::device::{Device, DeviceSpec, Machine};

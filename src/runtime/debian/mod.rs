@@ -6,13 +6,13 @@ mod mirror;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hsa_stress_harness::release::{self, Source};
+use archive::Suite;
+use hsa_stress_model::release::{self, Source};
 
 use super::Wanted;
 use super::apt::{LIBC_PACKAGE, upstream_version};
 use super::layout::multiarch;
 use crate::cache::{self, Cache, Filling};
-use archive::Suite;
 
 /// The complete suite with the newest C library.
 pub(super) const NEWEST_SUITE: &str = "sid";

@@ -1,0 +1,180 @@
+//! What passes between the supervisor and a worker.
+//!
+//! The worker's standard input is a file in memory. It starts with one [`Slot`] for each thread,
+//! which the worker keeps current and which outlives it; the [`Job`] follows as JSON. The worker
+//! answers with one [`Event`] a line on standard output.
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "internal to hsa-stress")]
+
+pub mod results;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use hsa_stress_model::machine::Machine;
+use hsa_stress_model::release::RocmVersion;
+use hsa_stress_model::signature::{Circumstance, MemoryKind, Signature};
+use hsa_stress_model::tally::CallRecord;
+use hsa_stress_scenario::{Call, Check, Need, Source, Stream, limits};
+use serde::{Deserialize, Serialize};
+
+use crate::results::{Ceiling, Finding, Latency, MemorySample, StepRecord, Verdict};
+
+/// The only argument of a worker process.
+pub const WORKER_ARGUMENT: &str = "--hsa-stress-worker";
+
+/// The 64-bit words of a slot. A slot fills a cache line, so that threads do not share one.
+pub const SLOT_WORDS: usize = 8;
+/// Where the job starts: after a slot for the main thread and for each other.
+pub const JOB_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
+
+/// C functions that a device puts into each worker, by name, and the switch for its log.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DriverHooks {
+    /// `int (const char *spec)`: arms a fault, or with null disarms all. Returns 0 if valid.
+    pub inject: String,
+    /// `void (const char *label)`: names the step that this thread is in, or with null none.
+    pub scope: String,
+    /// `uint64_t (void)`: how many of this thread's driver calls injection has failed.
+    pub injected: String,
+    /// The variable that names a file to log to. A step's calls are labelled `step N line L`,
+    /// where N is its place in [`walk`](hsa_stress_scenario::walk) order.
+    pub log_variable: String,
+}
+
+/// Which calls go into a trial's latencies. Every call is watched for stalls regardless.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Timing {
+    /// The first few calls of each thread, and then a sample.
+    #[default]
+    Sampled,
+    /// Every call of the steps that have a `max-latency`, and no others.
+    Marked,
+}
+
+/// What a worker is to do.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub supervisor_pid: u32,
+    pub library: PathBuf,
+    pub release: Option<RocmVersion>,
+    /// The scenario and which of its combinations; none, to describe the machine only.
+    pub work: Option<(Source, usize)>,
+    pub seed: u64,
+    /// What the device and the user offer, beside the runtime's own features.
+    pub offered: BTreeSet<Need>,
+    pub hooks: Option<DriverHooks>,
+    pub timing: Timing,
+    pub record_calls: bool,
+    pub time_limit: std::time::Duration,
+}
+
+impl Job {
+    /// The trace to run in place of the scenario's steps, if there is one.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.work.as_ref()?.0.stream.as_ref()
+    }
+}
+
+/// What a worker reports, as it happens.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    Started(Machine),
+    Finding(Finding),
+    NotChecked(Check, String),
+    Ceiling(Ceiling),
+    Calls(Vec<CallRecord>),
+    /// The scenario will not reach its end, for a reason that is no finding.
+    Stopped(Verdict, String),
+    /// The steps have run once.
+    Measured(Totals),
+    Finished,
+}
+
+/// What a worker measured while the steps ran.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub steps: Vec<StepRecord>,
+    pub latencies: Vec<Latency>,
+    pub memory: Vec<MemorySample>,
+    pub occurrences: Vec<Occurrences>,
+    pub calls: u64,
+    pub steps_us: u64,
+    pub peak_rss_bytes: u64,
+}
+
+/// How often a signature was seen on a line, under a circumstance of its own or none.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Occurrences {
+    pub signature: Signature,
+    pub under: Option<Circumstance>,
+    pub line: u32,
+    pub count: u64,
+}
+
+/// A thread's latest call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Slot {
+    pub call: Call,
+    pub memory: Option<MemoryKind>,
+    pub line: u32,
+    pub arguments: [u64; 2],
+    pub iteration: u64,
+    /// Goes up when a call starts and when it returns, so it is odd while one is in flight.
+    pub sequence: u64,
+    /// Whether this thread received the fatal signal.
+    pub crashed: bool,
+    /// Whether injection had failed one of its driver calls by then.
+    pub crashed_after_injection: bool,
+}
+
+/// Which word of a slot holds what.
+pub mod word {
+    pub const HEAD: usize = 0;
+    pub const FIRST_ARGUMENT: usize = 1;
+    pub const SECOND_ARGUMENT: usize = 2;
+    pub const ITERATION: usize = 3;
+    pub const SEQUENCE: usize = 4;
+    pub const CRASHED: usize = 5;
+    /// In the main thread's slot only: a bit for each circumstance.
+    pub const CIRCUMSTANCES: usize = 6;
+}
+
+impl Slot {
+    /// Packs the call, the kind of memory and the line into one word.
+    #[inline]
+    pub fn head(call: Call, memory: Option<MemoryKind>, line: u32) -> u64 {
+        let memory = memory.map_or(0, |kind| kind as u64 + 1);
+        u64::from(line) << 32 | memory << 16 | (call as u64 + 1)
+    }
+
+    /// Reads a slot; none if its thread has made no call.
+    pub fn decode(words: &[u64; SLOT_WORDS]) -> Option<Self> {
+        let field = |shift: u32| usize::from((words[word::HEAD] >> shift) as u16).checked_sub(1);
+        Some(Self {
+            call: *Call::ALL.get(field(0)?)?,
+            memory: field(16)
+                .and_then(|kind| MemoryKind::ALL.get(kind))
+                .copied(),
+            line: (words[word::HEAD] >> 32) as u32,
+            arguments: [words[word::FIRST_ARGUMENT], words[word::SECOND_ARGUMENT]],
+            iteration: words[word::ITERATION],
+            sequence: words[word::SEQUENCE],
+            crashed: words[word::CRASHED] != 0,
+            crashed_after_injection: words[word::CRASHED] > 1,
+        })
+    }
+
+    pub fn in_flight(&self) -> bool {
+        self.sequence % 2 == 1
+    }
+}
+
+/// The circumstances whose bits are set.
+pub fn circumstances(bits: u64) -> BTreeSet<Circumstance> {
+    Circumstance::ALL
+        .iter()
+        .copied()
+        .filter(|&c| bits >> c as u32 & 1 == 1)
+        .collect()
+}

@@ -1,0 +1,75 @@
+//! A finding: one thing that a check saw go wrong.
+
+use std::collections::BTreeSet;
+
+use hsa_stress_model::signature::{Circumstance, Signature};
+use serde::{Deserialize, Serialize};
+
+/// One thing that went wrong. Repeats of a signature on one line are counted, not listed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// What kind of bug it is.
+    pub signature: Signature,
+    /// The scenario's file.
+    pub file: String,
+    /// The step's line, from 1; 0 while the runtime starts or stops.
+    pub line: u32,
+    /// That line's text.
+    pub source_line: String,
+    /// The round of the innermost `repeat` or `random`, from 0.
+    pub iteration: u64,
+    /// The thread of a `parallel`, from 0.
+    pub thread: Option<u32>,
+    /// The call, with its arguments.
+    pub call: String,
+    /// What should have happened.
+    pub expected: String,
+    /// What did.
+    pub actual: String,
+    /// How many times it happened.
+    pub occurrences: u64,
+    /// What had gone before.
+    pub circumstances: BTreeSet<Circumstance>,
+    /// A shell command that runs the scenario again as it ran here.
+    pub replay: String,
+    /// Why it does not fail the run, if it does not.
+    pub excuse: Option<Excuse>,
+}
+
+/// Why a finding does not fail a run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Excuse {
+    /// It is a known failure of this runtime.
+    Known {
+        /// The entry's name.
+        id: String,
+        /// What is wrong in the runtime.
+        reason: String,
+        /// The upstream report or fix.
+        link: Option<String>,
+    },
+    /// The baseline run had it too.
+    Baseline,
+}
+
+impl Finding {
+    /// A finding that is not yet placed in a scenario.
+    pub fn new(signature: Signature, call: String, expected: String, actual: String) -> Self {
+        Self {
+            signature,
+            file: String::new(),
+            line: 0,
+            source_line: String::new(),
+            iteration: 0,
+            thread: None,
+            call,
+            expected,
+            actual,
+            occurrences: 1,
+            circumstances: BTreeSet::new(),
+            replay: String::new(),
+            excuse: None,
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! What running a scenario yields. These types are stored in results folders, so a change to
+//! them must still read what earlier releases wrote.
+
+mod finding;
+mod measure;
+
+use std::collections::BTreeMap;
+
+use hsa_stress_model::machine::Machine;
+use hsa_stress_model::signature::Signature;
+use hsa_stress_scenario::{Check, Trial, keywords};
+use serde::{Deserialize, Serialize};
+
+pub use self::finding::{Excuse, Finding};
+pub use self::measure::{Ceiling, Latency, MemorySample, Refuser, StepRecord};
+
+keywords! {
+    /// How a trial ended.
+    pub enum Verdict: "verdict" {
+        Passed = "passed",
+        /// It has a finding with no excuse.
+        Failed = "failed",
+        /// All its findings are known failures, or in the baseline.
+        KnownFailure = "known-failure",
+        /// The machine lacks something that it needs.
+        Skipped = "skipped",
+        /// It asks for something impossible, which only showed when it ran.
+        Invalid = "invalid",
+        /// The runtime would not start, or the harness itself failed.
+        CouldNotTest = "could-not-test",
+        /// The run stopped before its turn.
+        NotRun = "not-run",
+    }
+}
+
+/// One run of one trial.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The trial's name.
+    pub name: String,
+    /// Its file.
+    pub file: String,
+    /// Its description.
+    pub description: Option<String>,
+    /// Its tags.
+    pub tags: Vec<String>,
+    /// The seed that it ran with.
+    pub seed: u64,
+    /// Which of the repeats this is, from 0.
+    pub attempt: u32,
+    /// How it ended.
+    pub verdict: Verdict,
+    /// Why it did not run to its end, if that was no finding.
+    pub reason: Option<String>,
+    /// What went wrong.
+    pub findings: Vec<Finding>,
+    /// Known failures that this scenario is meant to show on this runtime, and did not.
+    pub unexpected_passes: Vec<String>,
+    /// Checks that could not be made in full, and why.
+    pub not_checked: BTreeMap<Check, String>,
+    /// Things worth knowing that are not findings.
+    pub notes: Vec<String>,
+    /// How far each `until = "refused"` got.
+    pub ceilings: Vec<Ceiling>,
+    /// What each step did. Empty if the worker died.
+    pub steps: Vec<StepRecord>,
+    /// How long calls took.
+    pub latencies: Vec<Latency>,
+    /// Resources over time.
+    pub memory: Vec<MemorySample>,
+    /// How many HSA calls the steps made, without those of the checks.
+    pub calls: u64,
+    /// How long the steps took, with their checks.
+    pub steps_us: u64,
+    /// How long the worker lived.
+    pub duration_us: u64,
+    /// The most RAM that the worker held, without files and shared memory, as it ended.
+    pub peak_rss_bytes: u64,
+    /// The end of what the worker and the runtime printed.
+    pub output: String,
+    /// The verdict if the findings are set aside, for a trial that did not reach its end.
+    #[serde(skip)]
+    pub stopped: Option<Verdict>,
+    /// The machine as this worker saw it, if the runtime started.
+    #[serde(skip)]
+    pub machine: Option<Machine>,
+    /// Whether the worker survived being killed, which means that the driver is hung.
+    #[serde(skip)]
+    pub unkillable: bool,
+}
+
+impl Outcome {
+    /// The outcome of a trial that has not run.
+    pub fn not_run(trial: &Trial, seed: u64) -> Self {
+        Self {
+            name: trial.name.clone(),
+            file: trial.source.file.clone(),
+            description: trial.scenario.description.clone(),
+            tags: trial.scenario.tags.clone(),
+            seed,
+            attempt: 0,
+            verdict: Verdict::NotRun,
+            reason: None,
+            findings: Vec::new(),
+            unexpected_passes: Vec::new(),
+            not_checked: BTreeMap::new(),
+            notes: Vec::new(),
+            ceilings: Vec::new(),
+            steps: Vec::new(),
+            latencies: Vec::new(),
+            memory: Vec::new(),
+            calls: 0,
+            steps_us: 0,
+            duration_us: 0,
+            peak_rss_bytes: 0,
+            output: String::new(),
+            stopped: None,
+            machine: None,
+            unkillable: false,
+        }
+    }
+
+    /// The findings that have no excuse.
+    pub fn new_findings(&self) -> impl Iterator<Item = &Finding> {
+        self.findings
+            .iter()
+            .filter(|finding| finding.excuse.is_none())
+    }
+
+    /// Whether any finding, excused or not, has this signature.
+    pub fn has(&self, signature: Signature) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| finding.signature == signature)
+    }
+
+    /// Brings the verdict in line with the findings. A new finding outweighs everything else.
+    pub fn judge(&mut self) {
+        if self.new_findings().next().is_some() {
+            self.verdict = Verdict::Failed;
+        } else if let Some(stopped) = self.stopped {
+            self.verdict = stopped;
+        } else if !self.findings.is_empty()
+            && matches!(self.verdict, Verdict::Passed | Verdict::Failed)
+        {
+            self.verdict = Verdict::KnownFailure;
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! One call of an application, whichever form of trace it came from.
+
+use hsa_stress_scenario::{AgentRef, Grain, Permission, Status, Via};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its process, numbered in order of appearance.
+    pub process: u32,
+    /// Its thread; 0 if the trace does not say.
+    pub thread: u64,
+    /// Its line in the file; in JSON and SQLite, its number among the records.
+    pub line: u32,
+    pub call: Request,
+    pub ending: Ending,
+    /// The address or handle that it made, or 0.
+    pub result: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Ending {
+    Succeeded,
+    /// With this status, if the trace has statuses.
+    Failed(Option<Status>),
+    /// The program ended inside the call.
+    Never,
+}
+
+/// A pool or a region.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Place {
+    pub agent: AgentRef,
+    /// Its kind, if the trace says.
+    pub memory: Option<Grain>,
+}
+
+/// What a call asked for. Recordings store this, so a change must still read earlier ones.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Request {
+    /// The runtime has started.
+    Start,
+    Alloc {
+        place: Place,
+        via: Via,
+        size: u64,
+        flags: u32,
+    },
+    Free {
+        address: u64,
+    },
+    AllowAccess {
+        address: u64,
+        agents: Vec<AgentRef>,
+    },
+    Lock {
+        address: u64,
+        size: u64,
+        agents: Vec<AgentRef>,
+        place: Option<Place>,
+    },
+    Unlock {
+        address: u64,
+    },
+    Reserve {
+        size: u64,
+        align: Option<u64>,
+        /// Absent from the earliest recordings.
+        #[serde(default)]
+        flags: u32,
+    },
+    Unreserve {
+        address: u64,
+        size: u64,
+    },
+    Create {
+        place: Place,
+        size: u64,
+        flags: u32,
+        pinned: bool,
+    },
+    Release {
+        handle: u64,
+    },
+    Retain {
+        address: u64,
+    },
+    Map {
+        address: u64,
+        size: u64,
+        offset: u64,
+        handle: u64,
+    },
+    Unmap {
+        address: u64,
+        size: u64,
+    },
+    SetAccess {
+        address: u64,
+        size: u64,
+        access: Vec<(AgentRef, Permission)>,
+    },
+    /// A call with an argument that has no name, such as a pool that the runtime never listed.
+    Other,
+}
+
+impl Request {
+    /// Whether the call takes effect as it returns, not as it begins.
+    ///
+    /// One thread can be given an address while another's free of it has yet to return. Placing
+    /// frees at their start and allocations at their end keeps the two in their true order.
+    pub fn counts_at_end(&self) -> bool {
+        matches!(
+            self,
+            Self::Alloc { .. } | Self::Create { .. } | Self::Reserve { .. } | Self::Retain { .. }
+        )
+    }
+}

@@ -1,0 +1,15 @@
+//! Turns the calls of a real application into steps, whichever form of trace they came from.
+//!
+//! A worker replays a trace through this crate, and so needs none of the readers of trace files.
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "internal to hsa-stress")]
+
+pub mod entry;
+pub mod notes;
+pub mod objects;
+pub mod outline;
+pub mod spool;
+mod stream;
+pub mod translate;
+
+pub use self::stream::OpenStream;

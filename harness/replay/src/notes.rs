@@ -1,0 +1,103 @@
+//! What had to be guessed or left out, for the user to read.
+
+use std::collections::BTreeMap;
+
+/// Something that can happen any number of times in a trace.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    NotAnAllocation,
+    NullFree,
+    UnknownObject,
+    NoStep,
+    ReusedAddress,
+    FailedSomehow,
+    Refused,
+    NeverReturned,
+    NextProcess,
+    StillLive,
+}
+
+impl Note {
+    /// What is counted, in the singular and the plural, and what was done about it.
+    fn words(self) -> [&'static str; 3] {
+        match self {
+            Self::NotAnAllocation => [
+                "row",
+                "rows",
+                "of scratch memory or of no operation: left out",
+            ],
+            Self::NullFree => ["free", "frees", "of null: left out"],
+            Self::UnknownObject => [
+                "call",
+                "calls",
+                "on memory that was not live, as when a trace starts midway: left out",
+            ],
+            Self::NoStep => [
+                "call",
+                "calls",
+                "with arguments that no step can pass: left out",
+            ],
+            Self::ReusedAddress => [
+                "address",
+                "addresses",
+                "given out again with no free between: the free was added",
+            ],
+            Self::FailedSomehow => [
+                "allocation",
+                "allocations",
+                "that failed, with no status: may fail or succeed in a replay",
+            ],
+            Self::Refused => [
+                "request",
+                "requests",
+                "refused for want of memory: may succeed on another machine",
+            ],
+            Self::NeverReturned => ["call", "calls", "that never returned: expected to succeed"],
+            Self::NextProcess => [
+                "further process",
+                "further processes",
+                "in the trace: replayed in turn, in the same worker",
+            ],
+            Self::StillLive => [
+                "object",
+                "objects",
+                "still live where the trace stops: freed at the end",
+            ],
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Notes {
+    said: Vec<String>,
+    counted: BTreeMap<Note, u64>,
+}
+
+impl Notes {
+    pub fn say(&mut self, sentence: impl Into<String>) {
+        self.said.push(sentence.into());
+    }
+
+    pub fn count(&mut self, note: Note) {
+        self.add(note, 1);
+    }
+
+    pub fn add(&mut self, note: Note, times: u64) {
+        if times > 0 {
+            *self.counted.entry(note).or_default() += times;
+        }
+    }
+
+    /// Says that the file stops in the middle of a line.
+    pub fn cut_short(&mut self, line: u32) {
+        self.say(format!("line {line}, the last, is cut short: left out"));
+    }
+
+    pub fn into_sentences(self) -> Vec<String> {
+        let counted = self.counted.into_iter().map(|(note, count)| {
+            let [one, many, rest] = note.words();
+            format!("{count} {} {rest}", if count == 1 { one } else { many })
+        });
+        self.said.into_iter().chain(counted).collect()
+    }
+}

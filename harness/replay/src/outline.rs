@@ -1,0 +1,122 @@
+//! A few steps that ask of a machine what a whole trace does.
+//!
+//! Whether a scenario is skipped, and whether it is safe on a shared GPU, is read off its steps.
+//! A stream is too long for that, so its outline stands in: one allocation in each memory that it
+//! uses, as large as the most that it holds there.
+
+use std::collections::{BTreeMap, HashMap};
+
+use hsa_stress_scenario::op::{Alloc, Reserve};
+use hsa_stress_scenario::{AgentRef, Grain, MemoryRef, Name, Op, Sizes, Step, Via};
+
+/// What ROCr rounds sizes up to, at the least.
+const PAGE_BYTES: u64 = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Memory {
+    handles: bool,
+    agent: Option<AgentRef>,
+    via: Option<Via>,
+    grain: Option<Grain>,
+}
+
+#[derive(Debug, Default)]
+struct Use {
+    now_bytes: u64,
+    peak_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Outline {
+    steps: u64,
+    memories: BTreeMap<Memory, Use>,
+    live: HashMap<Name, (Memory, u64)>,
+    /// A reservation; an aligned one, if the trace has any.
+    reservation: Option<Reserve>,
+}
+
+impl Outline {
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    pub fn add(&mut self, step: &Step) {
+        self.steps += 1;
+        match &step.op {
+            Op::Alloc(keys) | Op::Create(keys) => self.hold(step, keys),
+            Op::Free(keys) | Op::Release(keys) if step.expect.is_none() => {
+                if let Some((memory, bytes)) = self.live.remove(&keys.name.name) {
+                    let used = self.memories.entry(memory).or_default();
+                    used.now_bytes = used.now_bytes.saturating_sub(bytes);
+                }
+            }
+            Op::Reserve(keys) if keys.align.is_some() || self.reservation.is_none() => {
+                self.reservation = Some(keys.clone());
+            }
+            Op::Lock(keys) if keys.agents.is_none() => self.involve(AgentRef::GPU),
+            op => op
+                .agents()
+                .into_iter()
+                .for_each(|agent| self.involve(agent)),
+        }
+    }
+
+    /// Makes sure that the outline names an agent, though it may allocate nothing there.
+    fn involve(&mut self, agent: AgentRef) {
+        let usual = Memory {
+            handles: false,
+            agent: Some(agent),
+            via: None,
+            grain: None,
+        };
+        self.memories.entry(usual).or_default();
+    }
+
+    fn hold(&mut self, step: &Step, keys: &Alloc) {
+        let memory = Memory {
+            handles: matches!(step.op, Op::Create(_)),
+            agent: keys.agent,
+            via: keys.via,
+            grain: match keys.memory {
+                Some(MemoryRef::Grain(grain)) => Some(grain),
+                _ => None,
+            },
+        };
+        // A request that may be refused is left to the memory budget.
+        let bytes = match (&keys.size, &step.expect) {
+            (Sizes::One(size), None) => size.plain().unwrap_or(0),
+            _ => 0,
+        };
+        let bytes = bytes.div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES);
+        let used = self.memories.entry(memory).or_default();
+        used.now_bytes = used.now_bytes.saturating_add(bytes);
+        used.peak_bytes = used.peak_bytes.max(used.now_bytes);
+        self.live.insert(keys.name.clone(), (memory, bytes));
+    }
+
+    pub fn into_steps(self) -> Vec<Step> {
+        let peaks = self
+            .memories
+            .into_iter()
+            .zip(0_u32..)
+            .map(|((memory, used), number)| {
+                let keys = Alloc {
+                    name: Name::numbered("peak.", number),
+                    size: used.peak_bytes.into(),
+                    agent: memory.agent,
+                    via: memory.via,
+                    memory: memory.grain.map(MemoryRef::Grain),
+                    ..Alloc::default()
+                };
+                if memory.handles {
+                    Op::Create(keys)
+                } else {
+                    Op::Alloc(keys)
+                }
+            });
+        peaks
+            .chain(self.reservation.map(Op::Reserve))
+            .map(Step::from)
+            .collect()
+    }
+}

@@ -1,0 +1,119 @@
+//! Which calls have become slower or faster, beyond the noise.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hsa_stress_supervisor::Conclusion;
+
+use super::{Row, Timings};
+
+/// With fewer rounds than this, the noise is unknown.
+const LEAST_ROUNDS: usize = 3;
+/// By what factor the rounds of two sides must lie apart. Rounds that follow each other within
+/// seconds agree better than runs do.
+const MARGIN: f64 = 1.5;
+/// Reading the clock takes a good part of this.
+const RESOLUTION_NS: f64 = 50.0;
+
+/// The differences from side A to side B.
+pub struct Comparison<'a> {
+    /// Where each side came from, and its timings.
+    pub(super) sides: [(String, &'a Timings); 2],
+    /// The rows that are slower in B, with the greatest change first.
+    pub(super) slower: Vec<[&'a Row; 2]>,
+    pub(super) faster: Vec<[&'a Row; 2]>,
+    pub(super) same: usize,
+    /// Rows that a side lacks, or has too few rounds of.
+    pub(super) uncompared: usize,
+    /// Whether B failed to measure something that A did.
+    lost: bool,
+}
+
+/// Whether even the best round of `row` is well behind the worst of `other`, after allowing for a
+/// CPU that was `pace` times slower.
+fn is_behind(row: &Row, other: &Row, pace: f64) -> bool {
+    let ([best, _], [_, worst]) = (row.spread_ns(), other.spread_ns());
+    best as f64 > worst as f64 * MARGIN * pace.max(1.0) + RESOLUTION_NS
+}
+
+/// B's median over A's.
+pub(super) fn ratio([a, b]: [&Row; 2]) -> f64 {
+    b.overall().median_ns as f64 / a.overall().median_ns.max(1) as f64
+}
+
+impl<'a> Comparison<'a> {
+    /// Compares B with A, which is the earlier or the trusted one. Each comes with its name.
+    pub fn new(sides: [(String, &'a Timings); 2]) -> Self {
+        let (a, b) = (sides[0].1, sides[1].1);
+        let pace = b.pace_ns.max(1) as f64 / a.pace_ns.max(1) as f64;
+        let [before, after] = [a, b].map(|side| {
+            let sound = (side.rows.iter()).filter(|row| row.rounds.len() >= LEAST_ROUNDS);
+            BTreeMap::from_iter(sound.map(|row| (&row.cell, row)))
+        });
+        let pairs = before.iter();
+        let pairs = pairs.filter_map(|(cell, &row)| Some([row, *after.get(cell)?]));
+        let mut pairs: Vec<_> = pairs.collect();
+        pairs.sort_by(|&x, &y| ratio(y).total_cmp(&ratio(x)));
+
+        let slower = pairs.iter().filter(|[a, b]| is_behind(b, a, pace));
+        let faster = pairs.iter().filter(|[a, b]| is_behind(a, b, pace.recip()));
+        let (slower, faster): (Vec<_>, Vec<_>) =
+            (slower.copied().collect(), faster.rev().copied().collect());
+        let cells = BTreeSet::from_iter(a.rows.iter().chain(&b.rows).map(|row| &row.cell));
+        let newly_unmeasured = |what| !a.unmeasured.contains_key(what);
+        Self {
+            same: pairs.len() - slower.len() - faster.len(),
+            uncompared: cells.len() - pairs.len(),
+            lost: pairs.len() < before.len() && b.unmeasured.keys().any(newly_unmeasured),
+            sides,
+            slower,
+            faster,
+        }
+    }
+
+    /// [`Conclusion::Findings`] if a call is slower. Otherwise it could not test if no row is on
+    /// both sides, or if B failed to measure what A did.
+    pub fn conclusion(&self) -> Conclusion {
+        if !self.slower.is_empty() {
+            Conclusion::Findings
+        } else if self.lost || self.same + self.faster.len() == 0 {
+            Conclusion::CouldNotTest
+        } else {
+            Conclusion::Clean
+        }
+    }
+
+    /// What the reader must know before trusting it.
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let (a, b) = (self.sides[0].1, self.sides[1].1);
+        let mut caveats = Vec::new();
+        let device = |side: &'a Timings| {
+            let facts = side.stack.facts.iter();
+            let facts = facts.filter(|(name, _)| match name.split_once('.') {
+                // Which pools an agent has depends on the runtime.
+                Some(("agent", rest)) => !rest.contains('.'),
+                Some(("emulator", _)) => true,
+                _ => false,
+            });
+            (side.stack.emulated, Vec::from_iter(facts))
+        };
+        if device(a) != device(b) {
+            caveats.push("The devices differ, so a change need not be the runtime's.".to_owned());
+        }
+        let pace = b.pace_ns.max(1) as f64 / a.pace_ns.max(1) as f64;
+        if !(MARGIN.recip()..=MARGIN).contains(&pace) {
+            caveats.push(format!(
+                "B's CPU took {pace:.2} times as long as A's over fixed work, which is allowed for."
+            ));
+        }
+        if self.uncompared > 0 {
+            caveats.push(format!(
+                "A row is compared only if both sides have {LEAST_ROUNDS} rounds of it or more."
+            ));
+        }
+        for (letter, side) in [("A", a), ("B", b)] {
+            let unmeasured = side.unmeasured.iter();
+            caveats.extend(unmeasured.map(|(what, why)| format!("In {letter}, {what}: {why}")));
+        }
+        caveats
+    }
+}

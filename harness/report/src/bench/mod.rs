@@ -1,0 +1,103 @@
+//! How long each allocate, free, lock and vmem call takes.
+//!
+//! A [`Grid`] becomes scenarios, each of which runs in several worker processes, in turn with the
+//! others. [`Timings`] keeps every round apart, because how much they differ is the noise that a
+//! [`Comparison`] must see past.
+
+mod compare;
+mod grid;
+mod show;
+#[cfg(test)]
+mod tests;
+mod timings;
+
+use std::collections::BTreeMap;
+use std::hint::black_box;
+use std::time::Instant;
+
+use hsa_stress_model::machine::Machine;
+use hsa_stress_protocol::Timing;
+use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_scenario::InputError;
+use hsa_stress_supervisor::known::KnownFailures;
+use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target, TrialOptions, run_all};
+
+use crate::stack::StackRecord;
+
+pub use self::compare::Comparison;
+pub use self::grid::Grid;
+pub use self::timings::{Cell, Round, Row, Timings};
+
+/// Times a grid, one worker at a time. `on_progress` gets the workers done, and their number.
+pub fn measure(
+    target: &Target,
+    machine: &Machine,
+    mut stack: StackRecord,
+    grid: &Grid,
+    known: KnownFailures,
+    mut on_progress: impl FnMut(usize, usize),
+) -> Result<(Timings, Summary), InputError> {
+    stack.add_machine(machine);
+    let (settings, trials): (Vec<_>, Vec<_>) = grid.trials(machine)?.into_iter().unzip();
+    let options = RunOptions {
+        trial: TrialOptions {
+            timing: Timing::Marked,
+            ..TrialOptions::default()
+        },
+        repeat: grid.rounds,
+        known,
+        ..RunOptions::default()
+    };
+    let mut timings = Timings::on(stack, pace_ns());
+    let (mut cells, mut done) = (BTreeMap::<Cell, Vec<Round>>::new(), 0);
+    let Ok(summary) = run_all(target, &trials, &options, |event| {
+        if let RunEvent::Finished(trial, outcome) = event {
+            match why_unmeasured(&outcome) {
+                Some(why) => _ = timings.unmeasured.entry(trial.name.clone()).or_insert(why),
+                None => {
+                    for latency in &outcome.latencies {
+                        let cell = settings[done % trials.len()].cell(latency);
+                        cells.entry(cell).or_default().push(latency.into());
+                    }
+                }
+            }
+            done += 1;
+            on_progress(done, trials.len() * grid.rounds as usize);
+        }
+        Ok::<_, std::convert::Infallible>(())
+    });
+    let rows = cells.into_iter().map(|(cell, rounds)| Row { cell, rounds });
+    timings.rows = rows.collect();
+    timings.pace_ns = timings.pace_ns.midpoint(pace_ns());
+    Ok((timings, summary))
+}
+
+/// A worker that did not pass has timed too few calls, or calls that failed.
+fn why_unmeasured(outcome: &Outcome) -> Option<String> {
+    let finding = outcome.findings.first();
+    (outcome.verdict != Verdict::Passed).then(|| match (finding, &outcome.reason) {
+        (Some(finding), _) => format!("{}: {}", finding.signature, finding.actual),
+        (None, Some(reason)) => reason.clone(),
+        (None, None) => outcome.verdict.to_string(),
+    })
+}
+
+/// How long the CPU takes, as it is now, over fixed work that is like an allocator's.
+fn pace_ns() -> u64 {
+    let work = |_| {
+        let (started, mut tree) = (Instant::now(), BTreeMap::new());
+        for key in 0..1000_u64 {
+            tree.insert(black_box(key * 7919 % 1009), key);
+        }
+        drop(black_box(tree));
+        started.elapsed().as_nanos() as u64
+    };
+    median((0..1001).map(work))
+}
+
+/// The middle value; 0 if there is none.
+fn median(values: impl Iterator<Item = u64>) -> u64 {
+    let mut values: Vec<u64> = values.collect();
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or(0)
+}

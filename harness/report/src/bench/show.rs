@@ -1,0 +1,166 @@
+//! Timings and their comparison, for people.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hsa_stress_scenario::text::bytes;
+use hsa_stress_supervisor::Conclusion;
+use maud::html;
+
+use super::compare::ratio;
+use super::{Cell, Comparison, Row, Timings};
+use crate::ReportError;
+use crate::html::parts::{Tone, page};
+use crate::terminal::{self, BOLD, GREEN, RED};
+use crate::words::{count, duration, printable};
+
+const EMULATED: &str =
+    "Times on an emulated device measure ROCr's own code and our model of the driver, not a GPU.";
+const CELL_HEADINGS: [&str; 5] = ["call", "pool", "size", "live", "threads"];
+/// How many of the first columns are words, and not numbers.
+const WORD_COLUMNS: usize = 2;
+
+/// Lines of fields, of which the first is the headings.
+struct Table(Vec<Vec<String>>);
+
+impl Table {
+    fn new<'c, const N: usize>(
+        headings: [&str; N],
+        rows: impl Iterator<Item = (&'c Cell, [String; N])>,
+    ) -> Self {
+        let headings = CELL_HEADINGS.into_iter().chain(headings).map(str::to_owned);
+        let line = |(cell, figures): (&Cell, _)| {
+            let mut fields = vec![cell.call.to_string(), printable(&cell.pool)];
+            fields.push(bytes(cell.size_bytes));
+            fields.extend([cell.live, cell.threads].map(|number| number.to_string()));
+            fields.extend(figures);
+            fields
+        };
+        Self(
+            [headings.collect()]
+                .into_iter()
+                .chain(rows.map(line))
+                .collect(),
+        )
+    }
+
+    fn text(&self) -> String {
+        let widths = (0..self.0[0].len())
+            .map(|column| self.0.iter().map(move |line| line[column].chars().count()));
+        let widths: Vec<usize> = widths.filter_map(Iterator::max).collect();
+        let padded = |(column, (field, &width))| match column {
+            ..WORD_COLUMNS => format!("{field:<width$}"),
+            _ => format!("{field:>width$}"),
+        };
+        let lines = self.0.iter().map(|line| {
+            let fields = line.iter().zip(&widths).enumerate().map(padded);
+            fields.collect::<Vec<_>>().join("  ") + "\n"
+        });
+        lines.collect()
+    }
+}
+
+fn time(ns: u64) -> String {
+    duration(Duration::from_nanos(ns))
+}
+
+impl Timings {
+    /// Prints them to standard output.
+    pub fn print(&self) -> Result<(), ReportError> {
+        let rows = self.rows.iter().map(|row| {
+            let all = row.overall();
+            let [median, p99, worst] = [all.median_ns, all.p99_ns, all.worst_ns].map(time);
+            (&row.cell, [median, p99, worst, all.samples.to_string()])
+        });
+        let mut text = Table::new(["median", "p99", "worst", "calls"], rows).text() + "\n";
+        for (what, why) in &self.unmeasured {
+            text += &format!("Not measured in full: {what}: {}\n", printable(why));
+        }
+        let (rows, stack) = (count(self.rows.len(), "row"), self.stack.to_string());
+        text += &format!("{rows}, with {}\n", printable(&stack));
+        if self.stack.emulated {
+            text += &format!("{EMULATED}\n");
+        }
+        terminal::print(&text)
+    }
+}
+
+impl Comparison<'_> {
+    /// Prints it to standard output.
+    pub fn print(&self) -> Result<(), ReportError> {
+        let mut text = self.notes().join("\n") + "\n";
+        for (heading, table) in self.tables() {
+            text += &format!("\n{BOLD}{heading}{BOLD:#}\n{}", table.text());
+        }
+        let clean = self.conclusion() == Conclusion::Clean;
+        let (style, headline) = (if clean { GREEN } else { RED }, self.headline());
+        terminal::print(&format!(
+            "{text}\n{style}{headline}{style:#}: {}\n",
+            self.totals()
+        ))
+    }
+
+    /// Writes it as one HTML file.
+    pub fn write_html(&self, path: &Path) -> Result<(), ReportError> {
+        let body = html! {
+            header.(Tone::from(self.conclusion())) {
+                p.product { "hsa-stress compare" }
+                h1 { (self.headline()) }
+                p { strong { (self.totals()) } }
+            }
+            main {
+                div.box { @for note in self.notes() { p { (note) } } }
+                @for (heading, Table(lines)) in self.tables() {
+                    h2 { (heading) }
+                    div.box { table {
+                        tr { @for field in &lines[0] { th { (field) } } }
+                        @for line in &lines[1..] { tr { @for field in line { td { (field) } } } }
+                    } }
+                }
+            }
+        };
+        std::fs::write(path, page(&self.headline(), &body)).map_err(ReportError::at(path))
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let sides = ["A", "B"].into_iter().zip(&self.sides);
+        let sides =
+            sides.map(|(letter, (name, side))| format!("{letter}: {}, from {name}", side.stack));
+        let emulated = self.sides.iter().any(|(_, side)| side.stack.emulated);
+        let notes = sides.chain(emulated.then(|| EMULATED.to_owned()));
+        (notes.chain(self.caveats()).map(|note| printable(&note))).collect()
+    }
+
+    fn tables(&self) -> impl Iterator<Item = (&'static str, Table)> {
+        let with_spread = |row: &Row| {
+            let [low, high] = row.spread_ns().map(time);
+            format!("{} ({low} to {high})", time(row.overall().median_ns))
+        };
+        let sections = [("Slower", &self.slower), ("Faster", &self.faster)].into_iter();
+        let sections = sections.filter(|(_, pairs)| !pairs.is_empty());
+        sections.map(move |(heading, pairs)| {
+            let rows = pairs.iter().map(|&[a, b]| {
+                let change = format!("{:.2}", ratio([a, b]));
+                (&a.cell, [with_spread(a), with_spread(b), change])
+            });
+            let headings = ["median in A (rounds)", "median in B (rounds)", "B/A"];
+            (heading, Table::new(headings, rows))
+        })
+    }
+
+    fn headline(&self) -> String {
+        match self.conclusion() {
+            Conclusion::Clean => "No slowdown".to_owned(),
+            Conclusion::Findings => count(self.slower.len(), "slowdown"),
+            _ => "Could not compare in full".to_owned(),
+        }
+    }
+
+    fn totals(&self) -> String {
+        let (slower, faster) = (self.slower.len(), self.faster.len());
+        let (same, uncompared) = (self.same, self.uncompared);
+        format!(
+            "{slower} slower, {faster} faster, {same} within the noise, {uncompared} not compared"
+        )
+    }
+}

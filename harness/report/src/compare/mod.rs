@@ -1,0 +1,171 @@
+//! What changed between two runs: in the stack, in which scenarios fail, and in behaviour that no
+//! check forbids.
+//!
+//! Findings match by signature, known or not, so a comparison does not depend on either run's
+//! list of known failures. Addresses, times and how often something happened are not differences.
+
+mod html;
+#[cfg(test)]
+mod tests;
+mod text;
+mod trial;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use hsa_stress_supervisor::Conclusion;
+
+use self::trial::{Change, TrialChange};
+use crate::{Group, ReportError, Results};
+
+/// Results that cannot be one side of a comparison.
+#[derive(Debug, thiserror::Error)]
+#[error("{name} holds results of {stacks} stacks; compare takes one stack a side")]
+pub struct NotOneStack {
+    name: String,
+    stacks: usize,
+}
+
+/// The results of one stack.
+pub struct Side {
+    name: String,
+    results: Results,
+    group: Group,
+}
+
+impl Side {
+    /// `name` says where the results came from.
+    pub fn new(name: String, results: Results) -> Result<Self, NotOneStack> {
+        // Merging is what notices that a lone shard is not the whole run.
+        let results = Results::merge([results]);
+        match <[Group; 1]>::try_from(results.groups()) {
+            Ok([group]) => Ok(Self {
+                name,
+                results,
+                group,
+            }),
+            Err(groups) => Err(NotOneStack {
+                name,
+                stacks: groups.len(),
+            }),
+        }
+    }
+
+    /// The text of a scenario's file, as it was when it ran.
+    fn source(&self, file: &str) -> &str {
+        let mut runs = self.results.runs.iter();
+        runs.find_map(|run| run.sources.get(file))
+            .map_or("", String::as_str)
+    }
+}
+
+/// A fact of the stack, with its value on each side.
+struct FactChange<'a> {
+    name: &'a str,
+    values: [&'a str; 2],
+}
+
+/// The differences from side A to side B.
+pub struct Comparison<'a> {
+    sides: [&'a Side; 2],
+    facts: Vec<FactChange<'a>>,
+    trials: Vec<TrialChange<'a>>,
+}
+
+impl<'a> Comparison<'a> {
+    /// Compares B with A, which is the earlier or the trusted one.
+    pub fn new(a: &'a Side, b: &'a Side) -> Self {
+        let sides = [a, b];
+        let stacks = sides.map(|side| &side.group.stack);
+        let names: BTreeSet<_> = stacks.iter().flat_map(|stack| stack.facts.keys()).collect();
+        let facts = names.into_iter().map(|name| FactChange {
+            name,
+            values: stacks.map(|stack| stack.facts.get(name).map_or("(none)", String::as_str)),
+        });
+        let trials = sides.iter().flat_map(|side| side.group.tally.trials());
+        let trials: BTreeSet<_> = trials.map(|trial| trial.shown.name.as_str()).collect();
+        Self {
+            sides,
+            facts: facts
+                .filter(|fact| fact.values[0] != fact.values[1])
+                .collect(),
+            trials: trials
+                .into_iter()
+                .map(|name| TrialChange::new(name, sides))
+                .collect(),
+        }
+    }
+
+    /// [`Conclusion::Findings`] if there is a regression. Without one, it could not test if no
+    /// scenario ran on both sides, or if B broke off where A did not.
+    pub fn conclusion(&self) -> Conclusion {
+        let compared = |trial: &TrialChange| trial.change.is_comparable();
+        let b_is_partial = !self.sides[1].results.summary.problems.is_empty();
+        let lost = |trial: &TrialChange| trial.is_lost(b_is_partial);
+        if self.with(Change::NewlyFailing).next().is_some() {
+            Conclusion::Findings
+        } else if !self.trials.iter().any(compared) || self.trials.iter().any(lost) {
+            Conclusion::CouldNotTest
+        } else {
+            Conclusion::Clean
+        }
+    }
+
+    /// Prints it to standard output.
+    pub fn print(&self) -> Result<(), ReportError> {
+        crate::terminal::print(&text::render(self))
+    }
+
+    /// Writes it as one HTML file, with the sides next to each other.
+    pub fn write_html(&self, path: &Path) -> Result<(), ReportError> {
+        std::fs::write(path, html::render(self)).map_err(ReportError::at(path))
+    }
+
+    fn with(&self, change: Change) -> impl Iterator<Item = &TrialChange<'a>> {
+        self.trials
+            .iter()
+            .filter(move |trial| trial.change == change)
+    }
+
+    /// Each kind of change that there is something to show of, with its trials.
+    fn sections(&self) -> impl Iterator<Item = (Change, Vec<&TrialChange<'a>>)> {
+        let kinds = [
+            Change::NewlyFailing,
+            Change::Fixed,
+            Change::Changed,
+            Change::OneSided,
+        ];
+        let sections = kinds
+            .into_iter()
+            .map(|change| (change, Vec::from_iter(self.with(change))));
+        sections.filter(|(_, trials)| !trials.is_empty())
+    }
+
+    fn headline(&self) -> String {
+        match (self.conclusion(), self.with(Change::NewlyFailing).count()) {
+            (Conclusion::Clean, _) => "No regression".to_owned(),
+            (_, 0) => "Could not compare in full".to_owned(),
+            (_, regressions) => crate::words::count(regressions, "regression"),
+        }
+    }
+
+    /// `1 newly failing, 2 fixed, 40 the same`.
+    fn totals(&self) -> String {
+        let totals = Change::ALL.iter().filter_map(|&change| {
+            let number = self.with(change).count();
+            (number > 0).then(|| format!("{number} {}", change.words()))
+        });
+        totals.collect::<Vec<_>>().join(", ")
+    }
+
+    /// What was wrong with either run as a whole.
+    fn problems(&self) -> impl Iterator<Item = String> {
+        ["A", "B"]
+            .into_iter()
+            .zip(self.sides)
+            .flat_map(|(letter, side)| {
+                let problems = side.results.summary.problems.iter();
+                problems.map(move |problem| format!("in {letter}, {problem}"))
+            })
+    }
+}

@@ -1,0 +1,97 @@
+//! A comparison for the terminal.
+
+use hsa_stress_supervisor::Conclusion;
+
+use super::Comparison;
+use super::trial::{Change, TrialChange};
+use crate::terminal::{BOLD, DIM, GREEN, RED};
+use crate::words::{self, count, printable};
+
+/// How many of a trial's differences are printed. The later ones mostly follow from the first.
+const SHOWN: usize = 4;
+
+pub(super) fn render(comparison: &Comparison<'_>) -> String {
+    let names = comparison
+        .sides
+        .map(|side| format!("{}, from {}", side.group.stack, side.name));
+    let mut text = pair("", &names);
+
+    if comparison.facts.is_empty() {
+        text += "\nThe stacks are the same.\n";
+    } else {
+        text += &format!("\n{BOLD}Stack{BOLD:#}\n");
+    }
+    for fact in &comparison.facts {
+        text += &format!(
+            "  - {}\n{}",
+            printable(fact.name),
+            pair("      ", &fact.values)
+        );
+    }
+    for (change, trials) in comparison.sections() {
+        let style = match change {
+            Change::NewlyFailing => RED,
+            Change::Fixed => GREEN,
+            _ => BOLD,
+        };
+        text += &format!("\n{style}{}{style:#}\n", change.heading());
+        text.extend(trials.into_iter().map(trial));
+    }
+
+    text.push('\n');
+    for problem in comparison.problems() {
+        text += &format!("{RED}Problem{RED:#}: {}\n", printable(&problem));
+    }
+    let style = if comparison.conclusion() == Conclusion::Clean {
+        GREEN
+    } else {
+        RED
+    };
+    text + &format!(
+        "{style}{}{style:#}: {}\n",
+        comparison.headline(),
+        comparison.totals()
+    )
+}
+
+fn pair(indent: &str, values: &[impl AsRef<str>; 2]) -> String {
+    let [a, b] = values.each_ref().map(|value| printable(value.as_ref()));
+    format!("{indent}{DIM}A:{DIM:#} {a}\n{indent}{DIM}B:{DIM:#} {b}\n")
+}
+
+fn trial(trial: &TrialChange<'_>) -> String {
+    let [a, b] = trial.verdicts().map(|(verdict, detail)| {
+        let detail = detail.map(|detail| format!(" ({})", printable(&detail)));
+        verdict.map_or("absent".to_owned(), words::verdict) + &detail.unwrap_or_default()
+    });
+    let mut text = format!("  - {BOLD}{}{BOLD:#}: {a} -> {b}\n", printable(trial.name));
+    let mut previous = None;
+    for (index, difference) in trial.differences.iter().take(SHOWN).enumerate() {
+        match &difference.step {
+            step if previous == Some(step) => {}
+            Some((line, source)) => {
+                let lead = if index == 0 {
+                    "first diverges at"
+                } else {
+                    "and at"
+                };
+                text += &format!("    {lead} line {line}: {}\n", words::source(source));
+            }
+            None => text += "    outside the steps:\n",
+        }
+        previous = Some(&difference.step);
+        text += &pair("      ", &difference.what);
+    }
+    if let more @ 1.. = trial.differences.len().saturating_sub(SHOWN) {
+        text += &format!(
+            "    and {}, which --html shows\n",
+            count(more, "more difference")
+        );
+    }
+    text.extend(
+        trial
+            .caveat
+            .map(|caveat| format!("    {DIM}note:{DIM:#} {caveat}\n")),
+    );
+    text
+}

@@ -1,0 +1,272 @@
+//! How one trial differs between two runs.
+
+use std::collections::BTreeSet;
+
+use hsa_stress_protocol::results::{Ceiling, Finding, Outcome, Refuser, StepRecord, Verdict};
+use hsa_stress_scenario::Check;
+use hsa_stress_scenario::text::bytes;
+
+use super::Side;
+use crate::TrialTally;
+use crate::words::{self, amount, resource_name};
+
+/// A ceiling follows free memory, so it has changed only if it moves by more than one part in this.
+const CEILING_TOLERANCE: u64 = 10;
+
+/// What became of a trial.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    /// B has a signature that A lacks.
+    NewlyFailing,
+    /// A had findings, and B made the same checks and has none.
+    Fixed,
+    /// Something else differs.
+    Changed,
+    Same,
+    /// Only one side ran it to a result.
+    OneSided,
+    /// Neither side did.
+    Neither,
+}
+
+impl Change {
+    pub const ALL: [Self; 6] = [
+        Self::NewlyFailing,
+        Self::Fixed,
+        Self::Changed,
+        Self::Same,
+        Self::OneSided,
+        Self::Neither,
+    ];
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::NewlyFailing => "newly failing",
+            Self::Fixed => "fixed",
+            Self::Changed => "changed",
+            Self::Same => "the same",
+            Self::OneSided => "run on one side only",
+            Self::Neither => "run on neither side",
+        }
+    }
+
+    pub fn heading(self) -> String {
+        let (first, rest) = self.words().split_at(1);
+        first.to_uppercase() + rest
+    }
+
+    pub fn is_comparable(self) -> bool {
+        !matches!(self, Self::OneSided | Self::Neither)
+    }
+}
+
+/// One thing that went differently.
+pub(super) struct Difference {
+    /// The step's line and its text; none for the trial as a whole.
+    pub step: Option<(u32, String)>,
+    /// What happened on each side.
+    pub what: [String; 2],
+}
+
+/// A trial on both sides.
+pub(super) struct TrialChange<'a> {
+    pub name: &'a str,
+    pub change: Change,
+    pub sides: [Option<&'a TrialTally>; 2],
+    /// In the order of the file, so that the first is where the runs diverge.
+    pub differences: Vec<Difference>,
+    /// Why the comparison is less than complete.
+    pub caveat: Option<&'static str>,
+}
+
+fn has_result(trial: &&TrialTally) -> bool {
+    matches!(
+        trial.shown.verdict,
+        Verdict::Passed | Verdict::Failed | Verdict::KnownFailure
+    )
+}
+
+impl<'a> TrialChange<'a> {
+    pub fn new(name: &'a str, sides: [&'a Side; 2]) -> Self {
+        let mut this = Self {
+            name,
+            change: Change::OneSided,
+            sides: sides.map(|side| side.group.tally.get(name)),
+            differences: Vec::new(),
+            caveat: None,
+        };
+        match this.sides.map(|trial| trial.filter(has_result)) {
+            [Some(a), Some(b)] => {
+                let texts = [
+                    sides[0].source(&a.shown.file),
+                    sides[1].source(&b.shown.file),
+                ];
+                this.compare([a, b], texts);
+            }
+            [None, None] => this.change = Change::Neither,
+            _ => {}
+        }
+        this
+    }
+
+    /// Whether A ran it, and B meant to and could not. If B is only part of a run, that goes for
+    /// whatever it lacks.
+    pub fn is_lost(&self, b_is_partial: bool) -> bool {
+        let broke_off = |b: &TrialTally| !has_result(&b) && b.shown.verdict != Verdict::Skipped;
+        self.change == Change::OneSided && self.sides[1].map_or(b_is_partial, broke_off)
+    }
+
+    /// Each side's verdict, with its failure rate or the reason that it did not run.
+    pub fn verdicts(&self) -> [(Option<Verdict>, Option<String>); 2] {
+        self.sides.map(|trial| {
+            let detail =
+                trial.and_then(|trial| trial.failure_rate().or(trial.shown.reason.clone()));
+            (trial.map(|trial| trial.shown.verdict), detail)
+        })
+    }
+
+    fn compare(&mut self, [a, b]: [&TrialTally; 2], texts: [&str; 2]) {
+        let (new, gone) = (only_in(b, a), only_in(a, b));
+        for (side, findings, other) in [(1, &new, a), (0, &gone, b)] {
+            for finding in findings {
+                let mut what = [0, 1].map(|_| absence(finding.signature.check, other));
+                what[side] = describe(finding);
+                let step = (finding.line > 0).then(|| (finding.line, finding.source_line.clone()));
+                self.differences.push(Difference { step, what });
+            }
+        }
+
+        let lines = texts.map(|text| {
+            text.trim_start_matches('\u{feff}')
+                .lines()
+                .collect::<Vec<_>>()
+        });
+        if lines[0] == lines[1] {
+            self.compare_steps([&a.shown, &b.shown], &lines[1]);
+        } else {
+            self.caveat =
+                Some("the file was edited between the runs, so only findings are compared");
+        }
+        self.compare_coverage([a, b]);
+        self.differences
+            .sort_by_key(|difference| difference.step.as_ref().map_or(u32::MAX, |step| step.0));
+
+        let unchecked = |finding: &&Finding| b.not_checked.contains_key(&finding.signature.check);
+        self.change = if !new.is_empty() {
+            Change::NewlyFailing
+        } else if !gone.is_empty() && b.sightings.is_empty() && !gone.iter().any(unchecked) {
+            Change::Fixed
+        } else if self.differences.is_empty() {
+            Change::Same
+        } else {
+            Change::Changed
+        };
+    }
+
+    fn compare_steps(&mut self, [a, b]: [&Outcome; 2], lines: &[&str]) {
+        let same_choices = a.seed == b.seed;
+        if !same_choices {
+            self.caveat = Some("the seeds differ, so costs and random steps are not compared");
+        }
+        let mut changes = Vec::new();
+        let mut theirs = b.steps.iter().peekable();
+        for before in &a.steps {
+            while theirs.next_if(|after| after.index < before.index).is_some() {}
+            let Some(after) = theirs.next_if(|after| after.index == before.index) else {
+                continue;
+            };
+            if same_choices || before.op != "random" {
+                changes.extend(status_change([before, after]).map(|what| (after.line, what)));
+            }
+            if same_choices {
+                changes.extend(cost_changes([before, after]).map(|what| (after.line, what)));
+            }
+        }
+        for (before, after) in a.ceilings.iter().zip(&b.ceilings) {
+            changes.extend(ceiling_change([before, after]).map(|what| (after.line, what)));
+        }
+        self.differences
+            .extend(changes.into_iter().map(|(line, what)| {
+                let text = line
+                    .checked_sub(1)
+                    .and_then(|index| lines.get(index as usize));
+                let step = Some((line, text.copied().unwrap_or_default().to_owned()));
+                Difference { step, what }
+            }));
+    }
+
+    /// Notes each check that only one side could make.
+    fn compare_coverage(&mut self, trials: [&TrialTally; 2]) {
+        for &check in Check::ALL {
+            let reasons = trials.map(|trial| trial.not_checked.get(&check));
+            if reasons[0].is_some() != reasons[1].is_some() {
+                let what = reasons.map(|reason| match reason {
+                    Some(why) => format!("{check} was not checked: {why}"),
+                    None => format!("{check} was checked"),
+                });
+                self.differences.push(Difference { step: None, what });
+            }
+        }
+    }
+}
+
+/// The first finding of each signature that `trial` has and `other` lacks.
+fn only_in<'t>(trial: &'t TrialTally, other: &TrialTally) -> Vec<&'t Finding> {
+    let mut seen: BTreeSet<_> = other.findings().map(|finding| finding.signature).collect();
+    trial
+        .findings()
+        .filter(|finding| seen.insert(finding.signature))
+        .collect()
+}
+
+fn describe(finding: &Finding) -> String {
+    let known = finding
+        .excuse
+        .as_ref()
+        .map(|excuse| format!(" (known: {})", words::excuse_name(excuse)));
+    format!(
+        "{}{}: {}",
+        finding.signature,
+        known.unwrap_or_default(),
+        words::mismatch(finding)
+    )
+}
+
+/// What to say of the side that lacks a finding.
+fn absence(check: Check, trial: &TrialTally) -> String {
+    if trial.not_checked.contains_key(&check) {
+        format!("{check} was not checked")
+    } else {
+        "no such finding".to_owned()
+    }
+}
+
+/// Which statuses came back, but not how often: that varies with threads and time limits.
+fn status_change(steps: [&StepRecord; 2]) -> Option<[String; 2]> {
+    let statuses = steps.map(|step| Vec::from_iter(step.statuses.keys().map(ToString::to_string)));
+    let both_called = statuses.iter().all(|statuses| !statuses.is_empty());
+    (both_called && statuses[0] != statuses[1])
+        .then(|| statuses.map(|all| format!("returned {}", all.join(", "))))
+}
+
+fn cost_changes([a, b]: [&StepRecord; 2]) -> impl Iterator<Item = [String; 2]> {
+    a.cost.iter().flatten().filter_map(|(&resource, &before)| {
+        let after = *b.cost.as_ref()?.get(&resource)?;
+        let describe = |cost| {
+            format!(
+                "{} moved by {}",
+                resource_name(resource),
+                amount(resource, cost)
+            )
+        };
+        (before != after).then(|| [before, after].map(describe))
+    })
+}
+
+fn ceiling_change([a, b]: [&Ceiling; 2]) -> Option<[String; 2]> {
+    // The budget follows the host's free memory, which says nothing of the stack.
+    let by_runtime = a.refused_by == Refuser::Runtime && b.refused_by == Refuser::Runtime;
+    let moved = a.bytes.abs_diff(b.bytes) > a.bytes.max(b.bytes) / CEILING_TOLERANCE;
+    (a.line == b.line && by_runtime && moved)
+        .then(|| [a, b].map(|side| format!("refused after {}", bytes(side.bytes))))
+}

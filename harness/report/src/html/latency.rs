@@ -1,0 +1,156 @@
+//! Latency by call and size: a chart for each call, with a line for each kind of memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hsa_stress_model::signature::MemoryKind;
+use hsa_stress_protocol::results::Latency;
+use hsa_stress_scenario::text::bytes;
+use maud::{Markup, html};
+
+use super::chart::{Axis, Chart};
+use crate::Run;
+use crate::words::duration;
+
+fn nanos(count: u64) -> String {
+    duration(Duration::from_nanos(count))
+}
+
+/// The latencies of runs on one stack.
+pub(super) fn section(runs: &[&Run]) -> Markup {
+    let outcomes = runs.iter().flat_map(|run| &run.outcomes);
+    let pooled = pool(outcomes.flat_map(|outcome| &outcome.latencies));
+    if pooled.is_empty() {
+        return html! { p.quiet { "No call was timed." } };
+    }
+    let sized: Vec<_> = pooled
+        .iter()
+        .filter(|latency| latency.size_bytes > 0)
+        .collect();
+    html! {
+        p.quiet {
+            "Each point is the median of the scenarios' medians, weighted by their samples, for \
+             sizes up to a power of two. Both axes are logarithmic."
+            @if runs[0].stack.emulated {
+                strong { " These are times on the emulated driver, and say nothing of a GPU's." }
+            }
+        }
+        div.charts { @for call in sized.chunk_by(|a, b| a.call == b.call) { (chart(call)) } }
+        details.box { summary { "As a table, with the worst scenario's tail" } (table(&pooled)) }
+    }
+}
+
+/// One entry for each call, kind of memory and size, in that order.
+fn pool<'l>(latencies: impl Iterator<Item = &'l Latency>) -> Vec<Latency> {
+    let mut alike: BTreeMap<_, Vec<&Latency>> = BTreeMap::new();
+    for latency in latencies {
+        let key = (latency.call, latency.memory, latency.size_bytes);
+        alike.entry(key).or_default().push(latency);
+    }
+    let pooled = alike.into_values().filter_map(|mut parts| {
+        parts.sort_by_key(|part| part.median_ns);
+        let samples = parts
+            .iter()
+            .map(|part| part.samples)
+            .fold(0, u64::saturating_add);
+        let mut below = 0_u64;
+        let middle = parts.iter().find(|part| {
+            below = below.saturating_add(part.samples);
+            below >= samples.div_ceil(2)
+        })?;
+        Some(Latency {
+            samples,
+            p99_ns: parts.iter().map(|part| part.p99_ns).max()?,
+            worst_ns: parts.iter().map(|part| part.worst_ns).max()?,
+            ..Latency::clone(middle)
+        })
+    });
+    pooled.collect()
+}
+
+fn kind(latency: &Latency) -> &'static str {
+    latency.memory.map_or("any", MemoryKind::word)
+}
+
+/// The chart of one call's latencies, of which there is at least one.
+fn chart(latencies: &[&Latency]) -> Markup {
+    let point = |latency: &Latency| {
+        (
+            (latency.size_bytes as f64).log2(),
+            (latency.median_ns.max(1) as f64).log10(),
+        )
+    };
+    let range = |part: fn((f64, f64)) -> f64| {
+        let values = latencies.iter().map(|latency| part(point(latency)));
+        values.fold((f64::MAX, f64::MIN), |(low, high), value| {
+            (low.min(value), high.max(value))
+        })
+    };
+    let (sizes, times) = (range(|(size, _)| size), range(|(_, time)| time));
+    let doublings = [2.0, 5.0, 10.0]
+        .into_iter()
+        .find(|step| sizes.1 - sizes.0 <= 4.0 * step);
+    let chart = Chart {
+        x: Axis::new(sizes.0, sizes.1, doublings.unwrap_or(20.0), |power| {
+            bytes(power.exp2() as u64)
+        }),
+        y: Axis::new(times.0, times.1, 1.0, |power| {
+            nanos(10_f64.powf(power).round() as u64)
+        }),
+    };
+    let marks = html! {
+        @for series in latencies.chunk_by(|a, b| a.memory == b.memory) {
+            (chart.line(kind(series[0]), series.iter().map(|latency| point(latency))))
+            @for latency in series {
+                @let (size, median) = (bytes(latency.size_bytes), nanos(latency.median_ns));
+                @let hint = format!("{}, {size}: {median} ({} timed)", kind(latency), latency.samples);
+                (chart.dot(kind(latency), point(latency), &hint))
+            }
+        }
+    };
+    let kinds: BTreeSet<_> = latencies
+        .iter()
+        .map(|latency| (kind(latency), kind(latency)))
+        .collect();
+    chart.figure(latencies[0].call.word(), &marks, &Vec::from_iter(kinds))
+}
+
+pub(super) fn table(latencies: &[Latency]) -> Markup {
+    html! {
+        table.figures {
+            tr {
+                @for heading in ["call", "memory", "size up to", "timed", "median", "99th percentile", "worst"] {
+                    th { (heading) }
+                }
+            }
+            @for latency in latencies {
+                tr {
+                    td { (latency.call) }
+                    td { (kind(latency)) }
+                    td { @if latency.size_bytes > 0 { (bytes(latency.size_bytes)) } }
+                    td { (latency.samples) }
+                    @for time in [latency.median_ns, latency.p99_ns, latency.worst_ns] { td { (nanos(time)) } }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn pooling_weighs_medians_by_their_samples() {
+    let latency = |samples, median_ns, worst_ns| Latency {
+        call: hsa_stress_scenario::Call::PoolFree,
+        memory: None,
+        size_bytes: 4096,
+        samples,
+        median_ns,
+        p99_ns: worst_ns,
+        worst_ns,
+    };
+    let parts = [
+        latency(1, 900, 900),
+        latency(10, 20, 30),
+        latency(2, 500, 600),
+    ];
+    assert_eq!(pool(parts.iter()), [latency(13, 20, 900)]);
+}

@@ -1,0 +1,115 @@
+//! The pieces that the report and the comparison are both made of.
+
+use hsa_stress_protocol::results::{Excuse, Finding, Verdict};
+use hsa_stress_supervisor::Conclusion;
+use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+
+use crate::stack::StackRecord;
+use crate::words::{self, printable};
+
+/// Keeps the page off the network, whatever is in it.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+
+/// How something is coloured. It renders as a class name.
+#[derive(Clone, Copy)]
+pub(crate) enum Tone {
+    Good,
+    Doubtful,
+    Bad,
+    Neutral,
+}
+
+impl Render for Tone {
+    fn render_to(&self, buffer: &mut String) {
+        buffer.push_str(match self {
+            Self::Good => "good",
+            Self::Doubtful => "doubtful",
+            Self::Bad => "bad",
+            Self::Neutral => "neutral",
+        });
+    }
+}
+
+impl From<Verdict> for Tone {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Passed => Self::Good,
+            Verdict::KnownFailure => Self::Doubtful,
+            Verdict::Failed | Verdict::Invalid | Verdict::CouldNotTest => Self::Bad,
+            Verdict::Skipped | Verdict::NotRun => Self::Neutral,
+        }
+    }
+}
+
+impl From<Conclusion> for Tone {
+    fn from(conclusion: Conclusion) -> Self {
+        match conclusion {
+            Conclusion::Clean => Self::Good,
+            Conclusion::CouldNotTest => Self::Doubtful,
+            Conclusion::BadInput | Conclusion::Findings | Conclusion::Unhealthy => Self::Bad,
+        }
+    }
+}
+
+/// A whole document.
+pub(crate) fn page(title: &str, body: &Markup) -> String {
+    let document = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                title { "hsa-stress: " (title) }
+                style { (PreEscaped(include_str!("page.css"))) }
+            }
+            body {
+                (body)
+                script { (PreEscaped(include_str!("page.js"))) }
+            }
+        }
+    };
+    document.into_string()
+}
+
+pub(crate) fn stack_name(stack: &StackRecord) -> Markup {
+    html! {
+        (stack.runtime) " on " (stack.device)
+        @if stack.emulated { " " span.badge.emulated { "emulated GPU, not hardware" } }
+    }
+}
+
+pub(crate) fn badge(verdict: Verdict) -> Markup {
+    html! { span.badge.(Tone::from(verdict)) { (words::verdict(verdict)) } }
+}
+
+/// A numbered line of a scenario.
+pub(crate) fn source_line(line: u32, text: &str) -> Markup {
+    html! { pre.source { span.number { (line) } (words::source(text)) } }
+}
+
+/// A finding in full, with `context` beside its signature and `evidence` below.
+pub(super) fn finding_card(finding: &Finding, context: &Markup, evidence: &Markup) -> Markup {
+    let (tone, link) = match &finding.excuse {
+        None => (Tone::Bad, None),
+        Some(Excuse::Baseline) => (Tone::Doubtful, None),
+        Some(Excuse::Known { link, .. }) => (Tone::Doubtful, link.as_ref()),
+    };
+    // Known-failures files come from anyone, and other schemes can run script.
+    let link = link.filter(|link| link.starts_with("https://"));
+    html! {
+        article.card.(tone) {
+            h3 { code { (finding.signature) } }
+            p { (context) " " span.quiet { "at " (words::place(finding)) } }
+            @if finding.line > 0 { (source_line(finding.line, &finding.source_line)) }
+            dl {
+                @for (label, text) in words::details(finding) {
+                    dt { (label) }
+                    dd.(label) { (printable(&text)) }
+                }
+                @if let Some(link) = link { dt {} dd { a href=(link) { "The upstream report" } } }
+            }
+            (evidence)
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The list of trials, which the reader can filter, each with all that it measured.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
+
+use maud::{Markup, html};
+
+use super::parts::{badge, stack_name};
+use super::{latency, memory};
+use crate::tally::{BY_WEIGHT, rank};
+use crate::words::{self, count, duration, printable_lines};
+use crate::{Group, TrialTally};
+
+/// The id of a trial's row, for links within the page.
+pub(super) fn anchor(group: &Group, trial: &TrialTally) -> String {
+    let mut hasher = DefaultHasher::new();
+    (group.stack.to_string(), &trial.shown.name).hash(&mut hasher);
+    format!("s{:x}", hasher.finish())
+}
+
+pub(super) fn list(groups: &[Group]) -> Markup {
+    let rows = groups
+        .iter()
+        .flat_map(|group| group.tally.trials().map(move |trial| (group, trial)));
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort_by_key(|(_, trial)| (rank(trial.shown.verdict), &trial.shown.name));
+    let with = |verdict| {
+        rows.iter()
+            .filter(|(_, trial)| trial.shown.verdict == verdict)
+            .count()
+    };
+    html! {
+        form #filter {
+            input type="search" name="words" aria-label="Filter scenarios"
+                placeholder="Filter by name, tag, description or signature";
+            label { input type="radio" name="verdict" value="" checked; "all " (rows.len()) }
+            @for verdict in BY_WEIGHT.into_iter().filter(|&verdict| with(verdict) > 0) {
+                label {
+                    input type="radio" name="verdict" value=(verdict);
+                    (words::verdicts(with(verdict), verdict))
+                }
+            }
+            output aria-live="polite" {}
+        }
+        div.rows { @for (group, trial) in &rows { (row(group, trial, groups.len() > 1)) } }
+    }
+}
+
+fn row(group: &Group, trial: &TrialTally, name_stack: bool) -> Markup {
+    let outcome = &trial.shown;
+    let mut keywords = vec![outcome.name.clone()];
+    keywords.extend(outcome.tags.iter().chain(&outcome.description).cloned());
+    keywords.extend(
+        trial
+            .findings()
+            .map(|finding| finding.signature.to_string()),
+    );
+    keywords.extend(name_stack.then(|| group.stack.to_string()));
+    let gist = trial
+        .failure_rate()
+        .or(outcome.reason.clone())
+        .or(outcome.description.clone());
+    html! {
+        details.scenario id=(anchor(group, trial)) data-verdict=(outcome.verdict)
+            data-words=(keywords.join(" "))
+        {
+            summary {
+                span { (badge(outcome.verdict)) }
+                span.name { (outcome.name) }
+                span.gist { @if name_stack { (group.stack.runtime) ", " (group.stack.device) ": " } (gist.unwrap_or_default()) }
+                span.time { @if trial.attempts > 0 { (duration(Duration::from_micros(outcome.duration_us))) } }
+            }
+            div.body { (facts(group, trial)) (measurements(trial)) }
+        }
+    }
+}
+
+fn facts(group: &Group, trial: &TrialTally) -> Markup {
+    let outcome = &trial.shown;
+    html! {
+        @if let Some(description) = &outcome.description { p { (description) } }
+        dl {
+            dt { "file" } dd { (outcome.file) }
+            @if !outcome.tags.is_empty() { dt { "tags" } dd { (outcome.tags.join(", ")) } }
+            @if trial.attempts > 0 {
+                dt { "ran" }
+                dd {
+                    (count(outcome.calls as usize, "call")) " from seed " (outcome.seed)
+                    @if trial.attempts > 1 { ", in one of " (trial.attempts) " runs" }
+                    ", with " (stack_name(&group.stack))
+                }
+            }
+            @if let Some(reason) = &outcome.reason { dt { "stopped" } dd { (reason) } }
+            @for seen in &trial.sightings {
+                dt { @if seen.finding.excuse.is_some() { "known" } @else { "finding" } }
+                dd {
+                    code { (seen.finding.signature) } " at " (words::place(&seen.finding))
+                    @if trial.attempts > 1 { ", in " (seen.attempts) " of " (trial.attempts) " runs" }
+                }
+            }
+            @for (check, why) in &trial.not_checked { dt { "not checked" } dd { (check) ": " (why) } }
+            @for ceiling in &outcome.ceilings { dt { "ceiling" } dd { (words::ceiling(ceiling)) } }
+            @for note in &outcome.notes { dt { "note" } dd { (note) } }
+        }
+    }
+}
+
+fn measurements(trial: &TrialTally) -> Markup {
+    let outcome = &trial.shown;
+    html! {
+        (memory::charts(outcome))
+        @if !outcome.latencies.is_empty() {
+            details { summary { "Latency" } (latency::table(&outcome.latencies)) }
+        }
+        @if !outcome.output.is_empty() {
+            h4 { "The runtime's output" }
+            pre.output { (printable_lines(&outcome.output)) }
+        }
+    }
+}

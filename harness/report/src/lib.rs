@@ -1,0 +1,180 @@
+//! Every output of a run: the terminal, a results folder, and GitHub's annotations.
+//!
+//! ```text
+//!                      .-> terminal, annotations, job summary
+//! RunEvent -> Reporter
+//!                      '-> journal -> Results -> results.json, junit.xml, report.html, failures/
+//! ```
+//!
+//! A [`Reporter`] follows a run. [`Results`] reads back what it left, even if it was killed.
+
+pub mod bench;
+mod bug;
+pub mod compare;
+mod folder;
+mod github;
+pub(crate) mod html;
+mod journal;
+mod junit;
+mod keeper;
+mod markdown;
+mod merge;
+#[cfg(test)]
+pub(crate) mod samples;
+pub mod stack;
+mod stored;
+mod tally;
+pub(crate) mod terminal;
+#[cfg(test)]
+mod tests;
+pub mod words;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Instant, SystemTime};
+
+use hsa_stress_scenario::Trial;
+use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target};
+
+use self::github::GitHub;
+use self::journal::Journal;
+use self::keeper::Keeper;
+use self::terminal::Terminal;
+use crate::stack::StackRecord;
+
+pub(crate) use self::folder::replace;
+pub(crate) use self::stored::parse_versioned;
+pub use self::stored::{FORMAT_VERSION, LoadError, Results, Run, Shard};
+pub use self::tally::{Group, News, Sighting, Tally, TrialTally};
+pub use self::terminal::finding_text;
+
+/// An output could not be written.
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    /// To a file.
+    #[error("cannot write {}: {cause}", path.display())]
+    File {
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// To standard output.
+    #[error("cannot write to standard output: {0}")]
+    Stdout(io::Error),
+    /// The folder is in use.
+    #[error("another run is writing to {}; give each its own --out", .0.display())]
+    Busy(PathBuf),
+}
+
+impl ReportError {
+    /// For `map_err`, on an operation on `path`.
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        let path = path.to_owned();
+        |cause| Self::File { path, cause }
+    }
+}
+
+/// The run that is about to start.
+pub struct Setup<'a> {
+    /// The stack's names, and any facts that only the caller knows. The reporter gathers the
+    /// rest if there is a folder to keep them in.
+    pub stack: StackRecord,
+    /// What the trials run on.
+    pub target: &'a Target,
+    /// The trials, after sharding.
+    pub trials: &'a [Trial],
+    /// How they run.
+    pub options: &'a RunOptions,
+    /// Which part of a larger run this is.
+    pub shard: Option<Shard>,
+    /// The results folder, if one is wanted.
+    pub out: Option<&'a Path>,
+}
+
+/// Follows one run: [`start`](Self::start), [`event`](Self::event) for all that
+/// [`run_all`](hsa_stress_supervisor::run_all) sends, and [`finish`](Self::finish).
+pub struct Reporter {
+    began: Instant,
+    group: Group,
+    terminal: Terminal,
+    journal: Option<Keeper>,
+    github: Option<GitHub>,
+}
+
+impl Reporter {
+    /// Opens the folder, in place of any earlier results there, and prints the heading.
+    pub fn start(setup: Setup<'_>) -> Result<Self, ReportError> {
+        let run = Run {
+            tool_version: env!("CARGO_PKG_VERSION").to_owned(),
+            started: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            seed: setup.options.trial.seed,
+            repeat: setup.options.repeat.max(1),
+            shard: setup.shard,
+            ..Run::on(setup.stack.clone())
+        };
+        let journal = setup.out.map(|folder| {
+            let stack = setup.stack.clone().gathered(setup.target);
+            Journal::create(
+                folder,
+                Run {
+                    stack,
+                    ..run.clone()
+                },
+                setup.trials,
+            )
+        });
+        let journal = journal.transpose()?.map(Keeper::new);
+        let mut terminal = Terminal::new();
+        terminal.begin(&run, setup.trials.len())?;
+        Ok(Self {
+            began: Instant::now(),
+            group: Group::new(setup.stack),
+            terminal,
+            journal,
+            github: GitHub::detect(),
+        })
+    }
+
+    /// Takes one event: to the disk first, so that a closed pipe loses nothing.
+    pub fn event(&mut self, event: &RunEvent<'_>) -> Result<(), ReportError> {
+        if let Some(journal) = &self.journal {
+            journal.event(event)?;
+        }
+        match event {
+            RunEvent::Started(trial) => self.terminal.started(&trial.name),
+            RunEvent::Finished(_, outcome) => {
+                let news = self.group.tally.add(outcome);
+                self.terminal.finished(outcome, &news)?;
+            }
+            RunEvent::Machine(_) | RunEvent::Calls(..) => {}
+        }
+        Ok(())
+    }
+
+    /// Writes the reports and prints the summary.
+    pub fn finish(mut self, summary: &Summary) -> Result<(), ReportError> {
+        let took = self.began.elapsed();
+        let folder = self
+            .journal
+            .map_or(Ok(None), |journal| journal.finish(summary));
+        let groups = [self.group];
+        // The summary is still worth reading when the disk is full.
+        let written = folder.as_ref().ok().and_then(Option::as_deref);
+        let printed = self.terminal.summary(&groups, summary, took, written);
+        folder?;
+        printed?;
+        self.github
+            .map_or(Ok(()), |github| github.publish(&groups, summary))
+    }
+}
+
+/// Prints stored results as their runs did, less the passes, and tells GitHub of them.
+/// `written` is the folder that their reports have gone to.
+pub fn show(results: &Results, written: Option<&Path>) -> Result<(), ReportError> {
+    let groups = results.groups();
+    let mut terminal = Terminal::new();
+    terminal.failures(&groups)?;
+    terminal.summary(&groups, &results.summary, results.duration(), written)?;
+    GitHub::detect().map_or(Ok(()), |github| github.publish(&groups, &results.summary))
+}

@@ -1,0 +1,238 @@
+//! `results.json`: its types, and reading it back. `docs/results.md` describes the format.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use hsa_stress_model::machine::Machine;
+use hsa_stress_model::signature::Signature;
+use hsa_stress_protocol::results::Outcome;
+use hsa_stress_scenario::JOURNAL;
+use hsa_stress_supervisor::Summary;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::folder::RESULTS;
+use super::{Group, journal};
+use crate::stack::StackRecord;
+
+/// The version of the results format that this release writes. It reads every earlier one.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// All that a results folder holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Results {
+    /// The version of the format.
+    pub version: u32,
+    /// What the runs add up to.
+    pub summary: Summary,
+    /// One run, or several that were merged.
+    pub runs: Vec<Run>,
+}
+
+/// One invocation of `hsa-stress run`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The release of hsa-stress.
+    pub tool_version: String,
+    /// When it began, in RFC 3339.
+    pub started: String,
+    /// How long it took; if it was interrupted, until it last wrote.
+    pub duration_us: u64,
+    /// The seed of each trial's first attempt.
+    pub seed: u64,
+    /// How many times each trial was to run.
+    pub repeat: u32,
+    /// Which part of a larger run it is.
+    pub shard: Option<Shard>,
+    /// Whether it was stopped from outside.
+    pub interrupted: bool,
+    /// What it adds up to.
+    pub summary: Summary,
+    /// What it ran on.
+    pub stack: StackRecord,
+    /// What the runtime said of the machine, if it ever started.
+    pub machine: Option<Machine>,
+    /// The driver's lines in the kernel's log; none if emulated or unreadable.
+    pub kernel_log: Option<Vec<String>>,
+    /// The text of each scenario file.
+    pub sources: BTreeMap<String, String>,
+    /// Every attempt at every trial, in the order that they ended.
+    pub outcomes: Vec<Outcome>,
+}
+
+/// One of the parts that `--shard` splits a run into.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    /// Which part, from 1.
+    pub index: usize,
+    /// How many parts there are.
+    pub count: usize,
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// Why stored results cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// The path is neither a results folder nor a file.
+    #[error("{} holds no results; `hsa-stress run --out DIR` writes them", .0.display())]
+    Absent(PathBuf),
+    /// The file cannot be read.
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// The system's reason.
+        cause: io::Error,
+    },
+    /// The file is cut short, or is something else.
+    #[error("{} is damaged, or is not hsa-stress results: {cause}", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, and where.
+        cause: serde_json::Error,
+    },
+    /// A later release wrote it.
+    #[error(
+        "{} is in format version {version}, and this hsa-stress reads up to {FORMAT_VERSION}; \
+         upgrade it", path.display()
+    )]
+    Newer {
+        /// The file.
+        path: PathBuf,
+        /// Its version.
+        version: u32,
+    },
+}
+
+impl Run {
+    /// A run in which nothing has happened yet.
+    pub(super) fn on(stack: StackRecord) -> Self {
+        Self {
+            tool_version: String::new(),
+            started: String::new(),
+            duration_us: 0,
+            seed: 0,
+            repeat: 1,
+            shard: None,
+            interrupted: false,
+            summary: Summary::default(),
+            stack,
+            machine: None,
+            kernel_log: None,
+            sources: BTreeMap::new(),
+            outcomes: Vec::new(),
+        }
+    }
+}
+
+impl Results {
+    /// Whether `path` is a folder that [`load`](Self::load) would find results in.
+    pub fn is_folder(path: &Path) -> bool {
+        path.join(RESULTS).is_file() || path.join(JOURNAL).is_file()
+    }
+
+    /// Reads a results folder, or its `results.json`. Of a run that was killed, or is still
+    /// going, it reads what had finished.
+    pub fn load(path: &Path) -> Result<Self, LoadError> {
+        let candidates = [path.join(JOURNAL), path.join(RESULTS), path.to_owned()];
+        let file = candidates.into_iter().find(|file| file.is_file());
+        let file = file.ok_or_else(|| LoadError::Absent(path.to_owned()))?;
+        let bytes = fs::read(&file).map_err(|cause| LoadError::Unreadable {
+            path: file.clone(),
+            cause,
+        })?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        if file.ends_with(JOURNAL) {
+            journal::read(&file, json).map(Self::from)
+        } else {
+            parse_versioned(&file, json)
+        }
+    }
+
+    /// Every outcome of every run.
+    pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
+        self.runs.iter().flat_map(|run| &run.outcomes)
+    }
+
+    /// The findings, as [`RunOptions::baseline`](hsa_stress_supervisor::RunOptions) takes them.
+    pub fn baseline(&self) -> HashSet<(String, Signature)> {
+        let findings = self.outcomes().flat_map(|outcome| {
+            let findings = outcome.findings.iter();
+            findings.map(|finding| (outcome.name.clone(), finding.signature))
+        });
+        findings.collect()
+    }
+
+    /// The outcomes by runtime and device, and then by trial. The shards of a run make one group.
+    pub fn groups(&self) -> Vec<Group> {
+        let mut groups = Vec::new();
+        for runs in self.runs_by_stack() {
+            // A shard with nothing to do has not seen the agents.
+            let fullest = runs.iter().find(|run| run.machine.is_some());
+            let mut group = Group::new(fullest.unwrap_or(&runs[0]).stack.clone());
+            for outcome in runs.iter().flat_map(|run| &run.outcomes) {
+                group.tally.add(outcome);
+            }
+            groups.push(group);
+        }
+        groups
+    }
+
+    /// The runs that share a runtime and a device, in order of appearance. No list is empty.
+    pub(super) fn runs_by_stack(&self) -> Vec<Vec<&Run>> {
+        let names = |run: &Run| run.stack.to_string();
+        let mut lists: Vec<Vec<&Run>> = Vec::new();
+        for run in &self.runs {
+            match lists.iter_mut().find(|list| names(list[0]) == names(run)) {
+                Some(list) => list.push(run),
+                None => lists.push(vec![run]),
+            }
+        }
+        lists
+    }
+
+    /// The time of all the runs together.
+    pub fn duration(&self) -> Duration {
+        let micros = self.runs.iter().map(|run| run.duration_us);
+        Duration::from_micros(micros.fold(0, u64::saturating_add))
+    }
+}
+
+impl From<Run> for Results {
+    fn from(run: Run) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            summary: run.summary.clone(),
+            runs: vec![run],
+        }
+    }
+}
+
+/// Reads a JSON object that has a `version`, which is checked before anything else.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(
+    path: &Path,
+    json: &[u8],
+) -> Result<T, LoadError> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "an object with a `version`")]
+    struct Head {
+        version: u32,
+    }
+
+    let path = path.to_owned();
+    let parsed = match serde_json::from_slice(json) {
+        Ok(Head { version }) if version > FORMAT_VERSION => {
+            return Err(LoadError::Newer { path, version });
+        }
+        head => head.and_then(|_| serde_json::from_slice(json)),
+    };
+    parsed.map_err(|cause| LoadError::Damaged { path, cause })
+}

@@ -1,0 +1,262 @@
+//! What a run prints. Colour and the progress bar appear only on a terminal.
+//!
+//! No line starts with a user's text, which a CI runner could take for a command.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
+use hsa_stress_supervisor::{Conclusion, Summary};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::folder::{FAILURES, PAGE};
+use super::tally::News;
+use super::words::{self, count, duration, printable, some_of};
+use super::{Group, ReportError, Run};
+
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const RED: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const GREEN: Style = AnsiColor::Green.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+
+/// How many of a failed worker's last lines of output are shown.
+const OUTPUT_LINES: usize = 8;
+
+/// A finding with its source line, as plain lines of text.
+pub fn finding_text(finding: &Finding) -> String {
+    anstream::adapter::strip_str(&styled_finding(finding)).to_string()
+}
+
+fn styled_finding(finding: &Finding) -> String {
+    let (style, label) = match finding.excuse {
+        None => (RED, "finding"),
+        Some(_) => (YELLOW, "known finding"),
+    };
+    let place = printable(&words::place(finding));
+    let mut text = format!(
+        "  {style}{label}{style:#}: {BOLD}{}{BOLD:#}\n",
+        finding.signature
+    );
+    text += &format!("  {DIM}{:>8}{DIM:#} {place}\n", "-->");
+    if finding.line > 0 {
+        let source = words::source(&finding.source_line);
+        text += &format!("  {DIM}{:>6} |{DIM:#} {source}\n", finding.line);
+    }
+    for (label, detail) in words::details(finding) {
+        text += &format!(" {DIM}{label:>8}:{DIM:#} {}\n", printable(&detail));
+    }
+    text
+}
+
+fn label(verdict: Verdict) -> String {
+    let (style, word) = match verdict {
+        Verdict::Passed => (GREEN, "PASS"),
+        Verdict::Failed => (RED, "FAIL"),
+        Verdict::KnownFailure => (YELLOW, "KNOWN"),
+        Verdict::Skipped => (DIM, "SKIP"),
+        Verdict::Invalid => (RED, "INVALID"),
+        Verdict::CouldNotTest => (RED, "ERROR"),
+        Verdict::NotRun => (DIM, "NOT RUN"),
+    };
+    format!("{style}{word:<7}{style:#}")
+}
+
+/// An outcome's line, with those of its `findings` and whatever else it has to say.
+fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Finding>) -> String {
+    let mut text = format!("{} {}", label(outcome.verdict), printable(&outcome.name));
+    let took = duration(Duration::from_micros(outcome.duration_us));
+    text += &match (&outcome.reason, outcome.attempt) {
+        (Some(reason), _) => format!(": {}\n", printable(reason)),
+        (None, 0) => format!(" {DIM}({took}){DIM:#}\n"),
+        (None, attempt) => format!(" {DIM}({took}, run {}){DIM:#}\n", u64::from(attempt) + 1),
+    };
+    for finding in findings {
+        text += &match &finding.excuse {
+            None => styled_finding(finding),
+            Some(excuse) => {
+                let why = printable(words::excuse_name(excuse));
+                let (signature, place) = (finding.signature, printable(&words::place(finding)));
+                format!("    {DIM}known:{DIM:#} {why}: {signature} at {place}\n")
+            }
+        };
+    }
+    let ceilings = outcome.ceilings.iter().map(words::ceiling);
+    for note in outcome.notes.iter().cloned().chain(ceilings) {
+        text += &format!("     {DIM}note:{DIM:#} {}\n", printable(&note));
+    }
+    if matches!(outcome.verdict, Verdict::Failed | Verdict::CouldNotTest) {
+        let lines: Vec<_> = outcome.output.lines().collect();
+        for line in &lines[lines.len().saturating_sub(OUTPUT_LINES)..] {
+            text += &format!("   {DIM}output:{DIM:#} {}\n", printable(line));
+        }
+    }
+    text
+}
+
+fn group_summary(group: &Group) -> String {
+    let mut text = String::new();
+    for (heading, reasons) in group.tally.gaps() {
+        text += &format!("{BOLD}{heading}{BOLD:#}\n");
+        for (reason, names) in reasons {
+            let line = format!("{reason} ({})", some_of(&names, names.len()));
+            text += &format!("  - {}\n", printable(&line));
+        }
+    }
+    for (index, trial) in group.tally.with(Verdict::Failed).enumerate() {
+        if index == 0 {
+            text += &format!("{RED}Failed{RED:#}\n");
+        }
+        let rate = trial.failure_rate().map(|rate| format!(": {rate}"));
+        text += &format!(
+            "  - {}{}\n",
+            printable(&trial.shown.name),
+            rate.unwrap_or_default()
+        );
+    }
+    let trials = group.tally.trials();
+    let repeats = match trials.map(|trial| trial.attempts).max() {
+        Some(most @ 2..) => format!(", run up to {most} times each"),
+        _ => String::new(),
+    };
+    let (totals, stack) = (group.tally.totals(), printable(&group.stack.to_string()));
+    text + &format!("{BOLD}{totals}{BOLD:#}{repeats}, with {stack}\n")
+}
+
+/// Standard output, and a progress bar on standard error.
+pub(super) struct Terminal {
+    bar: Option<ProgressBar>,
+    running: Vec<String>,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        Self {
+            bar: None,
+            running: Vec::new(),
+        }
+    }
+
+    pub fn begin(&mut self, run: &Run, trials: usize) -> Result<(), ReportError> {
+        let mut what = count(trials, "scenario");
+        if run.repeat > 1 {
+            what += &format!(", {} times each", run.repeat);
+        }
+        if let Some(shard) = run.shard {
+            what += &format!(", shard {shard}");
+        }
+        let stack = printable(&run.stack.to_string());
+        self.print(&format!(
+            "Testing {BOLD}{stack}{BOLD:#}: {what}, seed {}\n",
+            run.seed
+        ))?;
+
+        if std::io::stderr().is_terminal() {
+            let style =
+                ProgressStyle::with_template("{elapsed:>4} [{bar:24}] {pos}/{len} {wide_msg}");
+            let bar = ProgressBar::new(trials as u64 * u64::from(run.repeat))
+                .with_style(style.expect("the template is valid").progress_chars("=> "))
+                .with_finish(ProgressFinish::AndClear);
+            bar.enable_steady_tick(Duration::from_millis(200));
+            self.bar = Some(bar);
+        }
+        Ok(())
+    }
+
+    pub fn started(&mut self, name: &str) {
+        self.running.push(name.to_owned());
+        self.show_running();
+    }
+
+    /// Prints an outcome, unless an earlier attempt has said it all.
+    pub fn finished(&mut self, outcome: &Outcome, news: &News<'_>) -> Result<(), ReportError> {
+        if let Some(at) = self.running.iter().position(|name| *name == outcome.name) {
+            self.running.remove(at);
+        }
+        self.bar.iter().for_each(|bar| bar.inc(1));
+        self.show_running();
+        if outcome.verdict == Verdict::NotRun || (!news.verdict && news.findings.is_empty()) {
+            return Ok(());
+        }
+        self.print(&outcome_text(outcome, news.findings.iter().copied()))
+    }
+
+    /// Prints the failures of runs that have ended.
+    pub fn failures(&self, groups: &[Group]) -> Result<(), ReportError> {
+        for group in groups {
+            let mut text = format!(
+                "Results of {BOLD}{}{BOLD:#}\n",
+                printable(&group.stack.to_string())
+            );
+            for trial in group
+                .tally
+                .trials()
+                .filter(|trial| !trial.sightings.is_empty())
+            {
+                text += &outcome_text(&trial.shown, trial.findings());
+            }
+            self.print(&text)?;
+        }
+        Ok(())
+    }
+
+    pub fn summary(
+        &mut self,
+        groups: &[Group],
+        summary: &Summary,
+        took: Duration,
+        folder: Option<&Path>,
+    ) -> Result<(), ReportError> {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
+        let mut text: String = groups
+            .iter()
+            .map(|group| format!("\n{}", group_summary(group)))
+            .collect();
+        for problem in &summary.problems {
+            text += &format!("{RED}Problem{RED:#}: {}\n", printable(problem));
+        }
+        if let Some(folder) = folder {
+            let shown = |name| printable(&folder.join(name).to_string_lossy());
+            text += &format!("Report: {}\n", shown(PAGE));
+            if summary.count(Verdict::Failed) > 0 {
+                text += &format!("Bug reports: {}\n", shown(FAILURES));
+            }
+        }
+        let style = if summary.conclusion == Conclusion::Clean {
+            GREEN
+        } else {
+            RED
+        };
+        let headline = words::headline(summary.conclusion);
+        self.print(&format!(
+            "{text}{style}{headline}{style:#} ({})\n",
+            duration(took)
+        ))
+    }
+
+    fn show_running(&self) {
+        if let Some(bar) = &self.bar {
+            bar.set_message(printable(&self.running.join(", ")));
+        }
+    }
+
+    fn print(&self, text: &str) -> Result<(), ReportError> {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| print(text)),
+            None => print(text),
+        }
+    }
+}
+
+/// Writes to standard output, without the styles unless that is a terminal.
+pub(crate) fn print(text: &str) -> Result<(), ReportError> {
+    // GitHub's runner obeys this older form of command anywhere in a line.
+    let text = text.replace("##[", "## [");
+    let mut out = anstream::stdout().lock();
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    written.map_err(ReportError::Stdout)
+}

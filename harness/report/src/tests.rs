@@ -1,0 +1,193 @@
+use std::fs;
+
+use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
+use hsa_stress_supervisor::Conclusion;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use quick_junit::{Report, TestCaseStatus};
+
+use super::samples::{LEAK, ended, outcome, run, trial};
+use super::*;
+
+fn shard(index: usize, count: usize, outcomes: impl IntoIterator<Item = Outcome>) -> Results {
+    let shard = Some(Shard { index, count });
+    Run {
+        shard,
+        ..run(outcomes)
+    }
+    .into()
+}
+
+fn problems(results: &Results) -> Vec<&str> {
+    results
+        .summary
+        .problems
+        .iter()
+        .map(String::as_str)
+        .collect()
+}
+
+#[test]
+fn one_failure_among_repeats_is_a_failure_with_its_rate() {
+    let mut tally = Tally::default();
+    for attempt in 0..200 {
+        let outcome = outcome("a", if attempt == 7 { &[LEAK] } else { &[] });
+        assert_eq!(tally.add(&outcome).verdict, attempt == 0 || attempt == 7);
+    }
+    tally.add(&ended("a", Verdict::NotRun));
+    assert_eq!(tally.totals(), "1 failed");
+    let rate = tally.get("a").unwrap().failure_rate();
+    assert_eq!(rate.unwrap(), "failed 1 of 200 runs (under 1%)");
+}
+
+#[test]
+fn a_shard_with_nothing_to_run_does_not_spoil_the_whole() {
+    let idle = || [shard(1, 3, []), shard(2, 3, [ended("a", Verdict::Skipped)])];
+    let merged = Results::merge(idle().into_iter().chain([shard(3, 3, [outcome("b", &[])])]));
+    assert_eq!(merged.summary.conclusion, Conclusion::Clean);
+    let merged = Results::merge(idle().into_iter().chain([shard(3, 3, [])]));
+    assert_eq!(problems(&merged), ["no scenario ran"]);
+}
+
+#[test]
+fn a_shard_of_another_stack_fills_no_gap() {
+    let mut other = shard(2, 2, [outcome("b", &[])]);
+    other.runs[0].stack.device = "hardware".into();
+    let merged = Results::merge([shard(1, 2, [outcome("a", &[])]), other]);
+    assert_eq!(merged.summary.conclusion, Conclusion::CouldNotTest);
+    let expected = [
+        "missing 1 shard of ROCr on emulated:tiny: 2/2",
+        "missing 1 shard of ROCr on hardware: 1/2",
+    ];
+    assert_eq!(problems(&merged), expected);
+}
+
+#[test]
+fn a_shards_trouble_survives_any_number_of_merges() {
+    let mut hung = shard(2, 1_000_000_000, [outcome("b", &[])]);
+    hung.runs[0]
+        .summary
+        .problem(Conclusion::Unhealthy, "hung".into());
+    let merged = Results::merge([hung]);
+    assert_eq!(merged.summary.conclusion, Conclusion::Unhealthy);
+    assert!(problems(&merged)[0].ends_with("and 999999995 more"));
+    assert_eq!(Results::merge([merged.clone(), merged.clone()]), merged);
+}
+
+#[test]
+fn a_journal_cut_anywhere_gives_what_had_finished() {
+    let folder = tempfile::tempdir().unwrap();
+    let trials = [trial("a"), trial("bü")];
+    let mut journal = Journal::create(folder.path(), run([]), &trials).unwrap();
+    let path = folder.path().join(hsa_stress_scenario::JOURNAL);
+    let length = || fs::metadata(&path).unwrap().len();
+    let (head, mut ends) = (length(), Vec::new());
+    for trial in &trials {
+        journal.event(&RunEvent::Started(trial)).unwrap();
+        let outcome = Box::new(outcome(&trial.name, &[]));
+        journal.event(&RunEvent::Finished(trial, outcome)).unwrap();
+        ends.push(length());
+    }
+    assert!(matches!(
+        Journal::create(folder.path(), run([]), &trials),
+        Err(ReportError::Busy(_))
+    ));
+
+    let file = fs::File::options().write(true).open(&path).unwrap();
+    for cut in (head..=length()).rev() {
+        file.set_len(cut).unwrap();
+        let summary = Results::load(folder.path()).unwrap().summary;
+        let finished = ends.iter().filter(|&&end| end <= cut).count() as u64;
+        assert_eq!(summary.count(Verdict::Passed), finished);
+        assert_eq!(summary.count(Verdict::NotRun), 2 - finished);
+        assert_eq!(summary.conclusion, Conclusion::CouldNotTest);
+    }
+}
+
+#[test]
+fn failures_get_folders_of_their_own_inside_the_results() {
+    let folder = tempfile::tempdir().unwrap();
+    let names = ["../a/b", "a-b", "A b", "..", "a-b"];
+    let results = Results::from(run(names.map(|name| outcome(name, &[LEAK]))));
+    results.write(folder.path()).unwrap();
+    let entries = fs::read_dir(folder.path().join("failures")).unwrap();
+    let mut folders: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).collect();
+    folders.sort();
+    assert_eq!(folders, ["A-b-3", "a-b", "a-b-2", "scenario"]);
+}
+
+#[test]
+fn only_a_web_address_becomes_a_link() {
+    for (link, linked) in [
+        ("https://example.org/1", true),
+        ("javascript:alert(1)", false),
+    ] {
+        let mut known = outcome("a", &[LEAK]);
+        let (id, reason) = Default::default();
+        known.findings[0].excuse = Some(Excuse::Known {
+            id,
+            reason,
+            link: Some(link.into()),
+        });
+        let results = Results::from(run([known]));
+        let page = html::render(&results, &results.groups());
+        assert_eq!(page.contains(&format!("href=\"{link}")), linked);
+    }
+}
+
+/// Results with `text` wherever a user or a runtime has a say.
+fn saying(text: &str) -> Results {
+    let mut failed = outcome("a", &[LEAK]);
+    let finding = &mut failed.findings[0];
+    for field in [
+        &mut finding.file,
+        &mut finding.source_line,
+        &mut finding.actual,
+        &mut finding.replay,
+        &mut failed.name,
+        &mut failed.output,
+    ] {
+        *field = format!("x{text}x");
+    }
+    failed.description = Some(text.to_owned());
+    failed.notes.push(text.to_owned());
+    let mut run = run([failed]);
+    run.stack.runtime = text.to_owned();
+    run.stack.fact(text, text);
+    run.summary.problems.insert(text.to_owned());
+    run.into()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+    #[test]
+    fn text_stays_text(text in r#"([<>&"'`%:,|\n\r\x00\x1b\u{ffff} ]|</script>|\]\]>|```|::error|\PC){1,12}"#) {
+        let (results, plain) = (saying(&text), saying("plain"));
+        let groups = results.groups();
+
+        let page = |results: &Results| html::render(results, &results.groups());
+        for mark in ['<', '>', '"'] {
+            prop_assert_eq!(page(&results).matches(mark).count(), page(&plain).matches(mark).count());
+        }
+
+        let xml = junit::render(&groups, &results.summary).unwrap();
+        prop_assert!(!xml.contains(['\0', '\x1b', '\u{ffff}']), "XML cannot hold these");
+        let parsed = Report::deserialize_from_str(&xml).unwrap();
+        let case = &parsed.test_suites[0].test_cases[0];
+        prop_assert_eq!(case.name.as_str(), words::printable(&format!("x{text}x")));
+        prop_assert!(matches!(case.status, TestCaseStatus::NonSuccess { .. }), "it failed");
+
+        let finding = &results.runs[0].outcomes[0].findings[0];
+        for line in finding_text(finding).lines() {
+            prop_assert!(!line.contains(char::is_control) && !line.trim_start().starts_with("::"));
+        }
+
+        let block = markdown::block("", &text);
+        let fence = block.lines().next().unwrap();
+        prop_assert_eq!(block.matches(fence).count(), 2);
+        let span = markdown::span(&text);
+        let fence = &span[..span.find(|c| c != '`').unwrap()];
+        prop_assert!(span.matches(fence).count() == 2 && !span.contains(['\n', '\r']));
+    }
+}

@@ -1,0 +1,200 @@
+//! Wording that every report shares, so that they all say the same thing the same way.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use hsa_stress_model::signature::Resource;
+use hsa_stress_protocol::results::{Ceiling, Excuse, Finding, Verdict};
+use hsa_stress_scenario::text::bytes;
+use hsa_stress_supervisor::Conclusion;
+
+/// How many items [`some_of`] names.
+const NAMED: usize = 4;
+
+/// `1 shard`, `2 shards`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few of `total` items, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = impl Display>, total: usize) -> String {
+    let named = items.into_iter().take(NAMED).map(|item| item.to_string());
+    let named = named.collect::<Vec<_>>().join(", ");
+    match total.saturating_sub(NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}
+
+/// A time to three figures or so: `850 ns`, `12.3 ms`, `2m 5s`.
+pub fn duration(time: Duration) -> String {
+    let nanos = time.as_nanos() as f64;
+    let (value, unit) = match time.as_nanos() {
+        ..1_000 => return format!("{nanos} ns"),
+        1_000..1_000_000 => (nanos / 1e3, "µs"),
+        1_000_000..1_000_000_000 => (nanos / 1e6, "ms"),
+        1_000_000_000..60_000_000_000 => (nanos / 1e9, "s"),
+        _ => return humantime::format_duration(Duration::from_secs(time.as_secs())).to_string(),
+    };
+    let digits = format!("{value:.0$}", usize::from(value < 100.0));
+    format!("{} {unit}", digits.trim_end_matches(".0"))
+}
+
+/// Text on one line, with its control characters spelt out so that no terminal acts on them.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\t' => shown.push(' '),
+            '\u{fffe}' | '\u{ffff}' => shown.extend(c.escape_default()),
+            _ if c.is_control() => shown.extend(c.escape_default()),
+            _ => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// [`printable`], for text that has lines.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(|line| printable(line) + "\n").collect()
+}
+
+/// A verdict as words.
+pub fn verdict(verdict: Verdict) -> String {
+    verdict.word().replace('-', " ")
+}
+
+/// `3 passed`, `2 known failures`.
+pub(super) fn verdicts(number: usize, of: Verdict) -> String {
+    match of {
+        Verdict::KnownFailure => count(number, &verdict(of)),
+        _ => format!("{number} {}", verdict(of)),
+    }
+}
+
+/// What a run adds up to, as a headline.
+pub(super) fn headline(conclusion: Conclusion) -> &'static str {
+    match conclusion {
+        Conclusion::Clean => "Nothing new found",
+        Conclusion::CouldNotTest => "Could not test in full",
+        Conclusion::BadInput => "A scenario is invalid",
+        Conclusion::Findings => "New findings",
+        Conclusion::Unhealthy => "The device became unhealthy",
+    }
+}
+
+/// A finding's file and line.
+pub(crate) fn place(finding: &Finding) -> String {
+    match finding.line {
+        0 => finding.file.clone(),
+        line => format!("{}:{line}", finding.file),
+    }
+}
+
+/// The short form of [`excuse`].
+pub(crate) fn excuse_name(excuse: &Excuse) -> &str {
+    match excuse {
+        Excuse::Baseline => "in the baseline",
+        Excuse::Known { id, .. } => id,
+    }
+}
+
+/// Why a finding does not fail the run.
+pub(crate) fn excuse(excuse: &Excuse) -> String {
+    match excuse {
+        Excuse::Baseline => "the baseline has it too".to_owned(),
+        Excuse::Known { id, reason, link } => {
+            let link = link.as_ref().map(|link| format!(" ({link})"));
+            let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
+            format!("{id}: {reason}{}", link.unwrap_or_default())
+        }
+    }
+}
+
+/// What there is to say of a finding below its source line, each part with its label.
+pub(crate) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
+    let mut when = Vec::new();
+    if finding.iteration > 0 {
+        when.push(format!("iteration {}", finding.iteration));
+    }
+    when.extend(finding.thread.map(|thread| format!("thread {thread}")));
+    if finding.occurrences > 1 {
+        when.push(format!("{} times in all", finding.occurrences));
+    }
+    let mut details = vec![
+        ("call", finding.call.clone()),
+        ("expected", finding.expected.clone()),
+        ("actual", finding.actual.clone()),
+        ("when", when.join(", ")),
+        (
+            "known",
+            finding.excuse.as_ref().map(excuse).unwrap_or_default(),
+        ),
+        ("replay", finding.replay.clone()),
+    ];
+    details.retain(|(_, text)| !text.is_empty());
+    details
+}
+
+/// How far an `until = "refused"` got.
+pub(crate) fn ceiling(ceiling: &Ceiling) -> String {
+    let Ceiling {
+        line,
+        refused_by,
+        reason,
+        ..
+    } = ceiling;
+    let (size, objects) = (
+        bytes(ceiling.bytes),
+        count(ceiling.objects as usize, "object"),
+    );
+    format!("line {line} got {size} in {objects}; then the {refused_by} refused: {reason}")
+}
+
+/// A finding in one sentence.
+pub(crate) fn mismatch(finding: &Finding) -> String {
+    let Finding {
+        call,
+        expected,
+        actual,
+        ..
+    } = finding;
+    let separator = if call.is_empty() { "" } else { ": " };
+    format!("{call}{separator}expected {expected}; got {actual}")
+}
+
+/// A line of a scenario, cut short if it is long. A generated scenario may be all on one.
+pub(crate) fn source(line: &str) -> String {
+    const MOST_CHARS: usize = 240;
+    let line = line.trim();
+    match line.char_indices().nth(MOST_CHARS) {
+        Some((end, _)) => printable(&line[..end]) + "...",
+        None => printable(line),
+    }
+}
+
+/// Whether a resource is counted in bytes.
+pub(crate) fn is_bytes(resource: Resource) -> bool {
+    use Resource::{AddressSpace, Gtt, Heap, Vram};
+    matches!(resource, Vram | Gtt | Heap | AddressSpace)
+}
+
+/// A resource's name in a sentence or over a chart.
+pub(crate) fn resource_name(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Vram => "VRAM",
+        Resource::Gtt => "GTT",
+        Resource::AddressSpace => "address space",
+        other => other.word(),
+    }
+}
+
+/// An amount of a resource that may be negative, without the resource's name.
+pub(crate) fn amount(resource: Resource, value: i64) -> String {
+    match value {
+        0 => "0".to_owned(),
+        _ if !is_bytes(resource) => value.to_string(),
+        ..0 => format!("-{}", bytes(value.unsigned_abs())),
+        _ => bytes(value.unsigned_abs()),
+    }
+}

@@ -1,0 +1,210 @@
+//! One worker process: starting it, hearing it out, and killing it if need be.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use hsa_stress_protocol::{Event, Job, WORKER_ARGUMENT};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::board::{Board, Snapshot};
+
+/// How long one call may be in flight before it counts as hung, whatever the scenario's limit.
+const CALL_WATCHDOG: Duration = Duration::from_secs(120);
+/// When time runs out, a call in flight this long is stuck. A shorter one only waits its turn.
+const STUCK: Duration = Duration::from_secs(5);
+/// How often the calls in flight are looked at.
+const TICK: Duration = Duration::from_millis(250);
+/// How long a worker gets to die of each signal. Freeing a full GPU takes the driver a while.
+const GRACE: [(Signal, Duration); 2] = [
+    (Signal::TERM, Duration::from_secs(1)),
+    (Signal::KILL, Duration::from_secs(30)),
+];
+/// How much of the end of a worker's output is kept.
+const OUTPUT_BYTES: usize = 64 << 10;
+
+/// How a worker ended.
+pub enum End {
+    /// By itself.
+    Exited(ExitStatus),
+    /// It ran out of time. `stuck` is a thread that stayed in one call, and for how long.
+    TimedOut {
+        stuck: Option<(u32, Duration)>,
+        killed: bool,
+    },
+}
+
+/// What is left of a worker.
+pub struct Remains {
+    pub end: End,
+    pub board: Snapshot,
+    pub output: String,
+}
+
+/// Runs `command` as the worker for `job`, and passes on its events as they come.
+pub fn supervise(
+    mut command: Command,
+    job: &Job,
+    on_event: &mut dyn FnMut(Event),
+) -> io::Result<Remains> {
+    let board = Board::new(job)?;
+    command
+        .arg(WORKER_ARGUMENT)
+        .process_group(0)
+        .stdin(board.share()?);
+    let child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut worker = Worker {
+        child,
+        events: Vec::new(),
+        output: VecDeque::new(),
+    };
+    let watched = worker.watch(&board, job.time_limit, on_event);
+    if watched.is_err() {
+        worker.kill();
+    }
+    let (end, board) = watched?;
+    let output = String::from_utf8_lossy(worker.output.make_contiguous()).into_owned();
+    Ok(Remains { end, board, output })
+}
+
+struct Worker {
+    child: Child,
+    /// The start of an event whose line has not ended yet.
+    events: Vec<u8>,
+    output: VecDeque<u8>,
+}
+
+impl Worker {
+    fn watch(
+        &mut self,
+        board: &Board,
+        limit: Duration,
+        on_event: &mut dyn FnMut(Event),
+    ) -> io::Result<(End, Snapshot)> {
+        let started = Instant::now();
+        let mut next_tick = TICK.min(limit);
+        let mut stalls = Stalls::default();
+        let mut nap = Duration::from_micros(50);
+        loop {
+            let wait = next_tick.saturating_sub(started.elapsed());
+            let open = self.child.stdout.is_some() || self.child.stderr.is_some();
+            let heard = open && self.listen(wait, on_event)?;
+            if !heard && let Some(status) = self.child.try_wait()? {
+                while self.listen(Duration::ZERO, on_event)? {}
+                return Ok((End::Exited(status), board.snapshot()?));
+            }
+            if !open {
+                // The pipes close a moment before the process can be reaped.
+                std::thread::sleep(nap.min(wait));
+                nap = (nap + nap / 4).min(TICK);
+            }
+            let elapsed = started.elapsed();
+            if elapsed >= next_tick {
+                let snapshot = board.snapshot()?;
+                let longest = stalls.longest(&snapshot, elapsed);
+                if elapsed >= limit || longest.is_some_and(|(_, time)| time >= CALL_WATCHDOG) {
+                    let stuck = longest.filter(|&(_, time)| time >= STUCK.min(limit / 4));
+                    return Ok((
+                        End::TimedOut {
+                            stuck,
+                            killed: self.kill(),
+                        },
+                        snapshot,
+                    ));
+                }
+                next_tick = (elapsed + TICK).min(limit);
+            }
+        }
+    }
+
+    /// Waits for either pipe, and takes what it has. Returns whether one was ready.
+    fn listen(&mut self, wait: Duration, on_event: &mut dyn FnMut(Event)) -> io::Result<bool> {
+        let events = self
+            .child
+            .stdout
+            .iter()
+            .map(|pipe| PollFd::new(pipe, PollFlags::IN));
+        let output = self
+            .child
+            .stderr
+            .iter()
+            .map(|pipe| PollFd::new(pipe, PollFlags::IN));
+        let mut pipes: Vec<PollFd> = events.chain(output).collect();
+        let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&wait)))?;
+        let Some(ready) = pipes.iter().position(|pipe| !pipe.revents().is_empty()) else {
+            return Ok(false);
+        };
+        let mut buffer = [0; 16 << 10];
+        if ready == 0 && self.child.stdout.is_some() {
+            let fresh = read(&mut self.child.stdout, &mut buffer)?;
+            for piece in fresh.split_inclusive(|&byte| byte == b'\n') {
+                self.events.extend(piece);
+                if piece.ends_with(b"\n") {
+                    // A preloaded library may print before the worker has moved its output away.
+                    match serde_json::from_slice(&self.events) {
+                        Ok(event) => on_event(event),
+                        Err(_) => self.output.extend(&self.events),
+                    }
+                    self.events.clear();
+                }
+            }
+        } else {
+            self.output
+                .extend(read(&mut self.child.stderr, &mut buffer)?);
+        }
+        self.output
+            .drain(..self.output.len().saturating_sub(OUTPUT_BYTES));
+        Ok(true)
+    }
+
+    /// Ends the worker's process group. Returns whether the worker died.
+    fn kill(&mut self) -> bool {
+        GRACE.iter().any(|&(signal, grace)| {
+            // It fails only if the group is gone, which the wait then shows.
+            let _ = kill_process_group(Pid::from_child(&self.child), signal);
+            let sent = Instant::now();
+            while matches!(self.child.try_wait(), Ok(None)) {
+                if sent.elapsed() > grace {
+                    return false;
+                }
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            true
+        })
+    }
+}
+
+/// Reads once from a pipe, and drops it at its end.
+fn read<'b>(pipe: &mut Option<impl Read>, buffer: &'b mut [u8]) -> io::Result<&'b [u8]> {
+    let count = pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(buffer))?;
+    if count == 0 {
+        *pipe = None;
+    }
+    Ok(&buffer[..count])
+}
+
+/// When each thread's present call was first seen.
+#[derive(Default)]
+struct Stalls(HashMap<u32, (u64, Duration)>);
+
+impl Stalls {
+    /// The thread that has been in one call the longest.
+    fn longest(&mut self, board: &Snapshot, now: Duration) -> Option<(u32, Duration)> {
+        let in_flight = board.threads.iter().filter(|(_, slot)| slot.in_flight());
+        let times = in_flight.map(|(thread, slot)| {
+            let seen = self.0.entry(*thread).or_insert((slot.sequence, now));
+            if seen.0 != slot.sequence {
+                *seen = (slot.sequence, now);
+            }
+            (*thread, now - seen.1)
+        });
+        times.max_by_key(|&(_, time)| time)
+    }
+}

@@ -1,0 +1,285 @@
+//! Runs many trials, several at a time, and says what they add up to.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{OnceLock, mpsc};
+
+use hsa_stress_model::machine::Machine;
+use hsa_stress_model::signature::Signature;
+use hsa_stress_model::tally::CallRecord;
+use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
+use hsa_stress_scenario::{AgentKind, Check, Trial, keywords};
+use serde::{Deserialize, Serialize};
+
+use super::{Target, TrialOptions, is_healthy, probe, run_trial_recording};
+use crate::known::KnownFailures;
+
+/// How to run a list of trials.
+#[derive(Debug, Clone, Default)]
+pub struct RunOptions {
+    /// How to run each. Each repeat's seed is one more than the last.
+    pub trial: TrialOptions,
+    /// How many times to run each. 0 means 1.
+    pub repeat: u32,
+    /// How many workers to run at once. 0 means 1.
+    pub jobs: usize,
+    /// Stop at the first failure.
+    pub fail_fast: bool,
+    /// Fail when a known failure no longer shows.
+    pub strict: bool,
+    /// The runtime's known failures.
+    pub known: KnownFailures,
+    /// The findings of an earlier run, by trial name.
+    pub baseline: HashSet<(String, Signature)>,
+    /// How many GPUs there must be.
+    pub expect_gpus: Option<usize>,
+    /// Checks that must not end as "not checked".
+    pub require_checks: BTreeSet<Check>,
+    /// Send [`RunEvent::Calls`].
+    pub record_calls: bool,
+}
+
+/// What happens during a run. Every report is made from these.
+#[derive(Debug)]
+pub enum RunEvent<'t> {
+    /// What the first worker to start saw. It comes before that worker's outcome.
+    Machine(Machine),
+    /// A worker is about to run this trial.
+    Started(&'t Trial),
+    /// Some of a trial's allocate and free calls.
+    Calls(&'t Trial, Vec<CallRecord>),
+    /// A trial has ended, or will not be run.
+    Finished(&'t Trial, Box<Outcome>),
+}
+
+keywords! {
+    /// What a run adds up to. Each outweighs those before it.
+    #[derive(Default)]
+    pub enum Conclusion: "conclusion" {
+        /// Nothing new was found.
+        #[default]
+        Clean = "clean",
+        /// There was no runtime or device, nothing ran, or something required was missing.
+        CouldNotTest = "could-not-test",
+        /// A scenario is impossible.
+        BadInput = "bad-input",
+        /// Something new was found.
+        Findings = "findings",
+        /// The device stopped working.
+        Unhealthy = "unhealthy",
+    }
+}
+
+/// The totals of a run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// What it adds up to.
+    pub conclusion: Conclusion,
+    /// How many outcomes have each verdict.
+    pub verdicts: BTreeMap<Verdict, u64>,
+    /// What is wrong with the run as a whole.
+    pub problems: BTreeSet<String>,
+}
+
+impl Summary {
+    /// Counts an outcome.
+    pub fn add(&mut self, outcome: &Outcome) {
+        *self.verdicts.entry(outcome.verdict).or_default() += 1;
+        self.conclusion = self.conclusion.max(match outcome.verdict {
+            Verdict::Failed => Conclusion::Findings,
+            Verdict::Invalid => Conclusion::BadInput,
+            Verdict::CouldNotTest => Conclusion::CouldNotTest,
+            _ => Conclusion::Clean,
+        });
+    }
+
+    /// Records something wrong with the run as a whole.
+    pub fn problem(&mut self, conclusion: Conclusion, what: String) {
+        self.conclusion = self.conclusion.max(conclusion);
+        self.problems.insert(what);
+    }
+
+    /// How many outcomes have a verdict.
+    pub fn count(&self, verdict: Verdict) -> u64 {
+        self.verdicts.get(&verdict).copied().unwrap_or(0)
+    }
+
+    /// Closes the count: a run in which nothing ran proves nothing.
+    pub fn close(&mut self) {
+        let ran = self.count(Verdict::Passed) + self.count(Verdict::KnownFailure);
+        if ran == 0 && self.conclusion == Conclusion::Clean {
+            self.problem(Conclusion::CouldNotTest, "no scenario ran".to_owned());
+        }
+    }
+
+    fn demand(&mut self, outcome: &Outcome, options: &RunOptions) {
+        for (check, why) in &outcome.not_checked {
+            if options.require_checks.contains(check) {
+                let what = format!("the `{check}` check is required, and could not run: {why}");
+                self.problem(Conclusion::CouldNotTest, what);
+            }
+        }
+        for id in outcome.unexpected_passes.iter().filter(|_| options.strict) {
+            self.problem(
+                Conclusion::Findings,
+                format!("the known failure `{id}` now passes"),
+            );
+        }
+    }
+}
+
+/// Why a run ends early.
+struct Halt {
+    conclusion: Conclusion,
+    reason: String,
+}
+
+/// Runs every trial, and calls `on_event` on this thread as things happen. If that fails, no
+/// further trial starts and the error is returned.
+pub fn run_all<'t, E>(
+    target: &Target,
+    trials: &'t [Trial],
+    options: &RunOptions,
+    mut on_event: impl FnMut(RunEvent<'t>) -> Result<(), E>,
+) -> Result<Summary, E> {
+    let total = trials.len() * options.repeat.max(1) as usize;
+    let (next, halt) = (AtomicUsize::new(0), OnceLock::new());
+    if let Some(wrong) = options
+        .expect_gpus
+        .and_then(|count| count_gpus(target, count).err())
+    {
+        halt.get_or_init(|| Halt {
+            conclusion: Conclusion::CouldNotTest,
+            reason: wrong,
+        });
+    }
+    let mut summary = Summary::default();
+    std::thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel(16);
+        for _ in 0..options.jobs.max(1).min(total) {
+            let (sender, next, halt) = (sender.clone(), &next, &halt);
+            scope.spawn(move || {
+                let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                turns.take_while(|&turn| turn < total).try_for_each(|turn| {
+                    let (trial, attempt) = (&trials[turn % trials.len()], turn / trials.len());
+                    take_turn(target, trial, attempt as u32, options, halt, &sender)
+                })
+            });
+        }
+        drop(sender);
+        let mut described = false;
+        receiver.into_iter().try_for_each(|event| {
+            if let RunEvent::Finished(_, outcome) = &event {
+                if let Some(machine) = outcome.machine.as_ref().filter(|_| !described) {
+                    described = true;
+                    on_event(RunEvent::Machine(machine.clone()))?;
+                }
+                summary.add(outcome);
+                summary.demand(outcome, options);
+            }
+            on_event(event)
+        })
+    })?;
+    if let Some(Halt { conclusion, reason }) = halt.into_inner() {
+        summary.problem(conclusion, reason);
+    }
+    let made = |check: &&Check| trials.iter().any(|trial| trial.scenario.runs(**check));
+    for check in options.require_checks.iter().filter(|check| !made(check)) {
+        summary.problem(
+            Conclusion::CouldNotTest,
+            format!("the `{check}` check is required, and every scenario's `checks` leaves it out"),
+        );
+    }
+    summary.close();
+    Ok(summary)
+}
+
+fn count_gpus(target: &Target, expected: usize) -> Result<(), String> {
+    match probe(target)
+        .map_err(|error| error.reason)?
+        .agents_of(AgentKind::Gpu)
+        .count()
+    {
+        found if found == expected => Ok(()),
+        found => Err(format!(
+            "expected {expected} GPUs, and the runtime sees {found}"
+        )),
+    }
+}
+
+/// Runs one trial and sends its events. Fails if nobody is listening any more.
+fn take_turn<'t>(
+    target: &Target,
+    trial: &'t Trial,
+    attempt: u32,
+    options: &RunOptions,
+    halt: &OnceLock<Halt>,
+    sender: &mpsc::SyncSender<RunEvent<'t>>,
+) -> Result<(), ()> {
+    let send = |event| sender.send(event).map_err(drop);
+    let seed = options.trial.seed.wrapping_add(attempt.into());
+    if let Some(Halt { reason, .. }) = halt.get() {
+        let outcome = Outcome {
+            attempt,
+            reason: Some(reason.clone()),
+            ..Outcome::not_run(trial, seed)
+        };
+        return send(RunEvent::Finished(trial, Box::new(outcome)));
+    }
+    send(RunEvent::Started(trial))?;
+    // A listener that has gone is noticed at the next event.
+    let mut on_calls = |calls| send(RunEvent::Calls(trial, calls)).unwrap_or_default();
+    let on_calls = options
+        .record_calls
+        .then_some(&mut on_calls as &mut dyn FnMut(_));
+    let seeded = TrialOptions {
+        seed,
+        ..options.trial.clone()
+    };
+    let mut outcome = run_trial_recording(target, trial, &seeded, on_calls);
+    outcome.attempt = attempt;
+    options.known.apply(&mut outcome);
+    for finding in &mut outcome.findings {
+        if options
+            .baseline
+            .contains(&(outcome.name.clone(), finding.signature))
+        {
+            finding.excuse.get_or_insert(Excuse::Baseline);
+        }
+    }
+    outcome.judge();
+    if let Some(why) = reason_to_halt(target, &outcome, options) {
+        halt.get_or_init(|| why);
+    }
+    send(RunEvent::Finished(trial, Box::new(outcome)))
+}
+
+fn reason_to_halt(target: &Target, outcome: &Outcome, options: &RunOptions) -> Option<Halt> {
+    let name = &outcome.name;
+    let died = outcome
+        .findings
+        .iter()
+        .any(|f| matches!(f.signature.check, Check::Crash | Check::Timeout));
+    let (conclusion, reason) = if outcome.unkillable {
+        (
+            Conclusion::Unhealthy,
+            format!("the driver is hung: the worker of {name} cannot be killed"),
+        )
+    } else if died && !is_healthy(target) {
+        (
+            Conclusion::Unhealthy,
+            format!("the device is unhealthy: a trial allocation failed after {name}"),
+        )
+    } else if outcome.verdict == Verdict::CouldNotTest && outcome.machine.is_none() {
+        // The scenario's own limits or variables may be what kept the runtime from starting.
+        (Conclusion::CouldNotTest, probe(target).err()?.reason)
+    } else if options.fail_fast && outcome.verdict == Verdict::Failed {
+        (
+            Conclusion::Findings,
+            format!("stopped at the first failure, in {name}"),
+        )
+    } else {
+        return None;
+    };
+    Some(Halt { conclusion, reason })
+}

@@ -1,0 +1,221 @@
+//! Real applications as scenarios: our own recordings, and rocprofv3's allocation traces.
+//!
+//! ```text
+//! file -> reader -> sort by time -> spool of calls -> translator -> steps
+//! ```
+//!
+//! A [`Trace`] is read once, which finds every mistake before anything runs. Its calls wait in a
+//! temporary file, from which they become steps one at a time, as often as needed. Memory then
+//! grows with what the application had live, not with the length of the trace.
+
+mod error;
+mod lines;
+mod recording;
+mod rocprof;
+mod sort;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hsa_stress_replay::entry::{Ending, Entry};
+use hsa_stress_replay::notes::Notes;
+use hsa_stress_replay::objects::Naming;
+use hsa_stress_replay::outline::Outline;
+use hsa_stress_replay::spool::Spool;
+use hsa_stress_replay::translate::Translator;
+use hsa_stress_scenario::{Scenario, Source, Time, Trial, limits};
+
+pub use self::error::{Fault, TraceError};
+pub use self::recording::RECORDING_HEADER;
+pub use self::rocprof::CsvWriter;
+
+/// The most calls in a trace.
+pub const MOST_CALLS: u64 = 100_000_000;
+
+/// The endings of the file names that are taken for traces where a scenario could stand too.
+const EXTENSIONS: [&str; 8] = [
+    "csv", "tsv", "json", "jsonl", "db", "rocpd", "sqlite", "sqlite3",
+];
+
+/// Whoever meets a streamed trial's text, as in a bug report, must not take it for the trace.
+const OUTLINE_HEADING: &str =
+    "# Only an outline of the memory that a trace needs. `hsa-stress import` prints its steps.\n";
+
+/// Calls in the order that they took effect.
+type Entries = Box<dyn Iterator<Item = std::io::Result<Entry>>>;
+
+/// Whether a path is named as a trace is.
+pub fn is_trace(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    EXTENSIONS
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+        && !path.is_dir()
+}
+
+/// A trace that has been read, and found sound.
+#[derive(Debug)]
+pub struct Trace {
+    path: PathBuf,
+    calls: Spool<Entry>,
+    outline: Outline,
+    threaded: bool,
+    notes: Vec<String>,
+}
+
+impl Trace {
+    /// Reads a recording, or a trace of rocprofv3 in any of its forms.
+    pub fn read(path: &Path) -> Result<Self, TraceError> {
+        Self::survey(path).map_err(|fault| fault.in_file(path))
+    }
+
+    fn survey(path: &Path) -> Result<Self, Fault> {
+        let mut notes = Notes::default();
+        let entries = entries(path, &mut notes)?;
+        let (mut calls, mut outline) =
+            (Spool::writer().map_err(Fault::Scratch)?, Outline::default());
+        let mut translator = Translator::new(Naming::Reused, notes);
+        let (mut first_thread, mut threaded) = (None, false);
+        for entry in entries {
+            let entry = entry.map_err(Fault::Scratch)?;
+            calls.push(&entry).map_err(Fault::Scratch)?;
+            for step in translator.translate(&entry) {
+                threaded |= *first_thread.get_or_insert(entry.thread) != entry.thread;
+                outline.add(&step);
+            }
+            if translator.live_objects() > limits::COUNT {
+                return Err(Fault::TooManyLive);
+            }
+        }
+        if outline.steps() == 0 {
+            return Err(Fault::Empty);
+        }
+        let mut notes = translator.finish();
+        if threaded {
+            notes.say(
+                "the calls of several threads are replayed on one, in the order they took effect",
+            );
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            calls: calls.finish().map_err(Fault::Scratch)?,
+            outline,
+            threaded,
+            notes: notes.into_sentences(),
+        })
+    }
+
+    /// What had to be guessed or left out, a sentence each.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// How many steps it makes.
+    pub fn steps(&self) -> u64 {
+        self.outline.steps()
+    }
+
+    /// A time limit, if the default may be too short.
+    fn timeout(&self) -> Option<Time> {
+        const STEPS_A_MINUTE: u64 = 6000;
+        let minutes = self.steps() / STEPS_A_MINUTE;
+        (minutes > 0).then(|| Time(Duration::from_secs(60 * (2 + minutes))))
+    }
+
+    /// The text of a scenario file that makes the same calls.
+    pub fn to_toml(&self, description: &str) -> Result<String, TraceError> {
+        self.print(description)
+            .map_err(|fault| fault.in_file(&self.path))
+    }
+
+    /// The trace as `import` prints it.
+    pub fn import(&self) -> Result<String, TraceError> {
+        let name = self.path.file_name().unwrap_or_default().display();
+        self.to_toml(&format!("Imported from {name}"))
+    }
+
+    fn print(&self, description: &str) -> Result<String, Fault> {
+        let mut text = String::new();
+        for note in &self.notes {
+            // A note may quote a file's name, which must not end the comment.
+            _ = writeln!(text, "# Note: {}.", note.replace(char::is_control, " "));
+        }
+        _ = writeln!(text, "description = {}", toml::Value::from(description));
+        if let Some(timeout) = self.timeout() {
+            _ = writeln!(text, "timeout = \"{timeout}\"");
+        }
+        text.push_str("\nsteps = [\n");
+        let mut translator = Translator::new(Naming::Fresh, Notes::default());
+        let mut threads = HashMap::new();
+        for entry in self.calls.read().map_err(Fault::Scratch)? {
+            let entry = entry.map_err(Fault::Scratch)?;
+            for step in translator.translate(&entry) {
+                let next = threads.len() + 1;
+                let thread = *threads.entry(entry.thread).or_insert(next);
+                _ = match (self.threaded, entry.ending == Ending::Never) {
+                    (true, true) => writeln!(text, "  {step}, # thread {thread}, never returned"),
+                    (true, false) => writeln!(text, "  {step}, # thread {thread}"),
+                    (false, true) => writeln!(text, "  {step}, # never returned"),
+                    (false, false) => writeln!(text, "  {step},"),
+                };
+            }
+            if (text.len() + "]\n".len()) as u64 > limits::FILE_BYTES {
+                return Err(Fault::TooLongToPrint(self.steps()));
+            }
+        }
+        Ok(text + "]\n")
+    }
+
+    /// A trial that streams the trace. Its scenario is only an outline, which tells what the
+    /// trace needs of a machine; a worker runs the [`Stream`](hsa_stress_scenario::Stream) in place of its steps.
+    pub fn into_trial(self, name: impl Into<String>) -> Result<Trial, TraceError> {
+        let file = self.path.display().to_string();
+        let outline = Scenario {
+            description: Some(format!("A trace of {} steps", self.steps())),
+            timeout: self.timeout(),
+            steps: self.outline.into_steps(),
+            ..Scenario::default()
+        };
+        let source = Source {
+            name: name.into(),
+            argument: file.clone(),
+            file,
+            text: format!("{OUTLINE_HEADING}{outline}"),
+            stream: Some(self.calls.into_stream(self.notes)),
+        };
+        let trials = source.trials();
+        let mut trials = trials.map_err(|error| Fault::Outline(error).in_file(&self.path))?;
+        Ok(trials.swap_remove(0))
+    }
+}
+
+/// Reads a file in the form that its first bytes show.
+fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
+    let mut input = open(path)?;
+    let start = input.fill_buf()?;
+    if start.starts_with(b"SQLite format 3\0") {
+        rocprof::sqlite::read(path, notes)
+    } else if recording::is_recording(start) {
+        recording::read(input, notes)
+    } else if start.trim_ascii_start().starts_with(b"{") {
+        rocprof::json::read(input, notes)
+    } else {
+        rocprof::csv::read(input, path, notes)
+    }
+}
+
+/// Opens a file, past any byte order mark.
+fn open(path: &Path) -> Result<BufReader<File>, Fault> {
+    const MARK: &[u8] = "\u{feff}".as_bytes();
+    let mut input = BufReader::new(File::open(path)?);
+    if input.fill_buf()?.starts_with(MARK) {
+        input.consume(MARK.len());
+    }
+    Ok(input)
+}

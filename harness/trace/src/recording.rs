@@ -1,0 +1,109 @@
+//! Reads what the recorder wrote: a header, then a line of JSON as each call begins and another
+//! as it returns.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::BufRead;
+
+use hsa_stress_replay::entry::{Ending, Entry, Request};
+use hsa_stress_replay::notes::Notes;
+use hsa_stress_scenario::Status;
+use serde::Deserialize;
+
+use super::lines::Lines;
+use super::{Entries, Fault};
+use crate::sort::Sorter;
+
+/// The first line of a recording, which gives the version of the format.
+pub const RECORDING_HEADER: &str = "{\"hsa-stress-recording\":1}\n";
+
+#[derive(Deserialize)]
+struct Header {
+    #[serde(rename = "hsa-stress-recording")]
+    version: u64,
+}
+
+/// A call's beginning, its end, or both.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Record {
+    process: u32,
+    thread: u64,
+    call: Option<Request>,
+    status: Option<Status>,
+    #[serde(default)]
+    result: u64,
+}
+
+fn header(start: &[u8]) -> Option<Header> {
+    serde_json::Deserializer::from_slice(start)
+        .into_iter()
+        .next()?
+        .ok()
+}
+
+pub(super) fn is_recording(start: &[u8]) -> bool {
+    header(start).is_some()
+}
+
+pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries, Fault> {
+    if let Some(Header {
+        version: version @ 2..,
+    }) = header(input.fill_buf()?)
+    {
+        return Err(Fault::Version(version));
+    }
+    let (mut lines, mut sorter) = (Lines::new(input), Sorter::new());
+    let mut processes = HashMap::new();
+    // A callback can make a call within a call, so each thread has a stack of them.
+    let mut in_flight = BTreeMap::<(u32, u64), Vec<Entry>>::new();
+    while let Some(line) = lines.next()? {
+        let record: Record = match serde_json::from_str(line.text) {
+            Ok(record) => record,
+            Err(_) if line.text.trim().is_empty() || is_recording(line.text.as_bytes()) => continue,
+            Err(error) if error.is_eof() && line.unended => {
+                notes.cut_short(line.number);
+                break;
+            }
+            Err(error) => return Err(Fault::from_json(&error, line.number)),
+        };
+        let next = processes.len() as u32;
+        let process = *processes.entry(record.process).or_insert(next);
+        let stack = in_flight.entry((process, record.thread)).or_default();
+        stack.extend(record.call.map(|call| Entry {
+            process,
+            thread: record.thread,
+            line: line.number,
+            call,
+            ending: Ending::Never,
+            result: 0,
+        }));
+        if let Some(status) = record.status {
+            let mut entry = stack
+                .pop()
+                .ok_or_else(|| Fault::StrayReturn.at(line.number, 1))?;
+            if stack.is_empty() {
+                in_flight.remove(&(process, record.thread));
+            }
+            entry.result = record.result;
+            entry.ending = match status {
+                Status::SUCCESS => Ending::Succeeded,
+                _ => Ending::Failed(Some(status)),
+            };
+            place(&mut sorter, entry, line.number)?;
+        }
+    }
+    for entry in in_flight.into_values().flatten() {
+        place(&mut sorter, entry, u32::MAX)?;
+    }
+    Ok(Box::new(sorter.finish()?))
+}
+
+/// Lines are written as things happen, so their numbers serve as a clock.
+fn place(sorter: &mut Sorter<Entry>, entry: Entry, last_line: u32) -> Result<(), Fault> {
+    let time = if entry.call.counts_at_end() {
+        last_line
+    } else {
+        entry.line
+    };
+    sorter.push((entry.process, time.into()), entry)
+}

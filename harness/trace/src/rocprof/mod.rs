@@ -1,0 +1,219 @@
+//! The allocation traces of rocprofv3, AMD's profiler.
+//!
+//! Its three forms hold the same rows: an allocation or a free, of a block or of a vmem handle.
+//! They have no pool, flag or status, and their order is that in which buffers were flushed.
+
+pub(super) mod csv;
+pub(super) mod json;
+mod number;
+pub(super) mod sqlite;
+mod table;
+mod write;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use hsa_stress_replay::entry::{Ending, Entry, Place, Request};
+use hsa_stress_replay::notes::{Note, Notes};
+use hsa_stress_scenario::text::UnknownWord;
+use hsa_stress_scenario::{AgentKind, AgentRef, Via, keywords};
+use serde::{Deserialize, Serialize};
+
+use super::{Entries, Fault};
+use crate::sort::Sorter;
+
+pub use self::write::CsvWriter;
+
+keywords! {
+    /// What a row records, in the order of rocprofv3's numbers.
+    enum Operation: "operation" {
+        None = "MEMORY_ALLOCATION_NONE",
+        Allocate = "MEMORY_ALLOCATION_ALLOCATE",
+        VmemAllocate = "MEMORY_ALLOCATION_VMEM_ALLOCATE",
+        Free = "MEMORY_ALLOCATION_FREE",
+        VmemFree = "MEMORY_ALLOCATION_VMEM_FREE",
+    }
+}
+
+impl Operation {
+    /// Reads a name, with or without its prefix, or a number. Scratch memory is no operation of
+    /// the application's.
+    fn read(text: &str) -> Result<Self, Fault> {
+        let name = text.trim().to_ascii_uppercase().replace([' ', '-'], "_");
+        let short = |word| str::trim_start_matches(word, "MEMORY_ALLOCATION_");
+        let index = Self::WORDS
+            .iter()
+            .position(|word| short(word) == short(&name));
+        match index
+            .or(name.parse().ok())
+            .and_then(|index| Self::ALL.get(index))
+        {
+            Some(&operation) => Ok(operation),
+            None if name.starts_with("SCRATCH_MEMORY") => Ok(Self::None),
+            None if name.is_empty() => Err(Fault::Missing("operation")),
+            None => Err(Fault::Word(UnknownWord::new(
+                "operation",
+                text,
+                Self::WORDS,
+            ))),
+        }
+    }
+
+    fn allocates(self) -> bool {
+        matches!(self, Self::Allocate | Self::VmemAllocate)
+    }
+}
+
+/// An agent, as a row gives it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+enum Agent {
+    Named(AgentRef),
+    /// A key into one of the trace's lists of agents: which list, and which key.
+    Listed(u32, u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Row {
+    process: u32,
+    thread: u64,
+    line: u32,
+    operation: Operation,
+    /// The agent and the size; none for a free, where they mean nothing.
+    request: Option<(Agent, u64)>,
+    address: u64,
+}
+
+impl Row {
+    fn into_entry(self, agents: &HashMap<Agent, AgentRef>) -> Entry {
+        let address = self.address;
+        let request = self.request.map(|(agent, size)| {
+            (
+                Place {
+                    agent: agents[&agent],
+                    memory: None,
+                },
+                size,
+            )
+        });
+        let call = match (self.operation, request) {
+            (Operation::Allocate, Some((place, size))) => Request::Alloc {
+                place,
+                via: Via::Pool,
+                size,
+                flags: 0,
+            },
+            (_, Some((place, size))) => Request::Create {
+                place,
+                size,
+                flags: 0,
+                pinned: false,
+            },
+            (Operation::VmemFree, None) => Request::Release { handle: address },
+            (_, None) => Request::Free { address },
+        };
+        let failed = request.is_some_and(|(_, size)| size == 0 || address == 0);
+        Entry {
+            process: self.process,
+            thread: self.thread,
+            line: self.line,
+            call,
+            ending: if failed {
+                Ending::Failed(None)
+            } else {
+                Ending::Succeeded
+            },
+            result: address,
+        }
+    }
+}
+
+/// Gathers the rows and the agents of a trace, in any order.
+struct Rows<'n> {
+    sorter: Sorter<Row>,
+    used: BTreeSet<Agent>,
+    known: HashMap<Agent, AgentRef>,
+    notes: &'n mut Notes,
+}
+
+impl<'n> Rows<'n> {
+    fn new(notes: &'n mut Notes) -> Self {
+        Self {
+            sorter: Sorter::new(),
+            used: BTreeSet::new(),
+            known: HashMap::new(),
+            notes,
+        }
+    }
+
+    /// Adds a row at the moment that it took effect; see [`Request::counts_at_end`].
+    fn push(&mut self, row: Row, start: u64, end: u64) -> Result<(), Fault> {
+        if row.operation == Operation::None {
+            self.notes.count(Note::NotAnAllocation);
+            return Ok(());
+        }
+        self.used.extend(row.request.map(|(agent, _)| agent));
+        let time = if row.operation.allocates() {
+            end.max(start)
+        } else {
+            start
+        };
+        self.sorter.push((row.process, time), row)
+    }
+
+    /// Learns one list of agents: the key, the node and the kind of each.
+    fn learn(&mut self, list: u32, agents: &[(u64, u64, AgentKind)]) {
+        let nodes: BTreeMap<u64, AgentKind> =
+            agents.iter().map(|&(_, node, kind)| (node, kind)).collect();
+        let mut counts = [0_u16; AgentKind::ALL.len()];
+        let name = |(node, kind): (u64, AgentKind)| {
+            let index = counts[kind as usize];
+            counts[kind as usize] = index.saturating_add(1);
+            (node, AgentRef::Nth(kind, index))
+        };
+        let names: HashMap<u64, AgentRef> = nodes.into_iter().map(name).collect();
+        for (key, node, _) in agents {
+            self.known
+                .entry(Agent::Listed(list, *key))
+                .or_insert(names[node]);
+        }
+    }
+
+    /// Whether some row has an agent that no list explains.
+    fn lacks_agents(&self) -> bool {
+        let unknown =
+            |agent| matches!(agent, &Agent::Listed(..)) && !self.known.contains_key(agent);
+        self.used.iter().any(unknown)
+    }
+
+    fn finish(mut self) -> Result<Entries, Fault> {
+        self.notes.say(
+            "rocprofv3 records no pool, flag or status, so each allocation goes to its agent's usual pool",
+        );
+        // Node 0 is always a CPU. Most others are GPUs, and are numbered as they are used.
+        let (mut gpus, mut guesses) = (0_u16, Vec::new());
+        for agent in self.used {
+            self.known.entry(agent).or_insert_with(|| match agent {
+                Agent::Named(name) => name,
+                Agent::Listed(_, key) => {
+                    let mut guess = AgentRef::CPU;
+                    if key != 0 {
+                        guess = AgentRef::Nth(AgentKind::Gpu, gpus);
+                        gpus = gpus.saturating_add(1);
+                    }
+                    guesses.push(format!("agent {key} is {guess}"));
+                    guess
+                }
+            });
+        }
+        if !guesses.is_empty() {
+            self.notes.say(format!(
+                "no list of agents, such as an agent_info.csv beside the trace, says which are GPUs: \
+                 guessed that {}",
+                guesses.join(", ")
+            ));
+        }
+        let rows = self.sorter.finish()?;
+        Ok(Box::new(
+            rows.map(move |row| Ok(row?.into_entry(&self.known))),
+        ))
+    }
+}

@@ -1,0 +1,68 @@
+//! Whole numbers, and what spreadsheets do to them.
+
+use std::num::IntErrorKind;
+
+use crate::Fault;
+
+/// Up to here, a floating-point number holds every whole number exactly.
+const EXACT_FLOATS: u64 = 1 << 53;
+
+/// Reads a number in decimal, or in hexadecimal after `0x`.
+pub(super) fn whole(what: &'static str, text: &str) -> Result<u64, Fault> {
+    let parsed = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let shown = || text.escape_debug().to_string();
+    match parsed.map_err(|error| *error.kind()) {
+        Ok(number) => Ok(number),
+        Err(_) if text.is_empty() => Err(Fault::Missing(what)),
+        Err(IntErrorKind::PosOverflow) => Err(Fault::Overflow {
+            what,
+            text: shown(),
+        }),
+        Err(_) => match floating(text) {
+            Some((number, true)) if number < EXACT_FLOATS => Ok(number),
+            Some(_) => Err(Fault::Rounded {
+                what,
+                text: shown(),
+            }),
+            None => Err(Fault::NotANumber {
+                what,
+                text: shown(),
+            }),
+        },
+    }
+}
+
+/// Reads a whole number that has been through floating point, as `1024.0` or `1.024E+03`, and
+/// says whether it still shows every digit. `1.000` may be a thousand, so it is no number.
+fn floating(text: &str) -> Option<(u64, bool)> {
+    let text = text.replace(',', ".");
+    let value = text
+        .parse::<f64>()
+        .ok()
+        .filter(|value| *value >= 0.0 && value.fract() == 0.0)?;
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
+    let decimals = mantissa
+        .split_once('.')
+        .map_or(0, |(_, digits)| digits.len());
+    let exponent: usize = exponent.parse().ok()?;
+    (exponent > 0 || decimals != 3).then_some((value as u64, decimals >= exponent))
+}
+
+/// Reads a block's address. Blocks start on a page, so an address that is round in decimal and
+/// not in binary is one that was rounded and then written out in full.
+pub(super) fn block_address(what: &'static str, text: &str) -> Result<u64, Fault> {
+    let address = whole(what, text)?;
+    if !text.contains(['x', 'X'])
+        && address.is_multiple_of(1_000_000)
+        && !address.is_multiple_of(4096)
+    {
+        return Err(Fault::Rounded {
+            what,
+            text: text.to_owned(),
+        });
+    }
+    Ok(address)
+}

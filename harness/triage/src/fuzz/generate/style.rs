@@ -1,0 +1,248 @@
+//! What sets one case apart from the next: its moves, memories, sizes and counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hsa_stress_model::machine::{Machine, Place};
+use hsa_stress_scenario::{Distribution, MemoryRef, Need, Tuning, TuningValue, Via};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use super::{Move, Writer};
+
+pub const PAGE: u64 = 4 << 10;
+pub const MIB: u64 = 1 << 20;
+
+/// The sizes at which allocators change their ways.
+const BOUNDARIES: [u64; 8] = [
+    PAGE,
+    2 * PAGE,
+    16 * PAGE,
+    MIB,
+    2 * MIB,
+    2 * MIB,
+    4 * MIB,
+    16 * MIB,
+];
+
+/// Moves that belong together, each with its usual weight.
+type Family = &'static [(Move, u32)];
+
+const BLOCKS: Family = &[
+    (|w| w.alloc(), 16),
+    (|w| w.touch(), 6),
+    (|w| w.allow_access(), 4),
+    (|w| w.fill(), 3),
+    (|w| w.copy(), 4),
+    (|w| w.tag(), 2),
+    (|w| w.watch(), 2),
+    (|w| w.assign(), 1),
+    (|w| w.refused_allocation(), 1),
+    (|w| w.workload(), 1),
+    (|w| w.everywhere(), 1),
+];
+const PAGES: Family = &[
+    (|w| w.alloc_pages(), 3),
+    (|w| w.lock(), 6),
+    (|w| w.unlock(), 4),
+    (|w| w.register(), 1),
+    (|w| w.manage(), 2),
+    (|w| w.touch(), 3),
+    (|w| w.copy(), 2),
+];
+const VMEM: Family = &[
+    (|w| w.reserve(), 2),
+    (|w| w.create(), 5),
+    (|w| w.map(), 8),
+    (|w| w.set_access(), 10),
+    (|w| w.retain(), 2),
+    (|w| w.touch(), 5),
+    (|w| w.copy(), 2),
+    (|w| w.refused_vmem(), 2),
+];
+const SHARING: Family = &[
+    (|w| w.export(), 2),
+    (|w| w.import(), 3),
+    (|w| w.attach(), 1),
+];
+const CONTROL: Family = &[
+    (|w| w.repeat(), 2),
+    (|w| w.parallel(), 1),
+    (|w| w.contend(), 1),
+    (|w| w.divide(), 1),
+    (|w| w.exhaust(), 1),
+    (|w| w.settle(), 1),
+    (|w| w.restart(), 1),
+    (|w| w.reference(), 1),
+    (|w| w.misuse(), 2),
+    (|w| w.driver_fault(), 1),
+];
+/// Every case has these.
+const ALWAYS: Family = &[
+    (|w| w.give_back(), 12),
+    (|w| w.thin_out(), 2),
+    (|w| w.query(), 4),
+];
+
+/// Tuning that changes how memory is managed, and nothing that a scenario may rely on.
+const TUNING: [(Tuning, u32); 5] = [
+    (Tuning::DisableFragmentAllocator, 1),
+    (Tuning::UseSvm, 0),
+    (Tuning::UserptrForPagedMem, 0),
+    (Tuning::SvmGuardPages, 0),
+    (Tuning::DisableCache, 1),
+];
+
+/// A memory, and the `memory` key that names it.
+pub type Source = (Place, Option<MemoryRef>);
+
+pub struct Style {
+    pub moves: Vec<(Move, u32)>,
+    /// How many moves the case makes.
+    pub length: u32,
+    /// About how many calls it makes. Most cases are short, as many find more than a few long ones.
+    pub effort: u64,
+    /// Where its blocks come from.
+    pub sources: Vec<Source>,
+    /// The most memory that it holds, except when it sets out to exhaust one.
+    pub room_bytes: u64,
+    pub env: BTreeMap<Tuning, TuningValue>,
+    largest_bytes: u64,
+    largest_count: u64,
+    /// Sizes that it keeps coming back to, so that freed memory is used again.
+    favourite_bytes: [u64; 3],
+}
+
+impl Style {
+    pub fn draw(rng: &mut ChaCha8Rng, machine: &Machine, available: &BTreeSet<Need>) -> Self {
+        let vmem = available.contains(&Need::Vmem);
+        let families = [
+            (BLOCKS, 65),
+            (PAGES, 30),
+            (VMEM, if vmem { 55 } else { 0 }),
+            (SHARING, 25),
+        ];
+        let mut moves = Vec::new();
+        while moves.is_empty() {
+            let chosen: Vec<_> = families
+                .iter()
+                .filter(|f| rng.random_ratio(f.1, 100))
+                .collect();
+            moves.extend(
+                chosen
+                    .iter()
+                    .flat_map(|f| f.0)
+                    .filter(|_| rng.random_ratio(2, 3)),
+            );
+        }
+        moves.extend(CONTROL.iter().filter(|_| rng.random_ratio(1, 3)));
+        moves.extend(ALWAYS);
+        for (_, weight) in &mut moves {
+            *weight *= rng.random_range(1..=3);
+        }
+
+        // Large objects come in small numbers, so that every case takes about as long.
+        let shapes = [
+            (PAGE, 8192),
+            (16 * PAGE, 512),
+            (MIB, 32),
+            (4 * MIB, 8),
+            (64 * MIB, 2),
+        ];
+        let (largest_bytes, largest_count) =
+            shapes[rng.random_range(0..shapes.len() as u32) as usize];
+        let usable = machine.memories.iter().filter(|memory| memory.allocatable);
+        let smallest = usable.map(|memory| memory.size_bytes).min().unwrap_or(0);
+        let tuned = TUNING.iter().filter(|_| rng.random_ratio(1, 16));
+        Self {
+            moves,
+            env: tuned
+                .map(|&(name, value)| (name, TuningValue(value)))
+                .collect(),
+            length: Distribution::Log.draw(16, 160, rng) as u32,
+            effort: if rng.random_ratio(1, 20) { 12_000 } else { 400 },
+            sources: draw_sources(rng, machine),
+            room_bytes: (smallest / 16).min(256 * MIB),
+            largest_bytes,
+            largest_count,
+            favourite_bytes: [(); 3].map(|()| draw_bytes(rng, largest_bytes)),
+        }
+    }
+}
+
+/// Every memory that can be allocated from, by each call, at the agent that owns it.
+pub fn sources(machine: &Machine) -> Vec<Source> {
+    let mut all = Vec::new();
+    for (agent, via) in (0..machine.agents.len()).flat_map(|a| [(a, Via::Pool), (a, Via::Region)]) {
+        let usual = machine.place(agent, via, None).ok();
+        for (index, &memory) in machine.listed(agent, via).iter().enumerate() {
+            let (place, about) = (Place { agent, via, memory }, &machine.memories[memory]);
+            let mut keys = [
+                about.grain.map(MemoryRef::Grain),
+                Some(MemoryRef::Index(index as u16)),
+            ]
+            .into_iter();
+            let key = keys.find(|&key| machine.place(agent, via, key) == Ok(place));
+            if about.allocatable && about.owner == agent {
+                all.push((place, key.flatten().filter(|_| usual != Some(place))));
+            }
+        }
+    }
+    all
+}
+
+/// A few memories. Those that programs use most are the likeliest.
+fn draw_sources(rng: &mut ChaCha8Rng, machine: &Machine) -> Vec<Source> {
+    let weight = |(place, key): &Source| {
+        let traits = [
+            key.is_none(),
+            place.via == Via::Pool,
+            machine.agents[place.agent].is_gpu(),
+        ];
+        traits
+            .iter()
+            .map(|&has| if has { 3 } else { 1 })
+            .product::<u32>()
+    };
+    let all = sources(machine);
+    let draws = 0..rng.random_range(1..=5);
+    draws
+        .filter_map(|_| all.choose_weighted(rng, weight).ok().copied())
+        .collect()
+}
+
+/// A size at or beside a boundary, a power of two, or any size at all.
+fn draw_bytes(rng: &mut ChaCha8Rng, largest: u64) -> u64 {
+    let any = Distribution::Log.draw(1, largest, rng);
+    let near: Vec<u64> = BOUNDARIES.into_iter().filter(|&b| b <= largest).collect();
+    let boundary = *near.choose(rng).unwrap_or(&PAGE);
+    let choices = [
+        any,
+        any,
+        any.next_multiple_of(PAGE),
+        any.next_power_of_two(),
+        boundary,
+        boundary - 1,
+        boundary + 1,
+        boundary + PAGE,
+    ];
+    *choices.choose(rng).unwrap_or(&any)
+}
+
+impl Writer<'_> {
+    pub(super) fn bytes(&mut self) -> u64 {
+        let favourite = self
+            .any(&self.style.favourite_bytes)
+            .filter(|_| self.one_in(2));
+        favourite.unwrap_or_else(|| draw_bytes(&mut self.rng, self.style.largest_bytes))
+    }
+
+    pub(super) fn count(&mut self) -> u64 {
+        let few = self.setting.looped || self.setting.threads || !self.one_in(6);
+        let most = self.style.largest_count.min(if few { 4 } else { u64::MAX });
+        let most = most.min(self.affords(3));
+        // Either end of the range, more often than a draw alone would give it.
+        let drawn = Distribution::Log.draw(1, most, &mut self.rng);
+        self.any(&[1, drawn, drawn, drawn, most]).unwrap_or(drawn)
+    }
+}

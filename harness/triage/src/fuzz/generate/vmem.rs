@@ -1,0 +1,250 @@
+//! Moves on reservations, handles and mappings, and moves that share memory.
+
+use std::collections::BTreeMap;
+
+use hsa_stress_model::machine::AgentId;
+use hsa_stress_scenario::op::{Derive, Export, HandleType, Map, Reserve, SetAccess};
+use hsa_stress_scenario::{ExportFlag, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
+use rand::RngExt;
+
+use super::Writer;
+use super::object::{Kind, Mark, Object};
+use super::style::{Source, sources};
+
+/// The most handles in one group. Each mapping costs the runtime several driver calls.
+const MOST_HANDLES: u64 = 64;
+
+/// The keys that map handles at an offset.
+pub fn map_keys(mapping: &Object, handles: &Object, reservation: &Object, offset: u64) -> Map {
+    Map {
+        name: mapping.name.clone(),
+        handle: handles.all(),
+        at: reservation.all(),
+        offset: (offset != 0).then_some(Offset::At(Size::bytes(offset))),
+        size: None,
+    }
+}
+
+impl Writer<'_> {
+    /// A pool that handles can come from: one of the case's, if it has any on a GPU.
+    pub(super) fn handle_source(&mut self) -> Option<Source> {
+        self.has(Need::Vmem)?;
+        let suits = |&(place, _): &Source| place.via == Via::Pool && self.is_gpu(place.agent);
+        let own: Vec<Source> = self.style.sources.iter().copied().filter(suits).collect();
+        let first = sources(self.machine).into_iter().find(suits);
+        self.any(&own).or(first)
+    }
+
+    pub(super) fn granule(&self, (place, _): Source) -> u64 {
+        self.machine.memories[place.memory].granule_bytes.max(1)
+    }
+
+    pub(super) fn reserve(&mut self) -> Option<()> {
+        let source = self.handle_source()?;
+        let bytes = self.bytes().next_multiple_of(self.granule(source));
+        self.reserve_for(bytes).map(drop)
+    }
+
+    /// Makes a reservation of `bytes`, or of a few times as much.
+    fn reserve_for(&mut self, bytes: u64) -> Option<Object> {
+        let (place, _) = self.handle_source()?;
+        let bytes = bytes * self.any(&[1, 1, 2, 3, 8])?;
+        let reservation = self.sketch(Kind::Reservation, place, bytes, 1);
+        let align = Size::bytes(1 << self.rng.random_range(12..=30));
+        let align = self.has(Need::AlignedReserve).and(self.maybe(&[align]));
+        // With both, ROCr 7.2 leaks address space, which would bury any smaller such leak in the case.
+        let flags = (self.has(Need::UnregisteredReserve))
+            .filter(|()| align.is_none())
+            .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]));
+        let keys = Reserve {
+            name: reservation.name.clone(),
+            size: bytes.into(),
+            count: None,
+            align,
+            flags: flags.map(Into::into),
+        };
+        self.step(Op::Reserve(keys), Some(&reservation));
+        self.objects.push(reservation.clone());
+        Some(reservation)
+    }
+
+    pub(super) fn create(&mut self) -> Option<()> {
+        let source = self.handle_source()?;
+        let bytes = self.bytes().next_multiple_of(self.granule(source));
+        let count = self.make_room(bytes)?.min(MOST_HANDLES);
+        let mut handles = self.sketch(Kind::Handle, source.0, bytes, count);
+        handles.marks.insert(Mark::Vmem);
+        let mut keys = self.keys(&handles, source);
+        keys.handle_type = self.maybe(&[HandleType::Pinned]);
+        self.step(Op::Create(keys), Some(&handles));
+        self.objects.push(handles);
+        Some(())
+    }
+
+    /// The offsets at which `bytes` would fit in a reservation: beside a mapping, or at an end.
+    fn gaps(&self, reservation: &Object, bytes: u64) -> Vec<u64> {
+        let sites = self
+            .objects
+            .iter()
+            .filter_map(|object| object.site.as_ref());
+        let taken: Vec<_> = sites
+            .filter(|s| s.0 == reservation.name)
+            .map(|s| &s.1)
+            .collect();
+        let ends = taken
+            .iter()
+            .map(|range| range.start)
+            .chain([reservation.bytes]);
+        let starts = taken.iter().map(|range| range.end).chain([0]);
+        let clear = |&start: &u64| {
+            let end = start + bytes;
+            end <= reservation.bytes && taken.iter().all(|t| end <= t.start || t.end <= start)
+        };
+        starts
+            .chain(ends.filter_map(|end| end.checked_sub(bytes)))
+            .filter(clear)
+            .collect()
+    }
+
+    /// Maps handles. Those that are mapped already get an alias.
+    pub(super) fn map(&mut self) -> Option<()> {
+        let handles = self.obtain(Kind::Handle, Object::is_whole)?;
+        let granule = self.granule((handles.place, None));
+        let some = granule * self.rng.random_range(1..=handles.bytes / granule);
+        let each = if self.one_in(8) { some } else { handles.bytes };
+        let bytes = each * handles.count;
+        let roomy = self.find(|object| object.kind == Kind::Reservation);
+        let roomy = roomy.filter(|reservation| !self.gaps(reservation, bytes).is_empty());
+        let reservation = roomy.or_else(|| self.reserve_for(bytes))?;
+        let offset = self.any(&self.gaps(&reservation, bytes))?;
+        let mapping = Object {
+            bytes: each,
+            site: Some((reservation.name.clone(), offset..offset + bytes)),
+            ..self.derive(Kind::Mapping, &handles)
+        };
+        let mut keys = map_keys(&mapping, &handles, &reservation, offset);
+        keys.size = (each != handles.bytes).then_some(Size::bytes(each));
+        self.step(Op::Map(keys), Some(&handles));
+        self.objects.push(mapping);
+        Some(())
+    }
+
+    pub(super) fn set_access(&mut self) -> Option<()> {
+        let mapping = self.obtain(Kind::Mapping, |_| true)?;
+        // Taking the CPU's access away unmaps its pages, and another thread could take their place.
+        let suits = |&agent: &AgentId| {
+            self.machine.can_reach(agent, mapping.place.memory)
+                && (self.is_gpu(agent) || !self.setting.threads)
+        };
+        let mut able: Vec<AgentId> = (0..self.machine.agents.len()).filter(suits).collect();
+        able.push(mapping.place.agent);
+        let (mut access, mut users) = (BTreeMap::new(), Vec::new());
+        for agent in self.some_of(&able) {
+            let permission = self.maybe(Permission::ALL).unwrap_or(Permission::ReadWrite);
+            access.insert(self.label(agent), permission);
+            users.extend((permission == Permission::ReadWrite).then_some(agent));
+        }
+        let keys = SetAccess {
+            name: mapping.all(),
+            access,
+            separately: self.maybe(&[true]).filter(|_| mapping.count > 1),
+        };
+        self.step(Op::SetAccess(keys), Some(&mapping));
+        self.mark(
+            &mapping,
+            Mark::OnGpu,
+            users.iter().any(|&agent| self.is_gpu(agent)),
+        );
+        // Whether an agent that is not listed keeps its access depends on the release.
+        self.update(&mapping, |mapping| mapping.users = users);
+        Some(())
+    }
+
+    /// Writes a step that makes one group from another. Returns the new one.
+    pub(super) fn share(
+        &mut self,
+        op: impl FnOnce(Derive) -> Op,
+        kind: Kind,
+        from: &Object,
+    ) -> Object {
+        let mut made = self.derive(kind, from);
+        made.marks.insert(Mark::Shared);
+        made.users
+            .extend((kind == Kind::View).then_some(from.place.agent));
+        let keys = Derive {
+            name: made.name.clone(),
+            from: from.all(),
+        };
+        self.step(op(keys), Some(from));
+        self.mark(from, Mark::Shared, true);
+        self.objects.push(made.clone());
+        made
+    }
+
+    /// The runtime's tables of handles are not safe from these calls while other threads change
+    /// them, so threads make them only in [`Self::contend`].
+    fn alone(&self) -> Option<()> {
+        (!self.setting.threads).then_some(())
+    }
+
+    pub(super) fn retain(&mut self) -> Option<()> {
+        self.alone()?;
+        let mapping = self.obtain(Kind::Mapping, |_| true)?;
+        // How much of the handle the mapping covers is all that is known of its size.
+        let handles = self.share(Op::Retain, Kind::Handle, &mapping);
+        self.mark(&handles, Mark::Thinned, true);
+        Some(())
+    }
+
+    /// A few blocks of a GPU's memory.
+    fn vram_blocks(&mut self) -> Option<Object> {
+        let agents = &self.machine.agents;
+        self.obtain(Kind::Block, |block| {
+            agents[block.place.agent].is_gpu() && block.count <= 8
+        })
+    }
+
+    pub(super) fn export(&mut self) -> Option<()> {
+        let vmem = self.has(Need::Vmem).and(self.alone()).is_some() && self.one_in(2);
+        let from = if vmem {
+            self.obtain(Kind::Handle, |handles| handles.count <= 8)?
+        } else {
+            self.has(Need::Dmabuf)?;
+            self.vram_blocks()?
+        };
+        let flags = self
+            .has(Need::DmabufFlags)
+            .filter(|()| !vmem)
+            .and_then(|()| self.maybe(&[ExportFlag(0)]));
+        let flags = flags.map(Into::into);
+        self.share(
+            |keys| {
+                Op::Export(Export {
+                    flags,
+                    ..keys.into()
+                })
+            },
+            Kind::Descriptor,
+            &from,
+        );
+        Some(())
+    }
+
+    pub(super) fn import(&mut self) -> Option<()> {
+        let from = self.obtain(Kind::Descriptor, |_| true)?;
+        let kind = if from.is(Mark::Vmem) {
+            Kind::Handle
+        } else {
+            Kind::View
+        };
+        self.share(Op::Import, kind, &from);
+        Some(())
+    }
+
+    pub(super) fn attach(&mut self) -> Option<()> {
+        self.has(Need::Ipc)?;
+        let from = self.vram_blocks()?;
+        self.share(Op::IpcAttach, Kind::View, &from);
+        Some(())
+    }
+}

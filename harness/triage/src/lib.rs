@@ -1,0 +1,96 @@
+//! From "something broke" to a few lines of C.
+//!
+//! [`fuzz`] and [`sweep`] find failures, [`shrink`] makes one small, [`repro`] prints it as a
+//! program, and [`bisect`] says where it came in. All of them work on ordinary scenarios.
+
+pub mod bisect;
+pub mod fuzz;
+pub mod repro;
+pub mod shrink;
+pub mod sweep;
+
+use std::fmt;
+
+use hsa_stress_model::signature::Signature;
+use hsa_stress_protocol::results::{Finding, Outcome};
+use hsa_stress_scenario::{Check, Step, Trial, walk};
+use hsa_stress_supervisor::{Target, TrialOptions, is_healthy, run_trial};
+
+/// The device stopped working, so nothing more can be learnt from it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the device became unhealthy after {0}")]
+pub struct Unhealthy(pub String);
+
+/// Something that runs trials.
+pub trait Runner {
+    /// Runs a trial, with no known failure applied.
+    fn run(&self, trial: &Trial, options: &TrialOptions) -> Result<Outcome, Unhealthy>;
+}
+
+impl Runner for Target {
+    fn run(&self, trial: &Trial, options: &TrialOptions) -> Result<Outcome, Unhealthy> {
+        let outcome = run_trial(self, trial, options);
+        check_health(self, &outcome).map(|()| outcome)
+    }
+}
+
+/// Fails if a trial has hung the driver, or has died and left a GPU that grants nothing.
+fn check_health(target: &Target, outcome: &Outcome) -> Result<(), Unhealthy> {
+    let mut checks = outcome.findings.iter().map(|f| f.signature.check);
+    let died = checks.any(|check| matches!(check, Check::Crash | Check::Timeout));
+    if outcome.unkillable || (died && !is_healthy(target)) {
+        return Err(Unhealthy(outcome.name.clone()));
+    }
+    Ok(())
+}
+
+/// One finding, with the run that showed it.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// What ran.
+    pub trial: Trial,
+    /// All that the run showed.
+    pub outcome: Outcome,
+    /// The finding that matters here.
+    pub finding: Finding,
+}
+
+impl Failure {
+    /// One of a run's findings.
+    pub fn new(trial: &Trial, outcome: &Outcome, finding: &Finding) -> Self {
+        Self {
+            trial: trial.clone(),
+            outcome: outcome.clone(),
+            finding: finding.clone(),
+        }
+    }
+
+    /// The first finding of a run that has `signature`.
+    pub fn of(trial: &Trial, outcome: &Outcome, signature: Signature) -> Option<Self> {
+        let finding = outcome.findings.iter().find(|f| f.signature == signature)?;
+        Some(Self::new(trial, outcome, finding))
+    }
+
+    /// The step that the finding is on, with its place in [`walk`] order.
+    fn culprit(&self) -> Option<(usize, &Step)> {
+        let steps = walk(&self.trial.scenario.steps).enumerate();
+        steps
+            .filter(|(_, step)| step.at.line == self.finding.line)
+            .last()
+    }
+}
+
+/// How often a failure showed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Rate {
+    /// The runs that showed it.
+    pub failed: u32,
+    /// All the runs.
+    pub runs: u32,
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {} runs", self.failed, self.runs)
+    }
+}

@@ -1,0 +1,157 @@
+//! C text: indented lines, names, comments, and the helpers that a program turns out to need.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use hsa_stress_scenario::Status;
+
+const HELPERS: &str = include_str!("helpers.c");
+
+/// Lines of C, without the indentation that their braces call for.
+#[derive(Debug, Default)]
+pub struct Code(Vec<String>);
+
+impl Code {
+    pub fn line(&mut self, line: impl Into<String>) {
+        self.0.push(line.into());
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Adds `head { body }`, unless the body is empty.
+    pub fn block(&mut self, head: &str, body: Self) {
+        if !body.is_empty() {
+            self.line(format!("{head} {{").trim_start());
+            self.append(body);
+            self.line("}");
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether `name` is one of its identifiers.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.0
+            .iter()
+            .flat_map(|line| words(line))
+            .any(|word| word == name)
+    }
+
+    pub fn text(&self) -> String {
+        let mut depth = 0;
+        let indented = self.0.iter().map(|line| {
+            depth -= usize::from(line.starts_with('}'));
+            let indent = "    ".repeat(if line.is_empty() { 0 } else { depth });
+            depth += usize::from(line.ends_with('{'));
+            format!("{indent}{line}\n")
+        });
+        indented.collect()
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+}
+
+/// The `#include` lines and the helpers that `program` needs.
+pub fn prelude(program: &str) -> String {
+    let mut wanted: HashSet<&str> = words(program).collect();
+    let mut includes = BTreeSet::new();
+    let mut helpers = Vec::new();
+    let sections: Vec<_> = HELPERS.split("\n//# ").skip(1).collect();
+    for (names, body) in sections
+        .iter()
+        .rev()
+        .filter_map(|section| section.split_once('\n'))
+    {
+        if words(names).any(|name| wanted.contains(name)) {
+            let (needed, own): (Vec<_>, Vec<_>) =
+                body.lines().partition(|line| line.starts_with("#include"));
+            let statements = own
+                .iter()
+                .filter(|line| !line.starts_with("/*") && !line.starts_with(" *"));
+            wanted.extend(statements.flat_map(|line| words(line)));
+            includes.extend(needed);
+            helpers.extend(Some(own.join("\n")).filter(|own| !own.is_empty()));
+        }
+    }
+    helpers.reverse();
+    format!(
+        "#include <hsa/hsa.h>\n#include <hsa/hsa_ext_amd.h>\n{}\n\n{}\n",
+        Vec::from_iter(includes).join("\n"),
+        helpers.join("\n\n")
+    )
+}
+
+/// Makes any text safe to stand in a block comment, on one line.
+pub fn commented(text: &str) -> String {
+    let printable = text.replace(|c: char| !(' '..='~').contains(&c), "_");
+    let pairs = [("*/", "* /"), ("/*", "/ *"), ("??/", "?? /")];
+    pairs
+        .iter()
+        .fold(printable, |text, (bad, good)| text.replace(bad, good))
+}
+
+/// Hands out identifiers. Each ends in `_` and a number, which nothing in C or its headers does.
+#[derive(Debug, Default)]
+pub struct Identifiers(HashMap<String, u32>);
+
+impl Identifiers {
+    /// A new identifier that resembles `name`.
+    pub fn like(&mut self, name: &str) -> String {
+        let letters = name
+            .replace(|c: char| !c.is_ascii_alphabetic(), " ")
+            .to_lowercase();
+        let stem = letters.split_whitespace().next().unwrap_or("object");
+        let uses = self.0.entry(stem.to_owned()).or_default();
+        *uses += 1;
+        format!("{stem}_{uses}")
+    }
+}
+
+/// A byte count.
+pub fn number(bytes: u64) -> String {
+    match [30, 20]
+        .into_iter()
+        .find(|&bits| bytes > 0 && bytes.trailing_zeros() >= bits)
+    {
+        Some(bits) => format!("({}UL << {bits})", bytes >> bits),
+        None if bytes > i32::MAX as u64 => format!("{bytes}UL"),
+        None => bytes.to_string(),
+    }
+}
+
+/// A status as the headers name it.
+pub fn status(status: Status) -> String {
+    (status.c_name()).map_or_else(|| status.0.to_string(), str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_helper_brings_what_it_uses_and_nothing_else() {
+        let prelude = prelude("x = free_bytes(gpu);");
+        let place = |text| prelude.find(text);
+        assert!(place("<unistd.h>") < place("void finish("));
+        assert!(place("void finish(") < place("#define SETUP"));
+        assert!(place("#define SETUP") < place("size_t free_bytes("));
+        assert!(place("<unistd.h>").is_some() && place("CHECK").is_none());
+    }
+
+    #[test]
+    fn text_cannot_leave_a_comment() {
+        assert_eq!(commented("a */ b /*/ c\n#d ??/"), "a * / b / * / c_#d ?? /");
+    }
+
+    #[test]
+    fn any_name_gives_an_identifier_of_its_own() {
+        let mut identifiers = Identifiers::default();
+        let made = ["int", "int", "9.Größe", "-"].map(|name| identifiers.like(name));
+        assert_eq!(made, ["int_1", "int_2", "gr_1", "object_1"]);
+    }
+}

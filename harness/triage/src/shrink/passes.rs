@@ -1,0 +1,180 @@
+//! The ways in which the shrinker makes a scenario smaller.
+
+use hsa_stress_scenario::op::Repeat;
+use hsa_stress_scenario::{Op, Step, Workload, walk};
+
+use super::simplify::{dial, plainer, plainer_settings, turned, unwrapped};
+use super::tree::{must_fail, related, replace, retain, spelt_out};
+use super::{Shrinker, Stop, has_threads};
+
+/// A scenario longer than this is worth folding into a loop.
+const SHORT: usize = 8;
+/// The longest `random` workload that is written out as steps.
+const MOST_EXPANDED: u64 = 50_000;
+
+impl Shrinker<'_> {
+    pub(super) fn passes(&mut self) -> Result<(), Stop> {
+        loop {
+            let before = self.best.trial.source.text.clone();
+            self.focus()?;
+            self.remove_steps()?;
+            self.each_step(Self::unwrap)?;
+            while self.drop_setting()? {}
+            self.each_step(Self::turn_down)?;
+            self.each_step(Self::simplify)?;
+            if self.best.trial.source.text == before {
+                return Ok(());
+            }
+        }
+    }
+
+    fn len(&self) -> usize {
+        walk(self.steps()).count()
+    }
+
+    fn try_any(&mut self, candidates: impl IntoIterator<Item = Vec<Step>>) -> Result<bool, Stop> {
+        for steps in candidates {
+            if self.try_steps(steps)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn drop_setting(&mut self) -> Result<bool, Stop> {
+        // A limit may be the reason why a step must fail.
+        if self.best.culprit().is_some_and(|(_, step)| must_fail(step)) {
+            return Ok(false);
+        }
+        for scenario in plainer_settings(&self.best.trial.scenario) {
+            if self.try_scenario(&scenario)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Tries each of `options` in place of the step at `index`.
+    fn try_in_place(&mut self, index: usize, options: Vec<Vec<Step>>) -> Result<bool, Stop> {
+        let steps = self.steps().to_vec();
+        self.try_any(options.into_iter().map(|with| replace(&steps, index, with)))
+    }
+
+    /// Applies a pass to each step, again for as long as it gains.
+    fn each_step(
+        &mut self,
+        pass: fn(&mut Self, usize, &Step) -> Result<bool, Stop>,
+    ) -> Result<(), Stop> {
+        let mut index = 0;
+        loop {
+            let Some(step) = walk(self.steps()).nth(index).cloned() else {
+                return Ok(());
+            };
+            if !pass(self, index, &step)? {
+                index += 1;
+            }
+        }
+    }
+
+    /// Goes straight to the failing step: with only what it acts on, then with that many times
+    /// over, for a bug that needs a long history, and else with nothing after it.
+    fn focus(&mut self) -> Result<(), Stop> {
+        let Some((index, _)) = self.best.culprit() else {
+            return Ok(());
+        };
+        let (steps, length) = (self.steps(), self.len());
+        let related = related(steps, index);
+        let core = retain(steps, |place| related.contains(&place));
+        let mut candidates = vec![core.clone()];
+        if length > SHORT && walk(&core).count() + 1 < length {
+            candidates.extend(multiplied(&core, length as u64));
+        }
+        candidates.push(retain(steps, |place| place <= index));
+        self.try_any(candidates).map(drop)
+    }
+
+    /// Delta debugging: takes away runs of steps, from long runs down to single steps.
+    fn remove_steps(&mut self) -> Result<(), Stop> {
+        let mut run = self.len().next_power_of_two();
+        while run > 0 {
+            // From the end, so that what is gained does not move what is still to be tried.
+            for start in (0..self.len()).step_by(run).rev() {
+                let steps = retain(self.steps(), |place| !(start..start + run).contains(&place));
+                if !steps.is_empty() {
+                    self.try_steps(steps)?;
+                }
+            }
+            run = (run / 2).min(self.len().next_power_of_two());
+        }
+        Ok(())
+    }
+
+    /// Replaces threads, loops and workloads by the steps that they stand for.
+    fn unwrap(&mut self, index: usize, step: &Step) -> Result<bool, Stop> {
+        let Op::Random(keys) = &step.op else {
+            return self.try_in_place(index, unwrapped(step));
+        };
+        let failed_here = step.at.line == self.best.finding.line;
+        let reached = failed_here.then_some(self.best.finding.iteration + 1);
+        let mut keys = keys.clone();
+        keys.times = keys.times.or(reached);
+        if keys.times.is_none_or(|times| times > MOST_EXPANDED) {
+            return Ok(false);
+        }
+        // Each workload that a thread runs takes the next stream of random numbers.
+        let earlier = walk(self.steps()).take(index);
+        let stream = earlier.filter(|s| matches!(s.op, Op::Random(_))).count();
+        let steps: Vec<Step> =
+            Workload::new(&keys, self.best.outcome.seed, stream as u64).collect();
+        let expanded = self.try_in_place(index, vec![spelt_out(&steps, Some(step))])?;
+        if expanded {
+            self.focus()?;
+            self.remove_steps()?;
+        }
+        Ok(expanded)
+    }
+
+    /// Finds the least number of threads, rounds or objects that will do.
+    fn turn_down(&mut self, index: usize, step: &Step) -> Result<bool, Stop> {
+        // Fewer rounds would only make a race rarer.
+        let chancy = self.flaky_runs.is_some() || has_threads(self.steps());
+        if chancy && matches!(step.op, Op::Repeat(_) | Op::Random(_)) {
+            return Ok(false);
+        }
+        let (mut too_few, mut enough) = (0, dial(&step.op).unwrap_or(1));
+        while too_few + 1 < enough {
+            let value = match too_few {
+                0 | 1 => too_few + 1,
+                _ => too_few.midpoint(enough),
+            };
+            if self.try_in_place(index, vec![vec![turned(step, value)]])? {
+                enough = value;
+            } else {
+                too_few = value;
+            }
+        }
+        Ok(false)
+    }
+
+    fn simplify(&mut self, index: usize, step: &Step) -> Result<bool, Stop> {
+        let options = plainer(step, self.best.finding.iteration);
+        self.try_in_place(index, options.into_iter().map(|step| vec![step]).collect())
+    }
+}
+
+/// `core` done `times` over: with that many objects at once, and in a loop.
+fn multiplied(core: &[Step], times: u64) -> Vec<Vec<Step>> {
+    let counted = |step: &Step| match step.op {
+        Op::Alloc(_) | Op::Create(_) => turned(step, times),
+        _ => step.clone(),
+    };
+    let looped = Repeat {
+        times: Some(times),
+        time: None,
+        steps: core.to_vec(),
+    };
+    vec![
+        core.iter().map(counted).collect(),
+        vec![Op::Repeat(looped).into()],
+    ]
+}

@@ -1,0 +1,88 @@
+//! The worker's side of the memory that it shares with the supervisor. Keeping the call in flight
+//! here costs a few stores, and survives any crash.
+
+#![allow(unsafe_code, reason = "maps the shared memory")]
+
+use std::cell::Cell;
+use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hsa_stress_model::signature::Circumstance;
+use hsa_stress_protocol as protocol;
+use hsa_stress_protocol::{JOB_OFFSET, Job, SLOT_WORDS, word};
+
+use super::runner::Site;
+
+type Words = [AtomicU64; SLOT_WORDS];
+
+thread_local! {
+    static OWN: Cell<Option<Slot>> = const { Cell::new(None) };
+}
+
+/// One slot for each thread.
+pub struct Board(&'static [Words]);
+
+/// One thread's slot. Only that thread writes to it.
+#[derive(Clone, Copy)]
+pub struct Slot(&'static Words);
+
+impl Board {
+    /// Maps standard input, and reads the job from it.
+    pub fn open() -> io::Result<(Self, Job)> {
+        // SAFETY: the file is the supervisor's memfd, which it only reads from now on.
+        let shared = unsafe { memmap2::MmapMut::map_mut(&io::stdin()) }?;
+        let shared = Box::leak(Box::new(shared));
+        let (slots, job) = shared
+            .split_at_mut_checked(JOB_OFFSET)
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        // SAFETY: any bytes are valid atomics. The mapping starts on a page, so none is skipped.
+        let (_, slots, _) = unsafe { slots.align_to_mut::<Words>() };
+        Ok((Self(slots), serde_json::from_slice(job)?))
+    }
+
+    /// Gives the calling thread its slot: the main one, or that of a thread of `parallel`.
+    pub fn claim(&self, thread: Option<u32>) -> Slot {
+        let slot = Slot(&self.0[thread.map_or(0, |thread| thread as usize + 1)]);
+        OWN.set(Some(slot));
+        slot
+    }
+
+    pub fn record(&self, circumstance: Circumstance) {
+        let (bits, bit) = (&self.0[0][word::CIRCUMSTANCES], 1 << circumstance as u32);
+        // Reading first keeps threads that record the same thing from fighting over the word.
+        if bits.load(Relaxed) & bit == 0 {
+            bits.fetch_or(bit, Relaxed);
+        }
+    }
+
+    pub fn circumstances(&self) -> std::collections::BTreeSet<Circumstance> {
+        protocol::circumstances(self.0[0][word::CIRCUMSTANCES].load(Relaxed))
+    }
+}
+
+impl Slot {
+    /// Makes a call, with the slot showing it as in flight.
+    #[inline(always)]
+    pub fn during<T>(self, site: Site, line: u32, iteration: u64, call: impl FnOnce() -> T) -> T {
+        let words = self.0;
+        let sequence = words[word::SEQUENCE].load(Relaxed);
+        words[word::HEAD].store(protocol::Slot::head(site.call, site.memory, line), Relaxed);
+        words[word::FIRST_ARGUMENT].store(site.arguments[0], Relaxed);
+        words[word::SECOND_ARGUMENT].store(site.arguments[1], Relaxed);
+        words[word::ITERATION].store(iteration, Relaxed);
+        words[word::SEQUENCE].store(sequence + 1, Relaxed);
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        let result = call();
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        words[word::SEQUENCE].store(sequence + 2, Relaxed);
+        result
+    }
+}
+
+/// Marks the calling thread as the one that crashed. Safe to call from a signal handler.
+pub fn mark_crashed(after_injection: bool) {
+    if let Some(Slot(words)) = OWN.get() {
+        words[word::CRASHED].store(1 + u64::from(after_injection), Relaxed);
+    }
+}

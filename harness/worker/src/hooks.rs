@@ -1,0 +1,73 @@
+//! The functions that a device may put into a worker, to inject faults and label its log.
+
+#![allow(unsafe_code, reason = "calls C functions that are looked up by name")]
+
+use std::ffi::{CString, c_char, c_int};
+use std::sync::OnceLock;
+
+use hsa_stress_protocol::DriverHooks;
+use libloading::os::unix::Library;
+
+/// The device's count of injected failures, where a signal handler can find it.
+static INJECTED: OnceLock<unsafe extern "C" fn() -> u64> = OnceLock::new();
+
+/// Whether injection has failed a driver call of this thread. Safe to call from a signal handler.
+pub fn has_injected() -> bool {
+    // SAFETY: it takes nothing and reads a thread-local counter.
+    INJECTED
+        .get()
+        .is_some_and(|injected| unsafe { injected() } > 0)
+}
+
+/// The device's functions. [`DriverHooks`] gives their contracts.
+pub struct Hooks {
+    inject: unsafe extern "C" fn(*const c_char) -> c_int,
+    scope: unsafe extern "C" fn(*const c_char),
+    injected: unsafe extern "C" fn() -> u64,
+    /// Whether the device is keeping a log.
+    pub logging: bool,
+}
+
+impl Hooks {
+    pub fn find(names: &DriverHooks) -> Result<Self, libloading::Error> {
+        let process = Library::this();
+        // SAFETY: the device promises these signatures, and preloaded code is never unloaded.
+        unsafe {
+            let injected = *process.get(names.injected.as_str())?;
+            Ok(Self {
+                inject: *process.get(names.inject.as_str())?,
+                scope: *process.get(names.scope.as_str())?,
+                injected: *INJECTED.get_or_init(|| injected),
+                logging: std::env::var_os(&names.log_variable).is_some(),
+            })
+        }
+    }
+
+    /// Arms a fault. Returns whether the device understood it.
+    pub fn inject(&self, spec: &str) -> bool {
+        // SAFETY: the string outlives the call, which keeps no pointer to it.
+        CString::new(spec).is_ok_and(|spec| unsafe { (self.inject)(spec.as_ptr()) } == 0)
+    }
+
+    pub fn disarm(&self) {
+        // SAFETY: null is the documented way to disarm.
+        unsafe { (self.inject)(std::ptr::null()) };
+    }
+
+    /// Runs `call` as part of a step.
+    pub fn within<T>(&self, index: u32, line: u32, call: impl FnOnce() -> T) -> T {
+        let label = format!("step {index} line {line}\0");
+        // SAFETY: the label ends in a zero byte, and is withdrawn below before it is dropped.
+        unsafe { (self.scope)(label.as_ptr().cast()) };
+        let result = call();
+        // SAFETY: null means outside any step.
+        unsafe { (self.scope)(std::ptr::null()) };
+        result
+    }
+
+    /// How many of this thread's driver calls injection has failed.
+    pub fn injected(&self) -> u64 {
+        // SAFETY: it takes nothing and reads a thread-local counter.
+        unsafe { (self.injected)() }
+    }
+}

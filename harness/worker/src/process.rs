@@ -1,0 +1,104 @@
+//! Makes this process a worker that is safe to lose.
+
+#![allow(unsafe_code, reason = "signal handlers and _exit")]
+
+use std::fs::File;
+use std::io;
+
+use hsa_stress_model::machine::Unmet;
+use hsa_stress_protocol::results::Verdict;
+use hsa_stress_protocol::{Event, Job};
+use hsa_stress_scenario::Limits;
+use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, setrlimit};
+
+use super::board::{self, Board};
+use super::outbox::Outbox;
+
+/// Takes the job, and ties this process's life to the supervisor's.
+pub fn become_worker() -> io::Result<(Job, &'static Board, &'static Outbox)> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    let (board, job) = Board::open()?;
+    if getppid().map(|parent| parent.as_raw_pid()) != Some(job.supervisor_pid as i32) {
+        return Err(io::Error::other("the supervisor has gone"));
+    }
+    // Events get a descriptor of their own, and whatever the runtime prints goes to stderr.
+    let events = File::from(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?);
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    let outbox: &Outbox = Box::leak(Box::new(Outbox::new(events)));
+
+    // A limit of 1 stops a dump also where the kernel pipes cores to a program; 0 does not.
+    let no_core = getrlimit(Resource::Core).maximum.unwrap_or(1).min(1);
+    lower(Resource::Core, no_core)?;
+    // Some sandboxes hide this file, and a worker is of use without it.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    std::panic::set_hook(Box::new(|panic| {
+        outbox.send(&Event::Stopped(
+            Verdict::CouldNotTest,
+            format!("a bug in hsa-stress: {panic}"),
+        ));
+        outbox.send(&Event::Finished);
+        exit_at_once();
+    }));
+    mark_crashes();
+    Ok((job, Box::leak(Box::new(board)), outbox))
+}
+
+/// Ends the process without running the runtime's exit handlers.
+pub fn exit_at_once() -> ! {
+    // SAFETY: `_exit` has no preconditions, and events are written unbuffered.
+    unsafe { libc::_exit(0) }
+}
+
+/// Applies a scenario's `limits`.
+pub fn restrict(limits: &Limits) -> Result<(), Unmet> {
+    let plain = |size: Option<hsa_stress_scenario::Size>| size.and_then(|size| size.plain());
+    let wanted = [
+        ("nofile", Resource::Nofile, limits.nofile),
+        ("address-space", Resource::As, plain(limits.address_space)),
+        ("memlock", Resource::Memlock, plain(limits.memlock)),
+    ];
+    for (key, resource, limit) in wanted {
+        let set = limit.map(|limit| lower(resource, limit)).transpose();
+        set.map_err(|_| {
+            Unmet(format!(
+                "a hard limit on `{key}` of {} or more",
+                limit.unwrap_or(0)
+            ))
+        })?;
+    }
+    Ok(())
+}
+
+fn lower(resource: Resource, limit: u64) -> rustix::io::Result<()> {
+    setrlimit(
+        resource,
+        Rlimit {
+            current: Some(limit),
+            ..getrlimit(resource)
+        },
+    )
+}
+
+/// Has a thread that receives a fatal signal mark its slot before it dies of it.
+fn mark_crashes() {
+    extern "C" fn mark(signal: libc::c_int) {
+        board::mark_crashed(super::hooks::has_injected());
+        // SAFETY: `raise` is async-signal-safe, and the default action is back in place.
+        unsafe { libc::raise(signal) };
+    }
+    for signal in [
+        libc::SIGSEGV,
+        libc::SIGBUS,
+        libc::SIGABRT,
+        libc::SIGILL,
+        libc::SIGFPE,
+    ] {
+        // SAFETY: all zeroes is a valid `sigaction`, and the handler only stores to an atomic.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = mark as extern "C" fn(libc::c_int) as usize;
+            action.sa_flags = libc::SA_RESETHAND | libc::SA_ONSTACK;
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What the kernel and the C library count for this process. The files are opened once, so that
+//! they can still be read when no descriptor is left.
+
+#![allow(unsafe_code, reason = "asks the C library about its heap")]
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
+
+use rustix::fs::Dir;
+
+use crate::lock;
+
+pub struct Host {
+    stat: File,
+    maps: File,
+    descriptors: Mutex<Dir>,
+    pub most_mappings: Option<u64>,
+}
+
+/// Reads a short kernel file afresh, and parses its `index`th word after the last `)`.
+pub fn word(file: &File, index: usize) -> Option<u64> {
+    let mut buffer = [0; 1024];
+    let count = file.read_at(&mut buffer, 0).ok()?;
+    let after_name = buffer[..count].rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name)
+        .ok()?
+        .split_ascii_whitespace()
+        .nth(index)?
+        .parse()
+        .ok()
+}
+
+impl Host {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self {
+            stat: File::open("/proc/self/stat")?,
+            maps: File::open("/proc/self/maps")?,
+            descriptors: Mutex::new(Dir::new(File::open("/proc/self/fd")?)?),
+            most_mappings: File::open("/proc/sys/vm/max_map_count")
+                .ok()
+                .and_then(|file| word(&file, 0)),
+        })
+    }
+
+    pub fn threads(&self) -> Option<u64> {
+        word(&self.stat, 17)
+    }
+
+    pub fn address_bytes(&self) -> Option<u64> {
+        word(&self.stat, 20)
+    }
+
+    pub fn mappings(&self) -> Option<u64> {
+        let (mut buffer, mut offset, mut lines) = ([0; 16 << 10], 0, 0);
+        loop {
+            match self.maps.read_at(&mut buffer, offset).ok()? {
+                0 => return Some(lines),
+                count => {
+                    lines += buffer[..count]
+                        .iter()
+                        .filter(|&&byte| byte == b'\n')
+                        .count() as u64;
+                    offset += count as u64;
+                }
+            }
+        }
+    }
+
+    /// The address ranges that are mapped with `MAP_SHARED`.
+    pub fn shared_mappings(&self) -> Vec<Range<u64>> {
+        let mut maps = &self.maps;
+        let mut bytes = Vec::new();
+        let _ = maps.rewind().and_then(|()| maps.read_to_end(&mut bytes));
+        let shared = |line: &str| {
+            let (range, permissions) = line.split_once(' ')?;
+            let (start, end) = range.split_once('-')?;
+            let address = |hex| u64::from_str_radix(hex, 16).ok();
+            (permissions.get(3..4)? == "s").then_some(address(start)?..address(end)?)
+        };
+        String::from_utf8_lossy(&bytes)
+            .lines()
+            .filter_map(shared)
+            .collect()
+    }
+
+    pub fn descriptors(&self) -> Option<u64> {
+        let mut listing = lock(&self.descriptors);
+        listing.rewind();
+        (listing.by_ref().count() as u64).checked_sub([".", ".."].len() as u64)
+    }
+
+    /// The most RAM that the process has held, without what it now has of files and shared memory.
+    pub fn peak_rss_bytes(&self) -> Option<u64> {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let kib = |key| {
+            status.lines().find_map(|line| {
+                line.strip_prefix(key)?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse::<u64>()
+                    .ok()
+            })
+        };
+        Some(kib("VmHWM:")?.saturating_sub(kib("RssFile:")? + kib("RssShmem:")?) << 10)
+    }
+}
+
+/// Whether the driver lists a GPU whose firmware cannot serve a debugger.
+pub fn lacks_debug_firmware() -> bool {
+    const TRAP_DEBUG_FIRMWARE_SUPPORTED: u64 = 0x2000_0000;
+    let lacks = |node: std::fs::DirEntry| {
+        let text = std::fs::read_to_string(node.path().join("properties")).ok()?;
+        let property = |name| {
+            let (_, value) = text
+                .lines()
+                .filter_map(|line| line.split_once(' '))
+                .find(|pair| pair.0 == name)?;
+            value.parse::<u64>().ok()
+        };
+        Some(
+            property("simd_count")? > 0
+                && property("capability")? & TRAP_DEBUG_FIRMWARE_SUPPORTED == 0,
+        )
+    };
+    let nodes = std::fs::read_dir("/sys/class/kfd/kfd/topology/nodes");
+    nodes
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|node| lacks(node) == Some(true))
+}
+
+/// The C heap, which Rust's allocations and the runtime's share.
+pub struct Heap {
+    pub used_bytes: u64,
+    /// The address space of the main thread's heap and of large allocations, plus a constant.
+    /// Other threads' heaps lie in ranges of a fixed size, however they grow and shrink.
+    pub held_bytes: u64,
+    /// Allocations large enough to have a mapping of their own.
+    pub mappings: u64,
+}
+
+impl Heap {
+    /// `mallinfo2` is too new for old cluster nodes. These figures are right up to 4 GiB.
+    pub fn read() -> Self {
+        // SAFETY: it takes no arguments, and locks each arena as it reads it.
+        let info = unsafe { libc::mallinfo() };
+        // SAFETY: moving the break by 0 only reads it.
+        let program_break = unsafe { libc::sbrk(0) }.addr() as u64;
+        let [used, mapped, count] =
+            [info.uordblks, info.hblkhd, info.hblks].map(|n| u64::from(n as u32));
+        Self {
+            used_bytes: used + mapped,
+            held_bytes: program_break + mapped,
+            mappings: count,
+        }
+    }
+}

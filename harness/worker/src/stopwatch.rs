@@ -1,0 +1,142 @@
+//! Times calls: all of them roughly, to catch stalls, and a sample of them precisely.
+
+use std::collections::HashMap;
+
+use hdrhistogram::Histogram;
+use hsa_stress_model::signature::MemoryKind;
+use hsa_stress_protocol::results::Latency;
+use hsa_stress_scenario::Call;
+use rustix::time::{ClockId, clock_gettime};
+
+/// How many of a thread's first calls are all timed.
+const FIRST_CALLS: u64 = 64;
+/// Then one call in this many is. It is prime, so that it falls on every step of a loop.
+const SAMPLE_EVERY: u64 = 61;
+/// The range of each histogram, past which a call counts as hung. It is fixed, so that a long run
+/// does not grow with each slower call.
+const LONGEST_NS: u64 = 120_000_000_000;
+/// How old the reading of the time spent waiting for a CPU may get.
+const QUEUE_REFRESH_NS: u64 = 20_000_000;
+/// Being kept off the CPU takes longer than this.
+const SHORTEST_PREEMPTION_NS: u64 = 1_000_000;
+
+#[inline]
+fn read(clock: ClockId) -> u64 {
+    let now = clock_gettime(clock);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// The monotonic clock.
+#[inline]
+pub fn now_ns() -> u64 {
+    read(ClockId::Monotonic)
+}
+
+/// The same clock as of the last timer tick, at a fraction of the cost.
+#[inline]
+pub fn coarse_ns() -> u64 {
+    read(ClockId::MonotonicCoarse)
+}
+
+/// How long this thread has spent ready to run and waiting for a CPU.
+#[cold]
+fn queued_ns() -> Option<u64> {
+    std::fs::read_to_string("/proc/thread-self/schedstat")
+        .ok()?
+        .split(' ')
+        .nth(1)?
+        .parse()
+        .ok()
+}
+
+/// One thread's timings.
+#[derive(Default)]
+pub struct Stopwatch {
+    histograms: HashMap<(Call, Option<MemoryKind>, u64), Histogram<u32>>,
+    until_sample: u64,
+    sampled: u64,
+    queued_ns: Option<u64>,
+    refresh_at_ns: u64,
+}
+
+impl Stopwatch {
+    /// Whether the next call is one to time precisely.
+    #[inline]
+    pub fn is_due(&mut self) -> bool {
+        if self.until_sample > 0 {
+            self.until_sample -= 1;
+            return false;
+        }
+        self.sampled += 1;
+        self.until_sample = if self.sampled < FIRST_CALLS {
+            0
+        } else {
+            SAMPLE_EVERY - 1
+        };
+        true
+    }
+
+    /// Reads the coarse clock before a call.
+    #[inline(always)]
+    pub fn start(&mut self) -> u64 {
+        let now = coarse_ns();
+        if now >= self.refresh_at_ns {
+            (self.queued_ns, self.refresh_at_ns) = (queued_ns(), now + QUEUE_REFRESH_NS);
+            return coarse_ns();
+        }
+        now
+    }
+
+    /// What is left of a slow call's time without the wait for a CPU, which on a loaded machine
+    /// is no fault of the runtime's.
+    pub fn own_share_ns(&self, elapsed_ns: u64) -> u64 {
+        match (self.queued_ns, queued_ns()) {
+            (Some(before), Some(now)) if elapsed_ns > SHORTEST_PREEMPTION_NS => {
+                elapsed_ns.saturating_sub(now.saturating_sub(before))
+            }
+            _ => elapsed_ns,
+        }
+    }
+
+    pub fn record(&mut self, call: Call, memory: Option<MemoryKind>, bytes: u64, elapsed_ns: u64) {
+        let class = if bytes == 0 {
+            0
+        } else {
+            bytes.checked_next_power_of_two().unwrap_or(u64::MAX)
+        };
+        self.histogram((call, memory, class))
+            .saturating_record(elapsed_ns);
+    }
+
+    fn histogram(&mut self, key: (Call, Option<MemoryKind>, u64)) -> &mut Histogram<u32> {
+        self.histograms.entry(key).or_insert_with(|| {
+            Histogram::new_with_max(LONGEST_NS, 2).expect("the bounds are valid")
+        })
+    }
+
+    /// Takes in another thread's timings.
+    pub fn absorb(&mut self, other: Self) {
+        for (key, histogram) in other.histograms {
+            *self.histogram(key) += histogram;
+        }
+    }
+
+    /// The timings so far, which are then forgotten.
+    pub fn take(&mut self) -> Vec<Latency> {
+        let latency = |((call, memory, size_bytes), histogram): (_, Histogram<u32>)| Latency {
+            call,
+            memory,
+            size_bytes,
+            samples: histogram.len(),
+            median_ns: histogram.value_at_quantile(0.5),
+            p99_ns: histogram.value_at_quantile(0.99),
+            worst_ns: histogram.max(),
+        };
+        let mut all: Vec<Latency> = std::mem::take(&mut self.histograms)
+            .into_iter()
+            .map(latency)
+            .collect();
+        all.sort_by_key(|latency| (latency.call, latency.memory, latency.size_bytes));
+        all
+    }
+}
