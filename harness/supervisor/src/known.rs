@@ -8,7 +8,7 @@ use hsa_stress_model::signature::{
 };
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome};
 use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, read_table};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 /// The version of the known-failures format that this release reads.
 const FORMAT_VERSION: u32 = 1;
@@ -29,28 +29,25 @@ pub struct KnownFailure {
     /// A short name.
     pub id: String,
     /// The findings that it causes.
-    pub signature: OneOrMore<Pattern>,
+    signature: OneOrMore<Pattern>,
     /// The releases that have it.
     #[serde(deserialize_with = "some_ranges")]
-    pub versions: OneOrMore<ReleaseRange>,
+    versions: OneOrMore<ReleaseRange>,
     /// What must have gone before a finding, for it to be this defect.
-    pub only: Option<Circumstance>,
+    only: Option<Circumstance>,
     /// What is wrong.
-    pub reason: String,
+    reason: String,
     /// The upstream report or fix.
-    pub link: Option<String>,
+    link: Option<String>,
     /// A trial that shows it every time. If that passes, the defect may have been fixed.
     pub scenario: Option<String>,
 }
 
-fn some_ranges<'de, D: serde::Deserializer<'de>>(
-    from: D,
-) -> Result<OneOrMore<ReleaseRange>, D::Error> {
+fn some_ranges<'de, D: Deserializer<'de>>(from: D) -> Result<OneOrMore<ReleaseRange>, D::Error> {
     let ranges = OneOrMore::deserialize(from)?;
     if ranges.is_empty() {
-        return Err(serde::de::Error::custom(
-            "`versions` is empty, so it holds no release",
-        ));
+        let message = "`versions` is empty, so it holds no release";
+        return Err(serde::de::Error::custom(message));
     }
     Ok(ranges)
 }
@@ -79,7 +76,7 @@ impl FromStr for Pattern {
 }
 
 impl<'de> Deserialize<'de> for Pattern {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         hsa_stress_scenario::text::deserialize_text(from, "a signature")
     }
 }
@@ -95,21 +92,16 @@ impl Pattern {
         self.check == signature.check
             && self.call.is_none_or(|call| call == signature.call)
             && self.memory.is_none_or(|memory| memory == signature.memory)
-            && self
-                .mismatch
-                .is_none_or(|mismatch| mismatch == signature.mismatch)
+            && self.mismatch.is_none_or(|own| own == signature.mismatch)
     }
 }
 
 impl KnownFailure {
     /// Whether a finding is this defect, whatever the runtime's version.
-    pub fn explains(&self, finding: &Finding) -> bool {
-        self.signature
-            .iter()
-            .any(|pattern| pattern.matches(finding.signature))
-            && self
-                .only
-                .is_none_or(|only| finding.circumstances.contains(&only))
+    fn explains(&self, finding: &Finding) -> bool {
+        let matches = |pattern: &Pattern| pattern.matches(finding.signature);
+        let applies = |only| finding.circumstances.contains(&only);
+        self.signature.iter().any(matches) && self.only.is_none_or(applies)
     }
 }
 
@@ -144,38 +136,29 @@ impl KnownFailures {
         let Some(machine) = &outcome.machine else {
             return;
         };
-        let (identity, library) = (machine.identity(), &machine.version);
-        let applies = |known: &&KnownFailure| {
-            (known.versions.iter()).any(|range| range.holds(identity, library))
-        };
+        let holds = |range: &ReleaseRange| range.holds(machine.identity(), &machine.version);
         // After a call has failed, the steps that would have shown a defect may never have run.
         let call_failed = |finding: &Finding| {
-            matches!(
-                finding.signature.check,
-                Check::Status | Check::Crash | Check::Timeout
-            )
+            [Check::Status, Check::Crash, Check::Timeout].contains(&finding.signature.check)
         };
         let complete = outcome.reason.is_none()
             && !outcome.steps.is_empty()
             && !outcome.findings.iter().any(call_failed);
-        for known in self.failures.iter().filter(applies) {
+        for known in &self.failures {
+            if !known.versions.iter().any(holds) {
+                continue;
+            }
             let mut seen = false;
-            for finding in outcome
-                .findings
-                .iter_mut()
-                .filter(|finding| known.explains(finding))
-            {
-                let (id, reason, link) =
-                    (known.id.clone(), known.reason.clone(), known.link.clone());
-                finding
-                    .excuse
-                    .get_or_insert(Excuse::Known { id, reason, link });
+            for finding in outcome.findings.iter_mut().filter(|f| known.explains(f)) {
+                finding.excuse.get_or_insert_with(|| Excuse::Known {
+                    id: known.id.clone(),
+                    reason: known.reason.clone(),
+                    link: known.link.clone(),
+                });
                 seen = true;
             }
-            let checked = known
-                .signature
-                .iter()
-                .all(|p| !outcome.not_checked.contains_key(&p.check));
+            let unchecked = |pattern: &Pattern| outcome.not_checked.contains_key(&pattern.check);
+            let checked = !known.signature.iter().any(unchecked);
             if !seen && complete && checked && known.scenario.as_ref() == Some(&outcome.name) {
                 outcome.unexpected_passes.push(known.id.clone());
             }

@@ -19,7 +19,7 @@ use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
-pub use self::trial::{ProbeError, is_healthy, probe, run_trial, run_trial_recording};
+pub use self::trial::{ProbeError, is_healthy, probe, run_trial};
 
 /// What trials run on.
 #[derive(Debug, Clone)]

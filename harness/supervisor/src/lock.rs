@@ -1,5 +1,6 @@
 //! Locks on GPUs, shared between every hsa-stress process that uses the same folder.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -11,28 +12,28 @@ use super::Device;
 
 /// Waits for the device's GPUs. They are held until the files are dropped.
 ///
-/// A scenario that fills a GPU or counts its memory takes it alone; others share it.
+/// A scenario that fills a GPU or counts its memory locks it exclusively; others share it.
 pub fn take(device: &Device, scenario: &Scenario) -> io::Result<Vec<File>> {
     let fills = walk(&scenario.steps)
         .any(|step| matches!(&step.op, Op::Alloc(keys) | Op::Create(keys) if keys.until.is_some()));
-    let alone = fills || scenario.runs(Check::Leak) || scenario.runs(Check::Cost);
-    // One order for everybody rules out deadlock.
-    let addresses: std::collections::BTreeSet<&String> = device.shared_gpus.iter().collect();
-    let lock = |address| {
-        let path = device
-            .lock_folder
-            .join(format!("hsa-stress-{address}.lock"));
-        let locked = open(&path).and_then(|file| {
-            if alone {
-                file.lock()
-            } else {
-                file.lock_shared()
-            }
-            .map(|()| file)
-        });
-        locked.map_err(|e| io::Error::new(e.kind(), format!("cannot lock {}: {e}", path.display())))
-    };
-    addresses.into_iter().map(lock).collect()
+    let exclusive = fills || scenario.runs(Check::Leak) || scenario.runs(Check::Cost);
+    let mut locks = Vec::new();
+    // Every process locks in sorted order, which rules out deadlock.
+    for address in BTreeSet::from_iter(&device.shared_gpus) {
+        let name = format!("hsa-stress-{address}.lock");
+        let path = device.lock_folder.join(name);
+        let named =
+            |e: io::Error| io::Error::new(e.kind(), format!("cannot lock {}: {e}", path.display()));
+        let file = open(&path).map_err(named)?;
+        let lock = if exclusive {
+            File::lock
+        } else {
+            File::lock_shared
+        };
+        lock(&file).map_err(named)?;
+        locks.push(file);
+    }
+    Ok(locks)
 }
 
 /// Opens a lock file that another user may have made, or makes one that others can open.

@@ -1,7 +1,8 @@
-//! One worker process: starting it, hearing it out, and killing it if need be.
+//! One worker process: starting it, reading its pipes, and killing it on a time-out.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use super::board::{Board, Snapshot};
 
 /// How long one call may be in flight before it counts as hung, whatever the scenario's limit.
 const CALL_WATCHDOG: Duration = Duration::from_secs(120);
-/// When time runs out, a call in flight this long is stuck. A shorter one only waits its turn.
+/// When time runs out, a call in flight this long is stuck. A shorter one may be waiting for a lock.
 const STUCK: Duration = Duration::from_secs(5);
 /// How often the calls in flight are looked at.
 const TICK: Duration = Duration::from_millis(250);
@@ -30,18 +31,19 @@ const OUTPUT_BYTES: usize = 64 << 10;
 pub enum End {
     /// By itself.
     Exited(ExitStatus),
-    /// It ran out of time. `stuck` is a thread that stayed in one call, and for how long.
-    TimedOut {
-        stuck: Option<(u32, Duration)>,
-        killed: bool,
-    },
+    /// It was killed because this thread stayed in one call for this long.
+    Hung(u32, Duration),
+    /// It was killed at its time limit, with no call stuck.
+    OutOfTime,
 }
 
-/// What is left of a worker.
+/// What is known of a worker once it has ended.
 pub struct Remains {
     pub end: End,
     pub board: Snapshot,
     pub output: String,
+    /// Whether it survived `SIGKILL`.
+    pub unkillable: bool,
 }
 
 /// Runs `command` as the worker for `job`, and passes on its events as they come.
@@ -51,11 +53,10 @@ pub fn supervise(
     on_event: &mut dyn FnMut(Event),
 ) -> io::Result<Remains> {
     let board = Board::new(job)?;
-    command
+    let child = command
         .arg(WORKER_ARGUMENT)
         .process_group(0)
-        .stdin(board.share()?);
-    let child = command
+        .stdin(board.share()?)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
@@ -64,13 +65,17 @@ pub fn supervise(
         events: Vec::new(),
         output: VecDeque::new(),
     };
-    let watched = worker.watch(&board, job.time_limit, on_event);
-    if watched.is_err() {
-        worker.kill();
-    }
-    let (end, board) = watched?;
+    let waited = worker.watch(&board, job.time_limit, on_event);
+    let exited = matches!(waited, Ok((End::Exited(_), _)));
+    let unkillable = !exited && !worker.kill();
+    let (end, board) = waited?;
     let output = String::from_utf8_lossy(worker.output.make_contiguous()).into_owned();
-    Ok(Remains { end, board, output })
+    Ok(Remains {
+        end,
+        board,
+        output,
+        unkillable,
+    })
 }
 
 struct Worker {
@@ -110,13 +115,9 @@ impl Worker {
                 let longest = stalls.longest(&snapshot, elapsed);
                 if elapsed >= limit || longest.is_some_and(|(_, time)| time >= CALL_WATCHDOG) {
                     let stuck = longest.filter(|&(_, time)| time >= STUCK.min(limit / 4));
-                    return Ok((
-                        End::TimedOut {
-                            stuck,
-                            killed: self.kill(),
-                        },
-                        snapshot,
-                    ));
+                    let end =
+                        stuck.map_or(End::OutOfTime, |(thread, time)| End::Hung(thread, time));
+                    return Ok((end, snapshot));
                 }
                 next_tick = (elapsed + TICK).min(limit);
             }
@@ -125,17 +126,10 @@ impl Worker {
 
     /// Waits for either pipe, and takes what it has. Returns whether one was ready.
     fn listen(&mut self, wait: Duration, on_event: &mut dyn FnMut(Event)) -> io::Result<bool> {
-        let events = self
-            .child
-            .stdout
-            .iter()
-            .map(|pipe| PollFd::new(pipe, PollFlags::IN));
-        let output = self
-            .child
-            .stderr
-            .iter()
-            .map(|pipe| PollFd::new(pipe, PollFlags::IN));
-        let mut pipes: Vec<PollFd> = events.chain(output).collect();
+        let stdout = self.child.stdout.as_ref().map(AsFd::as_fd);
+        let stderr = self.child.stderr.as_ref().map(AsFd::as_fd);
+        let readable = |pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN);
+        let mut pipes: Vec<_> = stdout.into_iter().chain(stderr).map(readable).collect();
         let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
         rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&wait)))?;
         let Some(ready) = pipes.iter().position(|pipe| !pipe.revents().is_empty()) else {
@@ -156,11 +150,11 @@ impl Worker {
                 }
             }
         } else {
-            self.output
-                .extend(read(&mut self.child.stderr, &mut buffer)?);
+            let fresh = read(&mut self.child.stderr, &mut buffer)?;
+            self.output.extend(fresh);
         }
-        self.output
-            .drain(..self.output.len().saturating_sub(OUTPUT_BYTES));
+        let excess = self.output.len().saturating_sub(OUTPUT_BYTES);
+        self.output.drain(..excess);
         Ok(true)
     }
 

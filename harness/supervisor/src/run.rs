@@ -7,12 +7,13 @@ use std::sync::{OnceLock, mpsc};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Signature;
 use hsa_stress_model::tally::CallRecord;
-use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
+use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 use hsa_stress_scenario::{AgentKind, Check, Trial, keywords};
 use serde::{Deserialize, Serialize};
 
-use super::{Target, TrialOptions, is_healthy, probe, run_trial_recording};
 use crate::known::KnownFailures;
+use crate::trial::run_trial_recording;
+use crate::{Target, TrialOptions, is_healthy, probe};
 
 /// How to run a list of trials.
 #[derive(Debug, Clone, Default)]
@@ -120,19 +121,14 @@ impl Summary {
             }
         }
         for id in outcome.unexpected_passes.iter().filter(|_| options.strict) {
-            self.problem(
-                Conclusion::Findings,
-                format!("the known failure `{id}` now passes"),
-            );
+            let what = format!("the known failure `{id}` now passes");
+            self.problem(Conclusion::Findings, what);
         }
     }
 }
 
 /// Why a run ends early.
-struct Halt {
-    conclusion: Conclusion,
-    reason: String,
-}
+struct Halt(Conclusion, String);
 
 /// Runs every trial, and calls `on_event` on this thread as things happen. If that fails, no
 /// further trial starts and the error is returned.
@@ -143,15 +139,12 @@ pub fn run_all<'t, E>(
     mut on_event: impl FnMut(RunEvent<'t>) -> Result<(), E>,
 ) -> Result<Summary, E> {
     let total = trials.len() * options.repeat.max(1) as usize;
-    let (next, halt) = (AtomicUsize::new(0), OnceLock::new());
-    if let Some(wrong) = options
-        .expect_gpus
-        .and_then(|count| count_gpus(target, count).err())
+    let next = AtomicUsize::new(0);
+    let halt = OnceLock::new();
+    if let Some(expected) = options.expect_gpus
+        && let Err(reason) = count_gpus(target, expected)
     {
-        halt.get_or_init(|| Halt {
-            conclusion: Conclusion::CouldNotTest,
-            reason: wrong,
-        });
+        halt.get_or_init(|| Halt(Conclusion::CouldNotTest, reason));
     }
     let mut summary = Summary::default();
     std::thread::scope(|scope| {
@@ -180,31 +173,28 @@ pub fn run_all<'t, E>(
             on_event(event)
         })
     })?;
-    if let Some(Halt { conclusion, reason }) = halt.into_inner() {
+    if let Some(Halt(conclusion, reason)) = halt.into_inner() {
         summary.problem(conclusion, reason);
     }
-    let made = |check: &&Check| trials.iter().any(|trial| trial.scenario.runs(**check));
-    for check in options.require_checks.iter().filter(|check| !made(check)) {
-        summary.problem(
-            Conclusion::CouldNotTest,
-            format!("the `{check}` check is required, and every scenario's `checks` leaves it out"),
-        );
+    let enabled = |check| trials.iter().any(|trial| trial.scenario.runs(check));
+    for check in options.require_checks.iter().filter(|c| !enabled(**c)) {
+        let what =
+            format!("the `{check}` check is required, and every scenario's `checks` leaves it out");
+        summary.problem(Conclusion::CouldNotTest, what);
     }
     summary.close();
     Ok(summary)
 }
 
 fn count_gpus(target: &Target, expected: usize) -> Result<(), String> {
-    match probe(target)
-        .map_err(|error| error.reason)?
-        .agents_of(AgentKind::Gpu)
-        .count()
-    {
-        found if found == expected => Ok(()),
-        found => Err(format!(
+    let machine = probe(target).map_err(|error| error.reason)?;
+    let found = machine.agents_of(AgentKind::Gpu).count();
+    if found != expected {
+        return Err(format!(
             "expected {expected} GPUs, and the runtime sees {found}"
-        )),
+        ));
     }
+    Ok(())
 }
 
 /// Runs one trial and sends its events. Fails if nobody is listening any more.
@@ -218,7 +208,7 @@ fn take_turn<'t>(
 ) -> Result<(), ()> {
     let send = |event| sender.send(event).map_err(drop);
     let seed = options.trial.seed.wrapping_add(attempt.into());
-    if let Some(Halt { reason, .. }) = halt.get() {
+    if let Some(Halt(_, reason)) = halt.get() {
         let outcome = Outcome {
             attempt,
             reason: Some(reason.clone()),
@@ -240,10 +230,8 @@ fn take_turn<'t>(
     outcome.attempt = attempt;
     options.known.apply(&mut outcome);
     for finding in &mut outcome.findings {
-        if options
-            .baseline
-            .contains(&(outcome.name.clone(), finding.signature))
-        {
+        let key = (outcome.name.clone(), finding.signature);
+        if options.baseline.contains(&key) {
             finding.excuse.get_or_insert(Excuse::Baseline);
         }
     }
@@ -256,30 +244,21 @@ fn take_turn<'t>(
 
 fn reason_to_halt(target: &Target, outcome: &Outcome, options: &RunOptions) -> Option<Halt> {
     let name = &outcome.name;
-    let died = outcome
-        .findings
-        .iter()
-        .any(|f| matches!(f.signature.check, Check::Crash | Check::Timeout));
-    let (conclusion, reason) = if outcome.unkillable {
-        (
-            Conclusion::Unhealthy,
-            format!("the driver is hung: the worker of {name} cannot be killed"),
-        )
-    } else if died && !is_healthy(target) {
-        (
-            Conclusion::Unhealthy,
-            format!("the device is unhealthy: a trial allocation failed after {name}"),
-        )
+    let fatal =
+        |finding: &Finding| matches!(finding.signature.check, Check::Crash | Check::Timeout);
+    if outcome.unkillable {
+        let reason = format!("the driver is hung: the worker of {name} cannot be killed");
+        Some(Halt(Conclusion::Unhealthy, reason))
+    } else if outcome.findings.iter().any(fatal) && !is_healthy(target) {
+        let reason = format!("the device is unhealthy: a trial allocation failed after {name}");
+        Some(Halt(Conclusion::Unhealthy, reason))
     } else if outcome.verdict == Verdict::CouldNotTest && outcome.machine.is_none() {
         // The scenario's own limits or variables may be what kept the runtime from starting.
-        (Conclusion::CouldNotTest, probe(target).err()?.reason)
+        Some(Halt(Conclusion::CouldNotTest, probe(target).err()?.reason))
     } else if options.fail_fast && outcome.verdict == Verdict::Failed {
-        (
-            Conclusion::Findings,
-            format!("stopped at the first failure, in {name}"),
-        )
+        let reason = format!("stopped at the first failure, in {name}");
+        Some(Halt(Conclusion::Findings, reason))
     } else {
-        return None;
-    };
-    Some(Halt { conclusion, reason })
+        None
+    }
 }

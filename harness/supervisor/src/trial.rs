@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::tally::CallRecord;
-use hsa_stress_protocol::results::{Outcome, Verdict};
-use hsa_stress_protocol::{Event, Job, Totals};
+use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
+use hsa_stress_protocol::{Event, Job};
 use hsa_stress_replay::OpenStream;
 use hsa_stress_scenario::{Call, Source, Stream, Trial};
 
@@ -75,17 +75,11 @@ pub fn is_healthy(target: &Target) -> bool {
         steps = [{ op = "each", of = "agent", on = "gpu", steps = [
           { op = "alloc", name = "block", size = "4 KiB" },
         ] }]"#;
-    let trials = Source::new("health", TRIAL_ALLOCATION)
-        .trials()
-        .expect("the text is valid");
-    let outcome = run_trial(target, &trials[0], &TrialOptions::default());
-    let allocating = |call| call == Some(Call::PoolAllocate);
-    outcome.machine.is_some()
-        && !outcome.unkillable
-        && !outcome
-            .findings
-            .iter()
-            .any(|finding| allocating(finding.signature.call))
+    let trials = Source::new("health", TRIAL_ALLOCATION).trials();
+    let trial = &trials.expect("the text is valid")[0];
+    let outcome = run_trial(target, trial, &TrialOptions::default());
+    let in_allocation = |finding: &Finding| finding.signature.call == Some(Call::PoolAllocate);
+    outcome.machine.is_some() && !outcome.unkillable && !outcome.findings.iter().any(in_allocation)
 }
 
 /// Runs a trial. No known failure is applied to the outcome.
@@ -100,17 +94,11 @@ pub fn run_trial_recording(
     options: &TrialOptions,
     mut on_calls: Option<&mut dyn FnMut(Vec<CallRecord>)>,
 ) -> Outcome {
-    let limit = options
-        .timeout
-        .unwrap_or_else(|| trial.scenario.time_limit());
+    let limit = options.timeout.unwrap_or(trial.scenario.time_limit());
     let (mut command, mut job) = job(target, options, limit);
-    command.envs(
-        trial
-            .scenario
-            .env
-            .iter()
-            .map(|(name, value)| (name.word(), value.to_string())),
-    );
+    for (name, value) in &trial.scenario.env {
+        command.env(name.word(), value.to_string());
+    }
     job.work = Some((Source::clone(&trial.source), trial.combination));
     job.record_calls = on_calls.is_some();
 
@@ -125,25 +113,23 @@ pub fn run_trial_recording(
         remains
     });
     match remains {
-        Err(error) => stop(
-            &mut outcome,
-            Verdict::CouldNotTest,
-            format!("cannot run a worker: {error}"),
-        ),
+        Err(error) => {
+            let reason = format!("cannot run a worker: {error}");
+            stop(&mut outcome, Verdict::CouldNotTest, reason);
+        }
         Ok(remains) => {
             let code = match &remains.end {
                 End::Exited(status) => status.code(),
-                End::TimedOut { .. } => None,
+                End::Hung(..) | End::OutOfTime => None,
             };
             if code.is_some() && code == target.device.kernel_dispatch_exit_code {
                 let reason = "needs kernel dispatch: the runtime chose a GPU kernel for a step";
                 stop(&mut outcome, Verdict::Skipped, reason.to_owned());
             } else if code != Some(0) || outcome.verdict == Verdict::NotRun {
-                outcome
-                    .findings
-                    .push(death::finding(&remains.end, &remains.board, limit));
+                let finding = death::finding(&remains.end, &remains.board, limit);
+                outcome.findings.push(finding);
             }
-            outcome.unkillable = matches!(remains.end, End::TimedOut { killed: false, .. });
+            outcome.unkillable = remains.unkillable;
             outcome.output = remains.output;
         }
     }
@@ -151,11 +137,8 @@ pub fn run_trial_recording(
     let replay = replay(target, trial, options);
     for finding in &mut outcome.findings {
         finding.file.clone_from(&trial.source.file);
-        finding.source_line = trial
-            .source
-            .line(finding.line)
-            .unwrap_or_default()
-            .to_owned();
+        let text = trial.source.line(finding.line);
+        finding.source_line = text.unwrap_or_default().to_owned();
         finding.replay.clone_from(&replay);
     }
     if let Some(stream) = &trial.source.stream {
@@ -185,7 +168,8 @@ fn annotate(stream: &Stream, outcome: &mut Outcome) {
 }
 
 fn stop(outcome: &mut Outcome, verdict: Verdict, reason: String) {
-    (outcome.verdict, outcome.stopped) = (verdict, Some(verdict));
+    outcome.verdict = verdict;
+    outcome.stopped = Some(verdict);
     outcome.reason = Some(reason);
 }
 
@@ -197,53 +181,44 @@ fn take_event(outcome: &mut Outcome, event: Event) {
         Event::Ceiling(ceiling) => outcome.ceilings.push(ceiling),
         Event::Calls(_) => {}
         Event::Stopped(verdict, reason) => stop(outcome, verdict, reason),
-        Event::Measured(totals) => take_totals(outcome, totals),
+        Event::Measured(totals) => {
+            for seen in totals.occurrences {
+                let same = outcome.findings.iter_mut().filter(|finding| {
+                    (finding.signature, finding.line) == (seen.signature, seen.line)
+                        && (seen.under).is_none_or(|under| finding.circumstances.contains(&under))
+                });
+                if let Some(finding) = same.min_by_key(|finding| finding.circumstances.len()) {
+                    finding.occurrences = seen.count;
+                }
+            }
+            outcome.steps = totals.steps;
+            outcome.latencies = totals.latencies;
+            outcome.memory = totals.memory;
+            outcome.calls = totals.calls;
+            outcome.steps_us = totals.steps_us;
+            outcome.peak_rss_bytes = totals.peak_rss_bytes;
+        }
         Event::Finished if outcome.reason.is_none() => outcome.verdict = Verdict::Passed,
         Event::Finished => {}
     }
 }
 
-fn take_totals(outcome: &mut Outcome, totals: Totals) {
-    for seen in totals.occurrences {
-        let same = outcome.findings.iter_mut().filter(|finding| {
-            (finding.signature, finding.line) == (seen.signature, seen.line)
-                && (seen.under).is_none_or(|under| finding.circumstances.contains(&under))
-        });
-        if let Some(finding) = same.min_by_key(|finding| finding.circumstances.len()) {
-            finding.occurrences = seen.count;
-        }
-    }
-    outcome.steps = totals.steps;
-    outcome.latencies = totals.latencies;
-    outcome.memory = totals.memory;
-    outcome.calls = totals.calls;
-    outcome.steps_us = totals.steps_us;
-    outcome.peak_rss_bytes = totals.peak_rss_bytes;
-}
-
 fn replay(target: &Target, trial: &Trial, options: &TrialOptions) -> String {
     let source = &trial.source;
     let by_name = source.argument == source.name;
-    let what = if by_name {
-        &trial.name
+    let mut what = if by_name {
+        trial.name.clone()
     } else {
-        &source.argument
+        source.argument.clone()
     };
-    let mut words = vec!["hsa-stress".to_owned(), "run".to_owned()];
-    words.push(if what.starts_with('-') {
-        format!("./{what}")
-    } else {
-        what.clone()
-    });
-    words.extend(["--seed".to_owned(), options.seed.to_string()]);
-    words.extend(
-        options
-            .timeout
-            .map(|limit| format!("--timeout={}ms", limit.as_millis())),
-    );
-    words.extend(target.replay_arguments.iter().cloned());
+    if what.starts_with('-') {
+        what.insert_str(0, "./");
+    }
+    let seed = options.seed.to_string();
+    let timeout = (options.timeout).map(|limit| format!("--timeout={}ms", limit.as_millis()));
+    let mut words = vec!["hsa-stress", "run", &what, "--seed", &seed];
+    words.extend(timeout.as_deref());
+    words.extend(target.replay_arguments.iter().map(String::as_str));
     let quoter = shlex::Quoter::new().allow_nul(true);
-    quoter
-        .join(words.iter().map(String::as_str))
-        .unwrap_or_default()
+    quoter.join(words).unwrap_or_default()
 }
