@@ -42,7 +42,7 @@ pub enum Fault {
     #[error("in its list of agents, {0}")]
     Agents(TraceError),
     #[error("cannot read it: {0}")]
-    Unreadable(io::Error),
+    Unreadable(#[from] io::Error),
     #[error("cannot write it: {0}")]
     Unwritable(io::Error),
     #[error("this is an input of the run, so the trace needs another name")]
@@ -98,7 +98,7 @@ pub enum Fault {
     #[error("the JSON ends early, so the file was cut short")]
     JsonCutShort,
     #[error("cannot read the database: {0}")]
-    Sqlite(rusqlite::Error),
+    Sqlite(#[from] rusqlite::Error),
     #[error("this recording has version {0}, which only a newer hsa-stress reads")]
     Version(u64),
     #[error("a call returns here that never began")]
@@ -115,6 +115,10 @@ impl Fault {
             column,
             fault,
         }
+    }
+
+    pub(super) fn unknown(what: &'static str, word: &str, valid: &[&str]) -> Self {
+        Self::Word(UnknownWord::new(what, word, valid))
     }
 
     pub(super) fn in_record(self, number: u32) -> Self {
@@ -138,21 +142,7 @@ impl Fault {
         } else {
             Self::Json(message.to_owned())
         };
-        fault.at(
-            first_line.saturating_add(line.saturating_sub(1) as u32),
-            column,
-        )
-    }
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::Unreadable(error)
-    }
-}
-
-impl From<rusqlite::Error> for Fault {
-    fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(error)
+        let line = first_line.saturating_add(line.saturating_sub(1) as u32);
+        fault.at(line, column)
     }
 }

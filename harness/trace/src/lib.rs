@@ -36,14 +36,14 @@ pub use self::recording::RECORDING_HEADER;
 pub use self::rocprof::CsvWriter;
 
 /// The most calls in a trace.
-pub const MOST_CALLS: u64 = 100_000_000;
+const MOST_CALLS: u64 = 100_000_000;
 
 /// The endings of the file names that are taken for traces where a scenario could stand too.
 const EXTENSIONS: [&str; 8] = [
     "csv", "tsv", "json", "jsonl", "db", "rocpd", "sqlite", "sqlite3",
 ];
 
-/// Whoever meets a streamed trial's text, as in a bug report, must not take it for the trace.
+/// Heads a streamed trial's text, so that a reader of a bug report does not take it for the trace.
 const OUTLINE_HEADING: &str =
     "# Only an outline of the memory that a trace needs. `hsa-stress import` prints its steps.\n";
 
@@ -53,10 +53,8 @@ type Entries = Box<dyn Iterator<Item = std::io::Result<Entry>>>;
 /// Whether a path is named as a trace is.
 pub fn is_trace(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
-    EXTENSIONS
-        .iter()
-        .any(|known| extension.eq_ignore_ascii_case(known))
-        && !path.is_dir()
+    let matches = |known| extension.eq_ignore_ascii_case(known);
+    EXTENSIONS.iter().any(matches) && !path.is_dir()
 }
 
 /// A trace that has been read, and found sound.
@@ -78,10 +76,11 @@ impl Trace {
     fn survey(path: &Path) -> Result<Self, Fault> {
         let mut notes = Notes::default();
         let entries = entries(path, &mut notes)?;
-        let (mut calls, mut outline) =
-            (Spool::writer().map_err(Fault::Scratch)?, Outline::default());
+        let mut calls = Spool::writer().map_err(Fault::Scratch)?;
+        let mut outline = Outline::default();
         let mut translator = Translator::new(Naming::Reused, notes);
-        let (mut first_thread, mut threaded) = (None, false);
+        let mut first_thread = None;
+        let mut threaded = false;
         for entry in entries {
             let entry = entry.map_err(Fault::Scratch)?;
             calls.push(&entry).map_err(Fault::Scratch)?;
@@ -173,7 +172,7 @@ impl Trace {
     }
 
     /// A trial that streams the trace. Its scenario is only an outline, which tells what the
-    /// trace needs of a machine; a worker runs the [`Stream`](hsa_stress_scenario::Stream) in place of its steps.
+    /// trace needs of a machine; a worker runs the stream in place of its steps.
     pub fn into_trial(self, name: impl Into<String>) -> Result<Trial, TraceError> {
         let file = self.path.display().to_string();
         let outline = Scenario {
@@ -201,7 +200,7 @@ fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
     let start = input.fill_buf()?;
     if start.starts_with(b"SQLite format 3\0") {
         rocprof::sqlite::read(path, notes)
-    } else if recording::is_recording(start) {
+    } else if recording::version(start).is_some() {
         recording::read(input, notes)
     } else if start.trim_ascii_start().starts_with(b"{") {
         rocprof::json::read(input, notes)

@@ -37,10 +37,9 @@ impl<R: BufRead> Lines<R> {
         self.number = self.number.saturating_add(1);
         let ending = loop {
             let buffer = self.input.fill_buf()?;
-            let end = buffer
-                .iter()
-                .position(|&byte| byte == b'\n' || byte == b'\r');
-            let (length, ending) = (end.unwrap_or(buffer.len()), end.map(|end| buffer[end]));
+            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let length = end.unwrap_or(buffer.len());
+            let ending = end.map(|end| buffer[end]);
             self.bytes.extend_from_slice(&buffer[..length]);
             self.input.consume(length + usize::from(ending.is_some()));
             if self.bytes.len() > LINE_BYTES {

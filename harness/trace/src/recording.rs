@@ -34,32 +34,26 @@ struct Record {
     result: u64,
 }
 
-fn header(start: &[u8]) -> Option<Header> {
-    serde_json::Deserializer::from_slice(start)
-        .into_iter()
-        .next()?
-        .ok()
-}
-
-pub(super) fn is_recording(start: &[u8]) -> bool {
-    header(start).is_some()
+/// The format's version, if these bytes start with a recording's header.
+pub(super) fn version(start: &[u8]) -> Option<u64> {
+    let header = Header::deserialize(&mut serde_json::Deserializer::from_slice(start));
+    header.ok().map(|header| header.version)
 }
 
 pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries, Fault> {
-    if let Some(Header {
-        version: version @ 2..,
-    }) = header(input.fill_buf()?)
-    {
+    if let Some(version @ 2..) = version(input.fill_buf()?) {
         return Err(Fault::Version(version));
     }
-    let (mut lines, mut sorter) = (Lines::new(input), Sorter::new());
+    let mut lines = Lines::new(input);
+    let mut sorter = Sorter::new();
     let mut processes = HashMap::new();
     // A callback can make a call within a call, so each thread has a stack of them.
     let mut in_flight = BTreeMap::<(u32, u64), Vec<Entry>>::new();
     while let Some(line) = lines.next()? {
         let record: Record = match serde_json::from_str(line.text) {
             Ok(record) => record,
-            Err(_) if line.text.trim().is_empty() || is_recording(line.text.as_bytes()) => continue,
+            Err(_) if line.text.trim().is_empty() => continue,
+            Err(_) if version(line.text.as_bytes()).is_some() => continue,
             Err(error) if error.is_eof() && line.unended => {
                 notes.cut_short(line.number);
                 break;
@@ -78,9 +72,9 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
             result: 0,
         }));
         if let Some(status) = record.status {
-            let mut entry = stack
-                .pop()
-                .ok_or_else(|| Fault::StrayReturn.at(line.number, 1))?;
+            let Some(mut entry) = stack.pop() else {
+                return Err(Fault::StrayReturn.at(line.number, 1));
+            };
             if stack.is_empty() {
                 in_flight.remove(&(process, record.thread));
             }

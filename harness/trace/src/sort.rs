@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io;
+use std::iter::{self, Peekable};
 
 use hsa_stress_replay::spool::Spool;
 use serde::Serialize;
@@ -11,7 +12,10 @@ use serde::de::DeserializeOwned;
 use crate::{Fault, MOST_CALLS};
 
 /// A process, and a time within it.
-pub(super) type Key = (u32, u64);
+type Key = (u32, u64);
+
+/// A sorted batch, in memory or in a file.
+type Batch<T> = Box<dyn Iterator<Item = io::Result<(Key, T)>>>;
 
 /// A stable merge sort that holds one batch in memory.
 pub(super) struct Sorter<T> {
@@ -41,71 +45,37 @@ impl<T: Serialize + DeserializeOwned + 'static> Sorter<T> {
         if self.batch.len() == self.batch_length {
             self.batch.sort_by_key(|(key, _)| *key);
             let mut spool = Spool::writer().map_err(Fault::Scratch)?;
-            self.batch
-                .drain(..)
-                .try_for_each(|item| spool.push(&item))
-                .map_err(Fault::Scratch)?;
+            for item in self.batch.drain(..) {
+                spool.push(&item).map_err(Fault::Scratch)?;
+            }
             self.spilled.push(spool.finish().map_err(Fault::Scratch)?);
         }
         self.batch.push((key, item));
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Merge<T>, Fault> {
+    /// Merges the batches.
+    pub fn finish(mut self) -> Result<impl Iterator<Item = io::Result<T>>, Fault> {
         self.batch.sort_by_key(|(key, _)| *key);
-        let mut merge = Merge {
-            batches: Vec::new(),
-            heads: BinaryHeap::new(),
-        };
+        let mut batches: Vec<Batch<T>> = Vec::new();
         for spool in self.spilled {
-            merge.add(spool.read().map_err(Fault::Scratch)?)?;
+            batches.push(Box::new(spool.read().map_err(Fault::Scratch)?));
         }
-        merge.add(self.batch.into_iter().map(Ok))?;
-        Ok(merge)
-    }
-}
+        batches.push(Box::new(self.batch.into_iter().map(Ok)));
+        let mut batches: Vec<_> = batches.into_iter().map(Iterator::peekable).collect();
 
-/// The items of sorted batches, in order.
-pub(super) struct Merge<T> {
-    batches: Vec<Batch<T>>,
-    /// The key of each batch's head, and the batch's index, which breaks ties.
-    heads: BinaryHeap<Reverse<(Key, usize)>>,
-}
-
-struct Batch<T> {
-    head: Option<T>,
-    rest: Box<dyn Iterator<Item = io::Result<(Key, T)>>>,
-}
-
-impl<T> Merge<T> {
-    fn add(
-        &mut self,
-        items: impl Iterator<Item = io::Result<(Key, T)>> + 'static,
-    ) -> Result<(), Fault> {
-        self.batches.push(Batch {
-            head: None,
-            rest: Box::new(items),
-        });
-        self.advance(self.batches.len() - 1)
-            .map(drop)
-            .map_err(Fault::Scratch)
-    }
-
-    /// Takes a batch's head, and reads the next.
-    fn advance(&mut self, index: usize) -> io::Result<Option<T>> {
-        let batch = &mut self.batches[index];
-        let (key, next) = batch.rest.next().transpose()?.unzip();
-        self.heads.extend(key.map(|key| Reverse((key, index))));
-        Ok(std::mem::replace(&mut batch.head, next))
-    }
-}
-
-impl<T> Iterator for Merge<T> {
-    type Item = io::Result<T>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let Reverse((_, index)) = self.heads.pop()?;
-        self.advance(index).transpose()
+        // A read error has no key, so it comes out first. The batch's index breaks ties.
+        let head = |(index, batch): (usize, &mut Peekable<Batch<T>>)| {
+            let key = batch.peek()?.as_ref().ok().map(|(key, _)| *key);
+            Some(Reverse((key, index)))
+        };
+        let mut heads: BinaryHeap<_> = batches.iter_mut().enumerate().filter_map(head).collect();
+        Ok(iter::from_fn(move || {
+            let Reverse((_, index)) = heads.pop()?;
+            let next = batches[index].next()?;
+            heads.extend(head((index, &mut batches[index])));
+            Some(next.map(|(_, item)| item))
+        }))
     }
 }
 

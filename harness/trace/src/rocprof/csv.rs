@@ -68,18 +68,16 @@ pub(crate) fn read(input: impl BufRead, path: &Path, notes: &mut Notes) -> Resul
             break;
         }
         cells.check_width()?;
-        let next = processes.len() as u32;
-        let guid = |column| {
-            *processes
-                .entry(cells.text(column).to_owned())
-                .or_insert(next)
-        };
-        columns.add_row(&cells, columns.process.map_or(0, guid), &mut rows)?;
+        let mut process = 0;
+        if let Some(column) = columns.process {
+            let next = processes.len() as u32;
+            let guid = cells.text(column).to_owned();
+            process = *processes.entry(guid).or_insert(next);
+        }
+        columns.add_row(&cells, process, &mut rows)?;
     }
-    if let Some(list) = rows
-        .lacks_agents()
-        .then(|| find_agents(path, rows.notes))
-        .flatten()
+    if rows.lacks_agents()
+        && let Some(list) = find_agents(path, rows.notes)
     {
         read_agents(&list, &mut rows).map_err(|fault| Fault::Agents(fault.in_file(&list)))?;
     }
@@ -100,34 +98,27 @@ impl Columns {
         let address = match operation {
             Operation::None => 0,
             Operation::VmemAllocate | Operation::VmemFree => number("handle", self.address)?,
-            Operation::Allocate | Operation::Free => {
-                cells.read(self.address, |text| block_address("address", text))?
-            }
+            Operation::Allocate | Operation::Free => cells.read(self.address, block_address)?,
         };
-        let thread = optional("thread", self.thread)?;
+        let row = Row {
+            process,
+            thread: optional("thread", self.thread)?,
+            line: cells.line,
+            operation,
+            request,
+            address,
+        };
         let start = optional("timestamp", self.start)?;
         let end = optional("timestamp", self.start.and(self.end))?;
-        rows.push(
-            Row {
-                process,
-                thread,
-                line: cells.line,
-                operation,
-                request,
-                address,
-            },
-            start,
-            end,
-        )
+        rows.push(row, start, end)
     }
 }
 
 /// Reads `3`, `Agent 3`, `CPU 0` or `GPU 1`.
 fn agent(text: &str) -> Result<Agent, Fault> {
     let (word, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-    let (word, wrong) = (word.trim(), || {
-        Fault::Agent(text.escape_debug().to_string())
-    });
+    let word = word.trim();
+    let wrong = || Fault::Agent(text.escape_debug().to_string());
     let number = whole("agent", digits).map_err(|fault| match fault {
         Fault::NotANumber { .. } => wrong(),
         other => other,
@@ -162,9 +153,9 @@ fn find_agents(trace: &Path, notes: &mut Notes) -> Option<PathBuf> {
     let mut lists =
         names.filter(|name| name.to_string_lossy().to_lowercase().ends_with(AGENTS_FILE));
     let only = lists.next().filter(|_| lists.next().is_none())?;
+    let name = only.display();
     notes.say(format!(
-        "took the agents from {}, the only list in the folder",
-        only.display()
+        "took the agents from {name}, the only list in the folder"
     ));
     Some(trace.with_file_name(only))
 }
@@ -172,7 +163,8 @@ fn find_agents(trace: &Path, notes: &mut Notes) -> Option<PathBuf> {
 fn read_agents(path: &Path, rows: &mut Rows) -> Result<(), Fault> {
     let table = Table::open(crate::open(path)?, AGENT_KIND)?;
     let mut table = table.ok_or(Fault::NoColumn(AGENT_KIND[0]))?;
-    let (kind, node) = (table.required(AGENT_KIND)?, table.required(NODE)?);
+    let kind = table.required(AGENT_KIND)?;
+    let node = table.required(NODE)?;
     let logical = table.optional(LOGICAL_NODE)?.unwrap_or(node);
     let (mut by_logical, mut by_node) = (Vec::new(), Vec::new());
     while let Some(cells) = table.next()? {

@@ -1,6 +1,7 @@
 //! Traces in JSON. The file holds all that rocprofv3 traced and can be huge, so it is walked, and
 //! only one record is in memory at a time.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::io::BufRead;
 
@@ -73,41 +74,45 @@ pub(crate) fn read(input: impl BufRead, notes: &mut Notes) -> Result<Entries, Fa
         .and_then(|()| json.end());
     match walked {
         Err(error) if error.is_eof() && walk.records > 0 => {
-            let records = walk.records;
-            walk.rows.notes.say(format!(
-                "the file is cut short: kept its first {records} records"
-            ));
+            let note = format!(
+                "the file is cut short: kept its first {} records",
+                walk.records
+            );
+            walk.rows.notes.say(note);
         }
         Err(error) => return Err(Fault::from_json(&error, 1)),
         Ok(()) if walk.found_records => {}
         Ok(()) => {
-            return Err(Fault::NotATrace(
-                "`rocprofiler-sdk-tool[].buffer_records.memory_allocation`",
-            ));
+            let missing = "`rocprofiler-sdk-tool[].buffer_records.memory_allocation`";
+            return Err(Fault::NotATrace(missing));
         }
     }
     walk.rows.finish()
 }
 
-/// Applies a reader of text to a string or a number.
-fn as_text<T>(value: &Value, read: impl FnOnce(&str) -> Result<T, Fault>) -> Result<T, Fault> {
+/// A string or a number, as text.
+fn text(value: &Value) -> Cow<'_, str> {
     match value {
-        Value::String(text) => read(text.trim()),
-        Value::Null => read(""),
-        other => read(&other.to_string()),
+        Value::String(text) => text.trim().into(),
+        Value::Null => "".into(),
+        other => other.to_string().into(),
     }
 }
 
 fn number(what: &'static str, value: &Value) -> Result<u64, Fault> {
+    value.as_u64().map_or_else(|| whole(what, &text(value)), Ok)
+}
+
+fn number_or(default: u64, what: &'static str, value: &Option<Value>) -> Result<u64, Fault> {
     value
-        .as_u64()
-        .map_or_else(|| as_text(value, |text| whole(what, text)), Ok)
+        .as_ref()
+        .map_or(Ok(default), |value| number(what, value))
 }
 
 impl Walk<'_> {
     fn record(&mut self, record: &Record) -> Result<(), Fault> {
         self.records += 1;
-        let operation = as_text(&record.operation, Operation::read)?;
+        let operation = Operation::read(&text(&record.operation))?;
         let request = match &record.agent_id {
             _ if !operation.allocates() => None,
             None => return Err(Fault::Missing("agent")),
@@ -118,37 +123,27 @@ impl Walk<'_> {
         };
         let row = Row {
             process: self.process,
-            thread: record
-                .thread_id
-                .as_ref()
-                .map_or(Ok(0), |id| number("thread", id))?,
+            thread: number_or(0, "thread", &record.thread_id)?,
             line: self.records,
             operation,
             request,
             address: number("address", &record.address)?,
         };
         let start = number("timestamp", &record.start_timestamp)?;
-        self.rows
-            .push(row, start, number("timestamp", &record.end_timestamp)?)
+        let end = number("timestamp", &record.end_timestamp)?;
+        self.rows.push(row, start, end)
     }
 
     fn agents(&mut self, records: &[AgentRecord]) -> Result<(), Fault> {
         let mut agents = Vec::new();
         for (record, position) in records.iter().zip(0..) {
-            let kind = as_text(&record.kind, |text| {
-                Ok(match text {
-                    "1" => Some(AgentKind::Cpu),
-                    "2" => Some(AgentKind::Gpu),
-                    word => word.parse().ok(),
-                })
-            })?;
-            let (key, node) = (
-                number("agent", &record.id.handle)?,
-                record
-                    .node_id
-                    .as_ref()
-                    .map_or(Ok(position), |id| number("node", id))?,
-            );
+            let kind = match &*text(&record.kind) {
+                "1" => Some(AgentKind::Cpu),
+                "2" => Some(AgentKind::Gpu),
+                word => word.parse().ok(),
+            };
+            let key = number("agent", &record.id.handle)?;
+            let node = number_or(position, "node", &record.node_id)?;
             agents.extend(kind.map(|kind| (key, node, kind)));
         }
         self.rows.learn(self.process, &agents);
@@ -181,22 +176,21 @@ impl<'de> Visitor<'de> for At<'_, '_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let Self(level, walk) = self;
         while let Some(key) = map.next_key::<String>()? {
-            match (level, key.to_ascii_lowercase().as_str()) {
-                (Level::File, "rocprofiler-sdk-tool") => {
-                    map.next_value_seed(At(Level::Processes, walk))?
-                }
-                (Level::Process, "buffer_records") => {
-                    map.next_value_seed(At(Level::Buffers, walk))?
-                }
-                (Level::Buffers, "memory_allocation") => {
-                    map.next_value_seed(At(Level::Records, walk))?
-                }
+            let inner = match (level, key.to_ascii_lowercase().as_str()) {
+                (Level::File, "rocprofiler-sdk-tool") => Level::Processes,
+                (Level::Process, "buffer_records") => Level::Buffers,
+                (Level::Buffers, "memory_allocation") => Level::Records,
                 (Level::Process, "agents") => {
-                    walk.agents(&map.next_value::<Vec<_>>()?)
-                        .map_err(de::Error::custom)?;
+                    let agents: Vec<_> = map.next_value()?;
+                    walk.agents(&agents).map_err(de::Error::custom)?;
+                    continue;
                 }
-                _ => _ = map.next_value::<IgnoredAny>()?,
-            }
+                _ => {
+                    map.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+            };
+            map.next_value_seed(At(inner, walk))?;
         }
         Ok(())
     }

@@ -14,7 +14,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use hsa_stress_replay::entry::{Ending, Entry, Place, Request};
 use hsa_stress_replay::notes::{Note, Notes};
-use hsa_stress_scenario::text::UnknownWord;
 use hsa_stress_scenario::{AgentKind, AgentRef, Via, keywords};
 use serde::{Deserialize, Serialize};
 
@@ -35,26 +34,19 @@ keywords! {
 }
 
 impl Operation {
-    /// Reads a name, with or without its prefix, or a number. Scratch memory is no operation of
-    /// the application's.
+    /// Reads a name, with or without its prefix, or a number. Scratch memory is the runtime's
+    /// own, so it reads as no operation.
     fn read(text: &str) -> Result<Self, Fault> {
         let name = text.trim().to_ascii_uppercase().replace([' ', '-'], "_");
         let short = |word| str::trim_start_matches(word, "MEMORY_ALLOCATION_");
-        let index = Self::WORDS
-            .iter()
-            .position(|word| short(word) == short(&name));
-        match index
-            .or(name.parse().ok())
-            .and_then(|index| Self::ALL.get(index))
-        {
+        let named = |word| short(word) == short(&name);
+        let index = Self::WORDS.iter().copied().position(named);
+        let index = index.or(name.parse().ok());
+        match index.and_then(|index| Self::ALL.get(index)) {
             Some(&operation) => Ok(operation),
             None if name.starts_with("SCRATCH_MEMORY") => Ok(Self::None),
             None if name.is_empty() => Err(Fault::Missing("operation")),
-            None => Err(Fault::Word(UnknownWord::new(
-                "operation",
-                text,
-                Self::WORDS,
-            ))),
+            None => Err(Fault::unknown("operation", text, Self::WORDS)),
         }
     }
 
@@ -85,24 +77,19 @@ struct Row {
 impl Row {
     fn into_entry(self, agents: &HashMap<Agent, AgentRef>) -> Entry {
         let address = self.address;
-        let request = self.request.map(|(agent, size)| {
-            (
-                Place {
-                    agent: agents[&agent],
-                    memory: None,
-                },
-                size,
-            )
-        });
-        let call = match (self.operation, request) {
-            (Operation::Allocate, Some((place, size))) => Request::Alloc {
-                place,
+        let place = |agent| Place {
+            agent: agents[&agent],
+            memory: None,
+        };
+        let call = match (self.operation, self.request) {
+            (Operation::Allocate, Some((agent, size))) => Request::Alloc {
+                place: place(agent),
                 via: Via::Pool,
                 size,
                 flags: 0,
             },
-            (_, Some((place, size))) => Request::Create {
-                place,
+            (_, Some((agent, size))) => Request::Create {
+                place: place(agent),
                 size,
                 flags: 0,
                 pinned: false,
@@ -110,17 +97,16 @@ impl Row {
             (Operation::VmemFree, None) => Request::Release { handle: address },
             (_, None) => Request::Free { address },
         };
-        let failed = request.is_some_and(|(_, size)| size == 0 || address == 0);
+        let ending = match self.request {
+            Some((_, size)) if size == 0 || address == 0 => Ending::Failed(None),
+            _ => Ending::Succeeded,
+        };
         Entry {
             process: self.process,
             thread: self.thread,
             line: self.line,
             call,
-            ending: if failed {
-                Ending::Failed(None)
-            } else {
-                Ending::Succeeded
-            },
+            ending,
             result: address,
         }
     }
@@ -171,9 +157,8 @@ impl<'n> Rows<'n> {
         };
         let names: HashMap<u64, AgentRef> = nodes.into_iter().map(name).collect();
         for (key, node, _) in agents {
-            self.known
-                .entry(Agent::Listed(list, *key))
-                .or_insert(names[node]);
+            let agent = Agent::Listed(list, *key);
+            self.known.entry(agent).or_insert(names[node]);
         }
     }
 
@@ -189,7 +174,8 @@ impl<'n> Rows<'n> {
             "rocprofv3 records no pool, flag or status, so each allocation goes to its agent's usual pool",
         );
         // Node 0 is always a CPU. Most others are GPUs, and are numbered as they are used.
-        let (mut gpus, mut guesses) = (0_u16, Vec::new());
+        let mut gpus = 0_u16;
+        let mut guesses = Vec::new();
         for agent in self.used {
             self.known.entry(agent).or_insert_with(|| match agent {
                 Agent::Named(name) => name,
@@ -212,8 +198,7 @@ impl<'n> Rows<'n> {
             ));
         }
         let rows = self.sorter.finish()?;
-        Ok(Box::new(
-            rows.map(move |row| Ok(row?.into_entry(&self.known))),
-        ))
+        let entries = rows.map(move |row| Ok(row?.into_entry(&self.known)));
+        Ok(Box::new(entries))
     }
 }

@@ -13,25 +13,18 @@ pub(super) fn whole(what: &'static str, text: &str) -> Result<u64, Fault> {
         Some(digits) => u64::from_str_radix(digits, 16),
         None => text.parse(),
     };
-    let shown = || text.escape_debug().to_string();
-    match parsed.map_err(|error| *error.kind()) {
-        Ok(number) => Ok(number),
-        Err(_) if text.is_empty() => Err(Fault::Missing(what)),
-        Err(IntErrorKind::PosOverflow) => Err(Fault::Overflow {
-            what,
-            text: shown(),
-        }),
-        Err(_) => match floating(text) {
-            Some((number, true)) if number < EXACT_FLOATS => Ok(number),
-            Some(_) => Err(Fault::Rounded {
-                what,
-                text: shown(),
-            }),
-            None => Err(Fault::NotANumber {
-                what,
-                text: shown(),
-            }),
-        },
+    let error = match parsed {
+        Ok(number) => return Ok(number),
+        Err(error) => error,
+    };
+    let float = floating(text);
+    let text = text.escape_debug().to_string();
+    match (error.kind(), float) {
+        _ if text.is_empty() => Err(Fault::Missing(what)),
+        (IntErrorKind::PosOverflow, _) => Err(Fault::Overflow { what, text }),
+        (_, Some((number, true))) if number < EXACT_FLOATS => Ok(number),
+        (_, Some(_)) => Err(Fault::Rounded { what, text }),
+        (_, None) => Err(Fault::NotANumber { what, text }),
     }
 }
 
@@ -39,30 +32,25 @@ pub(super) fn whole(what: &'static str, text: &str) -> Result<u64, Fault> {
 /// says whether it still shows every digit. `1.000` may be a thousand, so it is no number.
 fn floating(text: &str) -> Option<(u64, bool)> {
     let text = text.replace(',', ".");
-    let value = text
-        .parse::<f64>()
-        .ok()
-        .filter(|value| *value >= 0.0 && value.fract() == 0.0)?;
+    let value: f64 = text.parse().ok()?;
+    if value < 0.0 || value.fract() != 0.0 {
+        return None;
+    }
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
-    let decimals = mantissa
-        .split_once('.')
-        .map_or(0, |(_, digits)| digits.len());
+    let decimals = mantissa.split('.').nth(1).map_or(0, str::len);
     let exponent: usize = exponent.parse().ok()?;
     (exponent > 0 || decimals != 3).then_some((value as u64, decimals >= exponent))
 }
 
 /// Reads a block's address. Blocks start on a page, so an address that is round in decimal and
 /// not in binary is one that was rounded and then written out in full.
-pub(super) fn block_address(what: &'static str, text: &str) -> Result<u64, Fault> {
+pub(super) fn block_address(text: &str) -> Result<u64, Fault> {
+    let what = "address";
     let address = whole(what, text)?;
-    if !text.contains(['x', 'X'])
-        && address.is_multiple_of(1_000_000)
-        && !address.is_multiple_of(4096)
-    {
-        return Err(Fault::Rounded {
-            what,
-            text: text.to_owned(),
-        });
+    let rounded = address.is_multiple_of(1_000_000) && !address.is_multiple_of(4096);
+    if rounded && !text.contains(['x', 'X']) {
+        let text = text.to_owned();
+        return Err(Fault::Rounded { what, text });
     }
     Ok(address)
 }

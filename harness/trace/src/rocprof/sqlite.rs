@@ -8,7 +8,6 @@ use std::path::Path;
 
 use hsa_stress_replay::notes::Notes;
 use hsa_stress_scenario::AgentRef;
-use hsa_stress_scenario::text::UnknownWord;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
@@ -20,6 +19,9 @@ const ALLOCATIONS: &str = "rocpd_memory_allocate";
 const AGENTS: &str = "rocpd_info_agent";
 const TRACKS: &str = "rocpd_track";
 const TIMESTAMPS: &str = "rocpd_timestamp";
+
+const TYPES: &[&str] = &["ALLOC", "FREE", "REALLOC", "RECLAIM"];
+const LEVELS: &[&str] = &["REAL", "VIRTUAL", "SCRATCH"];
 
 /// The tables of one process.
 struct Set<'d> {
@@ -45,7 +47,9 @@ pub(crate) fn read(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
     if suffixes.is_empty() {
         return Err(Fault::NotATrace("table `rocpd_memory_allocate`"));
     }
-    let (mut rows, mut processes, mut records) = (Rows::new(notes), HashMap::new(), 0);
+    let mut rows = Rows::new(notes);
+    let mut processes = HashMap::new();
+    let mut records = 0;
     for (suffix, index) in suffixes.into_iter().zip(0..) {
         let set = Set {
             database: &database,
@@ -59,9 +63,8 @@ pub(crate) fn read(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
         while let Some(record) = found.next()? {
             records += 1;
             let next = processes.len() as u32;
-            let process = *processes
-                .entry((index, record.get::<_, Option<i64>>("pid")?))
-                .or_insert(next);
+            let pid: Option<i64> = record.get("pid")?;
+            let process = *processes.entry((index, pid)).or_insert(next);
             set.add_row(record, process, records, &mut rows)
                 .map_err(|fault| fault.in_record(records))?;
         }
@@ -127,8 +130,6 @@ impl Set<'_> {
         line: u32,
         rows: &mut Rows,
     ) -> Result<(), Fault> {
-        let unknown =
-            |what, word, valid: &[&str]| Err(Fault::Word(UnknownWord::new(what, word, valid)));
         let (kind, level) = (word(record, "type")?, word(record, "level")?);
         let operation = match (kind.as_str(), level.as_str()) {
             (_, "SCRATCH") | ("REALLOC" | "RECLAIM" | "", _) => Operation::None,
@@ -137,15 +138,13 @@ impl Set<'_> {
             ("FREE", "REAL") => Operation::Free,
             ("FREE", "VIRTUAL") => Operation::VmemFree,
             ("ALLOC" | "FREE", _) => {
-                return unknown("level", &level, &["REAL", "VIRTUAL", "SCRATCH"]);
+                return Err(Fault::unknown("level", &level, LEVELS));
             }
-            _ => return unknown("type", &kind, &["ALLOC", "FREE", "REALLOC", "RECLAIM"]),
+            _ => return Err(Fault::unknown("type", &kind, TYPES)),
         };
         let request = if operation.allocates() {
-            Some((
-                Agent::Listed(self.index, number(record, "agent_id")?),
-                number(record, "size")?,
-            ))
+            let agent = Agent::Listed(self.index, number(record, "agent_id")?);
+            Some((agent, number(record, "size")?))
         } else {
             None
         };

@@ -48,12 +48,9 @@ fn split(line: &str, delimiter: char) -> Vec<(usize, &str)> {
 
 /// Whether two names differ only in case, spaces and punctuation.
 fn same_name(one: &str, other: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes()
-            .filter(u8::is_ascii_alphanumeric)
-            .map(|byte| byte.to_ascii_lowercase())
-    }
-    letters(one).eq(letters(other))
+    let letters = |name| str::bytes(name).filter(u8::is_ascii_alphanumeric);
+    let folded = |name| letters(name).map(|byte| byte.to_ascii_lowercase());
+    folded(one).eq(folded(other))
 }
 
 impl<R: BufRead> Table<R> {
@@ -79,12 +76,8 @@ impl<R: BufRead> Table<R> {
     }
 
     pub fn optional(&self, column: Column) -> Result<Option<usize>, Fault> {
-        let is_it = |&index: &usize| {
-            column
-                .iter()
-                .any(|name| same_name(&self.header[index], name))
-        };
-        let mut found = (0..self.header.len()).filter(is_it);
+        let is_it = |heading| column.iter().any(|name| same_name(heading, name));
+        let mut found = (0..self.header.len()).filter(|&index| is_it(&self.header[index]));
         match (found.next(), found.next()) {
             (first, None) => Ok(first),
             _ => Err(Fault::RepeatedColumn(column[0]).at(self.header_line, 1)),
@@ -113,20 +106,14 @@ impl Cells<'_> {
 
     /// Whether this is the header again, as in files that were joined.
     pub fn is_header(&self) -> bool {
-        self.cells
-            .iter()
-            .zip(self.header)
-            .all(|((_, cell), name)| same_name(cell, name))
+        let mut pairs = self.cells.iter().zip(self.header);
+        pairs.all(|((_, cell), name)| same_name(cell, name))
     }
 
     /// Whether it has fewer cells than the header, or its last cell has yet to begin.
     pub fn is_short(&self) -> bool {
-        let last = self
-            .header
-            .iter()
-            .rposition(|name| !name.is_empty())
-            .unwrap_or(0);
-        self.text(last).is_empty()
+        let last = self.header.iter().rposition(|name| !name.is_empty());
+        self.text(last.unwrap_or(0)).is_empty()
     }
 
     /// Fails if the cells do not line up with the header. Empty ones at the end do no harm.

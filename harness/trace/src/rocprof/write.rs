@@ -30,10 +30,9 @@ impl CsvWriter {
     /// Makes the file, with its header, unless one of `trials` came from it.
     pub fn create(path: &Path, trials: &[Trial]) -> Result<Self, TraceError> {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let mut inputs = trials
-            .iter()
-            .filter_map(|trial| identity(trial.source.file.as_ref()));
-        if identity(path).is_some_and(|output| inputs.any(|input| input == output)) {
+        let mut inputs = trials.iter().map(|trial| Path::new(&trial.source.file));
+        if identity(path).is_some_and(|output| inputs.any(|input| identity(input) == Some(output)))
+        {
             return Err(Fault::OverwritesInput.in_file(path));
         }
         let start = || {
@@ -76,22 +75,14 @@ impl CsvWriter {
                 Call::Release => Operation::VmemFree,
                 _ => continue,
             };
-            let agent = record
-                .agent
-                .map(|(_, node)| format!("Agent {node}"))
-                .unwrap_or_default();
-            let CallRecord {
-                size_bytes,
-                address,
-                start_ns,
-                end_ns,
-                ..
-            } = record;
+            let agent = record.agent.map(|(_, node)| format!("Agent {node}"));
+            let agent = agent.unwrap_or_default();
             let id = self.base_id + record.correlation_id;
             self.last_id = self.last_id.max(id);
             writeln!(
                 self.file,
-                r#""MEMORY_ALLOCATION","{operation}","{agent}",{size_bytes},"{address:#018x}",{id},{start_ns},{end_ns}"#
+                r#""MEMORY_ALLOCATION","{operation}","{agent}",{},"{:#018x}",{id},{},{}"#,
+                record.size_bytes, record.address, record.start_ns, record.end_ns
             )?;
         }
         self.file.flush()
