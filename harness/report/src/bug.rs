@@ -3,7 +3,7 @@
 use hsa_stress_protocol::results::{Finding, Outcome};
 
 use super::markdown::{block, folded, span};
-use super::{Run, Tally, finding_text};
+use super::{Group, Run, finding_text};
 use crate::stack::Privacy;
 
 const SCENARIO: &str = "scenario.toml";
@@ -37,10 +37,8 @@ pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
     } else {
         text += &format!("Use the attached `{SCENARIO}`. `hsa-stress shrink` can shorten it.\n\n");
     }
-    let replay = outcome
-        .findings
-        .first()
-        .and_then(|finding| replay(finding, &privacy));
+    let first = outcome.findings.first();
+    let replay = first.and_then(|finding| replay(finding, &privacy));
     text += &block("sh", &replay.unwrap_or_default());
 
     if !output.is_empty() {
@@ -53,22 +51,14 @@ pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
 }
 
 fn heading(run: &Run, outcome: &Outcome, privacy: &Privacy) -> String {
-    let signature = outcome
-        .new_findings()
-        .next()
-        .map(|finding| finding.signature.to_string());
-    let mut text = format!(
-        "# {} in {}\n\n",
-        span(&signature.unwrap_or_default()),
-        span(&run.stack.runtime)
-    );
-    let attempts = run
-        .outcomes
-        .iter()
-        .filter(|other| other.name == outcome.name);
-    let mut tally = Tally::default();
-    attempts.for_each(|attempt| drop(tally.add(attempt)));
-    let rate = tally.trials().find_map(|trial| trial.failure_rate());
+    let first = outcome.new_findings().next();
+    let signature = span(&first.map(|f| f.signature.to_string()).unwrap_or_default());
+    let mut text = format!("# {signature} in {}\n\n", span(&run.stack.runtime));
+    let mut attempts = Group::new(run.stack.clone());
+    for attempt in run.outcomes.iter().filter(|o| o.name == outcome.name) {
+        attempts.add(attempt);
+    }
+    let rate = attempts.trials().find_map(|trial| trial.failure_rate());
     text += &format!(
         "The scenario {} {} with {}, under hsa-stress {}.\n\n",
         span(&privacy.redact_path(&outcome.name)),
@@ -86,11 +76,9 @@ fn heading(run: &Run, outcome: &Outcome, privacy: &Privacy) -> String {
 /// A finding's replay command, for the copy of the scenario in the folder.
 fn replay(finding: &Finding, privacy: &Privacy) -> Option<String> {
     let words = shlex::split(&finding.replay)?;
-    let options: Vec<_> = words
-        .iter()
-        .skip(3)
-        .map(|word| privacy.redact_path(word))
-        .collect();
+    // The first three are `hsa-stress run` and the scenario.
+    let options = words.iter().skip(3);
+    let options: Vec<_> = options.map(|word| privacy.redact_path(word)).collect();
     let options = shlex::try_join(options.iter().map(String::as_str)).ok()?;
     Some(format!("hsa-stress run {SCENARIO} {options}"))
 }
@@ -114,16 +102,10 @@ fn stack(run: &Run) -> String {
     let (long, short): (Vec<_>, Vec<_>) = (run.stack.entries().into_iter())
         .partition(|(name, _)| name.contains(".parameter.") || name.contains(".firmware."));
     let listing = |entries: &[(&String, &String)]| {
-        let width = entries
-            .iter()
-            .map(|(name, _)| name.len())
-            .max()
-            .unwrap_or(0)
-            .min(40);
-        let lines = entries
-            .iter()
-            .map(|(name, value)| format!("{name:width$}  {value}\n"));
-        block("text", &lines.collect::<String>())
+        let lengths = entries.iter().map(|(name, _)| name.len());
+        let width = lengths.max().unwrap_or(0).min(40);
+        let line = |(name, value): &_| format!("{name:width$}  {value}\n");
+        block("text", &entries.iter().map(line).collect::<String>())
     };
     let mut text = format!("## The stack\n\n{}", listing(&short));
     if !long.is_empty() {

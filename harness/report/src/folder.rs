@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use hsa_stress_protocol::results::Verdict;
+use serde::Serialize;
 
 use super::{ReportError, Results, bug, html, junit};
 
@@ -21,9 +22,7 @@ impl Results {
     /// Writes `results.json` and every report to `folder`, in place of any that are there.
     pub fn write(&self, folder: &Path) -> Result<(), ReportError> {
         fs::create_dir_all(folder).map_err(ReportError::at(folder))?;
-        let path = folder.join(RESULTS);
-        let json = serde_json::to_vec(self).map_err(io::Error::from);
-        replace(&path, json.map_err(ReportError::at(&path))?)?;
+        replace_json(&folder.join(RESULTS), self)?;
 
         let groups = self.groups();
         let path = folder.join(JUNIT);
@@ -77,8 +76,14 @@ fn folder_name(trial: &str, taken: &mut HashSet<String>) -> String {
     name
 }
 
+/// Writes a value as JSON, whole or not at all.
+pub(crate) fn replace_json(path: &Path, value: &impl Serialize) -> Result<(), ReportError> {
+    let json = serde_json::to_vec(value).map_err(io::Error::from);
+    replace(path, json.map_err(ReportError::at(path))?)
+}
+
 /// Writes a file whole or not at all.
-pub(crate) fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
+fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
     let partial = path.with_added_extension("partial");
     let written = fs::write(&partial, contents).and_then(|()| fs::rename(&partial, path));
     if written.is_err() {
@@ -102,9 +107,9 @@ fn clear_failures(folder: &Path) -> Result<(), ReportError> {
     for entry in fs::read_dir(&parent).into_iter().flatten().flatten() {
         let failure = entry.path();
         if bug::FILES.iter().all(|name| failure.join(name).is_file()) {
-            bug::FILES
-                .iter()
-                .try_for_each(|name| remove(&failure.join(name)))?;
+            for name in bug::FILES {
+                remove(&failure.join(name))?;
+            }
             // A folder that someone has added to stays.
             let _ = fs::remove_dir(failure);
         }

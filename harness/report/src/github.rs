@@ -1,89 +1,68 @@
 //! GitHub Actions: an annotation on the line of each new finding, and a job summary.
 
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{self, File};
 use std::io::Write;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_supervisor::Summary;
 
 use super::markdown::{block, span};
 use super::words::{self, count, printable, some_of};
-use super::{Group, ReportError, finding_text, terminal};
+use super::{Group, ReportError, TrialTally, finding_text, terminal};
 
 /// GitHub drops a step's whole summary if it passes 1 MiB, and a step may run us more than once.
 const SUMMARY_BYTES: usize = 256 << 10;
 
-/// The job that we are running in.
-pub(super) struct GitHub {
-    summary_file: Option<PathBuf>,
-    workspace: Option<PathBuf>,
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-impl GitHub {
-    pub fn detect() -> Option<Self> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        (variable("GITHUB_ACTIONS")? == "true").then(|| Self {
-            summary_file: variable("GITHUB_STEP_SUMMARY").map(PathBuf::from),
-            workspace: variable("GITHUB_WORKSPACE").map(PathBuf::from),
-        })
+/// Prints the annotations and appends to the job's summary. Outside GitHub Actions it does nothing.
+pub(super) fn publish(groups: &[Group], summary: &Summary) -> Result<(), ReportError> {
+    if variable("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
+        return Ok(());
     }
-
-    pub fn publish(&self, groups: &[Group], summary: &Summary) -> Result<(), ReportError> {
-        let mut commands = String::new();
-        for group in groups {
-            for trial in group.tally.trials() {
-                for finding in trial.new_findings() {
-                    let mut lines = vec![words::mismatch(finding)];
-                    lines.extend(trial.failure_rate());
-                    lines.extend([
-                        format!("with {}", group.stack),
-                        format!("replay: {}", finding.replay),
-                    ]);
-                    commands += &self.annotation(&trial.shown.name, finding, &lines);
-                }
+    let mut commands = String::new();
+    for group in groups {
+        for trial in group.trials() {
+            for finding in trial.new_findings() {
+                commands += &annotation(group, trial, finding);
             }
         }
-        for problem in &summary.problems {
-            commands += &format!("::error title=hsa-stress::{}\n", data(problem));
-        }
-        terminal::print(&commands)?;
-
-        let Some(path) = &self.summary_file else {
-            return Ok(());
-        };
-        let file = File::options().create(true).append(true).open(path);
-        file.and_then(|mut file| file.write_all(job_summary(groups, summary).as_bytes()))
-            .map_err(ReportError::at(path))
     }
-
-    fn annotation(&self, trial: &str, finding: &Finding, lines: &[String]) -> String {
-        let file = property(
-            &self
-                .in_repository(Path::new(&finding.file))
-                .to_string_lossy(),
-        );
-        let title = property(&format!("{trial}: {}", finding.signature));
-        let message: Vec<_> = lines.iter().map(|line| data(line)).collect();
-        let line = finding.line.max(1);
-        format!(
-            "::error file={file},line={line},title={title}::{}\n",
-            message.join("%0A")
-        )
+    for problem in &summary.problems {
+        commands += &format!("::error title=hsa-stress::{}\n", data(problem));
     }
+    terminal::print(&commands)?;
 
-    /// GitHub places an annotation only by a path from the repository's root.
-    fn in_repository(&self, file: &Path) -> PathBuf {
-        let inside = self.workspace.as_ref().and_then(|root| {
-            let file = file.canonicalize().or_else(|_| path::absolute(file)).ok()?;
-            Some(
-                file.strip_prefix(root.canonicalize().ok()?)
-                    .ok()?
-                    .to_owned(),
-            )
-        });
-        inside.unwrap_or_else(|| file.to_owned())
-    }
+    let Some(path) = variable("GITHUB_STEP_SUMMARY") else {
+        return Ok(());
+    };
+    let file = File::options().create(true).append(true).open(&path);
+    file.and_then(|mut file| file.write_all(job_summary(groups, summary).as_bytes()))
+        .map_err(ReportError::at(path.as_ref()))
+}
+
+fn annotation(group: &Group, trial: &TrialTally, finding: &Finding) -> String {
+    let file = in_repository(finding.file.as_ref());
+    let file = property(file.as_ref().unwrap_or(&finding.file));
+    let line = finding.line.max(1);
+    let title = property(&format!("{}: {}", trial.shown.name, finding.signature));
+    let mut lines = vec![words::mismatch(finding)];
+    lines.extend(trial.failure_rate());
+    lines.push(format!("with {}", group.stack));
+    lines.push(format!("replay: {}", finding.replay));
+    let message = Vec::from_iter(lines.iter().map(|line| data(line))).join("%0A");
+    format!("::error file={file},line={line},title={title}::{message}\n")
+}
+
+/// A file's path from the repository's root, which GitHub needs to place an annotation.
+fn in_repository(file: &Path) -> Option<String> {
+    let root = fs::canonicalize(variable("GITHUB_WORKSPACE")?).ok()?;
+    let file = file.canonicalize().or_else(|_| path::absolute(file)).ok()?;
+    Some(file.strip_prefix(root).ok()?.display().to_string())
 }
 
 /// Text as one line of a workflow command's message.
@@ -101,45 +80,28 @@ fn property(text: &str) -> String {
 }
 
 fn job_summary(groups: &[Group], summary: &Summary) -> String {
-    let mut parts = vec![format!(
-        "## hsa-stress: {}\n\n",
-        words::headline(summary.conclusion)
-    )];
-    parts.extend(
-        summary
-            .problems
-            .iter()
-            .map(|what| format!("**Problem:** {}\n\n", span(what))),
-    );
-    for Group { stack, tally } in groups {
-        parts.push(format!(
-            "**{}**, with {}\n\n",
-            tally.totals(),
-            span(&stack.to_string())
-        ));
-        for trial in tally.with(Verdict::Failed) {
+    let headline = words::headline(summary.conclusion);
+    let mut parts = vec![format!("## hsa-stress: {headline}\n\n")];
+    for problem in &summary.problems {
+        parts.push(format!("**Problem:** {}\n\n", span(problem)));
+    }
+    for group in groups {
+        let stack = span(&group.stack.to_string());
+        parts.push(format!("**{}**, with {stack}\n\n", group.totals()));
+        for trial in group.with(Verdict::Failed) {
+            let name = span(&trial.shown.name);
             let rate = trial.failure_rate().unwrap_or_else(|| "failed".to_owned());
             let findings: String = trial.new_findings().map(finding_text).collect();
-            parts.push(format!(
-                "### {} {rate}\n\n{}",
-                span(&trial.shown.name),
-                block("text", &findings)
-            ));
+            parts.push(format!("### {name} {rate}\n\n{}", block("text", &findings)));
         }
-        for (index, trial) in tally.with(Verdict::KnownFailure).enumerate() {
-            let heading = if index == 0 {
-                "### Known failures\n\n"
-            } else {
-                ""
-            };
-            let excuse = trial.findings().find_map(|finding| finding.excuse.as_ref());
-            let excuse = span(&excuse.map(words::excuse).unwrap_or_default());
-            parts.push(format!(
-                "{heading}- {}: {excuse}\n",
-                span(&trial.shown.name)
-            ));
+        let mut heading = "### Known failures\n\n";
+        for trial in group.with(Verdict::KnownFailure) {
+            let name = span(&trial.shown.name);
+            let excuse = span(&trial.excuse().unwrap_or_default());
+            parts.push(format!("{heading}- {name}: {excuse}\n"));
+            heading = "";
         }
-        for (heading, reasons) in tally.gaps() {
+        for (heading, reasons) in group.gaps() {
             parts.push(format!("\n### {heading}\n\n"));
             for (reason, names) in reasons {
                 let names = some_of(names.iter().map(|name| span(name)), names.len());

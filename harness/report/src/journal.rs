@@ -1,6 +1,6 @@
 //! The journal: a run's results, a line at a time as they happen.
 //!
-//! It is all that a killed run leaves, and gives way to the reports when a run ends. Writer and
+//! It is all that a killed run leaves; a run that ends replaces it with the reports. Writer and
 //! reader build the [`Run`] from the same entries, so the two cannot disagree.
 
 use std::collections::HashSet;
@@ -70,7 +70,10 @@ impl Progress {
                 run.summary.add(&outcome);
                 run.outcomes.push(*outcome);
             }
-            Entry::Ended(summary) => (run.summary, self.ended) = (summary, true),
+            Entry::Ended(summary) => {
+                run.summary = summary;
+                self.ended = true;
+            }
         }
     }
 
@@ -102,10 +105,8 @@ impl Progress {
 pub(super) fn read(path: &Path, json: &[u8]) -> Result<Run, LoadError> {
     let mut lines = json.split_inclusive(|&byte| byte == b'\n');
     let mut progress: Progress = parse_versioned(path, lines.next().unwrap_or_default())?;
-    for line in lines
-        .filter(|line| line.ends_with(b"\n"))
-        .map(serde_json::from_slice)
-    {
+    for line in lines.filter(|line| line.ends_with(b"\n")) {
+        let line = serde_json::from_slice(line);
         progress.apply(line.map_err(|cause| LoadError::Damaged {
             path: path.to_owned(),
             cause,

@@ -11,7 +11,8 @@ use super::{Group, TrialTally, finding_text};
 
 pub(super) fn render(groups: &[Group], summary: &Summary) -> Result<String, SerializeError> {
     let mut report = Report::new("hsa-stress");
-    for Group { stack, tally } in groups {
+    for group in groups {
+        let stack = &group.stack;
         let mut suite = TestSuite::new(printable(&stack.to_string()));
         suite.add_properties([
             ("runtime", printable(&stack.runtime).as_str()),
@@ -20,7 +21,7 @@ pub(super) fn render(groups: &[Group], summary: &Summary) -> Result<String, Seri
         ]);
         // CI services know a case by its class and name, so the class tells the stacks apart.
         let class = printable(&format!("{} on {}", stack.runtime, stack.device));
-        for trial in tally.trials() {
+        for trial in group.trials() {
             let mut case = case(trial);
             case.set_classname(&class);
             suite.add_test_case(case);
@@ -29,13 +30,9 @@ pub(super) fn render(groups: &[Group], summary: &Summary) -> Result<String, Seri
     }
     // Without this, a missing shard or a hung driver would look green.
     if summary.conclusion != Conclusion::Clean && !summary.problems.is_empty() {
-        let problems: Vec<_> = summary
-            .problems
-            .iter()
-            .map(|what| printable(what))
-            .collect();
+        let problems = Vec::from_iter(summary.problems.iter().map(String::as_str));
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-        status.set_message(problems.join("; "));
+        status.set_message(printable(&problems.join("; ")));
         let mut suite = TestSuite::new("hsa-stress");
         suite.add_test_case(TestCase::new("the run as a whole", status));
         report.add_test_suite(suite);
@@ -56,13 +53,10 @@ fn case(trial: &TrialTally) -> TestCase {
     let (kind, mut message) = match trial.new_findings().next() {
         Some(finding) => (finding.signature.to_string(), words::mismatch(finding)),
         None => {
-            let excuse = trial.findings().find_map(|finding| finding.excuse.as_ref());
-            let reason = outcome.reason.clone().or(excuse.map(words::excuse));
+            let reason = outcome.reason.clone().or(trial.excuse());
             let verdict = words::verdict(outcome.verdict);
-            (
-                outcome.verdict.to_string(),
-                format!("{verdict}: {}", reason.unwrap_or_default()),
-            )
+            let message = format!("{verdict}: {}", reason.unwrap_or_default());
+            (outcome.verdict.to_string(), message)
         }
     };
     message.extend(trial.failure_rate().map(|rate| format!("; {rate}")));
@@ -73,8 +67,8 @@ fn case(trial: &TrialTally) -> TestCase {
 
     let mut case = TestCase::new(printable(&outcome.name), status);
     case.set_time(Duration::from_micros(trial.duration_us));
-    let unchecked = trial.not_checked.iter();
-    let unchecked = unchecked.map(|(check, why)| format!("not checked: {check}: {why}"));
+    let unchecked = trial.unchecked().into_iter();
+    let unchecked = unchecked.map(|what| format!("not checked: {what}"));
     let notes: Vec<_> = unchecked.chain(outcome.notes.iter().cloned()).collect();
     if !notes.is_empty() {
         case.set_system_out(printable_lines(&notes.join("\n")));

@@ -1,4 +1,4 @@
-//! Sees that a run's reports get written however it ends, short of `SIGKILL`.
+//! Writes a run's reports on `SIGINT`, on `SIGTERM` and after an error, as well as at its end.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -30,19 +30,18 @@ impl Keeper {
     }
 
     pub fn event(&self, event: &RunEvent<'_>) -> Result<(), ReportError> {
-        let mut journal = lock(&self.0);
-        journal
-            .as_mut()
-            .map_or(Ok(()), |journal| journal.event(event))
+        match lock(&self.0).as_mut() {
+            Some(journal) => journal.event(event),
+            None => Ok(()),
+        }
     }
 
     /// Writes the reports of a run that has ended, and returns their folder.
     pub fn finish(self, summary: &Summary) -> Result<Option<PathBuf>, ReportError> {
-        let mut journal = lock(&self.0);
-        journal
-            .take()
-            .map(|journal| journal.close(Some(summary)))
-            .transpose()
+        match lock(&self.0).take() {
+            Some(journal) => journal.close(Some(summary)).map(Some),
+            None => Ok(None),
+        }
     }
 }
 
@@ -57,8 +56,8 @@ impl Drop for Keeper {
 
 fn close_on_signal(mut signals: Signals, shared: &Mutex<Option<Journal>>) {
     for signal in &mut signals {
-        // The lock is held until we die, so that the run takes no further turn. A worker that
-        // the same signal killed is then not recorded as a crash.
+        // The lock is held until the process exits, so that no further event is recorded. A worker
+        // that the same signal killed is then not recorded as a crash.
         let mut journal = lock(shared);
         let _ = match journal.take().map(|journal| journal.close(None)) {
             Some(Ok(folder)) => writeln!(

@@ -13,18 +13,18 @@ mod bug;
 pub mod compare;
 mod folder;
 mod github;
-pub(crate) mod html;
+mod html;
 mod journal;
 mod junit;
 mod keeper;
 mod markdown;
 mod merge;
 #[cfg(test)]
-pub(crate) mod samples;
+mod samples;
 pub mod stack;
 mod stored;
 mod tally;
-pub(crate) mod terminal;
+mod terminal;
 #[cfg(test)]
 mod tests;
 pub mod words;
@@ -36,40 +36,31 @@ use std::time::{Instant, SystemTime};
 use hsa_stress_scenario::Trial;
 use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target};
 
-use self::github::GitHub;
 use self::journal::Journal;
 use self::keeper::Keeper;
 use self::terminal::Terminal;
 use crate::stack::StackRecord;
 
-pub(crate) use self::folder::replace;
-pub(crate) use self::stored::parse_versioned;
-pub use self::stored::{FORMAT_VERSION, LoadError, Results, Run, Shard};
-pub use self::tally::{Group, News, Sighting, Tally, TrialTally};
+use self::stored::{FORMAT_VERSION, Run};
+pub use self::stored::{LoadError, Results, Shard};
+use self::tally::{Group, TrialTally};
 pub use self::terminal::finding_text;
 
 /// An output could not be written.
 #[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
 pub enum ReportError {
-    /// To a file.
     #[error("cannot write {}: {cause}", path.display())]
-    File {
-        /// The file or folder.
-        path: PathBuf,
-        /// The system's reason.
-        cause: io::Error,
-    },
-    /// To standard output.
+    File { path: PathBuf, cause: io::Error },
     #[error("cannot write to standard output: {0}")]
     Stdout(io::Error),
-    /// The folder is in use.
     #[error("another run is writing to {}; give each its own --out", .0.display())]
     Busy(PathBuf),
 }
 
 impl ReportError {
     /// For `map_err`, on an operation on `path`.
-    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         let path = path.to_owned();
         |cause| Self::File { path, cause }
     }
@@ -99,7 +90,6 @@ pub struct Reporter {
     group: Group,
     terminal: Terminal,
     journal: Option<Keeper>,
-    github: Option<GitHub>,
 }
 
 impl Reporter {
@@ -111,28 +101,22 @@ impl Reporter {
             seed: setup.options.trial.seed,
             repeat: setup.options.repeat.max(1),
             shard: setup.shard,
-            ..Run::on(setup.stack.clone())
+            stack: setup.stack.clone(),
+            ..Run::default()
         };
-        let journal = setup.out.map(|folder| {
-            let stack = setup.stack.clone().gathered(setup.target);
-            Journal::create(
-                folder,
-                Run {
-                    stack,
-                    ..run.clone()
-                },
-                setup.trials,
-            )
-        });
-        let journal = journal.transpose()?.map(Keeper::new);
-        let mut terminal = Terminal::new();
+        let mut journal = None;
+        if let Some(folder) = setup.out {
+            let mut run = run.clone();
+            run.stack = run.stack.gathered(setup.target);
+            journal = Some(Keeper::new(Journal::create(folder, run, setup.trials)?));
+        }
+        let mut terminal = Terminal::default();
         terminal.begin(&run, setup.trials.len())?;
         Ok(Self {
             began: Instant::now(),
             group: Group::new(setup.stack),
             terminal,
             journal,
-            github: GitHub::detect(),
         })
     }
 
@@ -144,7 +128,7 @@ impl Reporter {
         match event {
             RunEvent::Started(trial) => self.terminal.started(&trial.name),
             RunEvent::Finished(_, outcome) => {
-                let news = self.group.tally.add(outcome);
+                let news = self.group.add(outcome);
                 self.terminal.finished(outcome, &news)?;
             }
             RunEvent::Machine(_) | RunEvent::Calls(..) => {}
@@ -164,8 +148,7 @@ impl Reporter {
         let printed = self.terminal.summary(&groups, summary, took, written);
         folder?;
         printed?;
-        self.github
-            .map_or(Ok(()), |github| github.publish(&groups, summary))
+        github::publish(&groups, summary)
     }
 }
 
@@ -173,8 +156,8 @@ impl Reporter {
 /// `written` is the folder that their reports have gone to.
 pub fn show(results: &Results, written: Option<&Path>) -> Result<(), ReportError> {
     let groups = results.groups();
-    let mut terminal = Terminal::new();
+    let mut terminal = Terminal::default();
     terminal.failures(&groups)?;
     terminal.summary(&groups, &results.summary, results.duration(), written)?;
-    GitHub::detect().map_or(Ok(()), |github| github.publish(&groups, &results.summary))
+    github::publish(&groups, &results.summary)
 }

@@ -15,11 +15,8 @@ fn fence(text: &str, least: usize) -> String {
 pub(super) fn span(text: &str) -> String {
     let text = printable(text);
     let fence = fence(&text, 1);
-    let padding = if text.is_empty() || text.contains('`') {
-        " "
-    } else {
-        ""
-    };
+    let padded = text.is_empty() || text.contains('`');
+    let padding = if padded { " " } else { "" };
     format!("{fence}{padding}{text}{padding}{fence}")
 }
 

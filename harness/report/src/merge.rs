@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hsa_stress_protocol::results::Verdict;
 use hsa_stress_supervisor::{Conclusion, Summary};
 
-use super::words::{count, some_of};
+use super::words::{self, some_of};
 use super::{FORMAT_VERSION, Results, Run, Shard};
 
 impl Results {
@@ -40,21 +40,20 @@ impl Results {
         }
         for run in self.runs.iter().filter(|run| !is_idle_shard(run)) {
             summary.conclusion = summary.conclusion.max(run.summary.conclusion);
-            let problems = run.summary.problems.iter();
-            summary
-                .problems
-                .extend(problems.map(|what| match run.shard {
+            for what in &run.summary.problems {
+                summary.problems.insert(match run.shard {
                     Some(shard) => format!("shard {shard}: {what}"),
                     None => what.clone(),
-                }));
+                });
+            }
         }
         summary.close();
         summary
     }
 }
 
-/// Whether a shard's only trouble is that it drew nothing that it could run. That says nothing
-/// against the whole.
+/// Whether a shard's only trouble is that it was given no trial that it could run, which is no
+/// problem for the whole run.
 fn is_idle_shard(run: &Run) -> bool {
     let mut idle = Summary::default();
     run.outcomes.iter().for_each(|outcome| idle.add(outcome));
@@ -69,21 +68,18 @@ fn missing_shards(runs: &[&Run]) -> Vec<String> {
     for shard in runs.iter().filter_map(|run| run.shard) {
         present.entry(shard.count).or_default().insert(shard.index);
     }
-    let incomplete = present.into_iter().filter_map(|(total, present)| {
-        let absent = total - present.iter().filter(|i| (1..=total).contains(i)).count();
-        let missing = (1..=total).filter(|index| !present.contains(index));
-        let missing = missing.map(|index| Shard {
-            index,
-            count: total,
-        });
-        (absent > 0).then(|| {
-            let stack = &runs[0].stack;
-            let (how_many, which) = (count(absent, "shard"), some_of(missing, absent));
-            format!(
-                "missing {how_many} of {} on {}: {which}",
-                stack.runtime, stack.device
-            )
-        })
-    });
-    incomplete.collect()
+    let (runtime, device) = (&runs[0].stack.runtime, &runs[0].stack.device);
+    let mut problems = Vec::new();
+    for (count, present) in present {
+        let absent = count - present.iter().filter(|i| (1..=count).contains(i)).count();
+        if absent > 0 {
+            let missing = (1..=count).filter(|index| !present.contains(index));
+            let which = some_of(missing.map(|index| Shard { index, count }), absent);
+            let shards = words::count(absent, "shard");
+            problems.push(format!(
+                "missing {shards} of {runtime} on {device}: {which}"
+            ));
+        }
+    }
+    problems
 }

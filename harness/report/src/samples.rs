@@ -1,4 +1,4 @@
-//! Results made by hand, for the tests of reports and comparisons.
+//! Made-up results, for the tests of reports and comparisons.
 
 use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_scenario::{Source, Trial};
@@ -39,7 +39,10 @@ pub fn ended(name: &str, verdict: Verdict) -> Outcome {
 }
 
 pub fn run(outcomes: impl IntoIterator<Item = Outcome>) -> Run {
-    let mut run = Run::on(StackRecord::new("ROCr", "emulated:tiny", true));
+    let mut run = Run {
+        stack: StackRecord::new("ROCr", "emulated:tiny", true),
+        ..Run::default()
+    };
     for outcome in outcomes {
         run.summary.add(&outcome);
         run.sources.insert(outcome.file.clone(), TEXT.to_owned());

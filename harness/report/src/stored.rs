@@ -32,7 +32,7 @@ pub struct Results {
 }
 
 /// One invocation of `hsa-stress run`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     /// The release of hsa-stress.
     pub tool_version: String,
@@ -79,58 +79,22 @@ impl fmt::Display for Shard {
 
 /// Why stored results cannot be used.
 #[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
 pub enum LoadError {
-    /// The path is neither a results folder nor a file.
     #[error("{} holds no results; `hsa-stress run --out DIR` writes them", .0.display())]
     Absent(PathBuf),
-    /// The file cannot be read.
     #[error("cannot read {}: {cause}", path.display())]
-    Unreadable {
-        /// The file.
-        path: PathBuf,
-        /// The system's reason.
-        cause: io::Error,
-    },
-    /// The file is cut short, or is something else.
+    Unreadable { path: PathBuf, cause: io::Error },
     #[error("{} is damaged, or is not hsa-stress results: {cause}", path.display())]
     Damaged {
-        /// The file.
         path: PathBuf,
-        /// What is wrong, and where.
         cause: serde_json::Error,
     },
-    /// A later release wrote it.
     #[error(
         "{} is in format version {version}, and this hsa-stress reads up to {FORMAT_VERSION}; \
          upgrade it", path.display()
     )]
-    Newer {
-        /// The file.
-        path: PathBuf,
-        /// Its version.
-        version: u32,
-    },
-}
-
-impl Run {
-    /// A run in which nothing has happened yet.
-    pub(super) fn on(stack: StackRecord) -> Self {
-        Self {
-            tool_version: String::new(),
-            started: String::new(),
-            duration_us: 0,
-            seed: 0,
-            repeat: 1,
-            shard: None,
-            interrupted: false,
-            summary: Summary::default(),
-            stack,
-            machine: None,
-            kernel_log: None,
-            sources: BTreeMap::new(),
-            outcomes: Vec::new(),
-        }
-    }
+    Newer { path: PathBuf, version: u32 },
 }
 
 impl Results {
@@ -145,15 +109,11 @@ impl Results {
         let candidates = [path.join(JOURNAL), path.join(RESULTS), path.to_owned()];
         let file = candidates.into_iter().find(|file| file.is_file());
         let file = file.ok_or_else(|| LoadError::Absent(path.to_owned()))?;
-        let bytes = fs::read(&file).map_err(|cause| LoadError::Unreadable {
-            path: file.clone(),
-            cause,
-        })?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        let json = read_json(&file)?;
         if file.ends_with(JOURNAL) {
-            journal::read(&file, json).map(Self::from)
+            journal::read(&file, &json).map(Self::from)
         } else {
-            parse_versioned(&file, json)
+            parse_versioned(&file, &json)
         }
     }
 
@@ -172,14 +132,14 @@ impl Results {
     }
 
     /// The outcomes by runtime and device, and then by trial. The shards of a run make one group.
-    pub fn groups(&self) -> Vec<Group> {
+    pub(crate) fn groups(&self) -> Vec<Group> {
         let mut groups = Vec::new();
         for runs in self.runs_by_stack() {
             // A shard with nothing to do has not seen the agents.
             let fullest = runs.iter().find(|run| run.machine.is_some());
             let mut group = Group::new(fullest.unwrap_or(&runs[0]).stack.clone());
             for outcome in runs.iter().flat_map(|run| &run.outcomes) {
-                group.tally.add(outcome);
+                group.add(outcome);
             }
             groups.push(group);
         }
@@ -200,7 +160,7 @@ impl Results {
     }
 
     /// The time of all the runs together.
-    pub fn duration(&self) -> Duration {
+    pub(crate) fn duration(&self) -> Duration {
         let micros = self.runs.iter().map(|run| run.duration_us);
         Duration::from_micros(micros.fold(0, u64::saturating_add))
     }
@@ -214,6 +174,19 @@ impl From<Run> for Results {
             runs: vec![run],
         }
     }
+}
+
+/// Reads a file, without any byte order mark.
+pub(crate) fn read_json(path: &Path) -> Result<Vec<u8>, LoadError> {
+    const MARK: &[u8] = "\u{feff}".as_bytes();
+    let mut bytes = fs::read(path).map_err(|cause| LoadError::Unreadable {
+        path: path.to_owned(),
+        cause,
+    })?;
+    if bytes.starts_with(MARK) {
+        bytes.drain(..MARK.len());
+    }
+    Ok(bytes)
 }
 
 /// Reads a JSON object that has a `version`, which is checked before anything else.

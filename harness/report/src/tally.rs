@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_scenario::Check;
 
-use super::words::count;
+use super::words::{self, count};
 use crate::stack::StackRecord;
 
 /// The verdicts, from the one that most needs a reader's attention. A trial takes the first that
@@ -26,27 +26,15 @@ pub(super) fn rank(verdict: Verdict) -> Option<usize> {
 }
 
 /// All that ran on one runtime and device.
-#[derive(Debug, Clone)]
 pub struct Group {
-    /// The stack, as the first of its runs recorded it.
     pub stack: StackRecord,
-    /// Its trials.
-    pub tally: Tally,
+    by_name: BTreeMap<String, TrialTally>,
 }
 
-impl Group {
-    pub(super) fn new(stack: StackRecord) -> Self {
-        let tally = Tally::default();
-        Self { stack, tally }
-    }
-}
-
-/// Trials by name.
-#[derive(Debug, Clone, Default)]
-pub struct Tally(BTreeMap<String, TrialTally>);
+/// The names of trials, under the reason that they share.
+type TrialsByReason<'a> = BTreeMap<String, BTreeSet<&'a str>>;
 
 /// Every attempt at one trial.
-#[derive(Debug, Clone)]
 pub struct TrialTally {
     /// The first attempt that had the weightiest verdict.
     pub shown: Outcome,
@@ -56,19 +44,10 @@ pub struct TrialTally {
     pub failures: u64,
     /// Their time together.
     pub duration_us: u64,
-    /// Their distinct findings.
-    pub sightings: Vec<Sighting>,
+    /// The first finding of each signature on each line, and how many attempts had it.
+    pub sightings: Vec<(Finding, u64)>,
     /// The checks that any of them could not make, and why.
     pub not_checked: BTreeMap<Check, String>,
-}
-
-/// One signature on one line, over all of a trial's attempts.
-#[derive(Debug, Clone)]
-pub struct Sighting {
-    /// As it was first seen.
-    pub finding: Finding,
-    /// How many attempts had it.
-    pub attempts: u64,
 }
 
 /// What an outcome added to what was known of its trial.
@@ -79,50 +58,44 @@ pub struct News<'o> {
     pub findings: Vec<&'o Finding>,
 }
 
-impl Tally {
+impl Group {
+    pub fn new(stack: StackRecord) -> Self {
+        let by_name = BTreeMap::new();
+        Self { stack, by_name }
+    }
+
     /// Counts an outcome.
     pub fn add<'o>(&mut self, outcome: &'o Outcome) -> News<'o> {
         let mut news = News {
-            verdict: !self.0.contains_key(&outcome.name),
+            verdict: !self.by_name.contains_key(&outcome.name),
             findings: Vec::new(),
         };
-        let trial = self
-            .0
-            .entry(outcome.name.clone())
-            .or_insert_with(|| TrialTally {
-                shown: outcome.clone(),
-                attempts: 0,
-                failures: 0,
-                duration_us: 0,
-                sightings: Vec::new(),
-                not_checked: BTreeMap::new(),
-            });
+        let entry = self.by_name.entry(outcome.name.clone());
+        let trial = entry.or_insert_with(|| TrialTally {
+            shown: outcome.clone(),
+            attempts: 0,
+            failures: 0,
+            duration_us: 0,
+            sightings: Vec::new(),
+            not_checked: BTreeMap::new(),
+        });
         if rank(outcome.verdict) < rank(trial.shown.verdict) {
             trial.shown = outcome.clone();
             news.verdict = true;
         }
-        trial.attempts += u64::from(!matches!(
-            outcome.verdict,
-            Verdict::NotRun | Verdict::Skipped
-        ));
+        let ran = !matches!(outcome.verdict, Verdict::NotRun | Verdict::Skipped);
+        trial.attempts += u64::from(ran);
         trial.failures += u64::from(outcome.verdict == Verdict::Failed);
         trial.duration_us = trial.duration_us.saturating_add(outcome.duration_us);
         trial.not_checked.extend(outcome.not_checked.clone());
+        let key = |f: &Finding| (f.signature, f.line, f.excuse.is_some());
         for finding in &outcome.findings {
-            let key = |f: &Finding| (f.signature, f.line, f.excuse.is_some());
-            match trial
-                .sightings
-                .iter_mut()
-                .find(|seen| key(&seen.finding) == key(finding))
-            {
-                Some(seen) => seen.attempts += 1,
+            let mut earlier = trial.sightings.iter_mut();
+            match earlier.find(|(seen, _)| key(seen) == key(finding)) {
+                Some((_, attempts)) => *attempts += 1,
                 None => {
                     news.findings.push(finding);
-                    let finding = finding.clone();
-                    trial.sightings.push(Sighting {
-                        finding,
-                        attempts: 1,
-                    });
+                    trial.sightings.push((finding.clone(), 1));
                 }
             }
         }
@@ -131,12 +104,12 @@ impl Tally {
 
     /// The trials, by name.
     pub fn trials(&self) -> impl Iterator<Item = &TrialTally> {
-        self.0.values()
+        self.by_name.values()
     }
 
     /// One trial.
     pub fn get(&self, name: &str) -> Option<&TrialTally> {
-        self.0.get(name)
+        self.by_name.get(name)
     }
 
     /// The trials with a verdict.
@@ -149,7 +122,7 @@ impl Tally {
     pub fn totals(&self) -> String {
         let totals = BY_WEIGHT.into_iter().filter_map(|verdict| {
             let number = self.with(verdict).count();
-            (number > 0).then(|| super::words::verdicts(number, verdict))
+            (number > 0).then(|| words::verdicts(number, verdict))
         });
         match totals.collect::<Vec<_>>() {
             totals if totals.is_empty() => count(0, "scenario"),
@@ -159,44 +132,29 @@ impl Tally {
 
     /// What the run leaves open: under each heading, each reason with its trials' names. These
     /// are what was skipped, not run or not checked, and known failures that did not show.
-    pub fn gaps(&self) -> Vec<(&'static str, BTreeMap<String, BTreeSet<&str>>)> {
-        let reasons = |verdict| {
-            move |trial: &TrialTally| {
+    pub fn gaps(&self) -> Vec<(&'static str, TrialsByReason<'_>)> {
+        let stopped = |verdict| {
+            self.names_by(|trial| {
                 let reason = trial.shown.reason.as_deref().unwrap_or("no reason given");
                 Vec::from_iter((trial.shown.verdict == verdict).then(|| reason.to_owned()))
-            }
+            })
         };
-        let unchecked = |trial: &TrialTally| {
-            let checks = trial.not_checked.iter();
-            checks
-                .map(|(check, why)| format!("{check}: {why}"))
-                .collect()
-        };
-        let gaps = [
-            ("Invalid", self.names_by(reasons(Verdict::Invalid))),
-            (
-                "Could not test",
-                self.names_by(reasons(Verdict::CouldNotTest)),
-            ),
-            ("Skipped", self.names_by(reasons(Verdict::Skipped))),
-            ("Not run", self.names_by(reasons(Verdict::NotRun))),
-            ("Not checked", self.names_by(unchecked)),
-            (
-                "Known failures that did not show",
-                self.names_by(|trial| trial.shown.unexpected_passes.clone()),
-            ),
+        let passes = self.names_by(|trial| trial.shown.unexpected_passes.clone());
+        let mut gaps = vec![
+            ("Invalid", stopped(Verdict::Invalid)),
+            ("Could not test", stopped(Verdict::CouldNotTest)),
+            ("Skipped", stopped(Verdict::Skipped)),
+            ("Not run", stopped(Verdict::NotRun)),
+            ("Not checked", self.names_by(TrialTally::unchecked)),
+            ("Known failures that did not show", passes),
         ];
-        gaps.into_iter()
-            .filter(|(_, names)| !names.is_empty())
-            .collect()
+        gaps.retain(|(_, names)| !names.is_empty());
+        gaps
     }
 
-    fn names_by(
-        &self,
-        keys: impl Fn(&TrialTally) -> Vec<String>,
-    ) -> BTreeMap<String, BTreeSet<&str>> {
-        let mut names: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for (name, trial) in &self.0 {
+    fn names_by(&self, keys: impl Fn(&TrialTally) -> Vec<String>) -> TrialsByReason<'_> {
+        let mut names = TrialsByReason::new();
+        for (name, trial) in &self.by_name {
             for key in keys(trial) {
                 names.entry(key).or_default().insert(name.as_str());
             }
@@ -208,9 +166,7 @@ impl Tally {
 impl TrialTally {
     /// `failed 3 of 20 runs (15%)`, for a trial that ran more than once and failed.
     pub fn failure_rate(&self) -> Option<String> {
-        let Self {
-            failures, attempts, ..
-        } = *self;
+        let (failures, attempts) = (self.failures, self.attempts);
         (failures > 0 && attempts > 1).then(|| {
             // Neither a rare failure nor a rare pass may be rounded away.
             let percent = match failures * 100 / attempts {
@@ -221,9 +177,21 @@ impl TrialTally {
         })
     }
 
+    /// Each check that could not be made, as `leak: no counter`.
+    pub fn unchecked(&self) -> Vec<String> {
+        let describe = |(check, why)| format!("{check}: {why}");
+        self.not_checked.iter().map(describe).collect()
+    }
+
+    /// Why the first excused finding does not fail the run.
+    pub fn excuse(&self) -> Option<String> {
+        let excuse = self.findings().find_map(|finding| finding.excuse.as_ref());
+        excuse.map(words::excuse)
+    }
+
     /// The distinct findings.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.sightings.iter().map(|seen| &seen.finding)
+        self.sightings.iter().map(|(finding, _)| finding)
     }
 
     /// Those that have no excuse.

@@ -36,10 +36,8 @@ fn styled_finding(finding: &Finding) -> String {
         Some(_) => (YELLOW, "known finding"),
     };
     let place = printable(&words::place(finding));
-    let mut text = format!(
-        "  {style}{label}{style:#}: {BOLD}{}{BOLD:#}\n",
-        finding.signature
-    );
+    let signature = finding.signature;
+    let mut text = format!("  {style}{label}{style:#}: {BOLD}{signature}{BOLD:#}\n");
     text += &format!("  {DIM}{:>8}{DIM:#} {place}\n", "-->");
     if finding.line > 0 {
         let source = words::source(&finding.source_line);
@@ -67,7 +65,7 @@ fn label(verdict: Verdict) -> String {
 /// An outcome's line, with those of its `findings` and whatever else it has to say.
 fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Finding>) -> String {
     let mut text = format!("{} {}", label(outcome.verdict), printable(&outcome.name));
-    let took = duration(Duration::from_micros(outcome.duration_us));
+    let took = words::micros(outcome.duration_us);
     text += &match (&outcome.reason, outcome.attempt) {
         (Some(reason), _) => format!(": {}\n", printable(reason)),
         (None, 0) => format!(" {DIM}({took}){DIM:#}\n"),
@@ -78,7 +76,8 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
             None => styled_finding(finding),
             Some(excuse) => {
                 let why = printable(words::excuse_name(excuse));
-                let (signature, place) = (finding.signature, printable(&words::place(finding)));
+                let place = printable(&words::place(finding));
+                let signature = finding.signature;
                 format!("    {DIM}known:{DIM:#} {why}: {signature} at {place}\n")
             }
         };
@@ -98,47 +97,53 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
 
 fn group_summary(group: &Group) -> String {
     let mut text = String::new();
-    for (heading, reasons) in group.tally.gaps() {
+    for (heading, reasons) in group.gaps() {
         text += &format!("{BOLD}{heading}{BOLD:#}\n");
         for (reason, names) in reasons {
             let line = format!("{reason} ({})", some_of(&names, names.len()));
             text += &format!("  - {}\n", printable(&line));
         }
     }
-    for (index, trial) in group.tally.with(Verdict::Failed).enumerate() {
+    for (index, trial) in group.with(Verdict::Failed).enumerate() {
         if index == 0 {
             text += &format!("{RED}Failed{RED:#}\n");
         }
-        let rate = trial.failure_rate().map(|rate| format!(": {rate}"));
-        text += &format!(
-            "  - {}{}\n",
-            printable(&trial.shown.name),
-            rate.unwrap_or_default()
-        );
+        let name = printable(&trial.shown.name);
+        text += &match trial.failure_rate() {
+            Some(rate) => format!("  - {name}: {rate}\n"),
+            None => format!("  - {name}\n"),
+        };
     }
-    let trials = group.tally.trials();
+    let trials = group.trials();
     let repeats = match trials.map(|trial| trial.attempts).max() {
         Some(most @ 2..) => format!(", run up to {most} times each"),
         _ => String::new(),
     };
-    let (totals, stack) = (group.tally.totals(), printable(&group.stack.to_string()));
+    let totals = group.totals();
+    let stack = printable(&group.stack.to_string());
     text + &format!("{BOLD}{totals}{BOLD:#}{repeats}, with {stack}\n")
 }
 
+/// A line for something that is wrong with a run as a whole.
+pub(crate) fn problem_line(problem: &str) -> String {
+    format!("{RED}Problem{RED:#}: {}\n", printable(problem))
+}
+
+/// A headline, in the colour of its conclusion.
+pub(crate) fn styled_headline(conclusion: Conclusion, headline: &str) -> String {
+    let clean = conclusion == Conclusion::Clean;
+    let style = if clean { GREEN } else { RED };
+    format!("{style}{headline}{style:#}")
+}
+
 /// Standard output, and a progress bar on standard error.
+#[derive(Default)]
 pub(super) struct Terminal {
     bar: Option<ProgressBar>,
     running: Vec<String>,
 }
 
 impl Terminal {
-    pub fn new() -> Self {
-        Self {
-            bar: None,
-            running: Vec::new(),
-        }
-    }
-
     pub fn begin(&mut self, run: &Run, trials: usize) -> Result<(), ReportError> {
         let mut what = count(trials, "scenario");
         if run.repeat > 1 {
@@ -148,10 +153,8 @@ impl Terminal {
             what += &format!(", shard {shard}");
         }
         let stack = printable(&run.stack.to_string());
-        self.print(&format!(
-            "Testing {BOLD}{stack}{BOLD:#}: {what}, seed {}\n",
-            run.seed
-        ))?;
+        let heading = format!("Testing {BOLD}{stack}{BOLD:#}: {what}, seed {}\n", run.seed);
+        self.print(&heading)?;
 
         if std::io::stderr().is_terminal() {
             let style =
@@ -175,7 +178,9 @@ impl Terminal {
         if let Some(at) = self.running.iter().position(|name| *name == outcome.name) {
             self.running.remove(at);
         }
-        self.bar.iter().for_each(|bar| bar.inc(1));
+        if let Some(bar) = &self.bar {
+            bar.inc(1);
+        }
         self.show_running();
         if outcome.verdict == Verdict::NotRun || (!news.verdict && news.findings.is_empty()) {
             return Ok(());
@@ -186,15 +191,9 @@ impl Terminal {
     /// Prints the failures of runs that have ended.
     pub fn failures(&self, groups: &[Group]) -> Result<(), ReportError> {
         for group in groups {
-            let mut text = format!(
-                "Results of {BOLD}{}{BOLD:#}\n",
-                printable(&group.stack.to_string())
-            );
-            for trial in group
-                .tally
-                .trials()
-                .filter(|trial| !trial.sightings.is_empty())
-            {
+            let stack = printable(&group.stack.to_string());
+            let mut text = format!("Results of {BOLD}{stack}{BOLD:#}\n");
+            for trial in group.trials().filter(|trial| !trial.sightings.is_empty()) {
                 text += &outcome_text(&trial.shown, trial.findings());
             }
             self.print(&text)?;
@@ -212,12 +211,12 @@ impl Terminal {
         if let Some(bar) = self.bar.take() {
             bar.finish_and_clear();
         }
-        let mut text: String = groups
-            .iter()
-            .map(|group| format!("\n{}", group_summary(group)))
-            .collect();
+        let mut text = String::new();
+        for group in groups {
+            text += &format!("\n{}", group_summary(group));
+        }
         for problem in &summary.problems {
-            text += &format!("{RED}Problem{RED:#}: {}\n", printable(problem));
+            text += &problem_line(problem);
         }
         if let Some(folder) = folder {
             let shown = |name| printable(&folder.join(name).to_string_lossy());
@@ -226,16 +225,8 @@ impl Terminal {
                 text += &format!("Bug reports: {}\n", shown(FAILURES));
             }
         }
-        let style = if summary.conclusion == Conclusion::Clean {
-            GREEN
-        } else {
-            RED
-        };
-        let headline = words::headline(summary.conclusion);
-        self.print(&format!(
-            "{text}{style}{headline}{style:#} ({})\n",
-            duration(took)
-        ))
+        let headline = styled_headline(summary.conclusion, words::headline(summary.conclusion));
+        self.print(&format!("{text}{headline} ({})\n", duration(took)))
     }
 
     fn show_running(&self) {

@@ -10,33 +10,25 @@ use super::samples::{LEAK, ended, outcome, run, trial};
 use super::*;
 
 fn shard(index: usize, count: usize, outcomes: impl IntoIterator<Item = Outcome>) -> Results {
-    let shard = Some(Shard { index, count });
-    Run {
-        shard,
-        ..run(outcomes)
-    }
-    .into()
+    let mut run = run(outcomes);
+    run.shard = Some(Shard { index, count });
+    run.into()
 }
 
 fn problems(results: &Results) -> Vec<&str> {
-    results
-        .summary
-        .problems
-        .iter()
-        .map(String::as_str)
-        .collect()
+    Vec::from_iter(results.summary.problems.iter().map(String::as_str))
 }
 
 #[test]
 fn one_failure_among_repeats_is_a_failure_with_its_rate() {
-    let mut tally = Tally::default();
+    let mut group = Group::new(StackRecord::default());
     for attempt in 0..200 {
         let outcome = outcome("a", if attempt == 7 { &[LEAK] } else { &[] });
-        assert_eq!(tally.add(&outcome).verdict, attempt == 0 || attempt == 7);
+        assert_eq!(group.add(&outcome).verdict, attempt == 0 || attempt == 7);
     }
-    tally.add(&ended("a", Verdict::NotRun));
-    assert_eq!(tally.totals(), "1 failed");
-    let rate = tally.get("a").unwrap().failure_rate();
+    group.add(&ended("a", Verdict::NotRun));
+    assert_eq!(group.totals(), "1 failed");
+    let rate = group.get("a").unwrap().failure_rate();
     assert_eq!(rate.unwrap(), "failed 1 of 200 runs (under 1%)");
 }
 

@@ -17,7 +17,7 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// The first few of `total` items, and how many more there are.
-pub fn some_of(items: impl IntoIterator<Item = impl Display>, total: usize) -> String {
+pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>, total: usize) -> String {
     let named = items.into_iter().take(NAMED).map(|item| item.to_string());
     let named = named.collect::<Vec<_>>().join(", ");
     match total.saturating_sub(NAMED) {
@@ -40,6 +40,16 @@ pub fn duration(time: Duration) -> String {
     format!("{} {unit}", digits.trim_end_matches(".0"))
 }
 
+/// [`duration`], of a stored time in nanoseconds.
+pub(crate) fn nanos(time_ns: u64) -> String {
+    duration(Duration::from_nanos(time_ns))
+}
+
+/// [`duration`], of a stored time in microseconds.
+pub(crate) fn micros(time_us: u64) -> String {
+    duration(Duration::from_micros(time_us))
+}
+
 /// Text on one line, with its control characters spelt out so that no terminal acts on them.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -60,7 +70,7 @@ pub fn printable_lines(text: &str) -> String {
 }
 
 /// A verdict as words.
-pub fn verdict(verdict: Verdict) -> String {
+pub(crate) fn verdict(verdict: Verdict) -> String {
     verdict.word().replace('-', " ")
 }
 
@@ -80,6 +90,15 @@ pub(super) fn headline(conclusion: Conclusion) -> &'static str {
         Conclusion::BadInput => "A scenario is invalid",
         Conclusion::Findings => "New findings",
         Conclusion::Unhealthy => "The device became unhealthy",
+    }
+}
+
+/// What a comparison adds up to: `No regression`, `2 regressions`.
+pub(crate) fn comparison_headline(conclusion: Conclusion, number: usize, noun: &str) -> String {
+    match conclusion {
+        Conclusion::Clean => format!("No {noun}"),
+        Conclusion::Findings => count(number, noun),
+        _ => "Could not compare in full".to_owned(),
     }
 }
 
@@ -121,15 +140,13 @@ pub(crate) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     if finding.occurrences > 1 {
         when.push(format!("{} times in all", finding.occurrences));
     }
+    let known = finding.excuse.as_ref().map(excuse);
     let mut details = vec![
         ("call", finding.call.clone()),
         ("expected", finding.expected.clone()),
         ("actual", finding.actual.clone()),
         ("when", when.join(", ")),
-        (
-            "known",
-            finding.excuse.as_ref().map(excuse).unwrap_or_default(),
-        ),
+        ("known", known.unwrap_or_default()),
         ("replay", finding.replay.clone()),
     ];
     details.retain(|(_, text)| !text.is_empty());
@@ -138,29 +155,21 @@ pub(crate) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
 
 /// How far an `until = "refused"` got.
 pub(crate) fn ceiling(ceiling: &Ceiling) -> String {
-    let Ceiling {
-        line,
-        refused_by,
-        reason,
-        ..
-    } = ceiling;
-    let (size, objects) = (
-        bytes(ceiling.bytes),
-        count(ceiling.objects as usize, "object"),
-    );
-    format!("line {line} got {size} in {objects}; then the {refused_by} refused: {reason}")
+    let size = bytes(ceiling.bytes);
+    let objects = count(ceiling.objects as usize, "object");
+    format!(
+        "line {} got {size} in {objects}; then the {} refused: {}",
+        ceiling.line, ceiling.refused_by, ceiling.reason
+    )
 }
 
 /// A finding in one sentence.
 pub(crate) fn mismatch(finding: &Finding) -> String {
-    let Finding {
-        call,
-        expected,
-        actual,
-        ..
-    } = finding;
-    let separator = if call.is_empty() { "" } else { ": " };
-    format!("{call}{separator}expected {expected}; got {actual}")
+    let mismatch = format!("expected {}; got {}", finding.expected, finding.actual);
+    match finding.call.as_str() {
+        "" => mismatch,
+        call => format!("{call}: {mismatch}"),
+    }
 }
 
 /// A line of a scenario, cut short if it is long. A generated scenario may be all on one.

@@ -35,6 +35,11 @@ fn is_behind(row: &Row, other: &Row, pace: f64) -> bool {
     best as f64 > worst as f64 * MARGIN * pace.max(1.0) + RESOLUTION_NS
 }
 
+/// How many times longer B's CPU took than A's over the calibration loop.
+fn cpu_ratio(a: &Timings, b: &Timings) -> f64 {
+    b.pace_ns.max(1) as f64 / a.pace_ns.max(1) as f64
+}
+
 /// B's median over A's.
 pub(super) fn ratio([a, b]: [&Row; 2]) -> f64 {
     b.overall().median_ns as f64 / a.overall().median_ns.max(1) as f64
@@ -44,7 +49,7 @@ impl<'a> Comparison<'a> {
     /// Compares B with A, which is the earlier or the trusted one. Each comes with its name.
     pub fn new(sides: [(String, &'a Timings); 2]) -> Self {
         let (a, b) = (sides[0].1, sides[1].1);
-        let pace = b.pace_ns.max(1) as f64 / a.pace_ns.max(1) as f64;
+        let pace = cpu_ratio(a, b);
         let [before, after] = [a, b].map(|side| {
             let sound = (side.rows.iter()).filter(|row| row.rounds.len() >= LEAST_ROUNDS);
             BTreeMap::from_iter(sound.map(|row| (&row.cell, row)))
@@ -56,8 +61,8 @@ impl<'a> Comparison<'a> {
 
         let slower = pairs.iter().filter(|[a, b]| is_behind(b, a, pace));
         let faster = pairs.iter().filter(|[a, b]| is_behind(a, b, pace.recip()));
-        let (slower, faster): (Vec<_>, Vec<_>) =
-            (slower.copied().collect(), faster.rev().copied().collect());
+        let slower: Vec<_> = slower.copied().collect();
+        let faster: Vec<_> = faster.rev().copied().collect();
         let cells = BTreeSet::from_iter(a.rows.iter().chain(&b.rows).map(|row| &row.cell));
         let newly_unmeasured = |what| !a.unmeasured.contains_key(what);
         Self {
@@ -99,7 +104,7 @@ impl<'a> Comparison<'a> {
         if device(a) != device(b) {
             caveats.push("The devices differ, so a change need not be the runtime's.".to_owned());
         }
-        let pace = b.pace_ns.max(1) as f64 / a.pace_ns.max(1) as f64;
+        let pace = cpu_ratio(a, b);
         if !(MARGIN.recip()..=MARGIN).contains(&pace) {
             caveats.push(format!(
                 "B's CPU took {pace:.2} times as long as A's over fixed work, which is allowed for."

@@ -146,12 +146,11 @@ impl Setting {
             // `max-latency` marks the calls to time. With its check off, it limits nothing.
             let timed = [format!("times = {LEAST_CYCLES}"), format!("for = '{TIME}'")]
                 .map(|length| format!("op = 'repeat', {length}, max-latency = '1h', {body}"));
-            match threads {
-                1 => steps.extend(timed),
-                _ => steps.push(format!(
-                    "op = 'parallel', threads = {threads}, {}",
-                    list(&timed)
-                )),
+            if threads == 1 {
+                steps.extend(timed);
+            } else {
+                let timed = list(&timed);
+                steps.push(format!("op = 'parallel', threads = {threads}, {timed}"));
             }
         }
         let (pool, kind) = (cycle.pool(), cycle.name());

@@ -22,6 +22,7 @@ use hsa_stress_scenario::InputError;
 use hsa_stress_supervisor::known::KnownFailures;
 use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target, TrialOptions, run_all};
 
+use crate::FORMAT_VERSION;
 use crate::stack::StackRecord;
 
 pub use self::compare::Comparison;
@@ -48,12 +49,14 @@ pub fn measure(
         known,
         ..RunOptions::default()
     };
-    let mut timings = Timings::on(stack, pace_ns());
-    let (mut cells, mut done) = (BTreeMap::<Cell, Vec<Round>>::new(), 0);
+    let before_ns = pace_ns();
+    let mut cells = BTreeMap::<Cell, Vec<Round>>::new();
+    let mut unmeasured = BTreeMap::new();
+    let mut done = 0;
     let Ok(summary) = run_all(target, &trials, &options, |event| {
         if let RunEvent::Finished(trial, outcome) = event {
             match why_unmeasured(&outcome) {
-                Some(why) => _ = timings.unmeasured.entry(trial.name.clone()).or_insert(why),
+                Some(why) => _ = unmeasured.entry(trial.name.clone()).or_insert(why),
                 None => {
                     for latency in &outcome.latencies {
                         let cell = settings[done % trials.len()].cell(latency);
@@ -67,8 +70,14 @@ pub fn measure(
         Ok::<_, std::convert::Infallible>(())
     });
     let rows = cells.into_iter().map(|(cell, rounds)| Row { cell, rounds });
-    timings.rows = rows.collect();
-    timings.pace_ns = timings.pace_ns.midpoint(pace_ns());
+    let timings = Timings {
+        version: FORMAT_VERSION,
+        tool_version: env!("CARGO_PKG_VERSION").to_owned(),
+        stack,
+        pace_ns: before_ns.midpoint(pace_ns()),
+        rows: rows.collect(),
+        unmeasured,
+    };
     Ok((timings, summary))
 }
 

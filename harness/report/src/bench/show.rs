@@ -1,18 +1,16 @@
 //! Timings and their comparison, for people.
 
 use std::path::Path;
-use std::time::Duration;
 
 use hsa_stress_scenario::text::bytes;
-use hsa_stress_supervisor::Conclusion;
 use maud::html;
 
 use super::compare::ratio;
 use super::{Cell, Comparison, Row, Timings};
 use crate::ReportError;
-use crate::html::parts::{Tone, page};
-use crate::terminal::{self, BOLD, GREEN, RED};
-use crate::words::{count, duration, printable};
+use crate::html::parts::{header, page};
+use crate::terminal::{self, BOLD, styled_headline};
+use crate::words::{comparison_headline, count, nanos, printable};
 
 const EMULATED: &str =
     "Times on an emulated device measure ROCr's own code and our model of the driver, not a GPU.";
@@ -29,19 +27,15 @@ impl Table {
         rows: impl Iterator<Item = (&'c Cell, [String; N])>,
     ) -> Self {
         let headings = CELL_HEADINGS.into_iter().chain(headings).map(str::to_owned);
-        let line = |(cell, figures): (&Cell, _)| {
+        let mut lines = vec![headings.collect()];
+        for (cell, figures) in rows {
             let mut fields = vec![cell.call.to_string(), printable(&cell.pool)];
             fields.push(bytes(cell.size_bytes));
             fields.extend([cell.live, cell.threads].map(|number| number.to_string()));
             fields.extend(figures);
-            fields
-        };
-        Self(
-            [headings.collect()]
-                .into_iter()
-                .chain(rows.map(line))
-                .collect(),
-        )
+            lines.push(fields);
+        }
+        Self(lines)
     }
 
     fn text(&self) -> String {
@@ -60,16 +54,12 @@ impl Table {
     }
 }
 
-fn time(ns: u64) -> String {
-    duration(Duration::from_nanos(ns))
-}
-
 impl Timings {
     /// Prints them to standard output.
     pub fn print(&self) -> Result<(), ReportError> {
         let rows = self.rows.iter().map(|row| {
             let all = row.overall();
-            let [median, p99, worst] = [all.median_ns, all.p99_ns, all.worst_ns].map(time);
+            let [median, p99, worst] = [all.median_ns, all.p99_ns, all.worst_ns].map(nanos);
             (&row.cell, [median, p99, worst, all.samples.to_string()])
         });
         let mut text = Table::new(["median", "p99", "worst", "calls"], rows).text() + "\n";
@@ -92,22 +82,15 @@ impl Comparison<'_> {
         for (heading, table) in self.tables() {
             text += &format!("\n{BOLD}{heading}{BOLD:#}\n{}", table.text());
         }
-        let clean = self.conclusion() == Conclusion::Clean;
-        let (style, headline) = (if clean { GREEN } else { RED }, self.headline());
-        terminal::print(&format!(
-            "{text}\n{style}{headline}{style:#}: {}\n",
-            self.totals()
-        ))
+        let headline = styled_headline(self.conclusion(), &self.headline());
+        terminal::print(&format!("{text}\n{headline}: {}\n", self.totals()))
     }
 
     /// Writes it as one HTML file.
     pub fn write_html(&self, path: &Path) -> Result<(), ReportError> {
+        let totals = html! { p { strong { (self.totals()) } } };
         let body = html! {
-            header.(Tone::from(self.conclusion())) {
-                p.product { "hsa-stress compare" }
-                h1 { (self.headline()) }
-                p { strong { (self.totals()) } }
-            }
+            (header("hsa-stress compare", self.conclusion(), &self.headline(), totals))
             main {
                 div.box { @for note in self.notes() { p { (note) } } }
                 @for (heading, Table(lines)) in self.tables() {
@@ -133,8 +116,8 @@ impl Comparison<'_> {
 
     fn tables(&self) -> impl Iterator<Item = (&'static str, Table)> {
         let with_spread = |row: &Row| {
-            let [low, high] = row.spread_ns().map(time);
-            format!("{} ({low} to {high})", time(row.overall().median_ns))
+            let [low, high] = row.spread_ns().map(nanos);
+            format!("{} ({low} to {high})", nanos(row.overall().median_ns))
         };
         let sections = [("Slower", &self.slower), ("Faster", &self.faster)].into_iter();
         let sections = sections.filter(|(_, pairs)| !pairs.is_empty());
@@ -149,11 +132,7 @@ impl Comparison<'_> {
     }
 
     fn headline(&self) -> String {
-        match self.conclusion() {
-            Conclusion::Clean => "No slowdown".to_owned(),
-            Conclusion::Findings => count(self.slower.len(), "slowdown"),
-            _ => "Could not compare in full".to_owned(),
-        }
+        comparison_headline(self.conclusion(), self.slower.len(), "slowdown")
     }
 
     fn totals(&self) -> String {

@@ -21,7 +21,8 @@ fn timings(medians_ns: &[u64]) -> Timings {
     let rounds = medians_ns.iter().map(round).collect();
     Timings {
         rows: vec![Row { cell, rounds }],
-        ..Timings::on(StackRecord::new("ROCr", "emulated", true), 1000)
+        pace_ns: 1000,
+        ..Timings::default()
     }
 }
 
@@ -48,10 +49,8 @@ fn only_rounds_that_lie_well_apart_are_a_slowdown() {
 fn a_gain_is_shown_and_is_no_finding() {
     let (a, b) = (timings(&[2000; 3]), timings(&[1000; 3]));
     let comparison = compare(&a, &b);
-    assert_eq!(
-        (comparison.faster.len(), comparison.conclusion()),
-        (1, Clean)
-    );
+    assert_eq!(comparison.faster.len(), 1);
+    assert_eq!(comparison.conclusion(), Clean);
 }
 
 #[test]

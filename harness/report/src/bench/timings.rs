@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use hsa_stress_protocol::results::Latency;
 use hsa_stress_scenario::Call;
@@ -10,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::median;
 use crate::stack::StackRecord;
-use crate::{FORMAT_VERSION, LoadError, ReportError};
+use crate::stored::{parse_versioned, read_json};
+use crate::{LoadError, ReportError, folder};
 
 const FILE: &str = "bench.json";
 
 /// All that one `hsa-stress bench` measured.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Timings {
     /// The version of the format, which is that of results folders.
     pub version: u32,
@@ -93,24 +93,13 @@ impl Row {
     }
 
     /// The lowest and the highest of the rounds' medians.
-    pub fn spread_ns(&self) -> [u64; 2] {
+    pub(super) fn spread_ns(&self) -> [u64; 2] {
         let medians = || self.rounds.iter().map(|round| round.median_ns);
         [medians().min(), medians().max()].map(Option::unwrap_or_default)
     }
 }
 
 impl Timings {
-    pub(super) fn on(stack: StackRecord, pace_ns: u64) -> Self {
-        Self {
-            version: FORMAT_VERSION,
-            tool_version: env!("CARGO_PKG_VERSION").to_owned(),
-            stack,
-            pace_ns,
-            rows: Vec::new(),
-            unmeasured: BTreeMap::new(),
-        }
-    }
-
     /// The file of timings that `path` is or holds.
     pub fn find(path: &Path) -> Option<PathBuf> {
         let candidates = [path.join(FILE), path.to_owned()];
@@ -119,18 +108,11 @@ impl Timings {
 
     /// Reads a file of timings.
     pub fn load(file: &Path) -> Result<Self, LoadError> {
-        let bytes = fs::read(file).map_err(|cause| LoadError::Unreadable {
-            path: file.to_owned(),
-            cause,
-        })?;
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        crate::parse_versioned(file, json)
+        parse_versioned(file, &read_json(file)?)
     }
 
     /// Writes them to a folder, in place of any that are there.
     pub fn write(&self, folder: &Path) -> Result<(), ReportError> {
-        let file = folder.join(FILE);
-        let json = serde_json::to_vec(self).map_err(io::Error::from);
-        crate::replace(&file, json.map_err(ReportError::at(&file))?)
+        folder::replace_json(&folder.join(FILE), self)
     }
 }

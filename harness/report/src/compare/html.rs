@@ -4,24 +4,23 @@ use maud::{Markup, html};
 
 use super::Comparison;
 use super::trial::{Change, TrialChange};
-use crate::html::parts::{Tone, badge, page, source_line, stack_name};
+use crate::html::parts::{Tone, badge, header, page, source_line, stack_name};
 use crate::words::printable;
 
 pub(super) fn render(comparison: &Comparison<'_>) -> String {
     let headline = comparison.headline();
     let same: Vec<_> = comparison.with(Change::Same).collect();
+    let totals = html! {
+        p { strong { (comparison.totals()) } }
+        @for problem in comparison.problems() { p.problem { (problem) } }
+    };
     let body = html! {
-        header.(Tone::from(comparison.conclusion())) {
-            p.product { "hsa-stress compare" }
-            h1 { (headline) }
-            p { strong { (comparison.totals()) } }
-            @for problem in comparison.problems() { p.problem { (problem) } }
-        }
+        (header("hsa-stress compare", comparison.conclusion(), &headline, totals))
         main {
             div.box {
                 (sides(comparison.sides.map(|side| html! {
                     (stack_name(&side.group.stack))
-                    p.quiet { (side.name) ": " (side.group.tally.totals()) }
+                    p.quiet { (side.name) ": " (side.group.totals()) }
                 })))
             }
             @for (change, trials) in comparison.sections() {

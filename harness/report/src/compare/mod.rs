@@ -11,12 +11,13 @@ mod text;
 mod trial;
 
 use std::collections::BTreeSet;
+use std::iter::zip;
 use std::path::Path;
 
 use hsa_stress_supervisor::Conclusion;
 
 use self::trial::{Change, TrialChange};
-use crate::{Group, ReportError, Results};
+use crate::{Group, ReportError, Results, TrialTally};
 
 /// Results that cannot be one side of a comparison.
 #[derive(Debug, thiserror::Error)]
@@ -38,23 +39,22 @@ impl Side {
     pub fn new(name: String, results: Results) -> Result<Self, NotOneStack> {
         // Merging is what notices that a lone shard is not the whole run.
         let results = Results::merge([results]);
-        match <[Group; 1]>::try_from(results.groups()) {
-            Ok([group]) => Ok(Self {
-                name,
-                results,
-                group,
-            }),
-            Err(groups) => Err(NotOneStack {
-                name,
-                stacks: groups.len(),
-            }),
+        let mut groups = results.groups();
+        let stacks = groups.len();
+        if stacks != 1 {
+            return Err(NotOneStack { name, stacks });
         }
+        Ok(Self {
+            name,
+            results,
+            group: groups.remove(0),
+        })
     }
 
-    /// The text of a scenario's file, as it was when it ran.
-    fn source(&self, file: &str) -> &str {
+    /// The text of a trial's file, as it was when it ran.
+    fn source(&self, trial: &TrialTally) -> &str {
         let mut runs = self.results.runs.iter();
-        runs.find_map(|run| run.sources.get(file))
+        runs.find_map(|run| run.sources.get(&trial.shown.file))
             .map_or("", String::as_str)
     }
 }
@@ -82,17 +82,14 @@ impl<'a> Comparison<'a> {
             name,
             values: stacks.map(|stack| stack.facts.get(name).map_or("(none)", String::as_str)),
         });
-        let trials = sides.iter().flat_map(|side| side.group.tally.trials());
-        let trials: BTreeSet<_> = trials.map(|trial| trial.shown.name.as_str()).collect();
+        let facts = facts.filter(|fact| fact.values[0] != fact.values[1]);
+        let trials = sides.iter().flat_map(|side| side.group.trials());
+        let names: BTreeSet<_> = trials.map(|trial| trial.shown.name.as_str()).collect();
+        let trials = names.into_iter().map(|name| TrialChange::new(name, sides));
         Self {
             sides,
-            facts: facts
-                .filter(|fact| fact.values[0] != fact.values[1])
-                .collect(),
-            trials: trials
-                .into_iter()
-                .map(|name| TrialChange::new(name, sides))
-                .collect(),
+            facts: facts.collect(),
+            trials: trials.collect(),
         }
     }
 
@@ -129,24 +126,15 @@ impl<'a> Comparison<'a> {
 
     /// Each kind of change that there is something to show of, with its trials.
     fn sections(&self) -> impl Iterator<Item = (Change, Vec<&TrialChange<'a>>)> {
-        let kinds = [
-            Change::NewlyFailing,
-            Change::Fixed,
-            Change::Changed,
-            Change::OneSided,
-        ];
-        let sections = kinds
-            .into_iter()
-            .map(|change| (change, Vec::from_iter(self.with(change))));
+        let kinds = Change::ALL.into_iter();
+        let kinds = kinds.filter(|change| !matches!(change, Change::Same | Change::Neither));
+        let sections = kinds.map(|change| (change, Vec::from_iter(self.with(change))));
         sections.filter(|(_, trials)| !trials.is_empty())
     }
 
     fn headline(&self) -> String {
-        match (self.conclusion(), self.with(Change::NewlyFailing).count()) {
-            (Conclusion::Clean, _) => "No regression".to_owned(),
-            (_, 0) => "Could not compare in full".to_owned(),
-            (_, regressions) => crate::words::count(regressions, "regression"),
-        }
+        let regressions = self.with(Change::NewlyFailing).count();
+        crate::words::comparison_headline(self.conclusion(), regressions, "regression")
     }
 
     /// `1 newly failing, 2 fixed, 40 the same`.
@@ -160,12 +148,9 @@ impl<'a> Comparison<'a> {
 
     /// What was wrong with either run as a whole.
     fn problems(&self) -> impl Iterator<Item = String> {
-        ["A", "B"]
-            .into_iter()
-            .zip(self.sides)
-            .flat_map(|(letter, side)| {
-                let problems = side.results.summary.problems.iter();
-                problems.map(move |problem| format!("in {letter}, {problem}"))
-            })
+        zip(["A", "B"], self.sides).flat_map(|(letter, side)| {
+            let problems = side.results.summary.problems.iter();
+            problems.map(move |problem| format!("in {letter}, {problem}"))
+        })
     }
 }

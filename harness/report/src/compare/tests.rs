@@ -112,25 +112,17 @@ Newly failing
 fn steps_are_compared_only_when_they_asked_for_the_same() {
     let costing = |vram| allocated(outcome("a", &[]), Status::SUCCESS, 1, vram);
     assert_eq!(change(costing(1), costing(2)), Change::Changed);
-    assert_eq!(
-        change(
-            costing(1),
-            Outcome {
-                seed: 9,
-                ..costing(2)
-            }
-        ),
-        Change::Same
-    );
+    let mut reseeded = costing(2);
+    reseeded.seed = 9;
+    assert_eq!(change(costing(1), reseeded), Change::Same);
 
     let (a, mut b) = (side([costing(1)]), side([costing(2)]));
     let text = b.results.runs[0].sources.values_mut().next().unwrap();
     *text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     assert_eq!(Comparison::new(&a, &b).totals(), "1 changed");
-    b.results.runs[0]
-        .sources
-        .values_mut()
-        .for_each(|text| *text = text.replace('1', "2"));
+    for text in b.results.runs[0].sources.values_mut() {
+        *text = text.replace('1', "2");
+    }
     assert_eq!(Comparison::new(&a, &b).totals(), "1 the same");
 }
 

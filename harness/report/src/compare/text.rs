@@ -1,10 +1,8 @@
 //! A comparison for the terminal.
 
-use hsa_stress_supervisor::Conclusion;
-
 use super::Comparison;
 use super::trial::{Change, TrialChange};
-use crate::terminal::{BOLD, DIM, GREEN, RED};
+use crate::terminal::{BOLD, DIM, GREEN, RED, problem_line, styled_headline};
 use crate::words::{self, count, printable};
 
 /// How many of a trial's differences are printed. The later ones mostly follow from the first.
@@ -22,11 +20,8 @@ pub(super) fn render(comparison: &Comparison<'_>) -> String {
         text += &format!("\n{BOLD}Stack{BOLD:#}\n");
     }
     for fact in &comparison.facts {
-        text += &format!(
-            "  - {}\n{}",
-            printable(fact.name),
-            pair("      ", &fact.values)
-        );
+        text += &format!("  - {}\n", printable(fact.name));
+        text += &pair("      ", &fact.values);
     }
     for (change, trials) in comparison.sections() {
         let style = match change {
@@ -40,18 +35,10 @@ pub(super) fn render(comparison: &Comparison<'_>) -> String {
 
     text.push('\n');
     for problem in comparison.problems() {
-        text += &format!("{RED}Problem{RED:#}: {}\n", printable(&problem));
+        text += &problem_line(&problem);
     }
-    let style = if comparison.conclusion() == Conclusion::Clean {
-        GREEN
-    } else {
-        RED
-    };
-    text + &format!(
-        "{style}{}{style:#}: {}\n",
-        comparison.headline(),
-        comparison.totals()
-    )
+    let headline = styled_headline(comparison.conclusion(), &comparison.headline());
+    format!("{text}{headline}: {}\n", comparison.totals())
 }
 
 fn pair(indent: &str, values: &[impl AsRef<str>; 2]) -> String {
@@ -70,10 +57,9 @@ fn trial(trial: &TrialChange<'_>) -> String {
         match &difference.step {
             step if previous == Some(step) => {}
             Some((line, source)) => {
-                let lead = if index == 0 {
-                    "first diverges at"
-                } else {
-                    "and at"
+                let lead = match index {
+                    0 => "first diverges at",
+                    _ => "and at",
                 };
                 text += &format!("    {lead} line {line}: {}\n", words::source(source));
             }
@@ -83,15 +69,11 @@ fn trial(trial: &TrialChange<'_>) -> String {
         text += &pair("      ", &difference.what);
     }
     if let more @ 1.. = trial.differences.len().saturating_sub(SHOWN) {
-        text += &format!(
-            "    and {}, which --html shows\n",
-            count(more, "more difference")
-        );
+        let more = count(more, "more difference");
+        text += &format!("    and {more}, which --html shows\n");
     }
-    text.extend(
-        trial
-            .caveat
-            .map(|caveat| format!("    {DIM}note:{DIM:#} {caveat}\n")),
-    );
+    if let Some(caveat) = trial.caveat {
+        text += &format!("    {DIM}note:{DIM:#} {caveat}\n");
+    }
     text
 }

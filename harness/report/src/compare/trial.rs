@@ -91,16 +91,13 @@ impl<'a> TrialChange<'a> {
         let mut this = Self {
             name,
             change: Change::OneSided,
-            sides: sides.map(|side| side.group.tally.get(name)),
+            sides: sides.map(|side| side.group.get(name)),
             differences: Vec::new(),
             caveat: None,
         };
         match this.sides.map(|trial| trial.filter(has_result)) {
             [Some(a), Some(b)] => {
-                let texts = [
-                    sides[0].source(&a.shown.file),
-                    sides[1].source(&b.shown.file),
-                ];
+                let texts = [sides[0].source(a), sides[1].source(b)];
                 this.compare([a, b], texts);
             }
             [None, None] => this.change = Change::Neither,
@@ -136,11 +133,7 @@ impl<'a> TrialChange<'a> {
             }
         }
 
-        let lines = texts.map(|text| {
-            text.trim_start_matches('\u{feff}')
-                .lines()
-                .collect::<Vec<_>>()
-        });
+        let lines = texts.map(|text| Vec::from_iter(text.trim_start_matches('\u{feff}').lines()));
         if lines[0] == lines[1] {
             self.compare_steps([&a.shown, &b.shown], &lines[1]);
         } else {
@@ -185,14 +178,11 @@ impl<'a> TrialChange<'a> {
         for (before, after) in a.ceilings.iter().zip(&b.ceilings) {
             changes.extend(ceiling_change([before, after]).map(|what| (after.line, what)));
         }
-        self.differences
-            .extend(changes.into_iter().map(|(line, what)| {
-                let text = line
-                    .checked_sub(1)
-                    .and_then(|index| lines.get(index as usize));
-                let step = Some((line, text.copied().unwrap_or_default().to_owned()));
-                Difference { step, what }
-            }));
+        for (line, what) in changes {
+            let text = line.checked_sub(1).and_then(|i| lines.get(i as usize));
+            let step = Some((line, text.copied().unwrap_or_default().to_owned()));
+            self.differences.push(Difference { step, what });
+        }
     }
 
     /// Notes each check that only one side could make.
@@ -220,16 +210,11 @@ fn only_in<'t>(trial: &'t TrialTally, other: &TrialTally) -> Vec<&'t Finding> {
 }
 
 fn describe(finding: &Finding) -> String {
-    let known = finding
-        .excuse
-        .as_ref()
-        .map(|excuse| format!(" (known: {})", words::excuse_name(excuse)));
-    format!(
-        "{}{}: {}",
-        finding.signature,
-        known.unwrap_or_default(),
-        words::mismatch(finding)
-    )
+    let mut text = finding.signature.to_string();
+    if let Some(excuse) = &finding.excuse {
+        text += &format!(" (known: {})", words::excuse_name(excuse));
+    }
+    format!("{text}: {}", words::mismatch(finding))
 }
 
 /// What to say of the side that lacks a finding.
@@ -252,13 +237,8 @@ fn status_change(steps: [&StepRecord; 2]) -> Option<[String; 2]> {
 fn cost_changes([a, b]: [&StepRecord; 2]) -> impl Iterator<Item = [String; 2]> {
     a.cost.iter().flatten().filter_map(|(&resource, &before)| {
         let after = *b.cost.as_ref()?.get(&resource)?;
-        let describe = |cost| {
-            format!(
-                "{} moved by {}",
-                resource_name(resource),
-                amount(resource, cost)
-            )
-        };
+        let name = resource_name(resource);
+        let describe = |cost| format!("{name} moved by {}", amount(resource, cost));
         (before != after).then(|| [before, after].map(describe))
     })
 }

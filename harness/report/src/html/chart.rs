@@ -34,11 +34,8 @@ impl Axis {
 pub(super) fn round_step(span: f64) -> f64 {
     let least = (span / 4.0).max(1.0);
     let decade = 10_f64.powf(least.log10().floor());
-    let steps = [1.0, 2.0, 5.0].map(|factor| factor * decade);
-    steps
-        .into_iter()
-        .find(|&step| step >= least)
-        .unwrap_or(10.0 * decade)
+    let mut steps = [1.0, 2.0, 5.0].into_iter().map(|factor| factor * decade);
+    steps.find(|&step| step >= least).unwrap_or(10.0 * decade)
 }
 
 pub(super) struct Chart {

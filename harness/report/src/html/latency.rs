@@ -1,7 +1,6 @@
 //! Latency by call and size: a chart for each call, with a line for each kind of memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use hsa_stress_model::signature::MemoryKind;
 use hsa_stress_protocol::results::Latency;
@@ -10,11 +9,7 @@ use maud::{Markup, html};
 
 use super::chart::{Axis, Chart};
 use crate::Run;
-use crate::words::duration;
-
-fn nanos(count: u64) -> String {
-    duration(Duration::from_nanos(count))
-}
+use crate::words::nanos;
 
 /// The latencies of runs on one stack.
 pub(super) fn section(runs: &[&Run]) -> Markup {
@@ -23,10 +18,7 @@ pub(super) fn section(runs: &[&Run]) -> Markup {
     if pooled.is_empty() {
         return html! { p.quiet { "No call was timed." } };
     }
-    let sized: Vec<_> = pooled
-        .iter()
-        .filter(|latency| latency.size_bytes > 0)
-        .collect();
+    let sized: Vec<_> = pooled.iter().filter(|l| l.size_bytes > 0).collect();
     html! {
         p.quiet {
             "Each point is the median of the scenarios' medians, weighted by their samples, for \
@@ -49,10 +41,8 @@ fn pool<'l>(latencies: impl Iterator<Item = &'l Latency>) -> Vec<Latency> {
     }
     let pooled = alike.into_values().filter_map(|mut parts| {
         parts.sort_by_key(|part| part.median_ns);
-        let samples = parts
-            .iter()
-            .map(|part| part.samples)
-            .fold(0, u64::saturating_add);
+        let samples = parts.iter().map(|part| part.samples);
+        let samples = samples.fold(0, u64::saturating_add);
         let mut below = 0_u64;
         let middle = parts.iter().find(|part| {
             below = below.saturating_add(part.samples);
@@ -74,29 +64,25 @@ fn kind(latency: &Latency) -> &'static str {
 
 /// The chart of one call's latencies, of which there is at least one.
 fn chart(latencies: &[&Latency]) -> Markup {
-    let point = |latency: &Latency| {
+    let x = |latency: &Latency| (latency.size_bytes as f64).log2();
+    let y = |latency: &Latency| (latency.median_ns.max(1) as f64).log10();
+    let point = |latency: &Latency| (x(latency), y(latency));
+    let range = |axis: fn(&Latency) -> f64| {
+        let values = || latencies.iter().map(|latency| axis(latency));
         (
-            (latency.size_bytes as f64).log2(),
-            (latency.median_ns.max(1) as f64).log10(),
+            values().fold(f64::MAX, f64::min),
+            values().fold(f64::MIN, f64::max),
         )
     };
-    let range = |part: fn((f64, f64)) -> f64| {
-        let values = latencies.iter().map(|latency| part(point(latency)));
-        values.fold((f64::MAX, f64::MIN), |(low, high), value| {
-            (low.min(value), high.max(value))
-        })
-    };
-    let (sizes, times) = (range(|(size, _)| size), range(|(_, time)| time));
-    let doublings = [2.0, 5.0, 10.0]
-        .into_iter()
-        .find(|step| sizes.1 - sizes.0 <= 4.0 * step);
+    let (smallest, largest) = range(x);
+    let (fastest, slowest) = range(y);
+    let fits = |step: &f64| largest - smallest <= 4.0 * step;
+    let doublings = [2.0, 5.0, 10.0].into_iter().find(fits).unwrap_or(20.0);
+    let size_label = |power: f64| bytes(power.exp2() as u64);
+    let time_label = |power| nanos(10_f64.powf(power).round() as u64);
     let chart = Chart {
-        x: Axis::new(sizes.0, sizes.1, doublings.unwrap_or(20.0), |power| {
-            bytes(power.exp2() as u64)
-        }),
-        y: Axis::new(times.0, times.1, 1.0, |power| {
-            nanos(10_f64.powf(power).round() as u64)
-        }),
+        x: Axis::new(smallest, largest, doublings, size_label),
+        y: Axis::new(fastest, slowest, 1.0, time_label),
     };
     let marks = html! {
         @for series in latencies.chunk_by(|a, b| a.memory == b.memory) {
@@ -108,11 +94,9 @@ fn chart(latencies: &[&Latency]) -> Markup {
             }
         }
     };
-    let kinds: BTreeSet<_> = latencies
-        .iter()
-        .map(|latency| (kind(latency), kind(latency)))
-        .collect();
-    chart.figure(latencies[0].call.word(), &marks, &Vec::from_iter(kinds))
+    let kinds: BTreeSet<_> = latencies.iter().map(|latency| kind(latency)).collect();
+    let legend: Vec<_> = kinds.into_iter().map(|kind| (kind, kind)).collect();
+    chart.figure(latencies[0].call.word(), &marks, &legend)
 }
 
 pub(super) fn table(latencies: &[Latency]) -> Markup {

@@ -1,13 +1,13 @@
 //! Memory over time, against what the model allowed.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use hsa_stress_model::signature::{Mismatch, Resource};
 use hsa_stress_protocol::results::{Finding, MemorySample, Outcome};
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, round_step};
-use crate::words::{amount, duration, is_bytes, resource_name};
+use crate::words::{amount, is_bytes, micros, resource_name};
 
 /// How many stretches a long series is cut into. Each keeps its extremes.
 const STRETCHES: usize = 100;
@@ -16,10 +16,8 @@ const MARKED: usize = 20;
 
 /// A chart for each resource that a trial moved.
 pub(super) fn charts(outcome: &Outcome) -> Markup {
-    let charts = Resource::ALL
-        .iter()
-        .filter_map(|&resource| chart(outcome, resource));
-    let charts: Vec<_> = charts.collect();
+    let chart = |&resource| chart(outcome, resource);
+    let charts: Vec<_> = Resource::ALL.iter().filter_map(chart).collect();
     html! {
         @if !charts.is_empty() {
             h4 { "Use over time, above what it was at the first step" }
@@ -38,20 +36,14 @@ pub(super) fn behind(outcome: &Outcome, finding: &Finding) -> Markup {
 }
 
 fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
-    let samples = outcome
-        .memory
-        .iter()
-        .filter(|sample| sample.resource == resource);
+    let samples = outcome.memory.iter().filter(|s| s.resource == resource);
     let samples = thin(&samples.collect::<Vec<_>>());
-    let values = || {
-        samples
-            .iter()
-            .flat_map(|sample| [sample.observed, sample.allowed])
-    };
+    let values = || samples.iter().flat_map(|s| [s.observed, s.allowed]);
     if samples.iter().all(|sample| sample.observed == 0) {
         return None;
     }
-    let (low, high) = (values().min()?.min(0) as f64, values().max()?.max(0) as f64);
+    let low = values().min()?.min(0) as f64;
+    let high = values().max()?.max(0) as f64;
     let step = if is_bytes(resource) {
         ((high - low) / 4.0).max(1.0).log2().ceil().exp2()
     } else {
@@ -59,9 +51,9 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
     };
     let end = samples.iter().map(|sample| sample.at_us).max()? as f64;
     let chart = Chart {
-        x: Axis::new(0.0, end, round_step(end), |micros| match micros as u64 {
+        x: Axis::new(0.0, end, round_step(end), |time| match time as u64 {
             0 => "0".to_owned(),
-            micros => duration(Duration::from_micros(micros)),
+            time_us => micros(time_us),
         }),
         y: Axis::new(low, high, step, |value| amount(resource, value as i64)),
     };
@@ -75,10 +67,7 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
         });
         std::iter::once((0.0, 0.0)).chain(corners)
     };
-    let over: Vec<_> = samples
-        .iter()
-        .filter(|sample| sample.observed > sample.allowed)
-        .collect();
+    let over: Vec<_> = samples.iter().filter(|s| s.observed > s.allowed).collect();
     let marks = html! {
         (chart.line("allowed", stairs(|sample| sample.allowed)))
         (chart.line("observed", stairs(|sample| sample.observed)))
@@ -101,20 +90,15 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
 fn thin<'s>(samples: &[&'s MemorySample]) -> Vec<&'s MemorySample> {
     let mut kept = Vec::new();
     for stretch in samples.chunks(samples.len().div_ceil(STRETCHES).max(1)) {
-        let excess = |sample: &&&MemorySample| sample.observed.saturating_sub(sample.allowed);
-        let extremes = [
-            stretch.iter().min_by_key(|sample| sample.observed),
-            stretch.iter().max_by_key(|sample| sample.observed),
-            stretch.iter().max_by_key(excess),
-            stretch.last(),
-        ];
-        let is_extreme = |sample: &&&MemorySample| {
-            extremes
-                .iter()
-                .flatten()
-                .any(|one| std::ptr::eq(*one, *sample))
-        };
-        kept.extend(stretch.iter().filter(is_extreme));
+        let indices = || 0..stretch.len();
+        let excess = |&i: &usize| stretch[i].observed.saturating_sub(stretch[i].allowed);
+        let extremes = BTreeSet::from([
+            indices().min_by_key(|&i| stretch[i].observed),
+            indices().max_by_key(|&i| stretch[i].observed),
+            indices().max_by_key(excess),
+            indices().next_back(),
+        ]);
+        kept.extend(extremes.into_iter().flatten().map(|i| stretch[i]));
     }
     kept
 }

@@ -8,27 +8,24 @@ mod memory;
 pub(crate) mod parts;
 mod scenarios;
 
-use std::time::Duration;
-
 use hsa_stress_protocol::results::Finding;
 use maud::{Markup, html};
 
-use self::parts::{Tone, finding_card, page, stack_name};
-use super::words::{self, count, duration};
+use self::parts::{finding_card, header, page, stack_name};
+use super::words::{self, count};
 use super::{Group, Results, Run, TrialTally};
 
 pub(super) fn render(results: &Results, groups: &[Group]) -> String {
     let headline = words::headline(results.summary.conclusion);
     let stacks: Vec<_> = groups.iter().map(|group| group.stack.to_string()).collect();
-    let body = html! {
-        header.(Tone::from(results.summary.conclusion)) {
-            p.product { "hsa-stress" }
-            h1 { (headline) }
-            @for group in groups {
-                p { strong { (group.tally.totals()) } " with " (stack_name(&group.stack)) }
-            }
-            @for problem in &results.summary.problems { p.problem { (problem) } }
+    let totals = html! {
+        @for group in groups {
+            p { strong { (group.totals()) } " with " (stack_name(&group.stack)) }
         }
+        @for problem in &results.summary.problems { p.problem { (problem) } }
+    };
+    let body = html! {
+        (header("hsa-stress", results.summary.conclusion, headline, totals))
         nav {
             a href="#findings" { "Findings" }
             a href="#scenarios" { "Scenarios" }
@@ -58,7 +55,7 @@ fn findings(groups: &[Group]) -> Markup {
     let cards = |excused: bool| {
         let mut cards = Vec::new();
         for group in groups {
-            for trial in group.tally.trials() {
+            for trial in group.trials() {
                 let findings = trial.findings().filter(|f| f.excuse.is_some() == excused);
                 cards.extend(findings.map(|finding| card(group, trial, finding, groups.len() > 1)));
             }
@@ -91,7 +88,7 @@ fn card(group: &Group, trial: &TrialTally, finding: &Finding, name_stack: bool) 
 fn gaps(groups: &[Group]) -> Markup {
     html! {
         @for group in groups {
-            @for (heading, reasons) in group.tally.gaps() {
+            @for (heading, reasons) in group.gaps() {
                 h3 { (heading) @if groups.len() > 1 { " with " (stack_name(&group.stack)) } }
                 ul.gaps {
                     @for (reason, names) in reasons {
@@ -111,7 +108,7 @@ fn run_record(run: &Run, open: bool) -> Markup {
                 @if let Some(shard) = run.shard { ", shard " (shard) }
                 span.quiet {
                     " started " (run.started)
-                    ", took " (duration(Duration::from_micros(run.duration_us)))
+                    ", took " (words::micros(run.duration_us))
                     ", seed " (run.seed)
                     ", hsa-stress " (run.tool_version)
                 }

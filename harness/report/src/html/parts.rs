@@ -72,6 +72,16 @@ pub(crate) fn page(title: &str, body: &Markup) -> String {
     document.into_string()
 }
 
+/// The top of a page, in the colour of its conclusion.
+pub(crate) fn header(
+    command: &str,
+    conclusion: Conclusion,
+    headline: &str,
+    rest: Markup,
+) -> Markup {
+    html! { header.(Tone::from(conclusion)) { p.product { (command) } h1 { (headline) } (rest) } }
+}
+
 pub(crate) fn stack_name(stack: &StackRecord) -> Markup {
     html! {
         (stack.runtime) " on " (stack.device)

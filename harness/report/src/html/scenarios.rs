@@ -1,14 +1,13 @@
 //! The list of trials, which the reader can filter, each with all that it measured.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
 
 use maud::{Markup, html};
 
 use super::parts::{badge, stack_name};
 use super::{latency, memory};
 use crate::tally::{BY_WEIGHT, rank};
-use crate::words::{self, count, duration, printable_lines};
+use crate::words::{self, count, printable_lines};
 use crate::{Group, TrialTally};
 
 /// The id of a trial's row, for links within the page.
@@ -19,16 +18,12 @@ pub(super) fn anchor(group: &Group, trial: &TrialTally) -> String {
 }
 
 pub(super) fn list(groups: &[Group]) -> Markup {
-    let rows = groups
-        .iter()
-        .flat_map(|group| group.tally.trials().map(move |trial| (group, trial)));
-    let mut rows: Vec<_> = rows.collect();
+    let mut rows = Vec::new();
+    for group in groups {
+        rows.extend(group.trials().map(|trial| (group, trial)));
+    }
     rows.sort_by_key(|(_, trial)| (rank(trial.shown.verdict), &trial.shown.name));
-    let with = |verdict| {
-        rows.iter()
-            .filter(|(_, trial)| trial.shown.verdict == verdict)
-            .count()
-    };
+    let with = |verdict| groups.iter().flat_map(|group| group.with(verdict)).count();
     html! {
         form #filter {
             input type="search" name="words" aria-label="Filter scenarios"
@@ -50,16 +45,10 @@ fn row(group: &Group, trial: &TrialTally, name_stack: bool) -> Markup {
     let outcome = &trial.shown;
     let mut keywords = vec![outcome.name.clone()];
     keywords.extend(outcome.tags.iter().chain(&outcome.description).cloned());
-    keywords.extend(
-        trial
-            .findings()
-            .map(|finding| finding.signature.to_string()),
-    );
+    keywords.extend(trial.findings().map(|f| f.signature.to_string()));
     keywords.extend(name_stack.then(|| group.stack.to_string()));
-    let gist = trial
-        .failure_rate()
-        .or(outcome.reason.clone())
-        .or(outcome.description.clone());
+    let gist = trial.failure_rate().or(outcome.reason.clone());
+    let gist = gist.or(outcome.description.clone());
     html! {
         details.scenario id=(anchor(group, trial)) data-verdict=(outcome.verdict)
             data-words=(keywords.join(" "))
@@ -68,7 +57,7 @@ fn row(group: &Group, trial: &TrialTally, name_stack: bool) -> Markup {
                 span { (badge(outcome.verdict)) }
                 span.name { (outcome.name) }
                 span.gist { @if name_stack { (group.stack.runtime) ", " (group.stack.device) ": " } (gist.unwrap_or_default()) }
-                span.time { @if trial.attempts > 0 { (duration(Duration::from_micros(outcome.duration_us))) } }
+                span.time { @if trial.attempts > 0 { (words::micros(outcome.duration_us)) } }
             }
             div.body { (facts(group, trial)) (measurements(trial)) }
         }
@@ -91,14 +80,14 @@ fn facts(group: &Group, trial: &TrialTally) -> Markup {
                 }
             }
             @if let Some(reason) = &outcome.reason { dt { "stopped" } dd { (reason) } }
-            @for seen in &trial.sightings {
-                dt { @if seen.finding.excuse.is_some() { "known" } @else { "finding" } }
+            @for (finding, attempts) in &trial.sightings {
+                dt { @if finding.excuse.is_some() { "known" } @else { "finding" } }
                 dd {
-                    code { (seen.finding.signature) } " at " (words::place(&seen.finding))
-                    @if trial.attempts > 1 { ", in " (seen.attempts) " of " (trial.attempts) " runs" }
+                    code { (finding.signature) } " at " (words::place(finding))
+                    @if trial.attempts > 1 { ", in " (attempts) " of " (trial.attempts) " runs" }
                 }
             }
-            @for (check, why) in &trial.not_checked { dt { "not checked" } dd { (check) ": " (why) } }
+            @for what in trial.unchecked() { dt { "not checked" } dd { (what) } }
             @for ceiling in &outcome.ceilings { dt { "ceiling" } dd { (words::ceiling(ceiling)) } }
             @for note in &outcome.notes { dt { "note" } dd { (note) } }
         }

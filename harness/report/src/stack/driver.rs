@@ -36,9 +36,8 @@ pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
     for module in MODULES {
         let folder = format!("sys/module/{module}/parameters");
         for name in root.list(&folder) {
-            if let Some(value) = root.read(format!("{folder}/{name}")) {
-                stack.fact(format!("{module}.parameter.{name}"), value);
-            }
+            let value = root.read(format!("{folder}/{name}"));
+            stack.optional_fact(format!("{module}.parameter.{name}"), value);
         }
     }
     let mut addresses: Vec<_> = root.list(CARDS).filter(|name| name.contains(':')).collect();
@@ -50,30 +49,28 @@ pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
 
 fn describe_card(stack: &mut StackRecord, root: &Root, card: &str, address: &str) {
     let read = |file: &str| root.read(format!("{CARDS}/{address}/{file}"));
-    let size = |file: String| read(&file)?.parse().ok().map(bytes);
-    stack.reading(format!("{card}.address"), address);
+    stack.optional_reading(format!("{card}.address"), Some(address.to_owned()));
     for (name, file) in CARD_FILES {
-        if let Some(value) = read(file) {
-            stack.fact(format!("{card}.{name}"), value);
-        }
+        stack.optional_fact(format!("{card}.{name}"), read(file));
     }
     for file in root.list(format!("{CARDS}/{address}/fw_version")) {
-        if let Some(version) = read(&format!("fw_version/{file}")) {
-            let name = file.trim_end_matches("_fw_version");
-            stack.fact(format!("{card}.firmware.{name}"), version);
-        }
+        let name = file.trim_end_matches("_fw_version");
+        let version = read(&format!("fw_version/{file}"));
+        stack.optional_fact(format!("{card}.firmware.{name}"), version);
     }
     for (name, file) in [
         ("vram", "vram"),
         ("visible-vram", "vis_vram"),
         ("gtt", "gtt"),
     ] {
-        if let Some(total) = size(format!("mem_info_{file}_total")) {
-            stack.fact(format!("{card}.{name}"), total);
-        }
-        if let Some(used) = size(format!("mem_info_{file}_used")) {
-            stack.reading(format!("{card}.{name}-used"), used);
-        }
+        let size = |what| {
+            read(&format!("mem_info_{file}_{what}"))?
+                .parse()
+                .ok()
+                .map(bytes)
+        };
+        stack.optional_fact(format!("{card}.{name}"), size("total"));
+        stack.optional_reading(format!("{card}.{name}-used"), size("used"));
     }
 }
 

@@ -55,23 +55,17 @@ pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
         Some(bytes(kib.saturating_mul(1024)))
     };
 
-    let facts = [
-        ("os", field("etc/os-release", "PRETTY_NAME")),
-        ("cpu", field("proc/cpuinfo", "model name")),
-        ("memory.total", memory("MemTotal")),
-        ("memory.swap", memory("SwapTotal")),
-    ];
-    let files = FILES.map(|(name, file)| (name, root.read(file)));
-    let limits = LIMITS.map(|(name, row)| (name, first_word("proc/self/limits", row)));
-    for (name, value) in facts.into_iter().chain(files).chain(limits) {
-        if let Some(value) = value {
-            stack.fact(name, value);
-        }
+    stack.optional_fact("os", field("etc/os-release", "PRETTY_NAME"));
+    stack.optional_fact("cpu", field("proc/cpuinfo", "model name"));
+    stack.optional_fact("memory.total", memory("MemTotal"));
+    stack.optional_fact("memory.swap", memory("SwapTotal"));
+    stack.optional_reading("memory.available", memory("MemAvailable"));
+    stack.optional_reading("memory.cma-free", memory("CmaFree"));
+    for (name, file) in FILES {
+        stack.optional_fact(name, root.read(file));
     }
-    for (name, row) in [("available", "MemAvailable"), ("cma-free", "CmaFree")] {
-        if let Some(value) = memory(row) {
-            stack.reading(format!("memory.{name}"), value);
-        }
+    for (name, row) in LIMITS {
+        stack.optional_fact(name, first_word("proc/self/limits", row));
     }
     cgroup_limits(stack, root);
 }

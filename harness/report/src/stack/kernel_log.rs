@@ -59,8 +59,6 @@ pub(super) fn driver_line(record: &str) -> Option<String> {
     let micros: u64 = prefix.split(',').nth(2)?.parse().ok()?;
     let lower = message.to_lowercase();
     let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
-    MARKS
-        .iter()
-        .any(|mark| lower.contains(mark))
-        .then(|| format!("[{seconds:5}.{fraction:06}] {message}"))
+    let is_drivers = MARKS.iter().any(|mark| lower.contains(mark));
+    is_drivers.then(|| format!("[{seconds:5}.{fraction:06}] {message}"))
 }

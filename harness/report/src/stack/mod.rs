@@ -25,10 +25,10 @@ pub(crate) use self::kernel_log::KernelLog;
 pub(crate) use self::privacy::Privacy;
 
 /// Values for people to read, by a dotted name such as `kernel.release`.
-pub type Facts = BTreeMap<String, String>;
+type Facts = BTreeMap<String, String>;
 
 /// A runtime on a device, and what is known of the machine around them.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct StackRecord {
     /// The runtime's short name, such as `ROCr 6.3.3`.
     pub runtime: String,
@@ -49,8 +49,7 @@ impl StackRecord {
             runtime: runtime.into(),
             device: device.into(),
             emulated,
-            facts: Facts::new(),
-            readings: Facts::new(),
+            ..Self::default()
         }
     }
 
@@ -78,7 +77,7 @@ impl StackRecord {
     }
 
     /// Adds what the runtime said of itself and its agents.
-    pub fn add_machine(&mut self, machine: &Machine) {
+    pub(crate) fn add_machine(&mut self, machine: &Machine) {
         self.fact("runtime.release", machine.identity());
         self.fact("runtime.version", &machine.version);
         let features: Vec<_> = machine.features.iter().map(|need| need.word()).collect();
@@ -89,17 +88,13 @@ impl StackRecord {
             names.retain(|name| !name.is_empty());
             names.dedup();
             self.fact(format!("agent.{label}"), names.join(", "));
-            let pools = agent
-                .pools
-                .iter()
-                .filter_map(|&id| machine.memories.get(id));
-            let pools: Vec<_> = pools
-                .filter_map(|pool| Some(format!("{} {}", pool.grain?, bytes(pool.size_bytes))))
-                .collect();
+            let pools = agent.pools.iter().filter_map(|&id| {
+                let pool = machine.memories.get(id)?;
+                Some(format!("{} {}", pool.grain?, bytes(pool.size_bytes)))
+            });
+            let pools: Vec<_> = pools.collect();
             self.fact(format!("agent.{label}.pools"), pools.join(", "));
-            if let Some(free) = agent.free_bytes {
-                self.reading(format!("agent.{label}.free"), bytes(free));
-            }
+            self.optional_reading(format!("agent.{label}.free"), agent.free_bytes.map(bytes));
         }
     }
 
@@ -107,9 +102,7 @@ impl StackRecord {
     pub fn add_profile(&mut self, profile: &str) {
         for (table, settings) in &profile.parse::<toml::Table>().unwrap_or_default() {
             for (key, value) in settings.as_table().into_iter().flatten() {
-                let text = value
-                    .as_str()
-                    .map_or_else(|| value.to_string(), str::to_owned);
+                let text = value.as_str().map_or(value.to_string(), str::to_owned);
                 self.fact(format!("emulator.{table}.{key}"), text);
             }
         }
@@ -120,12 +113,17 @@ impl StackRecord {
         self.facts.insert(name.into(), value.to_string());
     }
 
-    fn reading(&mut self, name: impl Into<String>, value: impl ToString) {
-        self.readings.insert(name.into(), value.to_string());
+    fn optional_fact(&mut self, name: impl Into<String>, value: Option<String>) {
+        self.facts.extend(value.map(|value| (name.into(), value)));
+    }
+
+    fn optional_reading(&mut self, name: impl Into<String>, value: Option<String>) {
+        self.readings
+            .extend(value.map(|value| (name.into(), value)));
     }
 
     /// The facts and the readings together, by name.
-    pub fn entries(&self) -> BTreeMap<&String, &String> {
+    pub(crate) fn entries(&self) -> BTreeMap<&String, &String> {
         self.facts.iter().chain(&self.readings).collect()
     }
 }

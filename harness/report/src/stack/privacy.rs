@@ -12,23 +12,16 @@ impl Privacy {
         let variable = |name| std::env::var(name).unwrap_or_default();
         let system = rustix::system::uname();
         let users = [variable("USER"), variable("LOGNAME"), account_name()];
-        Self::new(
-            &variable("HOME"),
-            &users,
-            &system.nodename().to_string_lossy(),
-        )
+        let host = system.nodename().to_string_lossy();
+        Self::new(&variable("HOME"), &users, &host)
     }
 
     pub(super) fn new(home: &str, users: &[String], host: &str) -> Self {
         let short_host = host.split('.').next().unwrap_or(host);
         let mut names = vec![(home.trim_end_matches('/').to_owned(), "~")];
         // A volume group named after the host doubles its hyphens in `root=/dev/mapper/...`.
-        let hosts = [
-            host.into(),
-            short_host.into(),
-            short_host.replace('-', "--"),
-        ];
-        names.extend(hosts.map(|host| (host, "HOST")));
+        let doubled = short_host.replace('-', "--");
+        names.extend([host, short_host, &doubled].map(|host| (host.to_owned(), "HOST")));
         names.extend(users.iter().map(|user| (user.clone(), "USER")));
         names.retain(|(name, _)| !COMMON.contains(&name.as_str()));
         Self(names)
@@ -45,21 +38,21 @@ impl Privacy {
 
     /// Replaces each name wherever it is not part of a longer word.
     pub fn redact(&self, text: &str) -> String {
-        self.0
-            .iter()
-            .fold(text.to_owned(), |text, (name, stand_in)| {
-                let (mut redacted, mut copied) = (String::new(), 0);
-                for (start, _) in text.match_indices(name.as_str()) {
-                    let end = start + name.len();
-                    if !text[..start].ends_with(char::is_alphanumeric)
-                        && !text[end..].starts_with(char::is_alphanumeric)
-                    {
-                        redacted.extend([&text[copied..start], stand_in]);
-                        copied = end;
-                    }
+        let mut text = text.to_owned();
+        for (name, stand_in) in &self.0 {
+            let (mut redacted, mut copied) = (String::new(), 0);
+            for (start, _) in text.match_indices(name.as_str()) {
+                let end = start + name.len();
+                if !text[..start].ends_with(char::is_alphanumeric)
+                    && !text[end..].starts_with(char::is_alphanumeric)
+                {
+                    redacted.extend([&text[copied..start], stand_in]);
+                    copied = end;
                 }
-                redacted + &text[copied..]
-            })
+            }
+            text = redacted + &text[copied..];
+        }
+        text
     }
 }
 
@@ -67,10 +60,7 @@ impl Privacy {
 fn account_name() -> String {
     let id = rustix::process::getuid().as_raw().to_string();
     let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let own = accounts
-        .lines()
-        .find(|line| line.split(':').nth(2) == Some(&id));
-    own.and_then(|line| line.split(':').next())
-        .unwrap_or_default()
-        .to_owned()
+    let is_own = |line: &&str| line.split(':').nth(2) == Some(&id);
+    let own = accounts.lines().find(is_own).unwrap_or_default();
+    own.split(':').next().unwrap_or_default().to_owned()
 }
