@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hsa_stress_report::Results;
-use hsa_stress_report::bench::{self, Timings};
+use hsa_stress_report::bench::{TimingComparison, Timings};
 use hsa_stress_report::compare::{Comparison, Side};
 
 use crate::exit::Exit;
@@ -50,10 +50,10 @@ fn compare_timings(args: &Args) -> Result<Exit> {
         Ok(Timings::load(&Timings::find(folder).with_context(absent)?)?)
     };
     let (before, after) = (load(&args.a)?, load(&args.b)?);
-    let comparison = bench::Comparison::new([(a, &before), (b, &after)]);
-    args.html
-        .iter()
-        .try_for_each(|file| comparison.write_html(file))?;
+    let comparison = TimingComparison::new([(a, &before), (b, &after)]);
+    if let Some(file) = &args.html {
+        comparison.write_html(file)?;
+    }
     comparison.print()?;
     Ok(comparison.conclusion().into())
 }

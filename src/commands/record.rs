@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 use hsa_stress_trace as trace;
-use hsa_stress_trace::{Fault, RECORDING_HEADER, Trace};
+use hsa_stress_trace::{Cause, RECORDING_HEADER, Trace};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -78,7 +78,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let status = wait(child, &mut signals)?;
 
     let trace = match Trace::read(&recording) {
-        Err(error) if matches!(*error.fault, Fault::Empty) => {
+        Err(error) if matches!(*error.cause, Cause::Empty) => {
             fs::remove_file(&recording)?;
             let why = anyhow!(
                 "{} made no HSA memory call that can be replayed ({status})",

@@ -25,9 +25,9 @@ fn each_call_is_timed_under_every_combination() {
         calls.extend([Call::Unmap, Call::Release, Call::Unreserve]);
     }
     for call in calls {
-        let cells = timings.rows.iter().map(|row| &row.cell);
-        let cells = cells.filter(|cell| cell.call == call);
-        let seen = BTreeSet::from_iter(cells.map(|c| (c.size_bytes, c.live, c.threads)));
+        let benchmarks = timings.rows.iter().map(|row| &row.benchmark);
+        let benchmarks = benchmarks.filter(|benchmark| benchmark.call == call);
+        let seen = BTreeSet::from_iter(benchmarks.map(|c| (c.size_bytes, c.live, c.threads)));
         assert_eq!(seen.len(), 8, "{call}: {seen:?}");
     }
     for all in timings.rows.iter().map(|row| row.overall()) {

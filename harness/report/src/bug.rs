@@ -3,8 +3,8 @@
 use hsa_stress_protocol::results::{Finding, Outcome};
 
 use super::markdown::{block, folded, span};
-use super::{Group, Run, finding_text};
-use crate::stack::Privacy;
+use super::{Run, StackGroup, finding_text};
+use crate::stack::Redactor;
 
 const SCENARIO: &str = "scenario.toml";
 
@@ -16,10 +16,10 @@ const QUOTED_BYTES: usize = 8 << 10;
 
 /// The text of each of [`FILES`].
 pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
-    let privacy = Privacy::current();
+    let redactor = Redactor::current();
     let scenario = run.sources.get(&outcome.file).cloned().unwrap_or_default();
-    let output = privacy.redact(&outcome.output);
-    let mut text = heading(run, outcome, &privacy);
+    let output = redactor.redact(&outcome.output);
+    let mut text = heading(run, outcome, &redactor);
 
     text += "## What happened\n\n";
     for finding in outcome.new_findings() {
@@ -38,7 +38,7 @@ pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
         text += &format!("Use the attached `{SCENARIO}`. `hsa-stress shrink` can shorten it.\n\n");
     }
     let first = outcome.findings.first();
-    let replay = first.and_then(|finding| replay(finding, &privacy));
+    let replay = first.and_then(|finding| replay(finding, &redactor));
     text += &block("sh", &replay.unwrap_or_default());
 
     if !output.is_empty() {
@@ -50,18 +50,18 @@ pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
     [scenario, output, text]
 }
 
-fn heading(run: &Run, outcome: &Outcome, privacy: &Privacy) -> String {
+fn heading(run: &Run, outcome: &Outcome, redactor: &Redactor) -> String {
     let first = outcome.new_findings().next();
     let signature = span(&first.map(|f| f.signature.to_string()).unwrap_or_default());
     let mut text = format!("# {signature} in {}\n\n", span(&run.stack.runtime));
-    let mut attempts = Group::new(run.stack.clone());
+    let mut attempts = StackGroup::new(run.stack.clone());
     for attempt in run.outcomes.iter().filter(|o| o.name == outcome.name) {
         attempts.add(attempt);
     }
     let rate = attempts.trials().find_map(|trial| trial.failure_rate());
     text += &format!(
         "The scenario {} {} with {}, under hsa-stress {}.\n\n",
-        span(&privacy.redact_path(&outcome.name)),
+        span(&redactor.redact_path(&outcome.name)),
         rate.as_deref().unwrap_or("failed"),
         span(&run.stack.to_string()),
         span(&run.tool_version),
@@ -74,11 +74,11 @@ fn heading(run: &Run, outcome: &Outcome, privacy: &Privacy) -> String {
 }
 
 /// A finding's replay command, for the copy of the scenario in the folder.
-fn replay(finding: &Finding, privacy: &Privacy) -> Option<String> {
+fn replay(finding: &Finding, redactor: &Redactor) -> Option<String> {
     let words = shlex::split(&finding.replay)?;
     // The first three are `hsa-stress run` and the scenario.
     let options = words.iter().skip(3);
-    let options: Vec<_> = options.map(|word| privacy.redact_path(word)).collect();
+    let options: Vec<_> = options.map(|word| redactor.redact_path(word)).collect();
     let options = shlex::try_join(options.iter().map(String::as_str)).ok()?;
     Some(format!("hsa-stress run {SCENARIO} {options}"))
 }

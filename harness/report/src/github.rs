@@ -10,7 +10,7 @@ use hsa_stress_supervisor::Summary;
 
 use super::markdown::{block, span};
 use super::words::{self, count, printable, some_of};
-use super::{Group, ReportError, TrialTally, finding_text, terminal};
+use super::{ReportError, StackGroup, TrialResults, finding_text, terminal};
 
 /// GitHub drops a step's whole summary if it passes 1 MiB, and a step may run us more than once.
 const SUMMARY_BYTES: usize = 256 << 10;
@@ -20,7 +20,7 @@ fn variable(name: &str) -> Option<OsString> {
 }
 
 /// Prints the annotations and appends to the job's summary. Outside GitHub Actions it does nothing.
-pub(super) fn publish(groups: &[Group], summary: &Summary) -> Result<(), ReportError> {
+pub(super) fn publish(groups: &[StackGroup], summary: &Summary) -> Result<(), ReportError> {
     if variable("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return Ok(());
     }
@@ -45,11 +45,11 @@ pub(super) fn publish(groups: &[Group], summary: &Summary) -> Result<(), ReportE
         .map_err(ReportError::at(path.as_ref()))
 }
 
-fn annotation(group: &Group, trial: &TrialTally, finding: &Finding) -> String {
+fn annotation(group: &StackGroup, trial: &TrialResults, finding: &Finding) -> String {
     let file = in_repository(finding.file.as_ref());
     let file = property(file.as_ref().unwrap_or(&finding.file));
     let line = finding.line.max(1);
-    let title = property(&format!("{}: {}", trial.shown.name, finding.signature));
+    let title = property(&format!("{}: {}", trial.worst.name, finding.signature));
     let mut lines = vec![words::mismatch(finding)];
     lines.extend(trial.failure_rate());
     lines.push(format!("with {}", group.stack));
@@ -79,7 +79,7 @@ fn property(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-fn job_summary(groups: &[Group], summary: &Summary) -> String {
+fn job_summary(groups: &[StackGroup], summary: &Summary) -> String {
     let headline = words::headline(summary.conclusion);
     let mut parts = vec![format!("## hsa-stress: {headline}\n\n")];
     for problem in &summary.problems {
@@ -89,14 +89,14 @@ fn job_summary(groups: &[Group], summary: &Summary) -> String {
         let stack = span(&group.stack.to_string());
         parts.push(format!("**{}**, with {stack}\n\n", group.totals()));
         for trial in group.with(Verdict::Failed) {
-            let name = span(&trial.shown.name);
+            let name = span(&trial.worst.name);
             let rate = trial.failure_rate().unwrap_or_else(|| "failed".to_owned());
             let findings: String = trial.new_findings().map(finding_text).collect();
             parts.push(format!("### {name} {rate}\n\n{}", block("text", &findings)));
         }
         let mut heading = "### Known failures\n\n";
         for trial in group.with(Verdict::KnownFailure) {
-            let name = span(&trial.shown.name);
+            let name = span(&trial.worst.name);
             let excuse = span(&trial.excuse().unwrap_or_default());
             parts.push(format!("{heading}- {name}: {excuse}\n"));
             heading = "";

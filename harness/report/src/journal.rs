@@ -22,7 +22,7 @@ use crate::stack::KernelLog;
 
 /// The first line, and then the state that the other lines bring it to.
 #[derive(Serialize, Deserialize)]
-struct Progress {
+struct JournalState {
     version: u32,
     run: Run,
     /// What to show for each trial if it never finishes.
@@ -35,14 +35,14 @@ struct Progress {
 
 /// Every other line.
 #[derive(Serialize, Deserialize)]
-struct Line {
+struct JournalLine {
     at_us: u64,
-    entry: Entry,
+    entry: JournalEvent,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Entry {
+enum JournalEvent {
     Machine(Machine),
     Started(String),
     Source { file: String, text: String },
@@ -51,26 +51,26 @@ enum Entry {
     Ended(Summary),
 }
 
-impl Progress {
-    fn apply(&mut self, line: Line) {
+impl JournalState {
+    fn apply(&mut self, line: JournalLine) {
         let run = &mut self.run;
         run.duration_us = line.at_us;
         match line.entry {
-            Entry::Machine(machine) => {
+            JournalEvent::Machine(machine) => {
                 run.stack.add_machine(&machine);
                 run.machine = Some(machine);
             }
-            Entry::Started(name) => self.in_flight.push(name),
-            Entry::Source { file, text } => drop(run.sources.insert(file, text)),
-            Entry::KernelLog(lines) => run.kernel_log.get_or_insert_default().extend(lines),
-            Entry::Finished(outcome) => {
+            JournalEvent::Started(name) => self.in_flight.push(name),
+            JournalEvent::Source { file, text } => drop(run.sources.insert(file, text)),
+            JournalEvent::KernelLog(lines) => run.kernel_log.get_or_insert_default().extend(lines),
+            JournalEvent::Finished(outcome) => {
                 if let Some(at) = self.in_flight.iter().position(|name| *name == outcome.name) {
                     self.in_flight.remove(at);
                 }
                 run.summary.add(&outcome);
                 run.outcomes.push(*outcome);
             }
-            Entry::Ended(summary) => {
+            JournalEvent::Ended(summary) => {
                 run.summary = summary;
                 self.ended = true;
             }
@@ -104,15 +104,15 @@ impl Progress {
 /// Reads a journal. A last line that a kill or a full disk cut short is left out.
 pub(super) fn read(path: &Path, json: &[u8]) -> Result<Run, LoadError> {
     let mut lines = json.split_inclusive(|&byte| byte == b'\n');
-    let mut progress: Progress = parse_versioned(path, lines.next().unwrap_or_default())?;
+    let mut state: JournalState = parse_versioned(path, lines.next().unwrap_or_default())?;
     for line in lines.filter(|line| line.ends_with(b"\n")) {
         let line = serde_json::from_slice(line);
-        progress.apply(line.map_err(|cause| LoadError::Damaged {
+        state.apply(line.map_err(|cause| LoadError::Damaged {
             path: path.to_owned(),
             cause,
         })?);
     }
-    Ok(progress.into_run())
+    Ok(state.into_run())
 }
 
 /// The writer of a journal. It holds a lock on the file, and so on the folder.
@@ -121,7 +121,7 @@ pub(super) struct Journal {
     file: File,
     began: Instant,
     kernel_log: Option<KernelLog>,
-    progress: Progress,
+    state: JournalState,
 }
 
 impl Journal {
@@ -140,7 +140,7 @@ impl Journal {
         let kernel_log = (!run.stack.emulated).then(KernelLog::open).flatten();
         run.kernel_log = kernel_log.as_ref().map(|_| Vec::new());
         let planned = trials.iter().map(|trial| Outcome::not_run(trial, run.seed));
-        let progress = Progress {
+        let state = JournalState {
             version: FORMAT_VERSION,
             planned: planned.collect(),
             run,
@@ -152,11 +152,11 @@ impl Journal {
             file,
             began: Instant::now(),
             kernel_log,
-            progress,
+            state,
         };
         // Half a first line would hide the earlier results, which are still whole.
         journal
-            .write_line(&journal.progress)
+            .write_line(&journal.state)
             .inspect_err(|_| drop(fs::remove_file(&path)))?;
         folder::clear(folder)?;
         Ok(journal)
@@ -164,17 +164,17 @@ impl Journal {
 
     pub fn event(&mut self, event: &RunEvent<'_>) -> Result<(), ReportError> {
         match event {
-            RunEvent::Machine(machine) => self.append(Entry::Machine(machine.clone())),
-            RunEvent::Started(trial) => self.append(Entry::Started(trial.name.clone())),
+            RunEvent::Machine(machine) => self.append(JournalEvent::Machine(machine.clone())),
+            RunEvent::Started(trial) => self.append(JournalEvent::Started(trial.name.clone())),
             RunEvent::Calls(..) => Ok(()),
             RunEvent::Finished(trial, outcome) => self.finished(trial, outcome.clone()),
         }
     }
 
     fn finished(&mut self, trial: &Trial, mut outcome: Box<Outcome>) -> Result<(), ReportError> {
-        if !self.progress.run.sources.contains_key(&outcome.file) {
+        if !self.state.run.sources.contains_key(&outcome.file) {
             let (file, text) = (outcome.file.clone(), trial.source.text.clone());
-            self.append(Entry::Source { file, text })?;
+            self.append(JournalEvent::Source { file, text })?;
         }
         self.copy_kernel_log()?;
         // Thousands of repeats must not each keep a chart that says the same.
@@ -182,7 +182,7 @@ impl Journal {
             outcome.memory = Vec::new();
         }
         outcome.machine = None;
-        self.append(Entry::Finished(outcome))
+        self.append(JournalEvent::Finished(outcome))
     }
 
     /// Writes the reports in place of the journal, and returns their folder. A run with no
@@ -190,9 +190,9 @@ impl Journal {
     pub fn close(mut self, summary: Option<&Summary>) -> Result<PathBuf, ReportError> {
         self.copy_kernel_log()?;
         if let Some(summary) = summary {
-            self.append(Entry::Ended(summary.clone()))?;
+            self.append(JournalEvent::Ended(summary.clone()))?;
         }
-        Results::from(self.progress.into_run()).write(&self.folder)?;
+        Results::from(self.state.into_run()).write(&self.folder)?;
         let path = self.folder.join(JOURNAL);
         fs::remove_file(&path).map_err(ReportError::at(&path))?;
         Ok(self.folder)
@@ -200,16 +200,16 @@ impl Journal {
 
     fn copy_kernel_log(&mut self) -> Result<(), ReportError> {
         match self.kernel_log.as_mut().map(KernelLog::take_lines) {
-            Some(lines) if !lines.is_empty() => self.append(Entry::KernelLog(lines)),
+            Some(lines) if !lines.is_empty() => self.append(JournalEvent::KernelLog(lines)),
             _ => Ok(()),
         }
     }
 
-    fn append(&mut self, entry: Entry) -> Result<(), ReportError> {
+    fn append(&mut self, entry: JournalEvent) -> Result<(), ReportError> {
         let at_us = self.began.elapsed().as_micros() as u64;
-        let line = Line { at_us, entry };
+        let line = JournalLine { at_us, entry };
         self.write_line(&line)?;
-        self.progress.apply(line);
+        self.state.apply(line);
         Ok(())
     }
 
@@ -219,7 +219,7 @@ impl Journal {
             line.push(b'\n');
             (&self.file).write_all(&line)?;
             // Only a real driver can take the kernel, and its page cache, down with it.
-            if !self.progress.run.stack.emulated {
+            if !self.state.run.stack.emulated {
                 self.file.sync_data()?;
             }
             Ok(())

@@ -7,9 +7,9 @@ use hsa_stress_supervisor::{Conclusion, Summary};
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
 use super::words::{self, printable, printable_lines};
-use super::{Group, TrialTally, finding_text};
+use super::{StackGroup, TrialResults, finding_text};
 
-pub(super) fn render(groups: &[Group], summary: &Summary) -> Result<String, SerializeError> {
+pub(super) fn render(groups: &[StackGroup], summary: &Summary) -> Result<String, SerializeError> {
     let mut report = Report::new("hsa-stress");
     for group in groups {
         let stack = &group.stack;
@@ -40,8 +40,8 @@ pub(super) fn render(groups: &[Group], summary: &Summary) -> Result<String, Seri
     report.to_string()
 }
 
-fn case(trial: &TrialTally) -> TestCase {
-    let outcome = &trial.shown;
+fn case(trial: &TrialResults) -> TestCase {
+    let outcome = &trial.worst;
     let mut status = match outcome.verdict {
         Verdict::Passed => TestCaseStatus::success(),
         Verdict::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
@@ -61,7 +61,7 @@ fn case(trial: &TrialTally) -> TestCase {
     };
     message.extend(trial.failure_rate().map(|rate| format!("; {rate}")));
     status.set_type(kind).set_message(printable(&message));
-    if !trial.sightings.is_empty() {
+    if !trial.distinct_findings.is_empty() {
         status.set_description(trial.findings().map(finding_text).collect::<String>());
     }
 

@@ -8,6 +8,7 @@
 //!
 //! A [`Reporter`] follows a run. [`Results`] reads back what it left, even if it was killed.
 
+mod aggregate;
 pub mod bench;
 mod bug;
 pub mod compare;
@@ -16,14 +17,13 @@ mod github;
 mod html;
 mod journal;
 mod junit;
-mod keeper;
 mod markdown;
 mod merge;
 #[cfg(test)]
 mod samples;
+mod signals;
 pub mod stack;
 mod stored;
-mod tally;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -37,13 +37,13 @@ use hsa_stress_scenario::Trial;
 use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target};
 
 use self::journal::Journal;
-use self::keeper::Keeper;
+use self::signals::SharedJournal;
 use self::terminal::Terminal;
 use crate::stack::StackRecord;
 
+use self::aggregate::{StackGroup, TrialResults};
 use self::stored::{FORMAT_VERSION, Run};
 pub use self::stored::{LoadError, Results, Shard};
-use self::tally::{Group, TrialTally};
 pub use self::terminal::finding_text;
 
 /// An output could not be written.
@@ -87,9 +87,9 @@ pub struct Setup<'a> {
 /// [`run_all`](hsa_stress_supervisor::run_all) sends, and [`finish`](Self::finish).
 pub struct Reporter {
     began: Instant,
-    group: Group,
+    group: StackGroup,
     terminal: Terminal,
-    journal: Option<Keeper>,
+    journal: Option<SharedJournal>,
 }
 
 impl Reporter {
@@ -108,13 +108,17 @@ impl Reporter {
         if let Some(folder) = setup.out {
             let mut run = run.clone();
             run.stack = run.stack.gathered(setup.target);
-            journal = Some(Keeper::new(Journal::create(folder, run, setup.trials)?));
+            journal = Some(SharedJournal::new(Journal::create(
+                folder,
+                run,
+                setup.trials,
+            )?));
         }
         let mut terminal = Terminal::default();
         terminal.begin(&run, setup.trials.len())?;
         Ok(Self {
             began: Instant::now(),
-            group: Group::new(setup.stack),
+            group: StackGroup::new(setup.stack),
             terminal,
             journal,
         })
@@ -128,8 +132,8 @@ impl Reporter {
         match event {
             RunEvent::Started(trial) => self.terminal.started(&trial.name),
             RunEvent::Finished(_, outcome) => {
-                let news = self.group.add(outcome);
-                self.terminal.finished(outcome, &news)?;
+                let added = self.group.add(outcome);
+                self.terminal.finished(outcome, &added)?;
             }
             RunEvent::Machine(_) | RunEvent::Calls(..) => {}
         }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::folder::RESULTS;
-use super::{Group, journal};
+use super::{StackGroup, journal};
 use crate::stack::StackRecord;
 
 /// The version of the results format that this release writes. It reads every earlier one.
@@ -132,12 +132,12 @@ impl Results {
     }
 
     /// The outcomes by runtime and device, and then by trial. The shards of a run make one group.
-    pub(crate) fn groups(&self) -> Vec<Group> {
+    pub(crate) fn groups(&self) -> Vec<StackGroup> {
         let mut groups = Vec::new();
         for runs in self.runs_by_stack() {
             // A shard with nothing to do has not seen the agents.
             let fullest = runs.iter().find(|run| run.machine.is_some());
-            let mut group = Group::new(fullest.unwrap_or(&runs[0]).stack.clone());
+            let mut group = StackGroup::new(fullest.unwrap_or(&runs[0]).stack.clone());
             for outcome in runs.iter().flat_map(|run| &run.outcomes) {
                 group.add(outcome);
             }

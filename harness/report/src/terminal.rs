@@ -11,10 +11,10 @@ use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_supervisor::{Conclusion, Summary};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::aggregate::Added;
 use super::folder::{FAILURES, PAGE};
-use super::tally::News;
 use super::words::{self, count, duration, printable, some_of};
-use super::{Group, ReportError, Run};
+use super::{ReportError, Run, StackGroup};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -35,12 +35,12 @@ fn styled_finding(finding: &Finding) -> String {
         None => (RED, "finding"),
         Some(_) => (YELLOW, "known finding"),
     };
-    let place = printable(&words::place(finding));
+    let location = printable(&words::location(finding));
     let signature = finding.signature;
     let mut text = format!("  {style}{label}{style:#}: {BOLD}{signature}{BOLD:#}\n");
-    text += &format!("  {DIM}{:>8}{DIM:#} {place}\n", "-->");
+    text += &format!("  {DIM}{:>8}{DIM:#} {location}\n", "-->");
     if finding.line > 0 {
-        let source = words::source(&finding.source_line);
+        let source = words::source_line(&finding.source_line);
         text += &format!("  {DIM}{:>6} |{DIM:#} {source}\n", finding.line);
     }
     for (label, detail) in words::details(finding) {
@@ -76,9 +76,9 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
             None => styled_finding(finding),
             Some(excuse) => {
                 let why = printable(words::excuse_name(excuse));
-                let place = printable(&words::place(finding));
+                let location = printable(&words::location(finding));
                 let signature = finding.signature;
-                format!("    {DIM}known:{DIM:#} {why}: {signature} at {place}\n")
+                format!("    {DIM}known:{DIM:#} {why}: {signature} at {location}\n")
             }
         };
     }
@@ -95,7 +95,7 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
     text
 }
 
-fn group_summary(group: &Group) -> String {
+fn group_summary(group: &StackGroup) -> String {
     let mut text = String::new();
     for (heading, reasons) in group.gaps() {
         text += &format!("{BOLD}{heading}{BOLD:#}\n");
@@ -108,7 +108,7 @@ fn group_summary(group: &Group) -> String {
         if index == 0 {
             text += &format!("{RED}Failed{RED:#}\n");
         }
-        let name = printable(&trial.shown.name);
+        let name = printable(&trial.worst.name);
         text += &match trial.failure_rate() {
             Some(rate) => format!("  - {name}: {rate}\n"),
             None => format!("  - {name}\n"),
@@ -173,8 +173,8 @@ impl Terminal {
         self.show_running();
     }
 
-    /// Prints an outcome, unless an earlier attempt has said it all.
-    pub fn finished(&mut self, outcome: &Outcome, news: &News<'_>) -> Result<(), ReportError> {
+    /// Prints an outcome, unless it adds nothing to earlier attempts.
+    pub fn finished(&mut self, outcome: &Outcome, added: &Added<'_>) -> Result<(), ReportError> {
         if let Some(at) = self.running.iter().position(|name| *name == outcome.name) {
             self.running.remove(at);
         }
@@ -182,19 +182,22 @@ impl Terminal {
             bar.inc(1);
         }
         self.show_running();
-        if outcome.verdict == Verdict::NotRun || (!news.verdict && news.findings.is_empty()) {
+        if outcome.verdict == Verdict::NotRun || (!added.verdict && added.findings.is_empty()) {
             return Ok(());
         }
-        self.print(&outcome_text(outcome, news.findings.iter().copied()))
+        self.print(&outcome_text(outcome, added.findings.iter().copied()))
     }
 
     /// Prints the failures of runs that have ended.
-    pub fn failures(&self, groups: &[Group]) -> Result<(), ReportError> {
+    pub fn failures(&self, groups: &[StackGroup]) -> Result<(), ReportError> {
         for group in groups {
             let stack = printable(&group.stack.to_string());
             let mut text = format!("Results of {BOLD}{stack}{BOLD:#}\n");
-            for trial in group.trials().filter(|trial| !trial.sightings.is_empty()) {
-                text += &outcome_text(&trial.shown, trial.findings());
+            for trial in group
+                .trials()
+                .filter(|trial| !trial.distinct_findings.is_empty())
+            {
+                text += &outcome_text(&trial.worst, trial.findings());
             }
             self.print(&text)?;
         }
@@ -203,7 +206,7 @@ impl Terminal {
 
     pub fn summary(
         &mut self,
-        groups: &[Group],
+        groups: &[StackGroup],
         summary: &Summary,
         took: Duration,
         folder: Option<&Path>,

@@ -21,7 +21,7 @@ fn problems(results: &Results) -> Vec<&str> {
 
 #[test]
 fn one_failure_among_repeats_is_a_failure_with_its_rate() {
-    let mut group = Group::new(StackRecord::default());
+    let mut group = StackGroup::new(StackRecord::default());
     for attempt in 0..200 {
         let outcome = outcome("a", if attempt == 7 { &[LEAK] } else { &[] });
         assert_eq!(group.add(&outcome).verdict, attempt == 0 || attempt == 7);
@@ -128,7 +128,7 @@ fn only_a_web_address_becomes_a_link() {
 }
 
 /// Results with `text` wherever a user or a runtime has a say.
-fn saying(text: &str) -> Results {
+fn with_text(text: &str) -> Results {
     let mut failed = outcome("a", &[LEAK]);
     let finding = &mut failed.findings[0];
     for field in [
@@ -155,7 +155,7 @@ proptest! {
 
     #[test]
     fn text_stays_text(text in r#"([<>&"'`%:,|\n\r\x00\x1b\u{ffff} ]|</script>|\]\]>|```|::error|\PC){1,12}"#) {
-        let (results, plain) = (saying(&text), saying("plain"));
+        let (results, plain) = (with_text(&text), with_text("plain"));
         let groups = results.groups();
 
         let page = |results: &Results| html::render(results, &results.groups());

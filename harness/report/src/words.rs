@@ -103,7 +103,7 @@ pub(crate) fn comparison_headline(conclusion: Conclusion, number: usize, noun: &
 }
 
 /// A finding's file and line.
-pub(crate) fn place(finding: &Finding) -> String {
+pub(crate) fn location(finding: &Finding) -> String {
     match finding.line {
         0 => finding.file.clone(),
         line => format!("{}:{line}", finding.file),
@@ -173,10 +173,10 @@ pub(crate) fn mismatch(finding: &Finding) -> String {
 }
 
 /// A line of a scenario, cut short if it is long. A generated scenario may be all on one.
-pub(crate) fn source(line: &str) -> String {
-    const MOST_CHARS: usize = 240;
+pub(crate) fn source_line(line: &str) -> String {
+    const MAX_CHARS: usize = 240;
     let line = line.trim();
-    match line.char_indices().nth(MOST_CHARS) {
+    match line.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => printable(&line[..end]) + "...",
         None => printable(line),
     }

@@ -31,9 +31,9 @@ pub struct KnownFailure {
     /// The findings that it causes.
     signature: OneOrMore<Pattern>,
     /// The releases that have it.
-    #[serde(deserialize_with = "some_ranges")]
+    #[serde(deserialize_with = "non_empty_ranges")]
     versions: OneOrMore<ReleaseRange>,
-    /// What must have gone before a finding, for it to be this defect.
+    /// The circumstance that a finding must have, for it to be this defect.
     only: Option<Circumstance>,
     /// What is wrong.
     reason: String,
@@ -43,7 +43,9 @@ pub struct KnownFailure {
     pub scenario: Option<String>,
 }
 
-fn some_ranges<'de, D: Deserializer<'de>>(from: D) -> Result<OneOrMore<ReleaseRange>, D::Error> {
+fn non_empty_ranges<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<OneOrMore<ReleaseRange>, D::Error> {
     let ranges = OneOrMore::deserialize(from)?;
     if ranges.is_empty() {
         let message = "`versions` is empty, so it holds no release";

@@ -1,12 +1,12 @@
 //! Runs each trial in a fresh worker process, because the thing under test crashes, hangs and
 //! aborts. The supervisor never loads the runtime.
 
-mod board;
-mod death;
+mod crash;
 pub mod known;
 mod lock;
 mod process;
 mod run;
+mod shared_memory;
 mod trial;
 
 use std::collections::BTreeSet;

@@ -10,10 +10,10 @@ use hsa_stress_scenario::{Check, Op, Scenario, walk};
 
 use super::Device;
 
-/// Waits for the device's GPUs. They are held until the files are dropped.
+/// Locks the device's GPUs, waiting if need be. They are held until the files are dropped.
 ///
 /// A scenario that fills a GPU or counts its memory locks it exclusively; others share it.
-pub fn take(device: &Device, scenario: &Scenario) -> io::Result<Vec<File>> {
+pub fn acquire(device: &Device, scenario: &Scenario) -> io::Result<Vec<File>> {
     let fills = walk(&scenario.steps)
         .any(|step| matches!(&step.op, Op::Alloc(keys) | Op::Create(keys) if keys.until.is_some()));
     let exclusive = fills || scenario.runs(Check::Leak) || scenario.runs(Check::Cost);
@@ -67,14 +67,14 @@ mod tests {
         };
         let text = format!("{header}\nsteps = [{{ op = 'alloc', name = 'a', size = 1 }}]");
         let trial = Source::new("t", text).trials().unwrap().remove(0);
-        let _held = take(&device, &trial.scenario).unwrap();
+        let _held = acquire(&device, &trial.scenario).unwrap();
         let other = open(&device.lock_folder.join("hsa-stress-0000:03:00.0.lock")).unwrap();
         assert!(other.try_lock().is_err());
         other.try_lock_shared().is_ok()
     }
 
     #[test]
-    fn counting_memory_takes_a_gpu_alone() {
+    fn counting_memory_locks_a_gpu_exclusively() {
         assert!(!can_share(""));
         assert!(can_share("checks = ['status']"));
     }

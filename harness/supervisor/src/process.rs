@@ -11,13 +11,13 @@ use hsa_stress_protocol::{Event, Job, WORKER_ARGUMENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::board::{Board, Snapshot};
+use super::shared_memory::{SharedMemory, Snapshot};
 
 /// How long one call may be in flight before it counts as hung, whatever the scenario's limit.
-const CALL_WATCHDOG: Duration = Duration::from_secs(120);
-/// When time runs out, a call in flight this long is stuck. A shorter one may be waiting for a lock.
+const CALL_TIME_LIMIT: Duration = Duration::from_secs(120);
+/// When time runs out, a call in flight this long is stuck. A shorter one may just be slow.
 const STUCK: Duration = Duration::from_secs(5);
-/// How often the calls in flight are looked at.
+/// How often the watchdog checks the calls in flight.
 const TICK: Duration = Duration::from_millis(250);
 /// How long a worker gets to die of each signal. Freeing a full GPU takes the driver a while.
 const GRACE: [(Signal, Duration); 2] = [
@@ -28,7 +28,7 @@ const GRACE: [(Signal, Duration); 2] = [
 const OUTPUT_BYTES: usize = 64 << 10;
 
 /// How a worker ended.
-pub enum End {
+pub enum Termination {
     /// By itself.
     Exited(ExitStatus),
     /// It was killed because this thread stayed in one call for this long.
@@ -38,9 +38,9 @@ pub enum End {
 }
 
 /// What is known of a worker once it has ended.
-pub struct Remains {
-    pub end: End,
-    pub board: Snapshot,
+pub struct WorkerExit {
+    pub termination: Termination,
+    pub snapshot: Snapshot,
     pub output: String,
     /// Whether it survived `SIGKILL`.
     pub unkillable: bool,
@@ -51,12 +51,12 @@ pub fn supervise(
     mut command: Command,
     job: &Job,
     on_event: &mut dyn FnMut(Event),
-) -> io::Result<Remains> {
-    let board = Board::new(job)?;
+) -> io::Result<WorkerExit> {
+    let shared = SharedMemory::new(job)?;
     let child = command
         .arg(WORKER_ARGUMENT)
         .process_group(0)
-        .stdin(board.share()?)
+        .stdin(shared.share()?)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
@@ -65,14 +65,14 @@ pub fn supervise(
         events: Vec::new(),
         output: VecDeque::new(),
     };
-    let waited = worker.watch(&board, job.time_limit, on_event);
-    let exited = matches!(waited, Ok((End::Exited(_), _)));
+    let waited = worker.wait(&shared, job.time_limit, on_event);
+    let exited = matches!(waited, Ok((Termination::Exited(_), _)));
     let unkillable = !exited && !worker.kill();
-    let (end, board) = waited?;
+    let (termination, snapshot) = waited?;
     let output = String::from_utf8_lossy(worker.output.make_contiguous()).into_owned();
-    Ok(Remains {
-        end,
-        board,
+    Ok(WorkerExit {
+        termination,
+        snapshot,
         output,
         unkillable,
     })
@@ -86,52 +86,59 @@ struct Worker {
 }
 
 impl Worker {
-    fn watch(
+    /// Reads the pipes until the worker exits, hangs in a call or reaches its time limit.
+    fn wait(
         &mut self,
-        board: &Board,
+        shared: &SharedMemory,
         limit: Duration,
         on_event: &mut dyn FnMut(Event),
-    ) -> io::Result<(End, Snapshot)> {
+    ) -> io::Result<(Termination, Snapshot)> {
         let started = Instant::now();
         let mut next_tick = TICK.min(limit);
-        let mut stalls = Stalls::default();
-        let mut nap = Duration::from_micros(50);
+        let mut watchdog = Watchdog::default();
+        let mut backoff = Duration::from_micros(50);
         loop {
-            let wait = next_tick.saturating_sub(started.elapsed());
+            let timeout = next_tick.saturating_sub(started.elapsed());
             let open = self.child.stdout.is_some() || self.child.stderr.is_some();
-            let heard = open && self.listen(wait, on_event)?;
-            if !heard && let Some(status) = self.child.try_wait()? {
-                while self.listen(Duration::ZERO, on_event)? {}
-                return Ok((End::Exited(status), board.snapshot()?));
+            let readable = open && self.poll_pipes(timeout, on_event)?;
+            if !readable && let Some(status) = self.child.try_wait()? {
+                while self.poll_pipes(Duration::ZERO, on_event)? {}
+                return Ok((Termination::Exited(status), shared.snapshot()?));
             }
             if !open {
                 // The pipes close a moment before the process can be reaped.
-                std::thread::sleep(nap.min(wait));
-                nap = (nap + nap / 4).min(TICK);
+                std::thread::sleep(backoff.min(timeout));
+                backoff = (backoff + backoff / 4).min(TICK);
             }
             let elapsed = started.elapsed();
             if elapsed >= next_tick {
-                let snapshot = board.snapshot()?;
-                let longest = stalls.longest(&snapshot, elapsed);
-                if elapsed >= limit || longest.is_some_and(|(_, time)| time >= CALL_WATCHDOG) {
+                let snapshot = shared.snapshot()?;
+                let longest = watchdog.longest(&snapshot, elapsed);
+                if elapsed >= limit || longest.is_some_and(|(_, time)| time >= CALL_TIME_LIMIT) {
                     let stuck = longest.filter(|&(_, time)| time >= STUCK.min(limit / 4));
-                    let end =
-                        stuck.map_or(End::OutOfTime, |(thread, time)| End::Hung(thread, time));
-                    return Ok((end, snapshot));
+                    let termination = match stuck {
+                        Some((thread, time)) => Termination::Hung(thread, time),
+                        None => Termination::OutOfTime,
+                    };
+                    return Ok((termination, snapshot));
                 }
                 next_tick = (elapsed + TICK).min(limit);
             }
         }
     }
 
-    /// Waits for either pipe, and takes what it has. Returns whether one was ready.
-    fn listen(&mut self, wait: Duration, on_event: &mut dyn FnMut(Event)) -> io::Result<bool> {
+    /// Waits for either pipe, and reads from it once. Returns whether one was ready.
+    fn poll_pipes(
+        &mut self,
+        timeout: Duration,
+        on_event: &mut dyn FnMut(Event),
+    ) -> io::Result<bool> {
         let stdout = self.child.stdout.as_ref().map(AsFd::as_fd);
         let stderr = self.child.stderr.as_ref().map(AsFd::as_fd);
         let readable = |pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN);
         let mut pipes: Vec<_> = stdout.into_iter().chain(stderr).map(readable).collect();
-        let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
-        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&wait)))?;
+        let timeout = Timespec::try_from(timeout).map_err(io::Error::other)?;
+        rustix::io::retry_on_intr(|| poll(&mut pipes, Some(&timeout)))?;
         let Some(ready) = pipes.iter().position(|pipe| !pipe.revents().is_empty()) else {
             return Ok(false);
         };
@@ -175,7 +182,7 @@ impl Worker {
     }
 }
 
-/// Reads once from a pipe, and drops it at its end.
+/// Reads once from a pipe, and closes it at end of file.
 fn read<'b>(pipe: &mut Option<impl Read>, buffer: &'b mut [u8]) -> io::Result<&'b [u8]> {
     let count = pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(buffer))?;
     if count == 0 {
@@ -184,14 +191,14 @@ fn read<'b>(pipe: &mut Option<impl Read>, buffer: &'b mut [u8]) -> io::Result<&'
     Ok(&buffer[..count])
 }
 
-/// When each thread's present call was first seen.
+/// The sequence number of each thread's call in flight, and when it was first seen.
 #[derive(Default)]
-struct Stalls(HashMap<u32, (u64, Duration)>);
+struct Watchdog(HashMap<u32, (u64, Duration)>);
 
-impl Stalls {
+impl Watchdog {
     /// The thread that has been in one call the longest.
-    fn longest(&mut self, board: &Snapshot, now: Duration) -> Option<(u32, Duration)> {
-        let in_flight = board.threads.iter().filter(|(_, slot)| slot.in_flight());
+    fn longest(&mut self, snapshot: &Snapshot, now: Duration) -> Option<(u32, Duration)> {
+        let in_flight = snapshot.threads.iter().filter(|(_, slot)| slot.in_flight());
         let times = in_flight.map(|(thread, slot)| {
             let seen = self.0.entry(*thread).or_insert((slot.sequence, now));
             if seen.0 != slot.sequence {

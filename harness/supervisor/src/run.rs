@@ -54,7 +54,7 @@ pub enum RunEvent<'t> {
 }
 
 keywords! {
-    /// What a run adds up to. Each outweighs those before it.
+    /// What a run adds up to. Each takes precedence over those before it.
     #[derive(Default)]
     pub enum Conclusion: "conclusion" {
         /// Nothing new was found.
@@ -105,7 +105,7 @@ impl Summary {
         self.verdicts.get(&verdict).copied().unwrap_or(0)
     }
 
-    /// Closes the count: a run in which nothing ran proves nothing.
+    /// Ends the count. A run in which nothing ran could not test.
     pub fn close(&mut self) {
         let ran = self.count(Verdict::Passed) + self.count(Verdict::KnownFailure);
         if ran == 0 && self.conclusion == Conclusion::Clean {
@@ -113,7 +113,7 @@ impl Summary {
         }
     }
 
-    fn demand(&mut self, outcome: &Outcome, options: &RunOptions) {
+    fn check_requirements(&mut self, outcome: &Outcome, options: &RunOptions) {
         for (check, why) in &outcome.not_checked {
             if options.require_checks.contains(check) {
                 let what = format!("the `{check}` check is required, and could not run: {why}");
@@ -128,7 +128,7 @@ impl Summary {
 }
 
 /// Why a run ends early.
-struct Halt(Conclusion, String);
+struct EarlyStop(Conclusion, String);
 
 /// Runs every trial, and calls `on_event` on this thread as things happen. If that fails, no
 /// further trial starts and the error is returned.
@@ -140,40 +140,44 @@ pub fn run_all<'t, E>(
 ) -> Result<Summary, E> {
     let total = trials.len() * options.repeat.max(1) as usize;
     let next = AtomicUsize::new(0);
-    let halt = OnceLock::new();
+    let stop = OnceLock::new();
     if let Some(expected) = options.expect_gpus
         && let Err(reason) = count_gpus(target, expected)
     {
-        halt.get_or_init(|| Halt(Conclusion::CouldNotTest, reason));
+        stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason));
     }
     let mut summary = Summary::default();
     std::thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(16);
         for _ in 0..options.jobs.max(1).min(total) {
-            let (sender, next, halt) = (sender.clone(), &next, &halt);
+            let (sender, next, stop) = (sender.clone(), &next, &stop);
             scope.spawn(move || {
-                let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                turns.take_while(|&turn| turn < total).try_for_each(|turn| {
-                    let (trial, attempt) = (&trials[turn % trials.len()], turn / trials.len());
-                    take_turn(target, trial, attempt as u32, options, halt, &sender)
-                })
+                loop {
+                    let index = next.fetch_add(1, Ordering::Relaxed);
+                    if index >= total {
+                        return Ok::<_, ()>(());
+                    }
+                    let trial = &trials[index % trials.len()];
+                    let attempt = (index / trials.len()) as u32;
+                    run_attempt(target, trial, attempt, options, stop, &sender)?;
+                }
             });
         }
         drop(sender);
-        let mut described = false;
+        let mut machine_sent = false;
         receiver.into_iter().try_for_each(|event| {
             if let RunEvent::Finished(_, outcome) = &event {
-                if let Some(machine) = outcome.machine.as_ref().filter(|_| !described) {
-                    described = true;
+                if let Some(machine) = outcome.machine.as_ref().filter(|_| !machine_sent) {
+                    machine_sent = true;
                     on_event(RunEvent::Machine(machine.clone()))?;
                 }
                 summary.add(outcome);
-                summary.demand(outcome, options);
+                summary.check_requirements(outcome, options);
             }
             on_event(event)
         })
     })?;
-    if let Some(Halt(conclusion, reason)) = halt.into_inner() {
+    if let Some(EarlyStop(conclusion, reason)) = stop.into_inner() {
         summary.problem(conclusion, reason);
     }
     let enabled = |check| trials.iter().any(|trial| trial.scenario.runs(check));
@@ -197,18 +201,18 @@ fn count_gpus(target: &Target, expected: usize) -> Result<(), String> {
     Ok(())
 }
 
-/// Runs one trial and sends its events. Fails if nobody is listening any more.
-fn take_turn<'t>(
+/// Runs a trial once and sends its events. Fails if the receiver has been dropped.
+fn run_attempt<'t>(
     target: &Target,
     trial: &'t Trial,
     attempt: u32,
     options: &RunOptions,
-    halt: &OnceLock<Halt>,
+    stop: &OnceLock<EarlyStop>,
     sender: &mpsc::SyncSender<RunEvent<'t>>,
 ) -> Result<(), ()> {
     let send = |event| sender.send(event).map_err(drop);
     let seed = options.trial.seed.wrapping_add(attempt.into());
-    if let Some(Halt(_, reason)) = halt.get() {
+    if let Some(EarlyStop(_, reason)) = stop.get() {
         let outcome = Outcome {
             attempt,
             reason: Some(reason.clone()),
@@ -217,7 +221,7 @@ fn take_turn<'t>(
         return send(RunEvent::Finished(trial, Box::new(outcome)));
     }
     send(RunEvent::Started(trial))?;
-    // A listener that has gone is noticed at the next event.
+    // A dropped receiver is noticed at the next event.
     let mut on_calls = |calls| send(RunEvent::Calls(trial, calls)).unwrap_or_default();
     let on_calls = options
         .record_calls
@@ -236,28 +240,31 @@ fn take_turn<'t>(
         }
     }
     outcome.judge();
-    if let Some(why) = reason_to_halt(target, &outcome, options) {
-        halt.get_or_init(|| why);
+    if let Some(why) = reason_to_stop(target, &outcome, options) {
+        stop.get_or_init(|| why);
     }
     send(RunEvent::Finished(trial, Box::new(outcome)))
 }
 
-fn reason_to_halt(target: &Target, outcome: &Outcome, options: &RunOptions) -> Option<Halt> {
+fn reason_to_stop(target: &Target, outcome: &Outcome, options: &RunOptions) -> Option<EarlyStop> {
     let name = &outcome.name;
     let fatal =
         |finding: &Finding| matches!(finding.signature.check, Check::Crash | Check::Timeout);
     if outcome.unkillable {
         let reason = format!("the driver is hung: the worker of {name} cannot be killed");
-        Some(Halt(Conclusion::Unhealthy, reason))
+        Some(EarlyStop(Conclusion::Unhealthy, reason))
     } else if outcome.findings.iter().any(fatal) && !is_healthy(target) {
         let reason = format!("the device is unhealthy: a trial allocation failed after {name}");
-        Some(Halt(Conclusion::Unhealthy, reason))
+        Some(EarlyStop(Conclusion::Unhealthy, reason))
     } else if outcome.verdict == Verdict::CouldNotTest && outcome.machine.is_none() {
         // The scenario's own limits or variables may be what kept the runtime from starting.
-        Some(Halt(Conclusion::CouldNotTest, probe(target).err()?.reason))
+        Some(EarlyStop(
+            Conclusion::CouldNotTest,
+            probe(target).err()?.reason,
+        ))
     } else if options.fail_fast && outcome.verdict == Verdict::Failed {
         let reason = format!("stopped at the first failure, in {name}");
-        Some(Halt(Conclusion::Findings, reason))
+        Some(EarlyStop(Conclusion::Findings, reason))
     } else {
         None
     }

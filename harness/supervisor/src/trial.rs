@@ -10,8 +10,8 @@ use hsa_stress_protocol::{Event, Job};
 use hsa_stress_replay::OpenStream;
 use hsa_stress_scenario::{Call, Source, Stream, Trial};
 
-use super::process::{End, supervise};
-use super::{Target, TrialOptions, death, lock};
+use super::process::{Termination, supervise};
+use super::{Target, TrialOptions, crash, lock};
 
 /// The runtime did not start.
 #[derive(Debug, thiserror::Error)]
@@ -23,9 +23,10 @@ pub struct ProbeError {
     pub output: String,
 }
 
+/// The command that starts a worker, and a job with no scenario yet.
 fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Command, Job) {
     let mut command = Command::new(&target.worker);
-    command.envs(target.device.env.iter().map(|(name, value)| (name, value)));
+    command.envs(target.device.env.iter().cloned());
     if let (Some(hooks), Some(log)) = (&target.device.hooks, &options.driver_log) {
         command.env(&hooks.log_variable, log);
     }
@@ -48,22 +49,22 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
 pub fn probe(target: &Target) -> Result<Machine, ProbeError> {
     let (command, job) = job(target, &TrialOptions::default(), Duration::from_secs(60));
     let mut answer = None;
-    let remains = supervise(command, &job, &mut |event| match event {
+    let exit = supervise(command, &job, &mut |event| match event {
         Event::Started(machine) => answer = Some(Ok(machine)),
         Event::Stopped(_, reason) => answer = Some(Err(reason)),
         _ => {}
     });
-    let remains = remains.map_err(|error| ProbeError {
+    let exit = exit.map_err(|error| ProbeError {
         reason: format!("cannot run a worker: {error}"),
         output: String::new(),
     })?;
-    let died = || {
-        let finding = death::finding(&remains.end, &remains.board, job.time_limit);
+    let crashed = || {
+        let finding = crash::finding(&exit.termination, &exit.snapshot, job.time_limit);
         Err(format!("in {}, {}", finding.call, finding.actual))
     };
-    answer.unwrap_or_else(died).map_err(|reason| ProbeError {
+    answer.unwrap_or_else(crashed).map_err(|reason| ProbeError {
         reason,
-        output: remains.output,
+        output: exit.output,
     })
 }
 
@@ -103,38 +104,38 @@ pub fn run_trial_recording(
     job.record_calls = on_calls.is_some();
 
     let mut outcome = Outcome::not_run(trial, options.seed);
-    let remains = lock::take(&target.device, &trial.scenario).and_then(|_locks| {
+    let exit = lock::acquire(&target.device, &trial.scenario).and_then(|_locks| {
         let started = Instant::now();
-        let remains = supervise(command, &job, &mut |event| match (event, &mut on_calls) {
+        let exit = supervise(command, &job, &mut |event| match (event, &mut on_calls) {
             (Event::Calls(calls), Some(on_calls)) => on_calls(calls),
-            (event, _) => take_event(&mut outcome, event),
+            (event, _) => apply_event(&mut outcome, event),
         });
         outcome.duration_us = started.elapsed().as_micros() as u64;
-        remains
+        exit
     });
-    match remains {
+    match exit {
         Err(error) => {
             let reason = format!("cannot run a worker: {error}");
             stop(&mut outcome, Verdict::CouldNotTest, reason);
         }
-        Ok(remains) => {
-            let code = match &remains.end {
-                End::Exited(status) => status.code(),
-                End::Hung(..) | End::OutOfTime => None,
+        Ok(exit) => {
+            let code = match &exit.termination {
+                Termination::Exited(status) => status.code(),
+                Termination::Hung(..) | Termination::OutOfTime => None,
             };
             if code.is_some() && code == target.device.kernel_dispatch_exit_code {
                 let reason = "needs kernel dispatch: the runtime chose a GPU kernel for a step";
                 stop(&mut outcome, Verdict::Skipped, reason.to_owned());
             } else if code != Some(0) || outcome.verdict == Verdict::NotRun {
-                let finding = death::finding(&remains.end, &remains.board, limit);
+                let finding = crash::finding(&exit.termination, &exit.snapshot, limit);
                 outcome.findings.push(finding);
             }
-            outcome.unkillable = remains.unkillable;
-            outcome.output = remains.output;
+            outcome.unkillable = exit.unkillable;
+            outcome.output = exit.output;
         }
     }
 
-    let replay = replay(target, trial, options);
+    let replay = replay_command(target, trial, options);
     for finding in &mut outcome.findings {
         finding.file.clone_from(&trial.source.file);
         let text = trial.source.line(finding.line);
@@ -154,14 +155,14 @@ fn annotate(stream: &Stream, outcome: &mut Outcome) {
     for finding in &mut outcome.findings {
         finding.source_line.clear();
     }
-    let mut unplaced: Vec<_> = outcome.findings.iter_mut().filter(|f| f.line > 0).collect();
+    let mut pending: Vec<_> = outcome.findings.iter_mut().filter(|f| f.line > 0).collect();
     let open = OpenStream::new(stream);
     let steps = open.iter().flat_map(OpenStream::steps).flatten();
     let mut steps = steps.map_while(Result::ok);
-    while !unplaced.is_empty()
+    while !pending.is_empty()
         && let Some(step) = steps.next()
     {
-        for finding in unplaced.extract_if(.., |finding| finding.line == step.at.line) {
+        for finding in pending.extract_if(.., |finding| finding.line == step.at.line) {
             finding.source_line = step.to_string();
         }
     }
@@ -173,7 +174,7 @@ fn stop(outcome: &mut Outcome, verdict: Verdict, reason: String) {
     outcome.reason = Some(reason);
 }
 
-fn take_event(outcome: &mut Outcome, event: Event) {
+fn apply_event(outcome: &mut Outcome, event: Event) {
     match event {
         Event::Started(machine) => outcome.machine = Some(machine),
         Event::Finding(finding) => outcome.findings.push(finding),
@@ -203,17 +204,14 @@ fn take_event(outcome: &mut Outcome, event: Event) {
     }
 }
 
-fn replay(target: &Target, trial: &Trial, options: &TrialOptions) -> String {
+fn replay_command(target: &Target, trial: &Trial, options: &TrialOptions) -> String {
     let source = &trial.source;
-    let by_name = source.argument == source.name;
-    let mut what = if by_name {
-        trial.name.clone()
-    } else {
-        source.argument.clone()
+    let what = match &source.argument {
+        argument if *argument == source.name => &trial.name,
+        argument => argument,
     };
-    if what.starts_with('-') {
-        what.insert_str(0, "./");
-    }
+    let prefix = if what.starts_with('-') { "./" } else { "" };
+    let what = format!("{prefix}{what}");
     let seed = options.seed.to_string();
     let timeout = (options.timeout).map(|limit| format!("--timeout={}ms", limit.as_millis()));
     let mut words = vec!["hsa-stress", "run", &what, "--seed", &seed];

@@ -6,23 +6,23 @@ use std::{fmt, io};
 use hsa_stress_scenario::text::UnknownWord;
 use hsa_stress_scenario::{InputError, limits};
 
-use super::MOST_CALLS;
+use super::MAX_CALLS;
 
-/// A fault, and the file that has it.
+/// What is wrong with a trace, and in which file.
 #[derive(Debug, thiserror::Error)]
 pub struct TraceError {
     /// The file.
     pub path: PathBuf,
     /// What is wrong.
-    pub fault: Box<Fault>,
+    pub cause: Box<Cause>,
 }
 
 impl fmt::Display for TraceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self.path.display();
-        match &*self.fault {
-            Fault::At { .. } => write!(f, "{path}:{}", self.fault),
-            fault => write!(f, "{path}: {fault}"),
+        match &*self.cause {
+            Cause::At(..) => write!(f, "{path}:{}", self.cause),
+            cause => write!(f, "{path}: {cause}"),
         }
     }
 }
@@ -30,15 +30,12 @@ impl fmt::Display for TraceError {
 /// What is wrong with a trace.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
-pub enum Fault {
-    #[error("{line}:{column}: {fault}")]
-    At {
-        line: u32,
-        column: usize,
-        fault: Box<Fault>,
-    },
+pub enum Cause {
+    /// At a line and a column.
+    #[error("{0}:{1}: {2}")]
+    At(u32, usize, Box<Cause>),
     #[error("record {0}: {1}")]
-    InRecord(u32, Box<Fault>),
+    InRecord(u32, Box<Cause>),
     #[error("in its list of agents, {0}")]
     Agents(TraceError),
     #[error("cannot read it: {0}")]
@@ -48,12 +45,12 @@ pub enum Fault {
     #[error("this is an input of the run, so the trace needs another name")]
     OverwritesInput,
     #[error("cannot use a temporary file: {0}; TMPDIR chooses their folder")]
-    Scratch(io::Error),
+    TempFile(io::Error),
     #[error("this is not UTF-8 text; save it as UTF-8, or unpack it if it is compressed")]
     NotText,
     #[error("the line is longer than the limit of {} KiB", super::lines::LINE_BYTES >> 10)]
     LongLine,
-    #[error("it has more calls than the limit of {MOST_CALLS}")]
+    #[error("it has more calls than the limit of {MAX_CALLS}")]
     TooManyCalls,
     #[error("it has more objects live at once than the limit of {}", limits::COUNT)]
     TooManyLive,
@@ -107,14 +104,9 @@ pub enum Fault {
     Outline(InputError),
 }
 
-impl Fault {
+impl Cause {
     pub(super) fn at(self, line: u32, column: usize) -> Self {
-        let fault = Box::new(self);
-        Self::At {
-            line,
-            column,
-            fault,
-        }
+        Self::At(line, column, Box::new(self))
     }
 
     pub(super) fn unknown(what: &'static str, word: &str, valid: &[&str]) -> Self {
@@ -128,21 +120,21 @@ impl Fault {
     pub(super) fn in_file(self, path: &Path) -> TraceError {
         TraceError {
             path: path.to_owned(),
-            fault: Box::new(self),
+            cause: Box::new(self),
         }
     }
 
-    /// Takes over an error in JSON that starts on `first_line`.
+    /// Converts an error in JSON that starts on `first_line`.
     pub(super) fn from_json(error: &serde_json::Error, first_line: u32) -> Self {
         let (line, column) = (error.line(), error.column());
         let message = error.to_string();
         let message = message.trim_end_matches(&format!(" at line {line} column {column}"));
-        let fault = if error.is_eof() {
+        let cause = if error.is_eof() {
             Self::JsonCutShort
         } else {
             Self::Json(message.to_owned())
         };
         let line = first_line.saturating_add(line.saturating_sub(1) as u32);
-        fault.at(line, column)
+        cause.at(line, column)
     }
 }

@@ -4,8 +4,8 @@
 //! file -> reader -> sort by time -> spool of calls -> translator -> steps
 //! ```
 //!
-//! A [`Trace`] is read once, which finds every mistake before anything runs. Its calls wait in a
-//! temporary file, from which they become steps one at a time, as often as needed. Memory then
+//! A [`Trace`] is read once, which finds every mistake before anything runs. Its calls are kept in
+//! a temporary file, from which they become steps one at a time, as often as needed. Memory then
 //! grows with what the application had live, not with the length of the trace.
 
 mod error;
@@ -31,12 +31,12 @@ use hsa_stress_replay::spool::Spool;
 use hsa_stress_replay::translate::Translator;
 use hsa_stress_scenario::{Scenario, Source, Time, Trial, limits};
 
-pub use self::error::{Fault, TraceError};
+pub use self::error::{Cause, TraceError};
 pub use self::recording::RECORDING_HEADER;
 pub use self::rocprof::CsvWriter;
 
 /// The most calls in a trace.
-const MOST_CALLS: u64 = 100_000_000;
+const MAX_CALLS: u64 = 100_000_000;
 
 /// The endings of the file names that are taken for traces where a scenario could stand too.
 const EXTENSIONS: [&str; 8] = [
@@ -57,7 +57,7 @@ pub fn is_trace(path: &Path) -> bool {
     EXTENSIONS.iter().any(matches) && !path.is_dir()
 }
 
-/// A trace that has been read, and found sound.
+/// A trace that has been read, and found valid.
 #[derive(Debug)]
 pub struct Trace {
     path: PathBuf,
@@ -70,30 +70,30 @@ pub struct Trace {
 impl Trace {
     /// Reads a recording, or a trace of rocprofv3 in any of its forms.
     pub fn read(path: &Path) -> Result<Self, TraceError> {
-        Self::survey(path).map_err(|fault| fault.in_file(path))
+        Self::scan(path).map_err(|cause| cause.in_file(path))
     }
 
-    fn survey(path: &Path) -> Result<Self, Fault> {
+    fn scan(path: &Path) -> Result<Self, Cause> {
         let mut notes = Notes::default();
         let entries = entries(path, &mut notes)?;
-        let mut calls = Spool::writer().map_err(Fault::Scratch)?;
+        let mut calls = Spool::writer().map_err(Cause::TempFile)?;
         let mut outline = Outline::default();
         let mut translator = Translator::new(Naming::Reused, notes);
         let mut first_thread = None;
         let mut threaded = false;
         for entry in entries {
-            let entry = entry.map_err(Fault::Scratch)?;
-            calls.push(&entry).map_err(Fault::Scratch)?;
+            let entry = entry.map_err(Cause::TempFile)?;
+            calls.push(&entry).map_err(Cause::TempFile)?;
             for step in translator.translate(&entry) {
                 threaded |= *first_thread.get_or_insert(entry.thread) != entry.thread;
                 outline.add(&step);
             }
             if translator.live_objects() > limits::COUNT {
-                return Err(Fault::TooManyLive);
+                return Err(Cause::TooManyLive);
             }
         }
         if outline.steps() == 0 {
-            return Err(Fault::Empty);
+            return Err(Cause::Empty);
         }
         let mut notes = translator.finish();
         if threaded {
@@ -103,7 +103,7 @@ impl Trace {
         }
         Ok(Self {
             path: path.to_owned(),
-            calls: calls.finish().map_err(Fault::Scratch)?,
+            calls: calls.finish().map_err(Cause::TempFile)?,
             outline,
             threaded,
             notes: notes.into_sentences(),
@@ -122,15 +122,15 @@ impl Trace {
 
     /// A time limit, if the default may be too short.
     fn timeout(&self) -> Option<Time> {
-        const STEPS_A_MINUTE: u64 = 6000;
-        let minutes = self.steps() / STEPS_A_MINUTE;
+        const STEPS_PER_MINUTE: u64 = 6000;
+        let minutes = self.steps() / STEPS_PER_MINUTE;
         (minutes > 0).then(|| Time(Duration::from_secs(60 * (2 + minutes))))
     }
 
     /// The text of a scenario file that makes the same calls.
     pub fn to_toml(&self, description: &str) -> Result<String, TraceError> {
         self.print(description)
-            .map_err(|fault| fault.in_file(&self.path))
+            .map_err(|cause| cause.in_file(&self.path))
     }
 
     /// The trace as `import` prints it.
@@ -139,7 +139,7 @@ impl Trace {
         self.to_toml(&format!("Imported from {name}"))
     }
 
-    fn print(&self, description: &str) -> Result<String, Fault> {
+    fn print(&self, description: &str) -> Result<String, Cause> {
         let mut text = String::new();
         for note in &self.notes {
             // A note may quote a file's name, which must not end the comment.
@@ -152,8 +152,8 @@ impl Trace {
         text.push_str("\nsteps = [\n");
         let mut translator = Translator::new(Naming::Fresh, Notes::default());
         let mut threads = HashMap::new();
-        for entry in self.calls.read().map_err(Fault::Scratch)? {
-            let entry = entry.map_err(Fault::Scratch)?;
+        for entry in self.calls.read().map_err(Cause::TempFile)? {
+            let entry = entry.map_err(Cause::TempFile)?;
             for step in translator.translate(&entry) {
                 let next = threads.len() + 1;
                 let thread = *threads.entry(entry.thread).or_insert(next);
@@ -165,7 +165,7 @@ impl Trace {
                 };
             }
             if (text.len() + "]\n".len()) as u64 > limits::FILE_BYTES {
-                return Err(Fault::TooLongToPrint(self.steps()));
+                return Err(Cause::TooLongToPrint(self.steps()));
             }
         }
         Ok(text + "]\n")
@@ -189,13 +189,13 @@ impl Trace {
             stream: Some(self.calls.into_stream(self.notes)),
         };
         let trials = source.trials();
-        let mut trials = trials.map_err(|error| Fault::Outline(error).in_file(&self.path))?;
+        let mut trials = trials.map_err(|error| Cause::Outline(error).in_file(&self.path))?;
         Ok(trials.swap_remove(0))
     }
 }
 
 /// Reads a file in the form that its first bytes show.
-fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
+fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Cause> {
     let mut input = open(path)?;
     let start = input.fill_buf()?;
     if start.starts_with(b"SQLite format 3\0") {
@@ -210,7 +210,7 @@ fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
 }
 
 /// Opens a file, past any byte order mark.
-fn open(path: &Path) -> Result<BufReader<File>, Fault> {
+fn open(path: &Path) -> Result<BufReader<File>, Cause> {
     const MARK: &[u8] = "\u{feff}".as_bytes();
     let mut input = BufReader::new(File::open(path)?);
     if input.fill_buf()?.starts_with(MARK) {

@@ -2,12 +2,12 @@
 
 use std::io::BufRead;
 
-use super::Fault;
+use super::Cause;
 
 /// The longest line.
 pub(super) const LINE_BYTES: usize = 64 << 10;
 
-pub(super) struct Lines<R> {
+pub(super) struct LineReader<R> {
     input: R,
     bytes: Vec<u8>,
     number: u32,
@@ -19,10 +19,10 @@ pub(super) struct Line<'t> {
     /// Its number, from 1.
     pub number: u32,
     /// Whether the file stops before the line's ending, perhaps because its writer died.
-    pub unended: bool,
+    pub unterminated: bool,
 }
 
-impl<R: BufRead> Lines<R> {
+impl<R: BufRead> LineReader<R> {
     pub fn new(input: R) -> Self {
         Self {
             input,
@@ -32,7 +32,7 @@ impl<R: BufRead> Lines<R> {
     }
 
     /// The next line, which may end in LF, CRLF or CR.
-    pub fn next(&mut self) -> Result<Option<Line<'_>>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Line<'_>>, Cause> {
         self.bytes.clear();
         self.number = self.number.saturating_add(1);
         let ending = loop {
@@ -43,7 +43,7 @@ impl<R: BufRead> Lines<R> {
             self.bytes.extend_from_slice(&buffer[..length]);
             self.input.consume(length + usize::from(ending.is_some()));
             if self.bytes.len() > LINE_BYTES {
-                return Err(Fault::LongLine.at(self.number, 1));
+                return Err(Cause::LongLine.at(self.number, 1));
             } else if ending.is_some() || length == 0 {
                 break ending;
             }
@@ -51,12 +51,12 @@ impl<R: BufRead> Lines<R> {
         if ending == Some(b'\r') && self.input.fill_buf()?.starts_with(b"\n") {
             self.input.consume(1);
         }
-        let text = str::from_utf8(&self.bytes).map_err(|_| Fault::NotText.at(self.number, 1))?;
-        let (number, unended) = (self.number, ending.is_none());
-        Ok((!unended || !text.is_empty()).then_some(Line {
+        let text = str::from_utf8(&self.bytes).map_err(|_| Cause::NotText.at(self.number, 1))?;
+        let line = Line {
             text,
-            number,
-            unended,
-        }))
+            number: self.number,
+            unterminated: ending.is_none(),
+        };
+        Ok((ending.is_some() || !text.is_empty()).then_some(line))
     }
 }

@@ -9,8 +9,8 @@ use hsa_stress_replay::notes::Notes;
 use hsa_stress_scenario::Status;
 use serde::Deserialize;
 
-use super::lines::Lines;
-use super::{Entries, Fault};
+use super::lines::LineReader;
+use super::{Cause, Entries};
 use crate::sort::Sorter;
 
 /// The first line of a recording, which gives the version of the format.
@@ -40,11 +40,11 @@ pub(super) fn version(start: &[u8]) -> Option<u64> {
     header.ok().map(|header| header.version)
 }
 
-pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries, Fault> {
+pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries, Cause> {
     if let Some(version @ 2..) = version(input.fill_buf()?) {
-        return Err(Fault::Version(version));
+        return Err(Cause::Version(version));
     }
-    let mut lines = Lines::new(input);
+    let mut lines = LineReader::new(input);
     let mut sorter = Sorter::new();
     let mut processes = HashMap::new();
     // A callback can make a call within a call, so each thread has a stack of them.
@@ -54,11 +54,11 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
             Ok(record) => record,
             Err(_) if line.text.trim().is_empty() => continue,
             Err(_) if version(line.text.as_bytes()).is_some() => continue,
-            Err(error) if error.is_eof() && line.unended => {
+            Err(error) if error.is_eof() && line.unterminated => {
                 notes.cut_short(line.number);
                 break;
             }
-            Err(error) => return Err(Fault::from_json(&error, line.number)),
+            Err(error) => return Err(Cause::from_json(&error, line.number)),
         };
         let next = processes.len() as u32;
         let process = *processes.entry(record.process).or_insert(next);
@@ -73,7 +73,7 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
         }));
         if let Some(status) = record.status {
             let Some(mut entry) = stack.pop() else {
-                return Err(Fault::StrayReturn.at(line.number, 1));
+                return Err(Cause::StrayReturn.at(line.number, 1));
             };
             if stack.is_empty() {
                 in_flight.remove(&(process, record.thread));
@@ -83,17 +83,17 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
                 Status::SUCCESS => Ending::Succeeded,
                 _ => Ending::Failed(Some(status)),
             };
-            place(&mut sorter, entry, line.number)?;
+            push(&mut sorter, entry, line.number)?;
         }
     }
     for entry in in_flight.into_values().flatten() {
-        place(&mut sorter, entry, u32::MAX)?;
+        push(&mut sorter, entry, u32::MAX)?;
     }
     Ok(Box::new(sorter.finish()?))
 }
 
-/// Lines are written as things happen, so their numbers serve as a clock.
-fn place(sorter: &mut Sorter<Entry>, entry: Entry, last_line: u32) -> Result<(), Fault> {
+/// Adds a call at the moment that it took effect. Line numbers serve as the clock.
+fn push(sorter: &mut Sorter<Entry>, entry: Entry, last_line: u32) -> Result<(), Cause> {
     let time = if entry.call.counts_at_end() {
         last_line
     } else {

@@ -9,13 +9,13 @@ use hsa_stress_replay::spool::Spool;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Fault, MOST_CALLS};
+use crate::{Cause, MAX_CALLS};
 
 /// A process, and a time within it.
 type Key = (u32, u64);
 
 /// A sorted batch, in memory or in a file.
-type Batch<T> = Box<dyn Iterator<Item = io::Result<(Key, T)>>>;
+type SortedBatch<T> = Box<dyn Iterator<Item = io::Result<(Key, T)>>>;
 
 /// A stable merge sort that holds one batch in memory.
 pub(super) struct Sorter<T> {
@@ -38,34 +38,34 @@ impl<T: Serialize + DeserializeOwned + 'static> Sorter<T> {
         }
     }
 
-    pub fn push(&mut self, key: Key, item: T) -> Result<(), Fault> {
-        if (self.spilled.len() * self.batch_length + self.batch.len()) as u64 == MOST_CALLS {
-            return Err(Fault::TooManyCalls);
+    pub fn push(&mut self, key: Key, item: T) -> Result<(), Cause> {
+        if (self.spilled.len() * self.batch_length + self.batch.len()) as u64 == MAX_CALLS {
+            return Err(Cause::TooManyCalls);
         }
         if self.batch.len() == self.batch_length {
             self.batch.sort_by_key(|(key, _)| *key);
-            let mut spool = Spool::writer().map_err(Fault::Scratch)?;
+            let mut spool = Spool::writer().map_err(Cause::TempFile)?;
             for item in self.batch.drain(..) {
-                spool.push(&item).map_err(Fault::Scratch)?;
+                spool.push(&item).map_err(Cause::TempFile)?;
             }
-            self.spilled.push(spool.finish().map_err(Fault::Scratch)?);
+            self.spilled.push(spool.finish().map_err(Cause::TempFile)?);
         }
         self.batch.push((key, item));
         Ok(())
     }
 
     /// Merges the batches.
-    pub fn finish(mut self) -> Result<impl Iterator<Item = io::Result<T>>, Fault> {
+    pub fn finish(mut self) -> Result<impl Iterator<Item = io::Result<T>>, Cause> {
         self.batch.sort_by_key(|(key, _)| *key);
-        let mut batches: Vec<Batch<T>> = Vec::new();
+        let mut batches: Vec<SortedBatch<T>> = Vec::new();
         for spool in self.spilled {
-            batches.push(Box::new(spool.read().map_err(Fault::Scratch)?));
+            batches.push(Box::new(spool.read().map_err(Cause::TempFile)?));
         }
         batches.push(Box::new(self.batch.into_iter().map(Ok)));
         let mut batches: Vec<_> = batches.into_iter().map(Iterator::peekable).collect();
 
         // A read error has no key, so it comes out first. The batch's index breaks ties.
-        let head = |(index, batch): (usize, &mut Peekable<Batch<T>>)| {
+        let head = |(index, batch): (usize, &mut Peekable<SortedBatch<T>>)| {
             let key = batch.peek()?.as_ref().ok().map(|(key, _)| *key);
             Some(Reverse((key, index)))
         };

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hsa_stress_supervisor::Conclusion;
 
-use super::{Row, Timings};
+use super::{TimingRow, Timings};
 
 /// With fewer rounds than this, the noise is unknown.
-const LEAST_ROUNDS: usize = 3;
+const MIN_ROUNDS: usize = 3;
 /// By what factor the rounds of two sides must lie apart. Rounds that follow each other within
 /// seconds agree better than runs do.
 const MARGIN: f64 = 1.5;
@@ -15,12 +15,12 @@ const MARGIN: f64 = 1.5;
 const RESOLUTION_NS: f64 = 50.0;
 
 /// The differences from side A to side B.
-pub struct Comparison<'a> {
+pub struct TimingComparison<'a> {
     /// Where each side came from, and its timings.
     pub(super) sides: [(String, &'a Timings); 2],
     /// The rows that are slower in B, with the greatest change first.
-    pub(super) slower: Vec<[&'a Row; 2]>,
-    pub(super) faster: Vec<[&'a Row; 2]>,
+    pub(super) slower: Vec<[&'a TimingRow; 2]>,
+    pub(super) faster: Vec<[&'a TimingRow; 2]>,
     pub(super) same: usize,
     /// Rows that a side lacks, or has too few rounds of.
     pub(super) uncompared: usize,
@@ -28,46 +28,47 @@ pub struct Comparison<'a> {
     lost: bool,
 }
 
-/// Whether even the best round of `row` is well behind the worst of `other`, after allowing for a
-/// CPU that was `pace` times slower.
-fn is_behind(row: &Row, other: &Row, pace: f64) -> bool {
+/// Whether even the best round of `row` is much slower than the worst of `other`, after allowing
+/// for a CPU that was `cpu_ratio` times slower.
+fn is_slower(row: &TimingRow, other: &TimingRow, cpu_ratio: f64) -> bool {
     let ([best, _], [_, worst]) = (row.spread_ns(), other.spread_ns());
-    best as f64 > worst as f64 * MARGIN * pace.max(1.0) + RESOLUTION_NS
+    best as f64 > worst as f64 * MARGIN * cpu_ratio.max(1.0) + RESOLUTION_NS
 }
 
 /// How many times longer B's CPU took than A's over the calibration loop.
-fn cpu_ratio(a: &Timings, b: &Timings) -> f64 {
-    b.pace_ns.max(1) as f64 / a.pace_ns.max(1) as f64
+fn calibration_ratio(a: &Timings, b: &Timings) -> f64 {
+    b.calibration_ns.max(1) as f64 / a.calibration_ns.max(1) as f64
 }
 
 /// B's median over A's.
-pub(super) fn ratio([a, b]: [&Row; 2]) -> f64 {
+pub(super) fn ratio([a, b]: [&TimingRow; 2]) -> f64 {
     b.overall().median_ns as f64 / a.overall().median_ns.max(1) as f64
 }
 
-impl<'a> Comparison<'a> {
+impl<'a> TimingComparison<'a> {
     /// Compares B with A, which is the earlier or the trusted one. Each comes with its name.
     pub fn new(sides: [(String, &'a Timings); 2]) -> Self {
         let (a, b) = (sides[0].1, sides[1].1);
-        let pace = cpu_ratio(a, b);
+        let cpu_ratio = calibration_ratio(a, b);
         let [before, after] = [a, b].map(|side| {
-            let sound = (side.rows.iter()).filter(|row| row.rounds.len() >= LEAST_ROUNDS);
-            BTreeMap::from_iter(sound.map(|row| (&row.cell, row)))
+            let enough_rounds = (side.rows.iter()).filter(|row| row.rounds.len() >= MIN_ROUNDS);
+            BTreeMap::from_iter(enough_rounds.map(|row| (&row.benchmark, row)))
         });
         let pairs = before.iter();
-        let pairs = pairs.filter_map(|(cell, &row)| Some([row, *after.get(cell)?]));
+        let pairs = pairs.filter_map(|(benchmark, &row)| Some([row, *after.get(benchmark)?]));
         let mut pairs: Vec<_> = pairs.collect();
         pairs.sort_by(|&x, &y| ratio(y).total_cmp(&ratio(x)));
 
-        let slower = pairs.iter().filter(|[a, b]| is_behind(b, a, pace));
-        let faster = pairs.iter().filter(|[a, b]| is_behind(a, b, pace.recip()));
-        let slower: Vec<_> = slower.copied().collect();
-        let faster: Vec<_> = faster.rev().copied().collect();
-        let cells = BTreeSet::from_iter(a.rows.iter().chain(&b.rows).map(|row| &row.cell));
+        let is_loss = |[a, b]: &[&TimingRow; 2]| is_slower(b, a, cpu_ratio);
+        let is_gain = |[a, b]: &[&TimingRow; 2]| is_slower(a, b, cpu_ratio.recip());
+        let slower: Vec<_> = pairs.iter().copied().filter(is_loss).collect();
+        let faster: Vec<_> = pairs.iter().copied().rev().filter(is_gain).collect();
+        let rows = a.rows.iter().chain(&b.rows);
+        let benchmarks = BTreeSet::from_iter(rows.map(|row| &row.benchmark));
         let newly_unmeasured = |what| !a.unmeasured.contains_key(what);
         Self {
             same: pairs.len() - slower.len() - faster.len(),
-            uncompared: cells.len() - pairs.len(),
+            uncompared: benchmarks.len() - pairs.len(),
             lost: pairs.len() < before.len() && b.unmeasured.keys().any(newly_unmeasured),
             sides,
             slower,
@@ -104,15 +105,15 @@ impl<'a> Comparison<'a> {
         if device(a) != device(b) {
             caveats.push("The devices differ, so a change need not be the runtime's.".to_owned());
         }
-        let pace = cpu_ratio(a, b);
-        if !(MARGIN.recip()..=MARGIN).contains(&pace) {
+        let ratio = calibration_ratio(a, b);
+        if !(MARGIN.recip()..=MARGIN).contains(&ratio) {
             caveats.push(format!(
-                "B's CPU took {pace:.2} times as long as A's over fixed work, which is allowed for."
+                "B's CPU took {ratio:.2} times as long as A's over fixed work, which is allowed for."
             ));
         }
         if self.uncompared > 0 {
             caveats.push(format!(
-                "A row is compared only if both sides have {LEAST_ROUNDS} rounds of it or more."
+                "A row is compared only if both sides have {MIN_ROUNDS} rounds of it or more."
             ));
         }
         for (letter, side) in [("A", a), ("B", b)] {

@@ -4,10 +4,10 @@ use hsa_stress_model::machine::Machine;
 use hsa_stress_protocol::results::Latency;
 use hsa_stress_scenario::{AgentKind, Grain, InputError, Need, Source, Trial};
 
-use super::Cell;
+use super::Benchmark;
 
 /// A size is timed for this many cycles however slow they are, and then for [`TIME`] more.
-const LEAST_CYCLES: u32 = 16;
+const MIN_CYCLES: u32 = 16;
 const TIME: &str = "4ms";
 /// The size of the objects that stay live. It is their number that is under test.
 const OTHERS_SIZE: &str = "'1 granule'";
@@ -93,7 +93,7 @@ impl Cycle {
     }
 
     /// The steps of one object's life.
-    fn whole(self, size_bytes: u64) -> Vec<Keys> {
+    fn life_cycle(self, size_bytes: u64) -> Vec<Keys> {
         let rest: &[&str] = match self {
             Self::Pool(..) | Self::Region => &["op = 'free', name = 'it'"],
             Self::Lock => &["op = 'unlock', name = 'it'", "op = 'free', name = 'it'"],
@@ -112,7 +112,7 @@ impl Cycle {
 }
 
 /// What one worker times, at every size.
-pub(super) struct Setting {
+pub(super) struct Workload {
     cycle: Cycle,
     live: u32,
     threads: u32,
@@ -122,9 +122,9 @@ fn list(steps: &[Keys]) -> String {
     format!("steps = [\n{{ {} }},\n]", steps.join(" },\n{ "))
 }
 
-impl Setting {
-    pub fn cell(&self, latency: &Latency) -> Cell {
-        Cell {
+impl Workload {
+    pub fn benchmark(&self, latency: &Latency) -> Benchmark {
+        Benchmark {
             call: latency.call,
             pool: self.cycle.pool(),
             size_bytes: latency.size_bytes,
@@ -140,11 +140,11 @@ impl Setting {
             _ => cycle.make("others", OTHERS_SIZE, live),
         };
         for &size_bytes in sizes_bytes {
-            let body = list(&cycle.whole(size_bytes));
+            let body = list(&cycle.life_cycle(size_bytes));
             // What the runtime sets up at a first use is not timed.
             steps.push(format!("op = 'repeat', times = 1, {body}"));
             // `max-latency` marks the calls to time. With its check off, it limits nothing.
-            let timed = [format!("times = {LEAST_CYCLES}"), format!("for = '{TIME}'")]
+            let timed = [format!("times = {MIN_CYCLES}"), format!("for = '{TIME}'")]
                 .map(|length| format!("op = 'repeat', {length}, max-latency = '1h', {body}"));
             if threads == 1 {
                 steps.extend(timed);
@@ -161,18 +161,18 @@ impl Setting {
 }
 
 impl Grid {
-    pub(super) fn trials(&self, machine: &Machine) -> Result<Vec<(Setting, Trial)>, InputError> {
+    pub(super) fn trials(&self, machine: &Machine) -> Result<Vec<(Workload, Trial)>, InputError> {
         let mut trials = Vec::new();
         for cycle in Cycle::all(machine) {
             for &live in &self.live {
                 for &threads in &self.threads {
-                    let setting = Setting {
+                    let workload = Workload {
                         cycle,
                         live,
                         threads,
                     };
-                    let trial = setting.trial(&self.sizes_bytes)?;
-                    trials.push((setting, trial));
+                    let trial = workload.trial(&self.sizes_bytes)?;
+                    trials.push((workload, trial));
                 }
             }
         }

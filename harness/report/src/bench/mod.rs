@@ -2,7 +2,7 @@
 //!
 //! A [`Grid`] becomes scenarios, each of which runs in several worker processes, in turn with the
 //! others. [`Timings`] keeps every round apart, because how much they differ is the noise that a
-//! [`Comparison`] must see past.
+//! [`TimingComparison`] allows for.
 
 mod compare;
 mod grid;
@@ -25,9 +25,10 @@ use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target, TrialOptions,
 use crate::FORMAT_VERSION;
 use crate::stack::StackRecord;
 
-pub use self::compare::Comparison;
+pub use self::compare::TimingComparison;
 pub use self::grid::Grid;
-pub use self::timings::{Cell, Round, Row, Timings};
+pub use self::timings::Timings;
+use self::timings::{Benchmark, Round, TimingRow};
 
 /// Times a grid, one worker at a time. `on_progress` gets the workers done, and their number.
 pub fn measure(
@@ -39,7 +40,7 @@ pub fn measure(
     mut on_progress: impl FnMut(usize, usize),
 ) -> Result<(Timings, Summary), InputError> {
     stack.add_machine(machine);
-    let (settings, trials): (Vec<_>, Vec<_>) = grid.trials(machine)?.into_iter().unzip();
+    let (workloads, trials): (Vec<_>, Vec<_>) = grid.trials(machine)?.into_iter().unzip();
     let options = RunOptions {
         trial: TrialOptions {
             timing: Timing::Marked,
@@ -49,8 +50,8 @@ pub fn measure(
         known,
         ..RunOptions::default()
     };
-    let before_ns = pace_ns();
-    let mut cells = BTreeMap::<Cell, Vec<Round>>::new();
+    let before_ns = calibrate();
+    let mut rounds = BTreeMap::<Benchmark, Vec<Round>>::new();
     let mut unmeasured = BTreeMap::new();
     let mut done = 0;
     let Ok(summary) = run_all(target, &trials, &options, |event| {
@@ -59,8 +60,8 @@ pub fn measure(
                 Some(why) => _ = unmeasured.entry(trial.name.clone()).or_insert(why),
                 None => {
                     for latency in &outcome.latencies {
-                        let cell = settings[done % trials.len()].cell(latency);
-                        cells.entry(cell).or_default().push(latency.into());
+                        let benchmark = workloads[done % trials.len()].benchmark(latency);
+                        rounds.entry(benchmark).or_default().push(latency.into());
                     }
                 }
             }
@@ -69,13 +70,13 @@ pub fn measure(
         }
         Ok::<_, std::convert::Infallible>(())
     });
-    let rows = cells.into_iter().map(|(cell, rounds)| Row { cell, rounds });
+    let row = |(benchmark, rounds)| TimingRow { benchmark, rounds };
     let timings = Timings {
         version: FORMAT_VERSION,
         tool_version: env!("CARGO_PKG_VERSION").to_owned(),
         stack,
-        pace_ns: before_ns.midpoint(pace_ns()),
-        rows: rows.collect(),
+        calibration_ns: before_ns.midpoint(calibrate()),
+        rows: rounds.into_iter().map(row).collect(),
         unmeasured,
     };
     Ok((timings, summary))
@@ -92,7 +93,7 @@ fn why_unmeasured(outcome: &Outcome) -> Option<String> {
 }
 
 /// How long the CPU takes, as it is now, over fixed work that is like an allocator's.
-fn pace_ns() -> u64 {
+fn calibrate() -> u64 {
     let work = |_| {
         let (started, mut tree) = (Instant::now(), BTreeMap::new());
         for key in 0..1000_u64 {

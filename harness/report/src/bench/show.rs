@@ -6,7 +6,7 @@ use hsa_stress_scenario::text::bytes;
 use maud::html;
 
 use super::compare::ratio;
-use super::{Cell, Comparison, Row, Timings};
+use super::{Benchmark, TimingComparison, TimingRow, Timings};
 use crate::ReportError;
 use crate::html::parts::{header, page};
 use crate::terminal::{self, BOLD, styled_headline};
@@ -14,24 +14,24 @@ use crate::words::{comparison_headline, count, nanos, printable};
 
 const EMULATED: &str =
     "Times on an emulated device measure ROCr's own code and our model of the driver, not a GPU.";
-const CELL_HEADINGS: [&str; 5] = ["call", "pool", "size", "live", "threads"];
+const BENCHMARK_HEADINGS: [&str; 5] = ["call", "pool", "size", "live", "threads"];
 /// How many of the first columns are words, and not numbers.
 const WORD_COLUMNS: usize = 2;
 
 /// Lines of fields, of which the first is the headings.
-struct Table(Vec<Vec<String>>);
+struct TimingTable(Vec<Vec<String>>);
 
-impl Table {
+impl TimingTable {
     fn new<'c, const N: usize>(
         headings: [&str; N],
-        rows: impl Iterator<Item = (&'c Cell, [String; N])>,
+        rows: impl Iterator<Item = (&'c Benchmark, [String; N])>,
     ) -> Self {
-        let headings = CELL_HEADINGS.into_iter().chain(headings).map(str::to_owned);
-        let mut lines = vec![headings.collect()];
-        for (cell, figures) in rows {
-            let mut fields = vec![cell.call.to_string(), printable(&cell.pool)];
-            fields.push(bytes(cell.size_bytes));
-            fields.extend([cell.live, cell.threads].map(|number| number.to_string()));
+        let headings = BENCHMARK_HEADINGS.into_iter().chain(headings);
+        let mut lines = vec![headings.map(str::to_owned).collect()];
+        for (benchmark, figures) in rows {
+            let mut fields = vec![benchmark.call.to_string(), printable(&benchmark.pool)];
+            fields.push(bytes(benchmark.size_bytes));
+            fields.extend([benchmark.live, benchmark.threads].map(|number| number.to_string()));
             fields.extend(figures);
             lines.push(fields);
         }
@@ -60,9 +60,10 @@ impl Timings {
         let rows = self.rows.iter().map(|row| {
             let all = row.overall();
             let [median, p99, worst] = [all.median_ns, all.p99_ns, all.worst_ns].map(nanos);
-            (&row.cell, [median, p99, worst, all.samples.to_string()])
+            let calls = all.samples.to_string();
+            (&row.benchmark, [median, p99, worst, calls])
         });
-        let mut text = Table::new(["median", "p99", "worst", "calls"], rows).text() + "\n";
+        let mut text = TimingTable::new(["median", "p99", "worst", "calls"], rows).text() + "\n";
         for (what, why) in &self.unmeasured {
             text += &format!("Not measured in full: {what}: {}\n", printable(why));
         }
@@ -75,7 +76,7 @@ impl Timings {
     }
 }
 
-impl Comparison<'_> {
+impl TimingComparison<'_> {
     /// Prints it to standard output.
     pub fn print(&self) -> Result<(), ReportError> {
         let mut text = self.notes().join("\n") + "\n";
@@ -93,7 +94,7 @@ impl Comparison<'_> {
             (header("hsa-stress compare", self.conclusion(), &self.headline(), totals))
             main {
                 div.box { @for note in self.notes() { p { (note) } } }
-                @for (heading, Table(lines)) in self.tables() {
+                @for (heading, TimingTable(lines)) in self.tables() {
                     h2 { (heading) }
                     div.box { table {
                         tr { @for field in &lines[0] { th { (field) } } }
@@ -114,8 +115,8 @@ impl Comparison<'_> {
         (notes.chain(self.caveats()).map(|note| printable(&note))).collect()
     }
 
-    fn tables(&self) -> impl Iterator<Item = (&'static str, Table)> {
-        let with_spread = |row: &Row| {
+    fn tables(&self) -> impl Iterator<Item = (&'static str, TimingTable)> {
+        let with_spread = |row: &TimingRow| {
             let [low, high] = row.spread_ns().map(nanos);
             format!("{} ({low} to {high})", nanos(row.overall().median_ns))
         };
@@ -124,10 +125,10 @@ impl Comparison<'_> {
         sections.map(move |(heading, pairs)| {
             let rows = pairs.iter().map(|&[a, b]| {
                 let change = format!("{:.2}", ratio([a, b]));
-                (&a.cell, [with_spread(a), with_spread(b), change])
+                (&a.benchmark, [with_spread(a), with_spread(b), change])
             });
             let headings = ["median in A (rounds)", "median in B (rounds)", "B/A"];
-            (heading, Table::new(headings, rows))
+            (heading, TimingTable::new(headings, rows))
         })
     }
 

@@ -11,7 +11,7 @@ fn timings(medians_ns: &[u64]) -> Timings {
         p99_ns: 2 * median_ns,
         worst_ns: 3 * median_ns,
     };
-    let cell = Cell {
+    let benchmark = Benchmark {
         call: Call::PoolFree,
         pool: "gpu coarse".to_owned(),
         size_bytes: 4096,
@@ -20,14 +20,14 @@ fn timings(medians_ns: &[u64]) -> Timings {
     };
     let rounds = medians_ns.iter().map(round).collect();
     Timings {
-        rows: vec![Row { cell, rounds }],
-        pace_ns: 1000,
+        rows: vec![TimingRow { benchmark, rounds }],
+        calibration_ns: 1000,
         ..Timings::default()
     }
 }
 
-fn compare<'a>(a: &'a Timings, b: &'a Timings) -> Comparison<'a> {
-    Comparison::new([a, b].map(|side| (String::new(), side)))
+fn compare<'a>(a: &'a Timings, b: &'a Timings) -> TimingComparison<'a> {
+    TimingComparison::new([a, b].map(|side| (String::new(), side)))
 }
 
 fn conclusion(a: &[u64], b: &[u64]) -> Conclusion {
@@ -56,7 +56,7 @@ fn a_gain_is_shown_and_is_no_finding() {
 #[test]
 fn a_slower_cpu_excuses_as_much_as_it_explains() {
     let (a, mut b) = (timings(&[1000; 3]), timings(&[2000; 3]));
-    b.pace_ns *= 2;
+    b.calibration_ns *= 2;
     assert_eq!(compare(&a, &b).conclusion(), Clean);
     assert!(compare(&a, &b).caveats()[0].contains("2.00 times"));
     b.rows = timings(&[4000; 3]).rows;
@@ -67,7 +67,7 @@ fn a_slower_cpu_excuses_as_much_as_it_explains() {
 fn a_row_that_b_failed_to_measure_is_not_clean() {
     let (mut a, mut b) = (timings(&[1000; 3]), timings(&[1000; 3]));
     a.rows.push(a.rows[0].clone());
-    a.rows[1].cell.threads = 2;
+    a.rows[1].benchmark.threads = 2;
     assert_eq!(compare(&a, &b).conclusion(), Clean);
     b.unmeasured.insert("threads 2".into(), "a crash".into());
     assert_eq!(compare(&a, &b).conclusion(), CouldNotTest);

@@ -24,16 +24,17 @@ pub struct Timings {
     /// What it ran on.
     pub stack: StackRecord,
     /// How long the CPU took over some fixed work, before and after.
-    pub pace_ns: u64,
+    #[serde(rename = "pace_ns")]
+    pub calibration_ns: u64,
     /// What was timed.
-    pub rows: Vec<Row>,
+    pub rows: Vec<TimingRow>,
     /// The combinations that lack some or all of their rounds, and why.
     pub unmeasured: BTreeMap<String, String>,
 }
 
 /// A call, and the conditions that it was timed under.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Cell {
+pub struct Benchmark {
     /// The call.
     pub call: Call,
     /// Its memory, such as `gpu coarse`.
@@ -46,17 +47,17 @@ pub struct Cell {
     pub threads: u32,
 }
 
-/// A cell's times.
+/// The times of one benchmark.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Row {
+pub struct TimingRow {
     /// What was timed.
     #[serde(flatten)]
-    pub cell: Cell,
+    pub benchmark: Benchmark,
     /// What each worker process saw.
     pub rounds: Vec<Round>,
 }
 
-/// A cell's times in one worker process.
+/// A benchmark's times in one worker process.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Round {
     /// How many calls were timed.
@@ -80,7 +81,7 @@ impl From<&Latency> for Round {
     }
 }
 
-impl Row {
+impl TimingRow {
     /// The rounds as one: every sample, the typical round's percentiles, and the worst of all.
     pub fn overall(&self) -> Round {
         let each = |figure: fn(&Round) -> u64| self.rounds.iter().map(figure);

@@ -17,7 +17,7 @@ use std::path::Path;
 use hsa_stress_supervisor::Conclusion;
 
 use self::trial::{Change, TrialChange};
-use crate::{Group, ReportError, Results, TrialTally};
+use crate::{ReportError, Results, StackGroup, TrialResults};
 
 /// Results that cannot be one side of a comparison.
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +31,7 @@ pub struct NotOneStack {
 pub struct Side {
     name: String,
     results: Results,
-    group: Group,
+    group: StackGroup,
 }
 
 impl Side {
@@ -52,9 +52,9 @@ impl Side {
     }
 
     /// The text of a trial's file, as it was when it ran.
-    fn source(&self, trial: &TrialTally) -> &str {
+    fn source(&self, trial: &TrialResults) -> &str {
         let mut runs = self.results.runs.iter();
-        runs.find_map(|run| run.sources.get(&trial.shown.file))
+        runs.find_map(|run| run.sources.get(&trial.worst.file))
             .map_or("", String::as_str)
     }
 }
@@ -84,7 +84,7 @@ impl<'a> Comparison<'a> {
         });
         let facts = facts.filter(|fact| fact.values[0] != fact.values[1]);
         let trials = sides.iter().flat_map(|side| side.group.trials());
-        let names: BTreeSet<_> = trials.map(|trial| trial.shown.name.as_str()).collect();
+        let names: BTreeSet<_> = trials.map(|trial| trial.worst.name.as_str()).collect();
         let trials = names.into_iter().map(|name| TrialChange::new(name, sides));
         Self {
             sides,
@@ -94,7 +94,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// [`Conclusion::Findings`] if there is a regression. Without one, it could not test if no
-    /// scenario ran on both sides, or if B broke off where A did not.
+    /// scenario ran on both sides, or if B stopped early where A did not.
     pub fn conclusion(&self) -> Conclusion {
         let compared = |trial: &TrialChange| trial.change.is_comparable();
         let b_is_partial = !self.sides[1].results.summary.problems.is_empty();

@@ -127,7 +127,7 @@ fn steps_are_compared_only_when_they_asked_for_the_same() {
 }
 
 #[test]
-fn a_run_that_broke_off_is_not_free_of_regressions() {
+fn a_run_that_stopped_early_is_not_free_of_regressions() {
     let a = side([outcome("a", &[]), outcome("b", &[])]);
     let conclusion = |b: Side| Comparison::new(&a, &b).conclusion();
     let with = |verdict| side([outcome("a", &[]), ended("b", verdict)]);

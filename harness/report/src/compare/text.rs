@@ -61,7 +61,7 @@ fn trial(trial: &TrialChange<'_>) -> String {
                     0 => "first diverges at",
                     _ => "and at",
                 };
-                text += &format!("    {lead} line {line}: {}\n", words::source(source));
+                text += &format!("    {lead} line {line}: {}\n", words::source_line(source));
             }
             None => text += "    outside the steps:\n",
         }

@@ -7,7 +7,7 @@ use hsa_stress_scenario::Check;
 use hsa_stress_scenario::text::bytes;
 
 use super::Side;
-use crate::TrialTally;
+use crate::TrialResults;
 use crate::words::{self, amount, resource_name};
 
 /// A ceiling follows free memory, so it has changed only if it moves by more than one part in this.
@@ -72,16 +72,16 @@ pub(super) struct Difference {
 pub(super) struct TrialChange<'a> {
     pub name: &'a str,
     pub change: Change,
-    pub sides: [Option<&'a TrialTally>; 2],
+    pub sides: [Option<&'a TrialResults>; 2],
     /// In the order of the file, so that the first is where the runs diverge.
     pub differences: Vec<Difference>,
     /// Why the comparison is less than complete.
     pub caveat: Option<&'static str>,
 }
 
-fn has_result(trial: &&TrialTally) -> bool {
+fn has_result(trial: &&TrialResults) -> bool {
     matches!(
-        trial.shown.verdict,
+        trial.worst.verdict,
         Verdict::Passed | Verdict::Failed | Verdict::KnownFailure
     )
 }
@@ -109,20 +109,21 @@ impl<'a> TrialChange<'a> {
     /// Whether A ran it, and B meant to and could not. If B is only part of a run, that goes for
     /// whatever it lacks.
     pub fn is_lost(&self, b_is_partial: bool) -> bool {
-        let broke_off = |b: &TrialTally| !has_result(&b) && b.shown.verdict != Verdict::Skipped;
-        self.change == Change::OneSided && self.sides[1].map_or(b_is_partial, broke_off)
+        let stopped_early =
+            |b: &TrialResults| !has_result(&b) && b.worst.verdict != Verdict::Skipped;
+        self.change == Change::OneSided && self.sides[1].map_or(b_is_partial, stopped_early)
     }
 
     /// Each side's verdict, with its failure rate or the reason that it did not run.
     pub fn verdicts(&self) -> [(Option<Verdict>, Option<String>); 2] {
         self.sides.map(|trial| {
             let detail =
-                trial.and_then(|trial| trial.failure_rate().or(trial.shown.reason.clone()));
-            (trial.map(|trial| trial.shown.verdict), detail)
+                trial.and_then(|trial| trial.failure_rate().or(trial.worst.reason.clone()));
+            (trial.map(|trial| trial.worst.verdict), detail)
         })
     }
 
-    fn compare(&mut self, [a, b]: [&TrialTally; 2], texts: [&str; 2]) {
+    fn compare(&mut self, [a, b]: [&TrialResults; 2], texts: [&str; 2]) {
         let (new, gone) = (only_in(b, a), only_in(a, b));
         for (side, findings, other) in [(1, &new, a), (0, &gone, b)] {
             for finding in findings {
@@ -135,7 +136,7 @@ impl<'a> TrialChange<'a> {
 
         let lines = texts.map(|text| Vec::from_iter(text.trim_start_matches('\u{feff}').lines()));
         if lines[0] == lines[1] {
-            self.compare_steps([&a.shown, &b.shown], &lines[1]);
+            self.compare_steps([&a.worst, &b.worst], &lines[1]);
         } else {
             self.caveat =
                 Some("the file was edited between the runs, so only findings are compared");
@@ -145,9 +146,10 @@ impl<'a> TrialChange<'a> {
             .sort_by_key(|difference| difference.step.as_ref().map_or(u32::MAX, |step| step.0));
 
         let unchecked = |finding: &&Finding| b.not_checked.contains_key(&finding.signature.check);
+        let b_is_clean = b.distinct_findings.is_empty() && !gone.iter().any(unchecked);
         self.change = if !new.is_empty() {
             Change::NewlyFailing
-        } else if !gone.is_empty() && b.sightings.is_empty() && !gone.iter().any(unchecked) {
+        } else if !gone.is_empty() && b_is_clean {
             Change::Fixed
         } else if self.differences.is_empty() {
             Change::Same
@@ -186,7 +188,7 @@ impl<'a> TrialChange<'a> {
     }
 
     /// Notes each check that only one side could make.
-    fn compare_coverage(&mut self, trials: [&TrialTally; 2]) {
+    fn compare_coverage(&mut self, trials: [&TrialResults; 2]) {
         for &check in Check::ALL {
             let reasons = trials.map(|trial| trial.not_checked.get(&check));
             if reasons[0].is_some() != reasons[1].is_some() {
@@ -201,7 +203,7 @@ impl<'a> TrialChange<'a> {
 }
 
 /// The first finding of each signature that `trial` has and `other` lacks.
-fn only_in<'t>(trial: &'t TrialTally, other: &TrialTally) -> Vec<&'t Finding> {
+fn only_in<'t>(trial: &'t TrialResults, other: &TrialResults) -> Vec<&'t Finding> {
     let mut seen: BTreeSet<_> = other.findings().map(|finding| finding.signature).collect();
     trial
         .findings()
@@ -218,7 +220,7 @@ fn describe(finding: &Finding) -> String {
 }
 
 /// What to say of the side that lacks a finding.
-fn absence(check: Check, trial: &TrialTally) -> String {
+fn absence(check: Check, trial: &TrialResults) -> String {
     if trial.not_checked.contains_key(&check) {
         format!("{check} was not checked")
     } else {

@@ -23,7 +23,7 @@ impl Axis {
     }
 
     /// Where a value lies between `from` and `to`, to a tenth of a pixel.
-    fn place(&self, value: f64, from: f64, to: f64) -> f64 {
+    fn scale(&self, value: f64, from: f64, to: f64) -> f64 {
         let (low, high) = (self.0[0].0, self.0[self.0.len() - 1].0);
         let share = ((value - low) / (high - low)).clamp(0.0, 1.0);
         ((from + share * (to - from)) * 10.0).round() / 10.0
@@ -44,17 +44,17 @@ pub(super) struct Chart {
 }
 
 impl Chart {
-    fn left_of(&self, x: f64) -> f64 {
-        self.x.place(x, LEFT, RIGHT)
+    fn x_pixel(&self, x: f64) -> f64 {
+        self.x.scale(x, LEFT, RIGHT)
     }
 
-    fn top_of(&self, y: f64) -> f64 {
-        self.y.place(y, BOTTOM, TOP)
+    fn y_pixel(&self, y: f64) -> f64 {
+        self.y.scale(y, BOTTOM, TOP)
     }
 
     /// A line through points.
     pub fn line(&self, class: &str, points: impl Iterator<Item = (f64, f64)>) -> Markup {
-        let points = points.map(|(x, y)| format!("{},{}", self.left_of(x), self.top_of(y)));
+        let points = points.map(|(x, y)| format!("{},{}", self.x_pixel(x), self.y_pixel(y)));
         let mut points: Vec<_> = points.collect();
         points.dedup();
         html! { polyline class=(class) points=(points.join(" ")) {} }
@@ -62,7 +62,7 @@ impl Chart {
 
     /// A point that shows `hint` under the pointer.
     pub fn dot(&self, class: &str, (x, y): (f64, f64), hint: &str) -> Markup {
-        html! { circle class=(class) cx=(self.left_of(x)) cy=(self.top_of(y)) r="3" { title { (hint) } } }
+        html! { circle class=(class) cx=(self.x_pixel(x)) cy=(self.y_pixel(y)) r="3" { title { (hint) } } }
     }
 
     /// The chart, with `marks` inside its axes. Each entry of `legend` is a class and its meaning.
@@ -72,12 +72,12 @@ impl Chart {
                 figcaption { (title) }
                 svg viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
                     @for (y, label) in &self.y.0 {
-                        @let top = self.top_of(*y);
+                        @let top = self.y_pixel(*y);
                         line x1=(LEFT) x2=(RIGHT) y1=(top) y2=(top) {}
                         text.y x=(LEFT - 6.0) y=(top) { (label) }
                     }
                     @for (x, label) in &self.x.0 {
-                        text.x x=(self.left_of(*x)) y=(HEIGHT - 6.0) { (label) }
+                        text.x x=(self.x_pixel(*x)) y=(HEIGHT - 6.0) { (label) }
                     }
                     (marks)
                 }

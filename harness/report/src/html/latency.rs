@@ -14,11 +14,11 @@ use crate::words::nanos;
 /// The latencies of runs on one stack.
 pub(super) fn section(runs: &[&Run]) -> Markup {
     let outcomes = runs.iter().flat_map(|run| &run.outcomes);
-    let pooled = pool(outcomes.flat_map(|outcome| &outcome.latencies));
-    if pooled.is_empty() {
+    let combined = combine(outcomes.flat_map(|outcome| &outcome.latencies));
+    if combined.is_empty() {
         return html! { p.quiet { "No call was timed." } };
     }
-    let sized: Vec<_> = pooled.iter().filter(|l| l.size_bytes > 0).collect();
+    let sized: Vec<_> = combined.iter().filter(|l| l.size_bytes > 0).collect();
     html! {
         p.quiet {
             "Each point is the median of the scenarios' medians, weighted by their samples, for \
@@ -28,18 +28,18 @@ pub(super) fn section(runs: &[&Run]) -> Markup {
             }
         }
         div.charts { @for call in sized.chunk_by(|a, b| a.call == b.call) { (chart(call)) } }
-        details.box { summary { "As a table, with the worst scenario's tail" } (table(&pooled)) }
+        details.box { summary { "As a table, with the worst scenario's tail" } (table(&combined)) }
     }
 }
 
 /// One entry for each call, kind of memory and size, in that order.
-fn pool<'l>(latencies: impl Iterator<Item = &'l Latency>) -> Vec<Latency> {
+fn combine<'l>(latencies: impl Iterator<Item = &'l Latency>) -> Vec<Latency> {
     let mut alike: BTreeMap<_, Vec<&Latency>> = BTreeMap::new();
     for latency in latencies {
         let key = (latency.call, latency.memory, latency.size_bytes);
         alike.entry(key).or_default().push(latency);
     }
-    let pooled = alike.into_values().filter_map(|mut parts| {
+    let combined = alike.into_values().filter_map(|mut parts| {
         parts.sort_by_key(|part| part.median_ns);
         let samples = parts.iter().map(|part| part.samples);
         let samples = samples.fold(0, u64::saturating_add);
@@ -55,7 +55,7 @@ fn pool<'l>(latencies: impl Iterator<Item = &'l Latency>) -> Vec<Latency> {
             ..Latency::clone(middle)
         })
     });
-    pooled.collect()
+    combined.collect()
 }
 
 fn kind(latency: &Latency) -> &'static str {
@@ -121,7 +121,7 @@ pub(super) fn table(latencies: &[Latency]) -> Markup {
 }
 
 #[test]
-fn pooling_weighs_medians_by_their_samples() {
+fn combining_weighs_medians_by_their_samples() {
     let latency = |samples, median_ns, worst_ns| Latency {
         call: hsa_stress_scenario::Call::PoolFree,
         memory: None,
@@ -136,5 +136,5 @@ fn pooling_weighs_medians_by_their_samples() {
         latency(10, 20, 30),
         latency(2, 500, 600),
     ];
-    assert_eq!(pool(parts.iter()), [latency(13, 20, 900)]);
+    assert_eq!(combine(parts.iter()), [latency(13, 20, 900)]);
 }

@@ -9,8 +9,8 @@ use maud::{Markup, html};
 use super::chart::{Axis, Chart, round_step};
 use crate::words::{amount, is_bytes, micros, resource_name};
 
-/// How many stretches a long series is cut into. Each keeps its extremes.
-const STRETCHES: usize = 100;
+/// How many buckets a long series is cut into. Each keeps its extremes.
+const BUCKETS: usize = 100;
 /// How many of the samples above the model's line are marked.
 const MARKED: usize = 20;
 
@@ -27,7 +27,7 @@ pub(super) fn charts(outcome: &Outcome) -> Markup {
 }
 
 /// The chart of the resource that a finding is about, if it is about one.
-pub(super) fn behind(outcome: &Outcome, finding: &Finding) -> Markup {
+pub(super) fn finding_chart(outcome: &Outcome, finding: &Finding) -> Markup {
     let chart = match finding.signature.mismatch {
         Mismatch::Holds(resource) => chart(outcome, resource),
         _ => None,
@@ -37,7 +37,7 @@ pub(super) fn behind(outcome: &Outcome, finding: &Finding) -> Markup {
 
 fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
     let samples = outcome.memory.iter().filter(|s| s.resource == resource);
-    let samples = thin(&samples.collect::<Vec<_>>());
+    let samples = downsample(&samples.collect::<Vec<_>>());
     let values = || samples.iter().flat_map(|s| [s.observed, s.allowed]);
     if samples.iter().all(|sample| sample.observed == 0) {
         return None;
@@ -87,24 +87,24 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
 }
 
 /// Fewer samples, with the same peaks, troughs, worst excesses and end.
-fn thin<'s>(samples: &[&'s MemorySample]) -> Vec<&'s MemorySample> {
+fn downsample<'s>(samples: &[&'s MemorySample]) -> Vec<&'s MemorySample> {
     let mut kept = Vec::new();
-    for stretch in samples.chunks(samples.len().div_ceil(STRETCHES).max(1)) {
-        let indices = || 0..stretch.len();
-        let excess = |&i: &usize| stretch[i].observed.saturating_sub(stretch[i].allowed);
+    for bucket in samples.chunks(samples.len().div_ceil(BUCKETS).max(1)) {
+        let indices = || 0..bucket.len();
+        let excess = |&i: &usize| bucket[i].observed.saturating_sub(bucket[i].allowed);
         let extremes = BTreeSet::from([
-            indices().min_by_key(|&i| stretch[i].observed),
-            indices().max_by_key(|&i| stretch[i].observed),
+            indices().min_by_key(|&i| bucket[i].observed),
+            indices().max_by_key(|&i| bucket[i].observed),
             indices().max_by_key(excess),
             indices().next_back(),
         ]);
-        kept.extend(extremes.into_iter().flatten().map(|i| stretch[i]));
+        kept.extend(extremes.into_iter().flatten().map(|i| bucket[i]));
     }
     kept
 }
 
 #[test]
-fn thinning_keeps_a_lone_spike() {
+fn downsampling_keeps_a_lone_spike() {
     let sample = |at_us| MemorySample {
         at_us,
         line: 1,
@@ -113,8 +113,8 @@ fn thinning_keeps_a_lone_spike() {
         allowed: 5,
     };
     let samples: Vec<_> = (0..10_000).map(sample).collect();
-    let kept = thin(&samples.iter().collect::<Vec<_>>());
-    assert!(kept.len() <= 4 * STRETCHES);
+    let kept = downsample(&samples.iter().collect::<Vec<_>>());
+    assert!(kept.len() <= 4 * BUCKETS);
     assert!(kept.is_sorted_by_key(|sample| sample.at_us));
     assert!(kept.contains(&&samples[4321]) && kept.contains(&&samples[9999]));
 }

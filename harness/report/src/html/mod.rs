@@ -13,9 +13,9 @@ use maud::{Markup, html};
 
 use self::parts::{finding_card, header, page, stack_name};
 use super::words::{self, count};
-use super::{Group, Results, Run, TrialTally};
+use super::{Results, Run, StackGroup, TrialResults};
 
-pub(super) fn render(results: &Results, groups: &[Group]) -> String {
+pub(super) fn render(results: &Results, groups: &[StackGroup]) -> String {
     let headline = words::headline(results.summary.conclusion);
     let stacks: Vec<_> = groups.iter().map(|group| group.stack.to_string()).collect();
     let totals = html! {
@@ -51,7 +51,7 @@ pub(super) fn render(results: &Results, groups: &[Group]) -> String {
     page(&format!("{headline}: {}", stacks.join(", ")), &body)
 }
 
-fn findings(groups: &[Group]) -> Markup {
+fn findings(groups: &[StackGroup]) -> Markup {
     let cards = |excused: bool| {
         let mut cards = Vec::new();
         for group in groups {
@@ -75,17 +75,18 @@ fn findings(groups: &[Group]) -> Markup {
     }
 }
 
-fn card(group: &Group, trial: &TrialTally, finding: &Finding, name_stack: bool) -> Markup {
+fn card(group: &StackGroup, trial: &TrialResults, finding: &Finding, name_stack: bool) -> Markup {
     let context = html! {
-        a href={ "#" (scenarios::anchor(group, trial)) } { (trial.shown.name) }
+        a href={ "#" (scenarios::anchor(group, trial)) } { (trial.worst.name) }
         @if let Some(rate) = trial.failure_rate() { " " (rate) }
         @if name_stack { " with " (stack_name(&group.stack)) }
     };
-    finding_card(finding, &context, &memory::behind(&trial.shown, finding))
+    let chart = memory::finding_chart(&trial.worst, finding);
+    finding_card(finding, &context, &chart)
 }
 
 /// What was skipped or not checked, which a green verdict must not hide.
-fn gaps(groups: &[Group]) -> Markup {
+fn gaps(groups: &[StackGroup]) -> Markup {
     html! {
         @for group in groups {
             @for (heading, reasons) in group.gaps() {

@@ -95,7 +95,7 @@ pub(crate) fn badge(verdict: Verdict) -> Markup {
 
 /// A numbered line of a scenario.
 pub(crate) fn source_line(line: u32, text: &str) -> Markup {
-    html! { pre.source { span.number { (line) } (words::source(text)) } }
+    html! { pre.source { span.number { (line) } (words::source_line(text)) } }
 }
 
 /// A finding in full, with `context` beside its signature and `evidence` below.
@@ -110,7 +110,7 @@ pub(super) fn finding_card(finding: &Finding, context: &Markup, evidence: &Marku
     html! {
         article.card.(tone) {
             h3 { code { (finding.signature) } }
-            p { (context) " " span.quiet { "at " (words::place(finding)) } }
+            p { (context) " " span.quiet { "at " (words::location(finding)) } }
             @if finding.line > 0 { (source_line(finding.line, &finding.source_line)) }
             dl {
                 @for (label, text) in words::details(finding) {

@@ -6,30 +6,30 @@ use maud::{Markup, html};
 
 use super::parts::{badge, stack_name};
 use super::{latency, memory};
-use crate::tally::{BY_WEIGHT, rank};
+use crate::aggregate::{BY_SEVERITY, rank};
 use crate::words::{self, count, printable_lines};
-use crate::{Group, TrialTally};
+use crate::{StackGroup, TrialResults};
 
 /// The id of a trial's row, for links within the page.
-pub(super) fn anchor(group: &Group, trial: &TrialTally) -> String {
+pub(super) fn anchor(group: &StackGroup, trial: &TrialResults) -> String {
     let mut hasher = DefaultHasher::new();
-    (group.stack.to_string(), &trial.shown.name).hash(&mut hasher);
+    (group.stack.to_string(), &trial.worst.name).hash(&mut hasher);
     format!("s{:x}", hasher.finish())
 }
 
-pub(super) fn list(groups: &[Group]) -> Markup {
+pub(super) fn list(groups: &[StackGroup]) -> Markup {
     let mut rows = Vec::new();
     for group in groups {
         rows.extend(group.trials().map(|trial| (group, trial)));
     }
-    rows.sort_by_key(|(_, trial)| (rank(trial.shown.verdict), &trial.shown.name));
+    rows.sort_by_key(|(_, trial)| (rank(trial.worst.verdict), &trial.worst.name));
     let with = |verdict| groups.iter().flat_map(|group| group.with(verdict)).count();
     html! {
         form #filter {
             input type="search" name="words" aria-label="Filter scenarios"
                 placeholder="Filter by name, tag, description or signature";
             label { input type="radio" name="verdict" value="" checked; "all " (rows.len()) }
-            @for verdict in BY_WEIGHT.into_iter().filter(|&verdict| with(verdict) > 0) {
+            @for verdict in BY_SEVERITY.into_iter().filter(|&verdict| with(verdict) > 0) {
                 label {
                     input type="radio" name="verdict" value=(verdict);
                     (words::verdicts(with(verdict), verdict))
@@ -41,14 +41,14 @@ pub(super) fn list(groups: &[Group]) -> Markup {
     }
 }
 
-fn row(group: &Group, trial: &TrialTally, name_stack: bool) -> Markup {
-    let outcome = &trial.shown;
+fn row(group: &StackGroup, trial: &TrialResults, name_stack: bool) -> Markup {
+    let outcome = &trial.worst;
     let mut keywords = vec![outcome.name.clone()];
     keywords.extend(outcome.tags.iter().chain(&outcome.description).cloned());
     keywords.extend(trial.findings().map(|f| f.signature.to_string()));
     keywords.extend(name_stack.then(|| group.stack.to_string()));
-    let gist = trial.failure_rate().or(outcome.reason.clone());
-    let gist = gist.or(outcome.description.clone());
+    let summary = trial.failure_rate().or(outcome.reason.clone());
+    let summary = summary.or(outcome.description.clone());
     html! {
         details.scenario id=(anchor(group, trial)) data-verdict=(outcome.verdict)
             data-words=(keywords.join(" "))
@@ -56,7 +56,7 @@ fn row(group: &Group, trial: &TrialTally, name_stack: bool) -> Markup {
             summary {
                 span { (badge(outcome.verdict)) }
                 span.name { (outcome.name) }
-                span.gist { @if name_stack { (group.stack.runtime) ", " (group.stack.device) ": " } (gist.unwrap_or_default()) }
+                span.gist { @if name_stack { (group.stack.runtime) ", " (group.stack.device) ": " } (summary.unwrap_or_default()) }
                 span.time { @if trial.attempts > 0 { (words::micros(outcome.duration_us)) } }
             }
             div.body { (facts(group, trial)) (measurements(trial)) }
@@ -64,8 +64,8 @@ fn row(group: &Group, trial: &TrialTally, name_stack: bool) -> Markup {
     }
 }
 
-fn facts(group: &Group, trial: &TrialTally) -> Markup {
-    let outcome = &trial.shown;
+fn facts(group: &StackGroup, trial: &TrialResults) -> Markup {
+    let outcome = &trial.worst;
     html! {
         @if let Some(description) = &outcome.description { p { (description) } }
         dl {
@@ -80,10 +80,10 @@ fn facts(group: &Group, trial: &TrialTally) -> Markup {
                 }
             }
             @if let Some(reason) = &outcome.reason { dt { "stopped" } dd { (reason) } }
-            @for (finding, attempts) in &trial.sightings {
+            @for (finding, attempts) in &trial.distinct_findings {
                 dt { @if finding.excuse.is_some() { "known" } @else { "finding" } }
                 dd {
-                    code { (finding.signature) } " at " (words::place(finding))
+                    code { (finding.signature) } " at " (words::location(finding))
                     @if trial.attempts > 1 { ", in " (attempts) " of " (trial.attempts) " runs" }
                 }
             }
@@ -94,8 +94,8 @@ fn facts(group: &Group, trial: &TrialTally) -> Markup {
     }
 }
 
-fn measurements(trial: &TrialTally) -> Markup {
-    let outcome = &trial.shown;
+fn measurements(trial: &TrialResults) -> Markup {
+    let outcome = &trial.worst;
     html! {
         (memory::charts(outcome))
         @if !outcome.latencies.is_empty() {

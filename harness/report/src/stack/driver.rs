@@ -7,7 +7,7 @@ use std::fs::File;
 use hsa_stress_scenario::text::bytes;
 use rustix::ioctl::{Getter, Opcode, ioctl, opcode};
 
-use super::{Root, StackRecord};
+use super::{StackRecord, Sysroot};
 
 const CARDS: &str = "sys/bus/pci/drivers/amdgpu";
 
@@ -24,7 +24,7 @@ const CARD_FILES: [(&str, &str); 6] = [
     ("memory-partition", "current_memory_partition"),
 ];
 
-pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
+pub(super) fn describe(stack: &mut StackRecord, root: &Sysroot) {
     // Only AMD's packaged driver declares a version of its own.
     match root.read("sys/module/amdgpu/version") {
         Some(version) => stack.fact("amdgpu.version", format!("{version} (DKMS)")),
@@ -47,7 +47,7 @@ pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
     }
 }
 
-fn describe_card(stack: &mut StackRecord, root: &Root, card: &str, address: &str) {
+fn describe_card(stack: &mut StackRecord, root: &Sysroot, card: &str, address: &str) {
     let read = |file: &str| root.read(format!("{CARDS}/{address}/{file}"));
     stack.optional_reading(format!("{card}.address"), Some(address.to_owned()));
     for (name, file) in CARD_FILES {
@@ -75,7 +75,7 @@ fn describe_card(stack: &mut StackRecord, root: &Root, card: &str, address: &str
 }
 
 #[expect(unsafe_code)]
-fn kfd_version(root: &Root) -> Option<[u32; 2]> {
+fn kfd_version(root: &Sysroot) -> Option<[u32; 2]> {
     const GET_VERSION: Opcode = opcode::read::<[u32; 2]>(b'K', 1);
     let kfd = File::open(root.0.join("dev/kfd")).ok()?;
     // SAFETY: this is AMDKFD_IOC_GET_VERSION, which writes two `u32`s and has no other effect.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hsa_stress_scenario::text::bytes;
 
-use super::{Root, StackRecord};
+use super::{StackRecord, Sysroot};
 
 /// Files that each hold one fact.
 const FILES: [(&str, &str); 7] = [
@@ -41,7 +41,7 @@ const CGROUP_LIMITS: [(&str, &str, &str, &str); 2] = [
     ("cgroup.processes", "pids.max", "pids", "pids.max"),
 ];
 
-pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
+pub(super) fn describe(stack: &mut StackRecord, root: &Sysroot) {
     let field = |file: &str, name: &str| {
         let text = root.read(file)?;
         let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
@@ -72,7 +72,7 @@ pub(super) fn describe(stack: &mut StackRecord, root: &Root) {
 
 /// Records the tightest limit of each kind on this process's groups and their ancestors. The
 /// groups' own names stay out, since they name users and jobs.
-fn cgroup_limits(stack: &mut StackRecord, root: &Root) {
+fn cgroup_limits(stack: &mut StackRecord, root: &Sysroot) {
     /// Version 1 writes "no limit" as a number near `i64::MAX`.
     const UNLIMITED: u64 = 1 << 62;
     let Some(memberships) = root.read("proc/self/cgroup") else {

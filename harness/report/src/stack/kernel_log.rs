@@ -4,18 +4,18 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 
-use super::Privacy;
+use super::Redactor;
 
 /// A line is the driver's if it holds one of these.
-const MARKS: [&str; 4] = ["amdgpu", "kfd", "[drm", "[ttm]"];
+const KEYWORDS: [&str; 4] = ["amdgpu", "kfd", "[drm", "[ttm]"];
 /// A failing driver can log without end, and the first lines say most.
-const MOST_LINES: usize = 500;
+const MAX_LINES: usize = 500;
 
 /// A reader of the kernel's log, from the moment that it was opened.
 pub(crate) struct KernelLog {
     file: File,
-    room: usize,
-    privacy: Privacy,
+    lines_left: usize,
+    redactor: Redactor,
 }
 
 impl KernelLog {
@@ -27,8 +27,8 @@ impl KernelLog {
         file.seek(SeekFrom::End(0)).ok()?;
         Some(Self {
             file,
-            room: MOST_LINES,
-            privacy: Privacy::current(),
+            lines_left: MAX_LINES,
+            redactor: Redactor::current(),
         })
     }
 
@@ -37,18 +37,18 @@ impl KernelLog {
         let mut lines = Vec::new();
         // Each read yields one record, and fails if the buffer cannot hold it.
         let mut record = [0; 8192];
-        while lines.len() < self.room {
+        while lines.len() < self.lines_left {
             match self.file.read(&mut record) {
                 Ok(length @ 1..) => {
                     let line = driver_line(&String::from_utf8_lossy(&record[..length]));
-                    lines.extend(line.map(|line| self.privacy.redact(&line)));
+                    lines.extend(line.map(|line| self.redactor.redact(&line)));
                 }
                 // Records were overwritten before we read them; the next read goes on.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
                 _ => break,
             }
         }
-        self.room -= lines.len();
+        self.lines_left -= lines.len();
         lines
     }
 }
@@ -59,6 +59,6 @@ pub(super) fn driver_line(record: &str) -> Option<String> {
     let micros: u64 = prefix.split(',').nth(2)?.parse().ok()?;
     let lower = message.to_lowercase();
     let (seconds, fraction) = (micros / 1_000_000, micros % 1_000_000);
-    let is_drivers = MARKS.iter().any(|mark| lower.contains(mark));
+    let is_drivers = KEYWORDS.iter().any(|keyword| lower.contains(keyword));
     is_drivers.then(|| format!("[{seconds:5}.{fraction:06}] {message}"))
 }

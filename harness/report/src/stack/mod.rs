@@ -1,5 +1,5 @@
-//! The record of a stack: all that lay under a run, as ROCm's maintainers ask for it in a bug
-//! report and as `compare` needs it to say what changed.
+//! The record of a stack: the runtime, driver and host that a run used. ROCm's maintainers ask for
+//! it in a bug report, and `compare` needs it to say what changed.
 //!
 //! People paste this record in public, so it holds no user name, no host name, and no variable
 //! but the runtime's own.
@@ -8,7 +8,7 @@ mod driver;
 mod host;
 mod kernel_log;
 mod libraries;
-mod privacy;
+mod redact;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +22,7 @@ use hsa_stress_supervisor::Target;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::kernel_log::KernelLog;
-pub(crate) use self::privacy::Privacy;
+pub(crate) use self::redact::Redactor;
 
 /// Values for people to read, by a dotted name such as `kernel.release`.
 type Facts = BTreeMap<String, String>;
@@ -58,7 +58,7 @@ impl StackRecord {
     /// when the device is emulated.
     #[must_use]
     pub fn gathered(mut self, target: &Target) -> Self {
-        let root = Root("/".into());
+        let root = Sysroot("/".into());
         host::describe(&mut self, &root);
         let of_workers = std::env::vars_os().chain(target.device.env.iter().cloned());
         host::variables(&mut self, of_workers);
@@ -66,12 +66,12 @@ impl StackRecord {
         if !self.emulated {
             driver::describe(&mut self, &root);
         }
-        let privacy = Privacy::current();
+        let redactor = Redactor::current();
         for value in self.facts.values_mut().chain(self.readings.values_mut()) {
-            *value = privacy.redact(value);
+            *value = redactor.redact(value);
         }
         for name in [&mut self.runtime, &mut self.device] {
-            *name = privacy.redact_path(name);
+            *name = redactor.redact_path(name);
         }
         self
     }
@@ -140,9 +140,9 @@ impl fmt::Display for StackRecord {
 }
 
 /// The root of a file system whose files may well be absent or unreadable.
-struct Root(PathBuf);
+struct Sysroot(PathBuf);
 
-impl Root {
+impl Sysroot {
     fn read(&self, path: impl AsRef<Path>) -> Option<String> {
         let text = std::fs::read_to_string(self.0.join(path)).ok()?;
         Some(text.trim().to_owned())

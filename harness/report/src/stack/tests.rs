@@ -1,7 +1,7 @@
 use super::*;
 
 /// The record that `describe` makes of a file system with these files.
-fn record(describe: fn(&mut StackRecord, &Root), files: &[(&str, &str)]) -> StackRecord {
+fn record(describe: fn(&mut StackRecord, &Sysroot), files: &[(&str, &str)]) -> StackRecord {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = folder
@@ -11,7 +11,7 @@ fn record(describe: fn(&mut StackRecord, &Root), files: &[(&str, &str)]) -> Stac
         std::fs::write(path, format!("{text}\n")).unwrap();
     }
     let mut stack = StackRecord::new("ROCr", "hardware", false);
-    describe(&mut stack, &Root(folder.path().to_owned()));
+    describe(&mut stack, &Sysroot(folder.path().to_owned()));
     stack
 }
 
@@ -96,7 +96,7 @@ fn keeps_only_the_runtimes_variables() {
 
 #[test]
 fn hides_names_but_not_words_that_contain_them() {
-    let privacy = Privacy::new(
+    let redactor = Redactor::new(
         "/home/ada/",
         &["ada".into(), "root".into()],
         "gpu-7.lab.example",
@@ -110,7 +110,7 @@ fn hides_names_but_not_words_that_contain_them() {
         ),
         ("gpu-7.lab.example gpu-7 gpu-70", "HOST HOST gpu-70"),
     ] {
-        assert_eq!(privacy.redact(text), public);
+        assert_eq!(redactor.redact(text), public);
     }
 }
 

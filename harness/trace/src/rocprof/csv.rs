@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use hsa_stress_replay::notes::Notes;
 use hsa_stress_scenario::{AgentKind, AgentRef};
 
-use super::number::{block_address, whole};
-use super::table::{Cells, Column, Table};
-use super::{Agent, Operation, Row, Rows};
-use crate::{Entries, Fault};
+use super::csv_reader::{Cells, Column, CsvReader};
+use super::number::{block_address, integer};
+use super::{Operation, RowCollector, TraceAgent, TraceRow};
+use crate::{Cause, Entries};
 
 const OPERATION: Column = &["Operation"];
 const AGENT: Column = &["Agent_Id"];
@@ -40,30 +40,30 @@ struct Columns {
     process: Option<usize>,
 }
 
-pub(crate) fn read(input: impl BufRead, path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
-    let table = Table::open(input, OPERATION)?;
-    let mut table = table.ok_or(Fault::NotATrace("header with a column `Operation`"))?;
+pub(crate) fn read(input: impl BufRead, path: &Path, notes: &mut Notes) -> Result<Entries, Cause> {
+    let reader = CsvReader::open(input, OPERATION)?;
+    let mut reader = reader.ok_or(Cause::NotATrace("header with a column `Operation`"))?;
     let columns = Columns {
-        operation: table.required(OPERATION)?,
-        agent: table.required(AGENT)?,
-        size: table.required(SIZE)?,
-        address: table.required(ADDRESS)?,
-        start: table.optional(START)?,
-        end: table.optional(END)?,
-        thread: table.optional(THREAD)?,
-        process: table.optional(PROCESS)?,
+        operation: reader.required(OPERATION)?,
+        agent: reader.required(AGENT)?,
+        size: reader.required(SIZE)?,
+        address: reader.required(ADDRESS)?,
+        start: reader.optional(START)?,
+        end: reader.optional(END)?,
+        thread: reader.optional(THREAD)?,
+        process: reader.optional(PROCESS)?,
     };
     if columns.start.is_none() {
         notes
             .say("there is no column `Start_Timestamp`, so the rows are taken in the file's order");
     }
-    let mut rows = Rows::new(notes);
+    let mut rows = RowCollector::new(notes);
     let mut processes = HashMap::new();
-    while let Some(cells) = table.next()? {
+    while let Some(cells) = reader.next()? {
         if cells.is_blank() || cells.is_header() {
             continue;
         }
-        if cells.unended && cells.is_short() {
+        if cells.unterminated && cells.is_short() {
             rows.notes.cut_short(cells.line);
             break;
         }
@@ -79,14 +79,14 @@ pub(crate) fn read(input: impl BufRead, path: &Path, notes: &mut Notes) -> Resul
     if rows.lacks_agents()
         && let Some(list) = find_agents(path, rows.notes)
     {
-        read_agents(&list, &mut rows).map_err(|fault| Fault::Agents(fault.in_file(&list)))?;
+        read_agents(&list, &mut rows).map_err(|cause| Cause::Agents(cause.in_file(&list)))?;
     }
     rows.finish()
 }
 
 impl Columns {
-    fn add_row(&self, cells: &Cells, process: u32, rows: &mut Rows) -> Result<(), Fault> {
-        let number = |what, column| cells.read(column, |text| whole(what, text));
+    fn add_row(&self, cells: &Cells, process: u32, rows: &mut RowCollector) -> Result<(), Cause> {
+        let number = |what, column| cells.read(column, |text| integer(what, text));
         let optional =
             |what, column: Option<usize>| column.map_or(Ok(0), |column| number(what, column));
         let operation = cells.read(self.operation, Operation::read)?;
@@ -100,7 +100,7 @@ impl Columns {
             Operation::VmemAllocate | Operation::VmemFree => number("handle", self.address)?,
             Operation::Allocate | Operation::Free => cells.read(self.address, block_address)?,
         };
-        let row = Row {
+        let row = TraceRow {
             process,
             thread: optional("thread", self.thread)?,
             line: cells.line,
@@ -115,19 +115,19 @@ impl Columns {
 }
 
 /// Reads `3`, `Agent 3`, `CPU 0` or `GPU 1`.
-fn agent(text: &str) -> Result<Agent, Fault> {
+fn agent(text: &str) -> Result<TraceAgent, Cause> {
     let (word, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
     let word = word.trim();
-    let wrong = || Fault::Agent(text.escape_debug().to_string());
-    let number = whole("agent", digits).map_err(|fault| match fault {
-        Fault::NotANumber { .. } => wrong(),
+    let wrong = || Cause::Agent(text.escape_debug().to_string());
+    let number = integer("agent", digits).map_err(|cause| match cause {
+        Cause::NotANumber { .. } => wrong(),
         other => other,
     })?;
     if word.is_empty() || word.eq_ignore_ascii_case("agent") {
-        return Ok(Agent::Listed(0, number));
+        return Ok(TraceAgent::Listed(0, number));
     }
     match (word.parse(), number.try_into()) {
-        (Ok(kind), Ok(index)) => Ok(Agent::Named(AgentRef::Nth(kind, index))),
+        (Ok(kind), Ok(index)) => Ok(TraceAgent::Named(AgentRef::Nth(kind, index))),
         _ => Err(wrong()),
     }
 }
@@ -160,16 +160,16 @@ fn find_agents(trace: &Path, notes: &mut Notes) -> Option<PathBuf> {
     Some(trace.with_file_name(only))
 }
 
-fn read_agents(path: &Path, rows: &mut Rows) -> Result<(), Fault> {
-    let table = Table::open(crate::open(path)?, AGENT_KIND)?;
-    let mut table = table.ok_or(Fault::NoColumn(AGENT_KIND[0]))?;
-    let kind = table.required(AGENT_KIND)?;
-    let node = table.required(NODE)?;
-    let logical = table.optional(LOGICAL_NODE)?.unwrap_or(node);
+fn read_agents(path: &Path, rows: &mut RowCollector) -> Result<(), Cause> {
+    let reader = CsvReader::open(crate::open(path)?, AGENT_KIND)?;
+    let mut reader = reader.ok_or(Cause::NoColumn(AGENT_KIND[0]))?;
+    let kind = reader.required(AGENT_KIND)?;
+    let node = reader.required(NODE)?;
+    let logical = reader.optional(LOGICAL_NODE)?.unwrap_or(node);
     let (mut by_logical, mut by_node) = (Vec::new(), Vec::new());
-    while let Some(cells) = table.next()? {
+    while let Some(cells) = reader.next()? {
         if let Ok(kind) = cells.text(kind).parse::<AgentKind>() {
-            let number = |column| cells.read(column, |text| whole("node", text));
+            let number = |column| cells.read(column, |text| integer("node", text));
             let node = number(node)?;
             by_logical.push((number(logical)?, node, kind));
             by_node.push((node, node, kind));
@@ -177,7 +177,7 @@ fn read_agents(path: &Path, rows: &mut Rows) -> Result<(), Fault> {
     }
     // `Agent N` is a logical node unless rocprofv3 was told otherwise. The two differ only where
     // a container hides some GPUs.
-    rows.learn(0, &by_logical);
-    rows.learn(0, &by_node);
+    rows.add_agents(0, &by_logical);
+    rows.add_agents(0, &by_node);
     Ok(())
 }

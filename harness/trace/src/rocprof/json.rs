@@ -1,4 +1,4 @@
-//! Traces in JSON. The file holds all that rocprofv3 traced and can be huge, so it is walked, and
+//! Traces in JSON. The file holds all that rocprofv3 traced and can be huge, so it is streamed, and
 //! only one record is in memory at a time.
 
 use std::borrow::Cow;
@@ -11,9 +11,9 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::number::whole;
-use super::{Agent, Operation, Row, Rows};
-use crate::{Entries, Fault};
+use super::number::integer;
+use super::{Operation, RowCollector, TraceAgent, TraceRow};
+use crate::{Cause, Entries};
 
 #[derive(Deserialize)]
 struct Id {
@@ -29,7 +29,7 @@ struct AgentRecord {
 }
 
 #[derive(Deserialize)]
-struct Record {
+struct AllocationRecord {
     operation: Value,
     thread_id: Option<Value>,
     start_timestamp: Value,
@@ -51,43 +51,43 @@ enum Level {
     Records,
 }
 
-struct Walk<'n> {
-    rows: Rows<'n>,
+struct JsonReader<'n> {
+    rows: RowCollector<'n>,
     process: u32,
     records: u32,
     found_records: bool,
 }
 
-/// The walk, at one level.
-struct At<'w, 'n>(Level, &'w mut Walk<'n>);
+/// Deserializes one level of the file into the reader.
+struct LevelSeed<'w, 'n>(Level, &'w mut JsonReader<'n>);
 
-pub(crate) fn read(input: impl BufRead, notes: &mut Notes) -> Result<Entries, Fault> {
-    let mut walk = Walk {
-        rows: Rows::new(notes),
+pub(crate) fn read(input: impl BufRead, notes: &mut Notes) -> Result<Entries, Cause> {
+    let mut reader = JsonReader {
+        rows: RowCollector::new(notes),
         process: 0,
         records: 0,
         found_records: false,
     };
     let mut json = serde_json::Deserializer::from_reader(input);
-    let walked = At(Level::File, &mut walk)
+    let parsed = LevelSeed(Level::File, &mut reader)
         .deserialize(&mut json)
         .and_then(|()| json.end());
-    match walked {
-        Err(error) if error.is_eof() && walk.records > 0 => {
+    match parsed {
+        Err(error) if error.is_eof() && reader.records > 0 => {
             let note = format!(
                 "the file is cut short: kept its first {} records",
-                walk.records
+                reader.records
             );
-            walk.rows.notes.say(note);
+            reader.rows.notes.say(note);
         }
-        Err(error) => return Err(Fault::from_json(&error, 1)),
-        Ok(()) if walk.found_records => {}
+        Err(error) => return Err(Cause::from_json(&error, 1)),
+        Ok(()) if reader.found_records => {}
         Ok(()) => {
             let missing = "`rocprofiler-sdk-tool[].buffer_records.memory_allocation`";
-            return Err(Fault::NotATrace(missing));
+            return Err(Cause::NotATrace(missing));
         }
     }
-    walk.rows.finish()
+    reader.rows.finish()
 }
 
 /// A string or a number, as text.
@@ -99,29 +99,31 @@ fn text(value: &Value) -> Cow<'_, str> {
     }
 }
 
-fn number(what: &'static str, value: &Value) -> Result<u64, Fault> {
-    value.as_u64().map_or_else(|| whole(what, &text(value)), Ok)
+fn number(what: &'static str, value: &Value) -> Result<u64, Cause> {
+    value
+        .as_u64()
+        .map_or_else(|| integer(what, &text(value)), Ok)
 }
 
-fn number_or(default: u64, what: &'static str, value: &Option<Value>) -> Result<u64, Fault> {
+fn number_or(default: u64, what: &'static str, value: &Option<Value>) -> Result<u64, Cause> {
     value
         .as_ref()
         .map_or(Ok(default), |value| number(what, value))
 }
 
-impl Walk<'_> {
-    fn record(&mut self, record: &Record) -> Result<(), Fault> {
+impl JsonReader<'_> {
+    fn record(&mut self, record: &AllocationRecord) -> Result<(), Cause> {
         self.records += 1;
         let operation = Operation::read(&text(&record.operation))?;
         let request = match &record.agent_id {
             _ if !operation.allocates() => None,
-            None => return Err(Fault::Missing("agent")),
+            None => return Err(Cause::Missing("agent")),
             Some(id) => {
-                let agent = Agent::Listed(self.process, number("agent", &id.handle)?);
+                let agent = TraceAgent::Listed(self.process, number("agent", &id.handle)?);
                 Some((agent, number("size", &record.allocation_size)?))
             }
         };
-        let row = Row {
+        let row = TraceRow {
             process: self.process,
             thread: number_or(0, "thread", &record.thread_id)?,
             line: self.records,
@@ -134,7 +136,7 @@ impl Walk<'_> {
         self.rows.push(row, start, end)
     }
 
-    fn agents(&mut self, records: &[AgentRecord]) -> Result<(), Fault> {
+    fn agents(&mut self, records: &[AgentRecord]) -> Result<(), Cause> {
         let mut agents = Vec::new();
         for (record, position) in records.iter().zip(0..) {
             let kind = match &*text(&record.kind) {
@@ -146,12 +148,12 @@ impl Walk<'_> {
             let node = number_or(position, "node", &record.node_id)?;
             agents.extend(kind.map(|kind| (key, node, kind)));
         }
-        self.rows.learn(self.process, &agents);
+        self.rows.add_agents(self.process, &agents);
         Ok(())
     }
 }
 
-impl<'de> DeserializeSeed<'de> for At<'_, '_> {
+impl<'de> DeserializeSeed<'de> for LevelSeed<'_, '_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
@@ -162,7 +164,7 @@ impl<'de> DeserializeSeed<'de> for At<'_, '_> {
     }
 }
 
-impl<'de> Visitor<'de> for At<'_, '_> {
+impl<'de> Visitor<'de> for LevelSeed<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -174,7 +176,7 @@ impl<'de> Visitor<'de> for At<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Self(level, walk) = self;
+        let Self(level, reader) = self;
         while let Some(key) = map.next_key::<String>()? {
             let inner = match (level, key.to_ascii_lowercase().as_str()) {
                 (Level::File, "rocprofiler-sdk-tool") => Level::Processes,
@@ -182,7 +184,7 @@ impl<'de> Visitor<'de> for At<'_, '_> {
                 (Level::Buffers, "memory_allocation") => Level::Records,
                 (Level::Process, "agents") => {
                     let agents: Vec<_> = map.next_value()?;
-                    walk.agents(&agents).map_err(de::Error::custom)?;
+                    reader.agents(&agents).map_err(de::Error::custom)?;
                     continue;
                 }
                 _ => {
@@ -190,23 +192,27 @@ impl<'de> Visitor<'de> for At<'_, '_> {
                     continue;
                 }
             };
-            map.next_value_seed(At(inner, walk))?;
+            map.next_value_seed(LevelSeed(inner, reader))?;
         }
         Ok(())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let Self(level, walk) = self;
+        let Self(level, reader) = self;
         if level == Level::Processes {
-            while list.next_element_seed(At(Level::Process, walk))?.is_some() {
-                walk.process += 1;
+            while list
+                .next_element_seed(LevelSeed(Level::Process, reader))?
+                .is_some()
+            {
+                reader.process += 1;
             }
             return Ok(());
         }
-        walk.found_records = true;
+        reader.found_records = true;
         while let Some(record) = list.next_element()? {
-            walk.record(&record)
-                .map_err(|fault| de::Error::custom(fault.in_record(walk.records)))?;
+            reader
+                .record(&record)
+                .map_err(|cause| de::Error::custom(cause.in_record(reader.records)))?;
         }
         Ok(())
     }

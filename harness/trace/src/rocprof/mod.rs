@@ -4,10 +4,10 @@
 //! They have no pool, flag or status, and their order is that in which buffers were flushed.
 
 pub(super) mod csv;
+mod csv_reader;
 pub(super) mod json;
 mod number;
 pub(super) mod sqlite;
-mod table;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,7 +17,7 @@ use hsa_stress_replay::notes::{Note, Notes};
 use hsa_stress_scenario::{AgentKind, AgentRef, Via, keywords};
 use serde::{Deserialize, Serialize};
 
-use super::{Entries, Fault};
+use super::{Cause, Entries};
 use crate::sort::Sorter;
 
 pub use self::write::CsvWriter;
@@ -36,7 +36,7 @@ keywords! {
 impl Operation {
     /// Reads a name, with or without its prefix, or a number. Scratch memory is the runtime's
     /// own, so it reads as no operation.
-    fn read(text: &str) -> Result<Self, Fault> {
+    fn read(text: &str) -> Result<Self, Cause> {
         let name = text.trim().to_ascii_uppercase().replace([' ', '-'], "_");
         let short = |word| str::trim_start_matches(word, "MEMORY_ALLOCATION_");
         let named = |word| short(word) == short(&name);
@@ -45,8 +45,8 @@ impl Operation {
         match index.and_then(|index| Self::ALL.get(index)) {
             Some(&operation) => Ok(operation),
             None if name.starts_with("SCRATCH_MEMORY") => Ok(Self::None),
-            None if name.is_empty() => Err(Fault::Missing("operation")),
-            None => Err(Fault::unknown("operation", text, Self::WORDS)),
+            None if name.is_empty() => Err(Cause::Missing("operation")),
+            None => Err(Cause::unknown("operation", text, Self::WORDS)),
         }
     }
 
@@ -57,25 +57,25 @@ impl Operation {
 
 /// An agent, as a row gives it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-enum Agent {
+enum TraceAgent {
     Named(AgentRef),
     /// A key into one of the trace's lists of agents: which list, and which key.
     Listed(u32, u64),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Row {
+struct TraceRow {
     process: u32,
     thread: u64,
     line: u32,
     operation: Operation,
     /// The agent and the size; none for a free, where they mean nothing.
-    request: Option<(Agent, u64)>,
+    request: Option<(TraceAgent, u64)>,
     address: u64,
 }
 
-impl Row {
-    fn into_entry(self, agents: &HashMap<Agent, AgentRef>) -> Entry {
+impl TraceRow {
+    fn into_entry(self, agents: &HashMap<TraceAgent, AgentRef>) -> Entry {
         let address = self.address;
         let place = |agent| Place {
             agent: agents[&agent],
@@ -113,14 +113,14 @@ impl Row {
 }
 
 /// Gathers the rows and the agents of a trace, in any order.
-struct Rows<'n> {
-    sorter: Sorter<Row>,
-    used: BTreeSet<Agent>,
-    known: HashMap<Agent, AgentRef>,
+struct RowCollector<'n> {
+    sorter: Sorter<TraceRow>,
+    used: BTreeSet<TraceAgent>,
+    known: HashMap<TraceAgent, AgentRef>,
     notes: &'n mut Notes,
 }
 
-impl<'n> Rows<'n> {
+impl<'n> RowCollector<'n> {
     fn new(notes: &'n mut Notes) -> Self {
         Self {
             sorter: Sorter::new(),
@@ -131,7 +131,7 @@ impl<'n> Rows<'n> {
     }
 
     /// Adds a row at the moment that it took effect; see [`Request::counts_at_end`].
-    fn push(&mut self, row: Row, start: u64, end: u64) -> Result<(), Fault> {
+    fn push(&mut self, row: TraceRow, start: u64, end: u64) -> Result<(), Cause> {
         if row.operation == Operation::None {
             self.notes.count(Note::NotAnAllocation);
             return Ok(());
@@ -145,8 +145,8 @@ impl<'n> Rows<'n> {
         self.sorter.push((row.process, time), row)
     }
 
-    /// Learns one list of agents: the key, the node and the kind of each.
-    fn learn(&mut self, list: u32, agents: &[(u64, u64, AgentKind)]) {
+    /// Adds one list of agents: the key, the node and the kind of each.
+    fn add_agents(&mut self, list: u32, agents: &[(u64, u64, AgentKind)]) {
         let nodes: BTreeMap<u64, AgentKind> =
             agents.iter().map(|&(_, node, kind)| (node, kind)).collect();
         let mut counts = [0_u16; AgentKind::ALL.len()];
@@ -157,7 +157,7 @@ impl<'n> Rows<'n> {
         };
         let names: HashMap<u64, AgentRef> = nodes.into_iter().map(name).collect();
         for (key, node, _) in agents {
-            let agent = Agent::Listed(list, *key);
+            let agent = TraceAgent::Listed(list, *key);
             self.known.entry(agent).or_insert(names[node]);
         }
     }
@@ -165,11 +165,11 @@ impl<'n> Rows<'n> {
     /// Whether some row has an agent that no list explains.
     fn lacks_agents(&self) -> bool {
         let unknown =
-            |agent| matches!(agent, &Agent::Listed(..)) && !self.known.contains_key(agent);
+            |agent| matches!(agent, &TraceAgent::Listed(..)) && !self.known.contains_key(agent);
         self.used.iter().any(unknown)
     }
 
-    fn finish(mut self) -> Result<Entries, Fault> {
+    fn finish(mut self) -> Result<Entries, Cause> {
         self.notes.say(
             "rocprofv3 records no pool, flag or status, so each allocation goes to its agent's usual pool",
         );
@@ -178,8 +178,8 @@ impl<'n> Rows<'n> {
         let mut guesses = Vec::new();
         for agent in self.used {
             self.known.entry(agent).or_insert_with(|| match agent {
-                Agent::Named(name) => name,
-                Agent::Listed(_, key) => {
+                TraceAgent::Named(name) => name,
+                TraceAgent::Listed(_, key) => {
                     let mut guess = AgentRef::CPU;
                     if key != 0 {
                         guess = AgentRef::Nth(AgentKind::Gpu, gpus);

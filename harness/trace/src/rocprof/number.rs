@@ -1,14 +1,14 @@
-//! Whole numbers, and what spreadsheets do to them.
+//! Reads integers, and detects those that a spreadsheet has rounded.
 
 use std::num::IntErrorKind;
 
-use crate::Fault;
+use crate::Cause;
 
 /// Up to here, a floating-point number holds every whole number exactly.
 const EXACT_FLOATS: u64 = 1 << 53;
 
 /// Reads a number in decimal, or in hexadecimal after `0x`.
-pub(super) fn whole(what: &'static str, text: &str) -> Result<u64, Fault> {
+pub(super) fn integer(what: &'static str, text: &str) -> Result<u64, Cause> {
     let parsed = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16),
         None => text.parse(),
@@ -20,11 +20,11 @@ pub(super) fn whole(what: &'static str, text: &str) -> Result<u64, Fault> {
     let float = floating(text);
     let text = text.escape_debug().to_string();
     match (error.kind(), float) {
-        _ if text.is_empty() => Err(Fault::Missing(what)),
-        (IntErrorKind::PosOverflow, _) => Err(Fault::Overflow { what, text }),
+        _ if text.is_empty() => Err(Cause::Missing(what)),
+        (IntErrorKind::PosOverflow, _) => Err(Cause::Overflow { what, text }),
         (_, Some((number, true))) if number < EXACT_FLOATS => Ok(number),
-        (_, Some(_)) => Err(Fault::Rounded { what, text }),
-        (_, None) => Err(Fault::NotANumber { what, text }),
+        (_, Some(_)) => Err(Cause::Rounded { what, text }),
+        (_, None) => Err(Cause::NotANumber { what, text }),
     }
 }
 
@@ -44,13 +44,13 @@ fn floating(text: &str) -> Option<(u64, bool)> {
 
 /// Reads a block's address. Blocks start on a page, so an address that is round in decimal and
 /// not in binary is one that was rounded and then written out in full.
-pub(super) fn block_address(text: &str) -> Result<u64, Fault> {
+pub(super) fn block_address(text: &str) -> Result<u64, Cause> {
     let what = "address";
-    let address = whole(what, text)?;
+    let address = integer(what, text)?;
     let rounded = address.is_multiple_of(1_000_000) && !address.is_multiple_of(4096);
     if rounded && !text.contains(['x', 'X']) {
         let text = text.to_owned();
-        return Err(Fault::Rounded { what, text });
+        return Err(Cause::Rounded { what, text });
     }
     Ok(address)
 }

@@ -11,9 +11,9 @@ use hsa_stress_scenario::AgentRef;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
-use super::number::whole;
-use super::{Agent, Operation, Row, Rows};
-use crate::{Entries, Fault};
+use super::number::integer;
+use super::{Operation, RowCollector, TraceAgent, TraceRow};
+use crate::{Cause, Entries};
 
 const ALLOCATIONS: &str = "rocpd_memory_allocate";
 const AGENTS: &str = "rocpd_info_agent";
@@ -24,14 +24,14 @@ const TYPES: &[&str] = &["ALLOC", "FREE", "REALLOC", "RECLAIM"];
 const LEVELS: &[&str] = &["REAL", "VIRTUAL", "SCRATCH"];
 
 /// The tables of one process.
-struct Set<'d> {
+struct ProcessSchema<'d> {
     database: &'d Connection,
     tables: &'d [String],
     suffix: &'d str,
     index: u32,
 }
 
-pub(crate) fn read(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
+pub(crate) fn read(path: &Path, notes: &mut Notes) -> Result<Entries, Cause> {
     // An absolute path cannot be mistaken for a `file:` URI.
     let path = std::path::absolute(path)?;
     let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
@@ -45,34 +45,35 @@ pub(crate) fn read(path: &Path, notes: &mut Notes) -> Result<Entries, Fault> {
         .filter_map(|name| name.strip_prefix(ALLOCATIONS))
         .collect();
     if suffixes.is_empty() {
-        return Err(Fault::NotATrace("table `rocpd_memory_allocate`"));
+        return Err(Cause::NotATrace("table `rocpd_memory_allocate`"));
     }
-    let mut rows = Rows::new(notes);
+    let mut rows = RowCollector::new(notes);
     let mut processes = HashMap::new();
     let mut records = 0;
     for (suffix, index) in suffixes.into_iter().zip(0..) {
-        let set = Set {
+        let schema = ProcessSchema {
             database: &database,
             tables: &tables,
             suffix,
             index,
         };
-        set.agents(&mut rows)?;
-        let mut query = database.prepare(&set.query()?)?;
+        schema.agents(&mut rows)?;
+        let mut query = database.prepare(&schema.query()?)?;
         let mut found = query.query([])?;
         while let Some(record) = found.next()? {
             records += 1;
             let next = processes.len() as u32;
             let pid: Option<i64> = record.get("pid")?;
             let process = *processes.entry((index, pid)).or_insert(next);
-            set.add_row(record, process, records, &mut rows)
-                .map_err(|fault| fault.in_record(records))?;
+            schema
+                .add_row(record, process, records, &mut rows)
+                .map_err(|cause| cause.in_record(records))?;
         }
     }
     rows.finish()
 }
 
-impl Set<'_> {
+impl ProcessSchema<'_> {
     /// A table's name, quoted for SQL.
     fn table(&self, stem: &str) -> Option<String> {
         let name = format!("{stem}{}", self.suffix);
@@ -82,8 +83,8 @@ impl Set<'_> {
     }
 
     /// Selects the allocations. Later schemas keep their threads and times in other tables.
-    fn query(&self) -> Result<String, Fault> {
-        let table = |stem| self.table(stem).ok_or(Fault::NotATrace(stem));
+    fn query(&self) -> Result<String, Cause> {
+        let table = |stem| self.table(stem).ok_or(Cause::NotATrace(stem));
         let calls = table(ALLOCATIONS)?;
         let all = self.database.prepare(&format!("SELECT * FROM {calls}"))?;
         Ok(if all.column_index("track_id").is_ok() {
@@ -101,7 +102,7 @@ impl Set<'_> {
         })
     }
 
-    fn agents(&self, rows: &mut Rows) -> Result<(), Fault> {
+    fn agents(&self, rows: &mut RowCollector) -> Result<(), Cause> {
         let Some(table) = self.table(AGENTS) else {
             return Ok(());
         };
@@ -112,14 +113,14 @@ impl Set<'_> {
             if let Ok(kind) = word(agent, "type")?.parse() {
                 let key = number(agent, "id")?;
                 if let Ok(index) = agent.get("type_index") {
-                    rows.known
-                        .insert(Agent::Listed(self.index, key), AgentRef::Nth(kind, index));
+                    let listed = TraceAgent::Listed(self.index, key);
+                    rows.known.insert(listed, AgentRef::Nth(kind, index));
                 }
                 agents.push((key, key, kind));
             }
         }
         // Those that gave no index are counted in order.
-        rows.learn(self.index, &agents);
+        rows.add_agents(self.index, &agents);
         Ok(())
     }
 
@@ -128,8 +129,8 @@ impl Set<'_> {
         record: &rusqlite::Row,
         process: u32,
         line: u32,
-        rows: &mut Rows,
-    ) -> Result<(), Fault> {
+        rows: &mut RowCollector,
+    ) -> Result<(), Cause> {
         let (kind, level) = (word(record, "type")?, word(record, "level")?);
         let operation = match (kind.as_str(), level.as_str()) {
             (_, "SCRATCH") | ("REALLOC" | "RECLAIM" | "", _) => Operation::None,
@@ -137,22 +138,20 @@ impl Set<'_> {
             ("ALLOC", "VIRTUAL") => Operation::VmemAllocate,
             ("FREE", "REAL") => Operation::Free,
             ("FREE", "VIRTUAL") => Operation::VmemFree,
-            ("ALLOC" | "FREE", _) => {
-                return Err(Fault::unknown("level", &level, LEVELS));
-            }
-            _ => return Err(Fault::unknown("type", &kind, TYPES)),
+            ("ALLOC" | "FREE", _) => return Err(Cause::unknown("level", &level, LEVELS)),
+            _ => return Err(Cause::unknown("type", &kind, TYPES)),
         };
         let request = if operation.allocates() {
-            let agent = Agent::Listed(self.index, number(record, "agent_id")?);
+            let agent = TraceAgent::Listed(self.index, number(record, "agent_id")?);
             Some((agent, number(record, "size")?))
         } else {
             None
         };
         let or_zero = |column| match number(record, column) {
-            Err(Fault::Missing(_)) => Ok(0),
+            Err(Cause::Missing(_)) => Ok(0),
             other => other,
         };
-        let row = Row {
+        let row = TraceRow {
             process,
             thread: or_zero("tid")?,
             line,
@@ -164,19 +163,19 @@ impl Set<'_> {
     }
 }
 
-fn word(record: &rusqlite::Row, column: &str) -> Result<String, Fault> {
+fn word(record: &rusqlite::Row, column: &str) -> Result<String, Cause> {
     let text: Option<String> = record.get(column)?;
     Ok(text.unwrap_or_default().trim().to_ascii_uppercase())
 }
 
-fn number(record: &rusqlite::Row, column: &'static str) -> Result<u64, Fault> {
+fn number(record: &rusqlite::Row, column: &'static str) -> Result<u64, Cause> {
     match record.get_ref(column)? {
         // SQLite's integers are signed, so the upper half of our range is stored below zero.
         ValueRef::Integer(number) => Ok(number.cast_unsigned()),
-        ValueRef::Null => Err(Fault::Missing(column)),
-        ValueRef::Real(number) => whole(column, &format!("{number:?}")),
+        ValueRef::Null => Err(Cause::Missing(column)),
+        ValueRef::Real(number) => integer(column, &format!("{number:?}")),
         ValueRef::Text(text) | ValueRef::Blob(text) => {
-            whole(column, String::from_utf8_lossy(text).trim())
+            integer(column, String::from_utf8_lossy(text).trim())
         }
     }
 }

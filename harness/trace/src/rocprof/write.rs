@@ -11,7 +11,7 @@ use hsa_stress_scenario::{Call, Trial};
 
 use super::Operation;
 use super::csv::agents_path;
-use crate::{Fault, TraceError};
+use crate::{Cause, TraceError};
 
 const HEADER: &str = r#""Kind","Operation","Agent_Id","Allocation_Size","Address","Correlation_Id","Start_Timestamp","End_Timestamp""#;
 
@@ -30,17 +30,17 @@ impl CsvWriter {
     /// Makes the file, with its header, unless one of `trials` came from it.
     pub fn create(path: &Path, trials: &[Trial]) -> Result<Self, TraceError> {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let mut inputs = trials.iter().map(|trial| Path::new(&trial.source.file));
-        if identity(path).is_some_and(|output| inputs.any(|input| identity(input) == Some(output)))
-        {
-            return Err(Fault::OverwritesInput.in_file(path));
+        let output = identity(path);
+        let is_output = |trial: &Trial| identity(trial.source.file.as_ref()) == output;
+        if output.is_some() && trials.iter().any(is_output) {
+            return Err(Cause::OverwritesInput.in_file(path));
         }
         let start = || {
             let mut file = BufWriter::new(File::create(path)?);
             writeln!(file, "{HEADER}")?;
             file.flush().map(|()| file)
         };
-        let file = start().map_err(|error| Fault::Unwritable(error).in_file(path))?;
+        let file = start().map_err(|error| Cause::Unwritable(error).in_file(path))?;
         Ok(Self {
             path: path.to_owned(),
             file,
@@ -57,13 +57,13 @@ impl CsvWriter {
     /// Adds calls of the current worker.
     pub fn calls(&mut self, calls: &[CallRecord]) -> Result<(), TraceError> {
         let written = self.write_calls(calls);
-        written.map_err(|error| Fault::Unwritable(error).in_file(&self.path))
+        written.map_err(|error| Cause::Unwritable(error).in_file(&self.path))
     }
 
     /// Writes the list that tells which `Agent N` is a GPU, unless the trace goes to a pipe.
     pub fn agents(&self, machine: &Machine) -> Result<(), TraceError> {
         let written = self.write_agents(machine);
-        written.map_err(|error| Fault::Unwritable(error).in_file(&self.path))
+        written.map_err(|error| Cause::Unwritable(error).in_file(&self.path))
     }
 
     fn write_calls(&mut self, calls: &[CallRecord]) -> io::Result<()> {

@@ -80,7 +80,7 @@ fn a_file_as_people_save_it_is_the_same_trace() {
 }
 
 #[test]
-fn a_mistake_has_its_place_and_its_cause() {
+fn an_error_has_its_position_and_its_cause() {
     let address = "\"0x00007e00000a1000\"";
     for (from, to, message) in [
         (
@@ -171,7 +171,7 @@ fn a_list_of_agents_replaces_the_guess() {
 }
 
 #[test]
-fn an_untidy_trace_is_mended_aloud() {
+fn an_inconsistent_trace_is_repaired_with_notes() {
     let mut text = short(&[
         "FREE,,0,0x9000,1,2",
         "FREE,,0,0x0,3,4",
@@ -208,7 +208,7 @@ fn an_untidy_trace_is_mended_aloud() {
 }
 
 #[test]
-fn an_address_handed_on_during_its_free_is_no_reuse() {
+fn an_address_allocated_again_during_its_free_is_no_reuse() {
     // The second allocation begins before the free, and is logged before it.
     let rows = [
         "ALLOCATE,0,1,0x1000,1,2",

@@ -86,7 +86,7 @@ fn a_database_gives_its_steps() {
 }
 
 #[test]
-fn mistakes_have_their_place_and_their_cause() {
+fn errors_have_their_position_and_their_cause() {
     for (result, message) in [
         (
             import(&JSON.replace(": 512", ": 1.2345e+25")),

@@ -8,9 +8,9 @@ use hsa_stress_scenario::Check;
 use super::words::{self, count};
 use crate::stack::StackRecord;
 
-/// The verdicts, from the one that most needs a reader's attention. A trial takes the first that
-/// any attempt had, so one that fails only sometimes has failed.
-pub(super) const BY_WEIGHT: [Verdict; 7] = [
+/// The verdicts, most severe first. A trial takes the most severe that any attempt had, so one
+/// that fails only sometimes has failed.
+pub(super) const BY_SEVERITY: [Verdict; 7] = [
     Verdict::Failed,
     Verdict::Invalid,
     Verdict::CouldNotTest,
@@ -20,24 +20,24 @@ pub(super) const BY_WEIGHT: [Verdict; 7] = [
     Verdict::NotRun,
 ];
 
-/// A verdict's place in [`BY_WEIGHT`].
+/// A verdict's place in [`BY_SEVERITY`].
 pub(super) fn rank(verdict: Verdict) -> Option<usize> {
-    BY_WEIGHT.iter().position(|&listed| listed == verdict)
+    BY_SEVERITY.iter().position(|&listed| listed == verdict)
 }
 
-/// All that ran on one runtime and device.
-pub struct Group {
+/// The trials that ran on one stack: a runtime and a device.
+pub struct StackGroup {
     pub stack: StackRecord,
-    by_name: BTreeMap<String, TrialTally>,
+    by_name: BTreeMap<String, TrialResults>,
 }
 
 /// The names of trials, under the reason that they share.
 type TrialsByReason<'a> = BTreeMap<String, BTreeSet<&'a str>>;
 
 /// Every attempt at one trial.
-pub struct TrialTally {
-    /// The first attempt that had the weightiest verdict.
-    pub shown: Outcome,
+pub struct TrialResults {
+    /// The first attempt that had the most severe verdict.
+    pub worst: Outcome,
     /// How many attempts ran.
     pub attempts: u64,
     /// How many of them failed.
@@ -45,43 +45,43 @@ pub struct TrialTally {
     /// Their time together.
     pub duration_us: u64,
     /// The first finding of each signature on each line, and how many attempts had it.
-    pub sightings: Vec<(Finding, u64)>,
+    pub distinct_findings: Vec<(Finding, u64)>,
     /// The checks that any of them could not make, and why.
     pub not_checked: BTreeMap<Check, String>,
 }
 
 /// What an outcome added to what was known of its trial.
-pub struct News<'o> {
-    /// Whether it gave the trial its first verdict, or a weightier one.
+pub struct Added<'o> {
+    /// Whether it gave the trial its first verdict, or a more severe one.
     pub verdict: bool,
     /// The findings that no earlier attempt had.
     pub findings: Vec<&'o Finding>,
 }
 
-impl Group {
+impl StackGroup {
     pub fn new(stack: StackRecord) -> Self {
         let by_name = BTreeMap::new();
         Self { stack, by_name }
     }
 
     /// Counts an outcome.
-    pub fn add<'o>(&mut self, outcome: &'o Outcome) -> News<'o> {
-        let mut news = News {
+    pub fn add<'o>(&mut self, outcome: &'o Outcome) -> Added<'o> {
+        let mut added = Added {
             verdict: !self.by_name.contains_key(&outcome.name),
             findings: Vec::new(),
         };
         let entry = self.by_name.entry(outcome.name.clone());
-        let trial = entry.or_insert_with(|| TrialTally {
-            shown: outcome.clone(),
+        let trial = entry.or_insert_with(|| TrialResults {
+            worst: outcome.clone(),
             attempts: 0,
             failures: 0,
             duration_us: 0,
-            sightings: Vec::new(),
+            distinct_findings: Vec::new(),
             not_checked: BTreeMap::new(),
         });
-        if rank(outcome.verdict) < rank(trial.shown.verdict) {
-            trial.shown = outcome.clone();
-            news.verdict = true;
+        if rank(outcome.verdict) < rank(trial.worst.verdict) {
+            trial.worst = outcome.clone();
+            added.verdict = true;
         }
         let ran = !matches!(outcome.verdict, Verdict::NotRun | Verdict::Skipped);
         trial.attempts += u64::from(ran);
@@ -90,37 +90,36 @@ impl Group {
         trial.not_checked.extend(outcome.not_checked.clone());
         let key = |f: &Finding| (f.signature, f.line, f.excuse.is_some());
         for finding in &outcome.findings {
-            let mut earlier = trial.sightings.iter_mut();
+            let mut earlier = trial.distinct_findings.iter_mut();
             match earlier.find(|(seen, _)| key(seen) == key(finding)) {
                 Some((_, attempts)) => *attempts += 1,
                 None => {
-                    news.findings.push(finding);
-                    trial.sightings.push((finding.clone(), 1));
+                    added.findings.push(finding);
+                    trial.distinct_findings.push((finding.clone(), 1));
                 }
             }
         }
-        news
+        added
     }
 
     /// The trials, by name.
-    pub fn trials(&self) -> impl Iterator<Item = &TrialTally> {
+    pub fn trials(&self) -> impl Iterator<Item = &TrialResults> {
         self.by_name.values()
     }
 
-    /// One trial.
-    pub fn get(&self, name: &str) -> Option<&TrialTally> {
+    pub fn get(&self, name: &str) -> Option<&TrialResults> {
         self.by_name.get(name)
     }
 
     /// The trials with a verdict.
-    pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &TrialTally> {
+    pub fn with(&self, verdict: Verdict) -> impl Iterator<Item = &TrialResults> {
         self.trials()
-            .filter(move |trial| trial.shown.verdict == verdict)
+            .filter(move |trial| trial.worst.verdict == verdict)
     }
 
     /// The totals: `2 failed, 40 passed, 1 skipped`.
     pub fn totals(&self) -> String {
-        let totals = BY_WEIGHT.into_iter().filter_map(|verdict| {
+        let totals = BY_SEVERITY.into_iter().filter_map(|verdict| {
             let number = self.with(verdict).count();
             (number > 0).then(|| words::verdicts(number, verdict))
         });
@@ -130,29 +129,29 @@ impl Group {
         }
     }
 
-    /// What the run leaves open: under each heading, each reason with its trials' names. These
-    /// are what was skipped, not run or not checked, and known failures that did not show.
+    /// The gaps in coverage, each under its heading: what was skipped, not run or not checked, and
+    /// known failures that did not show.
     pub fn gaps(&self) -> Vec<(&'static str, TrialsByReason<'_>)> {
         let stopped = |verdict| {
             self.names_by(|trial| {
-                let reason = trial.shown.reason.as_deref().unwrap_or("no reason given");
-                Vec::from_iter((trial.shown.verdict == verdict).then(|| reason.to_owned()))
+                let reason = trial.worst.reason.as_deref().unwrap_or("no reason given");
+                Vec::from_iter((trial.worst.verdict == verdict).then(|| reason.to_owned()))
             })
         };
-        let passes = self.names_by(|trial| trial.shown.unexpected_passes.clone());
+        let passes = self.names_by(|trial| trial.worst.unexpected_passes.clone());
         let mut gaps = vec![
             ("Invalid", stopped(Verdict::Invalid)),
             ("Could not test", stopped(Verdict::CouldNotTest)),
             ("Skipped", stopped(Verdict::Skipped)),
             ("Not run", stopped(Verdict::NotRun)),
-            ("Not checked", self.names_by(TrialTally::unchecked)),
+            ("Not checked", self.names_by(TrialResults::unchecked)),
             ("Known failures that did not show", passes),
         ];
         gaps.retain(|(_, names)| !names.is_empty());
         gaps
     }
 
-    fn names_by(&self, keys: impl Fn(&TrialTally) -> Vec<String>) -> TrialsByReason<'_> {
+    fn names_by(&self, keys: impl Fn(&TrialResults) -> Vec<String>) -> TrialsByReason<'_> {
         let mut names = TrialsByReason::new();
         for (name, trial) in &self.by_name {
             for key in keys(trial) {
@@ -163,7 +162,7 @@ impl Group {
     }
 }
 
-impl TrialTally {
+impl TrialResults {
     /// `failed 3 of 20 runs (15%)`, for a trial that ran more than once and failed.
     pub fn failure_rate(&self) -> Option<String> {
         let (failures, attempts) = (self.failures, self.attempts);
@@ -191,7 +190,7 @@ impl TrialTally {
 
     /// The distinct findings.
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.sightings.iter().map(|(finding, _)| finding)
+        self.distinct_findings.iter().map(|(finding, _)| finding)
     }
 
     /// Those that have no excuse.

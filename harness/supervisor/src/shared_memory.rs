@@ -1,5 +1,6 @@
 //! The supervisor's side of the memory that it shares with a worker.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -9,22 +10,22 @@ use hsa_stress_protocol::{JOB_OFFSET, Job, SLOT_WORDS, Slot, circumstances, word
 use rustix::fs::{MemfdFlags, memfd_create};
 
 const SLOT_BYTES: usize = SLOT_WORDS * 8;
-const SLOTS_AT_ONCE: usize = 256;
+const SLOTS_PER_READ: usize = 256;
 
 /// A worker's job, and the latest call of each of its threads.
-pub struct Board(File);
+pub struct SharedMemory(File);
 
-/// The board at one moment.
+/// The shared memory at one moment.
 #[derive(Default)]
 pub struct Snapshot {
     /// The threads that have made a call. The main thread is 0.
     pub threads: Vec<(u32, Slot)>,
-    pub circumstances: std::collections::BTreeSet<Circumstance>,
+    pub circumstances: BTreeSet<Circumstance>,
 }
 
-impl Board {
+impl SharedMemory {
     pub fn new(job: &Job) -> io::Result<Self> {
-        let file = File::from(memfd_create("hsa-stress-board", MemfdFlags::CLOEXEC)?);
+        let file = File::from(memfd_create("hsa-stress-worker", MemfdFlags::CLOEXEC)?);
         file.write_all_at(&serde_json::to_vec(job)?, JOB_OFFSET as u64)?;
         Ok(Self(file))
     }
@@ -36,10 +37,10 @@ impl Board {
 
     pub fn snapshot(&self) -> io::Result<Snapshot> {
         let mut snapshot = Snapshot::default();
-        // Most of the board is unused, and a buffer for all of it would cost more than the reads.
-        let mut slots = [[[0; 8]; SLOT_WORDS]; SLOTS_AT_ONCE];
-        for first in (0..JOB_OFFSET / SLOT_BYTES).step_by(SLOTS_AT_ONCE) {
-            let slots = &mut slots[..SLOTS_AT_ONCE.min(JOB_OFFSET / SLOT_BYTES - first)];
+        // Most slots are unused, and a buffer for all of them would cost more than the reads.
+        let mut slots = [[[0; 8]; SLOT_WORDS]; SLOTS_PER_READ];
+        for first in (0..JOB_OFFSET / SLOT_BYTES).step_by(SLOTS_PER_READ) {
+            let slots = &mut slots[..SLOTS_PER_READ.min(JOB_OFFSET / SLOT_BYTES - first)];
             let bytes = slots.as_flattened_mut().as_flattened_mut();
             self.0.read_exact_at(bytes, (first * SLOT_BYTES) as u64)?;
             for (thread, slot) in (first as u32..).zip(slots) {

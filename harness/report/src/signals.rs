@@ -12,13 +12,13 @@ use super::ReportError;
 use super::journal::Journal;
 
 /// A journal, shared with a thread that closes it on Ctrl-C or when a scheduler cancels the job.
-pub(super) struct Keeper(Arc<Mutex<Option<Journal>>>);
+pub(super) struct SharedJournal(Arc<Mutex<Option<Journal>>>);
 
 fn lock(journal: &Mutex<Option<Journal>>) -> MutexGuard<'_, Option<Journal>> {
     journal.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Keeper {
+impl SharedJournal {
     pub fn new(journal: Journal) -> Self {
         let shared = Arc::new(Mutex::new(Some(journal)));
         // Without a handler a signal still leaves the journal, which `report` reads.
@@ -45,7 +45,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for SharedJournal {
     fn drop(&mut self) {
         if let Some(journal) = lock(&self.0).take() {
             // The run is ending in an error of its own, and if this fails the journal stays.

@@ -4,9 +4,9 @@
 const COMMON: [&str; 3] = ["", "root", "localhost"];
 
 /// The names to hide, each with what stands in for it.
-pub(crate) struct Privacy(Vec<(String, &'static str)>);
+pub(crate) struct Redactor(Vec<(String, &'static str)>);
 
-impl Privacy {
+impl Redactor {
     /// For this user on this host.
     pub fn current() -> Self {
         let variable = |name| std::env::var(name).unwrap_or_default();
@@ -39,14 +39,14 @@ impl Privacy {
     /// Replaces each name wherever it is not part of a longer word.
     pub fn redact(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        for (name, stand_in) in &self.0 {
+        for (name, placeholder) in &self.0 {
             let (mut redacted, mut copied) = (String::new(), 0);
             for (start, _) in text.match_indices(name.as_str()) {
                 let end = start + name.len();
                 if !text[..start].ends_with(char::is_alphanumeric)
                     && !text[end..].starts_with(char::is_alphanumeric)
                 {
-                    redacted.extend([&text[copied..start], stand_in]);
+                    redacted.extend([&text[copied..start], placeholder]);
                     copied = end;
                 }
             }

@@ -7,13 +7,13 @@ use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Signature};
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::Check;
 
-use super::board::Snapshot;
-use super::process::End;
+use super::process::Termination;
+use super::shared_memory::Snapshot;
 
 /// The finding for a worker that did not finish.
-pub fn finding(end: &End, board: &Snapshot, limit: Duration) -> Finding {
-    let (check, mismatch, actual) = match end {
-        End::Exited(status) => {
+pub fn finding(termination: &Termination, snapshot: &Snapshot, limit: Duration) -> Finding {
+    let (check, mismatch, actual) = match termination {
+        Termination::Exited(status) => {
             let signal = status.signal();
             let hint = match signal {
                 Some(libc::SIGKILL) => ", perhaps from the out-of-memory killer",
@@ -23,23 +23,23 @@ pub fn finding(end: &End, board: &Snapshot, limit: Duration) -> Finding {
             let actual = format!("the process ended with {status}{hint}");
             (Check::Crash, mismatch, actual)
         }
-        End::Hung(_, time) => {
+        Termination::Hung(_, time) => {
             let actual = format!("it had not returned after at least {time:.1?}");
             (Check::Timeout, Flaw::Hung.into(), actual)
         }
-        End::OutOfTime => {
+        Termination::OutOfTime => {
             let actual = "it was still running".to_owned();
             (Check::Timeout, Flaw::OutOfTime.into(), actual)
         }
     };
-    let culprit = board.threads.iter().min_by_key(|&&(thread, slot)| {
-        let hung = matches!(*end, End::Hung(hung, _) if hung == thread);
+    let culprit = snapshot.threads.iter().min_by_key(|&&(thread, slot)| {
+        let hung = matches!(*termination, Termination::Hung(hung, _) if hung == thread);
         (!hung, !slot.crashed, !slot.in_flight(), thread)
     });
     let limit = humantime::format_duration(limit);
-    let (blamed, expected) = match end {
+    let (blamed, expected) = match termination {
         // A scenario that is merely slow is stopped in whatever call it happens to be in.
-        End::OutOfTime => (None, format!("the scenario ends within {limit}")),
+        Termination::OutOfTime => (None, format!("the scenario ends within {limit}")),
         _ => (culprit, "the call returns".to_owned()),
     };
     let signature = Signature {
@@ -49,7 +49,7 @@ pub fn finding(end: &End, board: &Snapshot, limit: Duration) -> Finding {
         mismatch,
     };
     let mut finding = Finding::new(signature, String::new(), expected, actual);
-    finding.circumstances = board.circumstances.clone();
+    finding.circumstances = snapshot.circumstances.clone();
     if let Some((thread, slot)) = culprit {
         let when = if slot.in_flight() { "" } else { "after " };
         finding.call = format!("{when}{}", slot.call.with_arguments(slot.arguments));

@@ -5,8 +5,8 @@
 
 use std::io::BufRead;
 
-use crate::Fault;
-use crate::lines::Lines;
+use crate::Cause;
+use crate::lines::LineReader;
 
 /// How many lines, such as a title, may come before the header.
 const PREAMBLE_LINES: u32 = 32;
@@ -14,20 +14,20 @@ const PREAMBLE_LINES: u32 = 32;
 /// A column's names: the current one, and any earlier.
 pub(super) type Column = &'static [&'static str];
 
-pub(super) struct Table<R> {
-    lines: Lines<R>,
+pub(super) struct CsvReader<R> {
+    lines: LineReader<R>,
     delimiter: char,
     header: Vec<String>,
     header_line: u32,
 }
 
-/// A line of a table.
+/// A line, split into cells.
 pub(super) struct Cells<'t> {
     /// Each cell's offset in the line, and its text without padding or quotes.
     cells: Vec<(usize, &'t str)>,
     header: &'t [String],
     pub line: u32,
-    pub unended: bool,
+    pub unterminated: bool,
 }
 
 fn split(line: &str, delimiter: char) -> Vec<(usize, &str)> {
@@ -53,14 +53,14 @@ fn same_name(one: &str, other: &str) -> bool {
     folded(one).eq(folded(other))
 }
 
-impl<R: BufRead> Table<R> {
-    /// Finds the header: the first line with the column `telling`.
-    pub fn open(input: R, telling: Column) -> Result<Option<Self>, Fault> {
-        let mut lines = Lines::new(input);
+impl<R: BufRead> CsvReader<R> {
+    /// Finds the header: the first line with the column `key_column`.
+    pub fn open(input: R, key_column: Column) -> Result<Option<Self>, Cause> {
+        let mut lines = LineReader::new(input);
         while let Some(line) = lines.next()?.filter(|line| line.number <= PREAMBLE_LINES) {
             for delimiter in [',', ';', '\t', '|'] {
                 let cells = split(line.text, delimiter);
-                if cells.iter().any(|(_, cell)| same_name(cell, telling[0])) {
+                if cells.iter().any(|(_, cell)| same_name(cell, key_column[0])) {
                     let header = cells.iter().map(|&(_, cell)| cell.to_owned()).collect();
                     let header_line = line.number;
                     return Ok(Some(Self {
@@ -75,26 +75,26 @@ impl<R: BufRead> Table<R> {
         Ok(None)
     }
 
-    pub fn optional(&self, column: Column) -> Result<Option<usize>, Fault> {
+    pub fn optional(&self, column: Column) -> Result<Option<usize>, Cause> {
         let is_it = |heading| column.iter().any(|name| same_name(heading, name));
         let mut found = (0..self.header.len()).filter(|&index| is_it(&self.header[index]));
         match (found.next(), found.next()) {
             (first, None) => Ok(first),
-            _ => Err(Fault::RepeatedColumn(column[0]).at(self.header_line, 1)),
+            _ => Err(Cause::RepeatedColumn(column[0]).at(self.header_line, 1)),
         }
     }
 
-    pub fn required(&self, column: Column) -> Result<usize, Fault> {
+    pub fn required(&self, column: Column) -> Result<usize, Cause> {
         self.optional(column)?
-            .ok_or_else(|| Fault::NoColumn(column[0]).at(self.header_line, 1))
+            .ok_or_else(|| Cause::NoColumn(column[0]).at(self.header_line, 1))
     }
 
-    pub fn next(&mut self) -> Result<Option<Cells<'_>>, Fault> {
+    pub fn next(&mut self) -> Result<Option<Cells<'_>>, Cause> {
         Ok(self.lines.next()?.map(|line| Cells {
             cells: split(line.text, self.delimiter),
             header: &self.header,
             line: line.number,
-            unended: line.unended,
+            unterminated: line.unterminated,
         }))
     }
 }
@@ -110,18 +110,18 @@ impl Cells<'_> {
         pairs.all(|((_, cell), name)| same_name(cell, name))
     }
 
-    /// Whether it has fewer cells than the header, or its last cell has yet to begin.
+    /// Whether it has fewer cells than the header, or its last cell is empty.
     pub fn is_short(&self) -> bool {
         let last = self.header.iter().rposition(|name| !name.is_empty());
         self.text(last.unwrap_or(0)).is_empty()
     }
 
     /// Fails if the cells do not line up with the header. Empty ones at the end do no harm.
-    pub fn check_width(&self) -> Result<(), Fault> {
+    pub fn check_width(&self) -> Result<(), Cause> {
         let (found, expected) = (self.cells.len(), self.header.len());
         let extra = (expected..found).any(|index| !self.text(index).is_empty());
         if extra || (found < expected && self.is_short()) {
-            return Err(Fault::Cells { found, expected }.at(self.line, 1));
+            return Err(Cause::Cells { found, expected }.at(self.line, 1));
         }
         Ok(())
     }
@@ -130,13 +130,13 @@ impl Cells<'_> {
         self.cells.get(column).map_or("", |(_, cell)| cell)
     }
 
-    /// Reads a cell, and places any fault at it.
+    /// Reads a cell, and gives any error the cell's position.
     pub fn read<T>(
         &self,
         column: usize,
-        read: impl FnOnce(&str) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        read: impl FnOnce(&str) -> Result<T, Cause>,
+    ) -> Result<T, Cause> {
         let offset = self.cells.get(column).map_or(0, |&(offset, _)| offset);
-        read(self.text(column)).map_err(|fault| fault.at(self.line, offset + 1))
+        read(self.text(column)).map_err(|cause| cause.at(self.line, offset + 1))
     }
 }
