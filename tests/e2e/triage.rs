@@ -130,6 +130,17 @@ fn a_reproducer_prints_expected_and_actual_and_keeps_names_as_text() {
 }
 
 #[test]
+fn a_reproducer_drops_the_references_that_the_worker_does() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", "steps = [{ op = 'init' }, { op = 'reinit' }]");
+    let source = sandbox
+        .hsa_stress(["repro", "s.toml", "--no-shrink"])
+        .exits(0);
+    let ran = emulate(&build(&sandbox, &source.stdout, ""), &[]).exits(1);
+    ran.says("BUG: pool_info(cpu_fine");
+}
+
+#[test]
 fn a_failure_with_no_c_form_says_so() {
     let sandbox = Sandbox::new();
     sandbox.write(

@@ -213,10 +213,7 @@ mod tests {
     #[test]
     fn emptied_blocks_may_stay_only_while_others_are_in_use() {
         let mut allowance = Allowance::default();
-        let block = |number: u64| Extent {
-            address: number * 2 * MIB,
-            bytes: 2 * MIB,
-        };
+        let block = |number: u64| Extent::new(number * 2 * MIB, 2 * MIB);
         (0..10).for_each(|number| allowance.charge_fragment(1, 0, block(number)));
         assert_eq!(vram(&allowance), 20 * MIB);
         (1..10).for_each(|number| allowance.refund_fragment(0, block(number)));
@@ -229,14 +226,7 @@ mod tests {
     fn small_fragments_must_share_a_block() {
         let mut allowance = Allowance::default();
         for number in 0..10 {
-            allowance.charge_fragment(
-                1,
-                0,
-                Extent {
-                    address: number * 2 * MIB,
-                    bytes: 4096,
-                },
-            );
+            allowance.charge_fragment(1, 0, Extent::new(number * 2 * MIB, 4096));
         }
         assert_eq!(vram(&allowance), 2 * MIB);
     }

@@ -20,12 +20,17 @@ pub struct Ledger {
 
 impl Ledger {
     /// The highest live range that shares a byte with `range`.
-    #[inline]
+    #[inline(always)]
     pub fn overlapping(&self, range: Range<u64>) -> Option<Range<u64>> {
         let newest = &self.newest;
         if newest.start < range.end && range.end <= newest.end && newest.start <= range.start {
             return self.newest_is_live.then(|| newest.clone());
         }
+        self.search(range)
+    }
+
+    fn search(&self, range: Range<u64>) -> Option<Range<u64>> {
+        let newest = &self.newest;
         let older = self.ends.range(..range.end).next_back();
         let older = older.map(|(&start, &end)| start..end);
         let newest = (self.newest_is_live && newest.start < range.end).then(|| newest.clone());
@@ -55,7 +60,7 @@ impl Ledger {
     }
 
     /// Adds a range, or returns a live one that it overlaps.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, range: Range<u64>) -> Result<(), Range<u64>> {
         if let Some(other) = self.overlapping(range.clone()) {
             return Err(other);

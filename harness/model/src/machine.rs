@@ -189,13 +189,30 @@ impl Machine {
         &self.agents[self.memories[memory].owner]
     }
 
+    /// The GPU that owns a memory; none for the host's.
+    #[inline]
+    pub fn gpu_of(&self, memory: MemoryId) -> Option<AgentId> {
+        self.owner(memory)
+            .is_gpu()
+            .then_some(self.memories[memory].owner)
+    }
+
+    /// The GPU whose own VRAM a memory draws on; none if it draws on host RAM, as an APU's may.
+    pub fn vram_of(&self, memory: MemoryId) -> Option<AgentId> {
+        self.gpu_of(memory)
+            .filter(|&gpu| !self.agents[gpu].uses_host_ram)
+    }
+
+    /// The usual pool of the first agent of a kind.
+    pub fn usual_pool(&self, kind: AgentKind) -> Result<Place, Unmet> {
+        self.place(self.agent(kind, 0)?, Via::Pool, None)
+    }
+
     /// Whether `agent` can ever be given access to a memory.
     pub fn can_reach(&self, agent: AgentId, memory: MemoryId) -> bool {
         self.memories[memory].reach[agent] != Reach::Never
     }
-}
 
-impl Machine {
     /// A machine for tests: one CPU with 32 MiB to spare, and one GPU with 16 MiB behind a small BAR.
     pub fn example() -> Machine {
         let agent = |label, id: usize| Agent {

@@ -1,8 +1,8 @@
 //! The things that a scenario holds.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
-use hsa_stress_scenario::{Permission, Via};
+use hsa_stress_scenario::{Kind, Permission, Via};
 
 use super::allowance::Cost;
 use super::pattern::{Cover, Stamp};
@@ -18,7 +18,7 @@ pub enum Object {
     Mapping(Box<Mapping>),
     Descriptor(Descriptor),
     /// What is left of a freed object, for calls that test stale arguments.
-    Gone(Extent, MemoryKind),
+    Tombstone(Extent, MemoryKind),
 }
 
 /// An address range. For a handle, `address` is its value.
@@ -29,6 +29,10 @@ pub struct Extent {
 }
 
 impl Extent {
+    pub const fn new(address: u64, bytes: u64) -> Self {
+        Self { address, bytes }
+    }
+
     pub fn end(self) -> u64 {
         self.address.saturating_add(self.bytes)
     }
@@ -41,14 +45,16 @@ impl Extent {
     pub fn arguments(self) -> [u64; 2] {
         [self.address, self.bytes]
     }
+
+    /// The range that starts at the same address and has this many bytes.
+    pub fn resized(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
 }
 
 impl From<std::ops::Range<u64>> for Extent {
     fn from(range: std::ops::Range<u64>) -> Self {
-        Self {
-            address: range.start,
-            bytes: range.end - range.start,
-        }
+        Self::new(range.start, range.end - range.start)
     }
 }
 
@@ -90,7 +96,7 @@ pub struct Extras {
     /// Whether it was allocated with flags, which can change its grain.
     pub flagged: bool,
     /// The token of its deallocation callback, and whether that is registered.
-    pub watch: Option<(u64, bool)>,
+    pub callback: Option<(u64, bool)>,
     /// Its memory, once another object shares it.
     pub backing: Option<Arc<Backing>>,
     /// For an import: how to give it back.
@@ -105,6 +111,27 @@ pub enum Import {
 }
 
 impl Block {
+    /// A block that holds no pattern yet.
+    #[inline(always)]
+    pub fn new(extent: Extent, memory: MemoryId, via: Via, kind: MemoryKind) -> Self {
+        Self {
+            extent,
+            identity: 0,
+            extras: None,
+            memory: memory as u16,
+            via,
+            kind,
+            cover: Cover::Nothing,
+            listed: false,
+            sound: true,
+        }
+    }
+
+    pub fn extras(&self) -> &Extras {
+        static NONE: LazyLock<Extras> = LazyLock::new(Extras::default);
+        self.extras.as_deref().unwrap_or_else(|| &NONE)
+    }
+
     pub fn memory(&self) -> MemoryId {
         self.memory.into()
     }
@@ -115,10 +142,6 @@ impl Block {
 
     pub fn backing(&self) -> Option<&Arc<Backing>> {
         self.extras.as_ref()?.backing.as_ref()
-    }
-
-    pub fn locks(&self) -> &[(u64, Vec<AgentId>)] {
-        self.extras.as_ref().map_or(&[], |extras| &extras.locks)
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -168,9 +191,7 @@ impl Backing {
     }
 
     pub fn state(&self) -> std::sync::MutexGuard<'_, BackingState> {
-        self.state
-            .lock()
-            .unwrap_or_else(std::sync::PoisonError::into_inner)
+        crate::lock(&self.state)
     }
 }
 
@@ -198,7 +219,7 @@ pub struct Mapping {
 /// An exported descriptor.
 #[derive(Debug, Clone)]
 pub struct Descriptor {
-    pub fd: i32,
+    pub fd: u64,
     pub backing: Arc<Backing>,
     /// For a block: where it starts in the exported buffer. None for a handle.
     pub offset: Option<u64>,
@@ -206,32 +227,53 @@ pub struct Descriptor {
 
 impl Object {
     pub fn is_live(&self) -> bool {
-        !matches!(self, Self::Gone(..))
+        !matches!(self, Self::Tombstone(..))
     }
 
     pub fn extent(&self) -> Extent {
         match self {
             Self::Block(Block { extent, .. })
             | Self::Reservation(extent)
-            | Self::Gone(extent, _) => *extent,
+            | Self::Tombstone(extent, _) => *extent,
             Self::Mapping(mapping) => mapping.extent,
-            Self::Handle(handle) => Extent {
-                address: handle.value,
-                bytes: handle.backing.bytes,
-            },
-            Self::Descriptor(held) => Extent {
-                address: held.fd as u64,
-                bytes: held.backing.bytes,
-            },
+            Self::Handle(handle) => Extent::new(handle.value, handle.backing.bytes),
+            Self::Descriptor(held) => Extent::new(held.fd, held.backing.bytes),
         }
     }
 
-    pub fn kind(&self) -> MemoryKind {
+    pub fn memory_kind(&self) -> MemoryKind {
         match self {
-            Self::Block(Block { kind, .. }) | Self::Gone(_, kind) => *kind,
+            Self::Block(Block { kind, .. }) | Self::Tombstone(_, kind) => *kind,
             Self::Reservation(_) | Self::Handle(_) | Self::Mapping(_) => MemoryKind::Vmem,
             Self::Descriptor(_) => MemoryKind::Shared,
         }
+    }
+
+    /// Its kind, while it is live.
+    pub fn kind(&self) -> Option<Kind> {
+        Some(match self {
+            Self::Block(block) if block.kind == MemoryKind::Shared => Kind::View,
+            Self::Block(block) if block.kind == MemoryKind::System => Kind::Pages,
+            Self::Block(_) => Kind::Block,
+            Self::Reservation(_) => Kind::Reservation,
+            Self::Handle(_) => Kind::Handle,
+            Self::Mapping(_) => Kind::Mapping,
+            Self::Descriptor(Descriptor { offset: None, .. }) => Kind::HandleDescriptor,
+            Self::Descriptor(_) => Kind::BlockDescriptor,
+            Self::Tombstone(..) => return None,
+        })
+    }
+
+    /// Whether another block or mapping shows the same memory.
+    pub fn has_alias(&self) -> bool {
+        self.backing()
+            .is_some_and(|backing| backing.state().aliases > 1)
+    }
+
+    /// Whether its memory may now belong to something else.
+    pub fn is_forfeit(&self) -> bool {
+        self.backing()
+            .is_some_and(|backing| backing.state().forfeit)
     }
 
     /// The memory behind it.
@@ -250,7 +292,7 @@ impl Object {
             Self::Handle(Handle { backing, .. }) | Self::Descriptor(Descriptor { backing, .. }) => {
                 Some(backing)
             }
-            Self::Reservation(_) | Self::Gone(..) => None,
+            Self::Reservation(_) | Self::Tombstone(..) => None,
         }
     }
 
@@ -267,27 +309,19 @@ impl Object {
 
     /// Whether the model is unsure who can reach it, through no fault of the scenario's.
     pub fn is_doubtful(&self) -> bool {
-        let own = match self {
-            Self::Block(block) => {
-                !block.sound
-                    || block
-                        .extras
-                        .as_ref()
-                        .is_some_and(|extras| extras.maybe_others)
-            }
+        match self {
+            _ if self.is_forfeit() => true,
+            Self::Block(block) => !block.sound || block.extras().maybe_others,
             Self::Mapping(mapping) => mapping.access.contains(&None),
             _ => false,
-        };
-        own || self
-            .backing()
-            .is_some_and(|backing| backing.state().forfeit)
+        }
     }
 
-    /// Ends the object's life, and returns what it was.
+    /// Leaves a tombstone in the object's place.
     #[inline(always)]
-    pub fn bury(&mut self) -> Self {
-        let grave = Self::Gone(self.extent(), self.kind());
-        std::mem::replace(self, grave)
+    pub fn take(&mut self) -> Self {
+        let tombstone = Self::Tombstone(self.extent(), self.memory_kind());
+        std::mem::replace(self, tombstone)
     }
 }
 

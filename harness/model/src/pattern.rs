@@ -14,9 +14,11 @@ const STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 /// An endless run of 64-bit words, each one step from the last. A copy from another block or
 /// another offset does not match it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Pattern {
-    first: u64,
-    step: u64,
+pub enum Pattern {
+    /// The pattern of the object with this identity.
+    Of(u64),
+    /// One 32-bit word, over and over.
+    Repeating(u32),
 }
 
 /// The first byte at which memory differs from a pattern, with the bytes from there on.
@@ -33,35 +35,21 @@ fn scramble(number: u64) -> u64 {
 }
 
 impl Pattern {
-    /// The pattern of the block with this identity.
-    pub fn of(identity: u64) -> Self {
-        Self {
-            first: scramble(identity),
-            step: STRIDE,
-        }
-    }
-
-    /// One 32-bit word, over and over.
-    pub fn repeating(word: u32) -> Self {
-        Self {
-            first: u64::from(word) << 32 | u64::from(word),
-            step: 0,
-        }
-    }
-
-    /// The pattern's first byte.
-    pub fn low_byte(self) -> u8 {
-        self.byte_at(0)
-    }
-
     fn word_at(self, offset: u64) -> u64 {
-        self.first
-            .wrapping_add((offset / 8).wrapping_mul(self.step))
+        match self {
+            Self::Of(identity) => {
+                scramble(identity).wrapping_add(self.step_over(offset as usize / 8))
+            }
+            Self::Repeating(word) => u64::from(word) << 32 | u64::from(word),
+        }
     }
 
     /// How much greater a word is than the one `words` before it.
     fn step_over(self, words: usize) -> u64 {
-        self.step.wrapping_mul(words as u64)
+        match self {
+            Self::Of(_) => STRIDE.wrapping_mul(words as u64),
+            Self::Repeating(_) => 0,
+        }
     }
 
     fn byte_at(self, offset: u64) -> u8 {
@@ -76,10 +64,14 @@ impl Pattern {
         let start = offset + head.len() as u64;
         let end = start + words.len() as u64 * 8;
         let (low, high) = words.split_at_mut(words.len() / 2);
-        let (mut next, apart) = (self.word_at(start), self.step_over(low.len()));
+        let (mut next, distance) = (self.word_at(start), self.step_over(low.len()));
+        let step = self.step_over(1);
         for (low, high) in low.iter_mut().zip(high) {
-            (*low, *high) = (next.to_le_bytes(), next.wrapping_add(apart).to_le_bytes());
-            next = next.wrapping_add(self.step);
+            (*low, *high) = (
+                next.to_le_bytes(),
+                next.wrapping_add(distance).to_le_bytes(),
+            );
+            next = next.wrapping_add(step);
         }
         for (at, byte) in (offset..).zip(head).chain((end..).zip(tail)) {
             *byte = self.byte_at(at);
@@ -96,11 +88,11 @@ impl Pattern {
         // No early exit, so that the compiler can use vector instructions.
         let (mut next, mut differing) = (self.word_at(start), 0);
         let (low, high) = words.split_at(words.len() / 2);
-        let apart = self.step_over(low.len());
+        let (step, distance) = (self.step_over(1), self.step_over(low.len()));
         for (&low, &high) in low.iter().zip(high) {
             differing |= u64::from_le_bytes(low) ^ next;
-            differing |= u64::from_le_bytes(high) ^ next.wrapping_add(apart);
-            next = next.wrapping_add(self.step);
+            differing |= u64::from_le_bytes(high) ^ next.wrapping_add(distance);
+            next = next.wrapping_add(step);
         }
         let wrong = |&(at, &byte): &(u64, &u8)| byte != self.byte_at(at);
         if differing == 0
@@ -201,7 +193,7 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn pattern(self) -> Pattern {
-        Pattern::of(self.identity)
+        Pattern::Of(self.identity)
     }
 
     /// The parts that hold the pattern within the first `limit` bytes.
@@ -232,7 +224,7 @@ mod tests {
         fn any_changed_byte_is_found_from_any_window(
             identity: u64, len in 1..200_usize, skip in 0..200_usize, at in 0..200_usize, flip in 1..=255_u8,
         ) {
-            let (pattern, skip) = (Pattern::of(identity), skip % len);
+            let (pattern, skip) = (Pattern::Of(identity), skip % len);
             let mut bytes = vec![0; len];
             let (before, after) = bytes.split_at_mut(at % len);
             pattern.write(0, before);
@@ -257,9 +249,9 @@ mod tests {
     #[test]
     fn another_block_or_offset_does_not_match() {
         let mut bytes = [0; 64];
-        Pattern::of(1).write(0, &mut bytes);
-        assert!(Pattern::of(2).compare(0, &bytes).is_some());
-        assert!(Pattern::of(1).compare(1 << 32, &bytes).is_some());
+        Pattern::Of(1).write(0, &mut bytes);
+        assert!(Pattern::Of(2).compare(0, &bytes).is_some());
+        assert!(Pattern::Of(1).compare(1 << 32, &bytes).is_some());
     }
 
     #[test]

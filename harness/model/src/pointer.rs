@@ -1,16 +1,14 @@
 //! What `hsa_amd_pointer_info` must say of a block, a reservation or a mapping.
 
-use hsa_stress_scenario::Grain;
-
-use super::Discrepancy;
-use super::object::Extent;
+use crate::Discrepancy;
 use crate::machine::AgentId;
+use crate::object::Extent;
 use crate::signature::Flaw;
 
 /// How the runtime knows an address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Known {
-    Not,
+pub enum PointerType {
+    Unknown,
     Allocated,
     Locked,
     /// As part of a reservation.
@@ -24,7 +22,7 @@ pub enum Known {
 /// The runtime's answer, with agents as indices. One that the machine lacks is left out.
 #[derive(Debug, Clone)]
 pub struct Answer {
-    pub known: Known,
+    pub pointer_type: PointerType,
     pub extent: Extent,
     pub host_base: u64,
     pub userdata: u64,
@@ -35,24 +33,49 @@ pub struct Answer {
     pub gpus: Vec<AgentId>,
 }
 
-impl Answer {
-    fn check_type(&self, known: Known, expected: &str) -> Option<Discrepancy> {
-        let actual = || format!("type {:?}", self.known).replace("Not", "Unknown");
-        (self.known != known).then(|| Discrepancy::new(Flaw::WrongType, expected, actual()))
-    }
+/// One thing that is true of an address.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fact<'a> {
+    /// It is of this type, which the text describes. If not, no later fact is judged.
+    Type(PointerType, &'static str),
+    /// Its block starts here, as agents see it.
+    Base(u64),
+    /// Its block or reservation starts here, as the host sees it.
+    HostBase(u64),
+    /// Its mapping starts here.
+    MappingBase(u64),
+    /// The size that was asked for, and that size rounded up to a granule.
+    Size(u64, u64),
+    Userdata(u64),
+    Owner(AgentId),
+    Coarse(bool),
+    Registered(bool),
+    /// These GPUs have it mapped; and if the flag is set, no others do.
+    Gpus(&'a [AgentId], bool),
+    /// It is the first byte past a block, whose size rounds up to the number.
+    PastBlock(Extent, u64),
+    /// It is the first byte past the reservation that starts here.
+    PastReservation(u64),
+    /// No block or lock holds it.
+    Vacant,
+    /// No block or lock starts at it, though a later one may hold it.
+    NoBase,
+    /// No reservation holds it.
+    Unreserved,
+    /// Locked pages start at it. Locked through SVM, they are unknown.
+    Locked,
+}
 
-    fn check_owner(&self, owner: AgentId) -> Option<Discrepancy> {
-        (self.owner != Some(owner)).then(|| {
-            let actual =
-                (self.owner).map_or("no known agent".to_owned(), |id| format!("agent {id}"));
-            Discrepancy::new(Flaw::WrongOwner, format!("owned by agent {owner}"), actual)
-        })
+/// Every way in which the answer for the address `asked` differs from the facts.
+pub fn judge(asked: u64, facts: &[Fact], answer: &Answer) -> Vec<Discrepancy> {
+    let mut wrong = Vec::from_iter(facts.iter().filter_map(|fact| fact.judge(asked, answer)));
+    if wrong
+        .first()
+        .is_some_and(|first| first.flaw == Flaw::WrongType)
+    {
+        wrong.truncate(1);
     }
-
-    fn check_registered(&self, registered: bool) -> Option<Discrepancy> {
-        let text = |registered| format!("registered: {registered}");
-        compare(Flaw::WrongRegistered, registered, self.registered?, text)
-    }
+    wrong
 }
 
 fn compare<T: PartialEq>(
@@ -64,278 +87,180 @@ fn compare<T: PartialEq>(
     (expected != actual).then(|| Discrepancy::new(flaw, text(expected), text(actual)))
 }
 
-fn check_base(expected: u64, actual: u64) -> Option<Discrepancy> {
-    compare(Flaw::WrongBase, expected, actual, |base| {
-        format!("base {base:#x}")
-    })
-}
-
-fn check_size(flaw: Flaw, expected: u64, actual: u64) -> Option<Discrepancy> {
-    compare(flaw, expected, actual, |bytes| format!("size {bytes}"))
-}
-
-/// What is true of a live block from a region or a pool.
-#[derive(Debug, Clone, Copy)]
-pub struct Truth {
-    pub extent: Extent,
-    pub granule_bytes: u64,
-    pub userdata: u64,
-    pub owner: AgentId,
-    pub grain: Option<Grain>,
-    pub is_host: bool,
-}
-
-impl Truth {
-    fn rounded_bytes(&self) -> u64 {
-        self.extent
-            .bytes
-            .next_multiple_of(self.granule_bytes.max(1))
-    }
-
-    /// Judges the answer for an address inside the block.
-    pub fn inside(&self, answer: &Answer) -> Vec<Discrepancy> {
-        let Extent { address, bytes } = self.extent;
-        if let Some(wrong) = answer.check_type(Known::Allocated, "a live allocation") {
-            return vec![wrong];
+impl Fact<'_> {
+    fn judge(self, asked: u64, answer: &Answer) -> Option<Discrepancy> {
+        use PointerType::*;
+        const GIVEN_BACK: &str = "unknown, since it was given back";
+        let (found, Extent { address, bytes }) = (answer.pointer_type, answer.extent);
+        let base = |base| format!("base {base:#x}");
+        let wrong =
+            |flaw, expected: &str, actual: String| Some(Discrepancy::new(flaw, expected, actual));
+        match self {
+            Self::Type(expected, what) if found != expected => {
+                wrong(Flaw::WrongType, what, format!("type {found:?}"))
+            }
+            Self::HostBase(start) => compare(Flaw::WrongBase, start, answer.host_base, base),
+            Self::MappingBase(start) if address == asked => {
+                compare(Flaw::QueryAsBase, start, address, base)
+            }
+            Self::Base(start) | Self::MappingBase(start) => {
+                compare(Flaw::WrongBase, start, address, base)
+            }
+            Self::Size(expected, rounded) => {
+                let flaw = if bytes == rounded {
+                    Flaw::RoundedSize
+                } else {
+                    Flaw::WrongSize
+                };
+                compare(flaw, expected, bytes, |bytes| format!("size {bytes}"))
+            }
+            Self::Userdata(data) => {
+                let text = |data| format!("user data {data:#x}");
+                compare(Flaw::WrongUserdata, data, answer.userdata, text)
+            }
+            Self::Owner(owner) if answer.owner != Some(owner) => {
+                let actual = answer
+                    .owner
+                    .map_or("no known agent".into(), |id| format!("agent {id}"));
+                wrong(Flaw::WrongOwner, &format!("owned by agent {owner}"), actual)
+            }
+            Self::Coarse(coarse) => {
+                let text = |coarse| format!("{}-grained", if coarse { "coarse" } else { "fine" });
+                compare(Flaw::WrongFlags, coarse, answer.coarse, text)
+            }
+            Self::Registered(registered) => {
+                let text = |registered| format!("registered: {registered}");
+                compare(Flaw::WrongRegistered, registered, answer.registered?, text)
+            }
+            Self::Gpus(granted, exact) if found == Allocated => {
+                let flaw = if !granted.iter().all(|gpu| answer.gpus.contains(gpu)) {
+                    Flaw::WrongAgents
+                } else if exact && !answer.gpus.iter().all(|gpu| granted.contains(gpu)) {
+                    Flaw::ExtraAgents
+                } else {
+                    return None;
+                };
+                compare(flaw, granted, &answer.gpus, |gpus| {
+                    format!("mapped to agents {gpus:?}")
+                })
+            }
+            Self::PastBlock(block, rounded) if found == Allocated && address == block.address => {
+                let flaw = if block.bytes < rounded {
+                    Flaw::SlackReported
+                } else {
+                    (bytes == block.bytes).then_some(Flaw::PastEnd)?
+                };
+                let expected = "the first byte past the block is no part of it";
+                let actual = format!("it is reported as part of the block at {address:#x}");
+                wrong(flaw, expected, actual)
+            }
+            Self::PastReservation(start) if found == Reserved && answer.host_base == start => {
+                let expected = "the first byte past the reservation is no part of it";
+                let actual = format!("it is reported as part of the reservation at {start:#x}");
+                wrong(Flaw::PastEnd, expected, actual)
+            }
+            Self::NoBase if address != asked => None,
+            Self::Vacant | Self::NoBase if matches!(found, Allocated | Locked) => {
+                let actual = format!("{found:?}: {bytes} bytes at {address:#x}");
+                wrong(Flaw::StillLive, GIVEN_BACK, actual.to_lowercase())
+            }
+            Self::Unreserved if matches!(found, Reserved | Mapped) => {
+                wrong(Flaw::StillLive, GIVEN_BACK, format!("type {found:?}"))
+            }
+            Self::Locked if found == Locked => Self::HostBase(asked).judge(asked, answer),
+            Self::Locked if found != Unknown => {
+                Self::Type(Locked, "locked memory").judge(asked, answer)
+            }
+            _ => None,
         }
-        let base = if self.is_host && answer.host_base != address {
-            answer.host_base
-        } else {
-            answer.extent.address
-        };
-        let size_flaw = if answer.extent.bytes == self.rounded_bytes() {
-            Flaw::RoundedSize
-        } else {
-            Flaw::WrongSize
-        };
-        let grain = |coarse| format!("{}-grained", if coarse { "coarse" } else { "fine" });
-        let all = [
-            check_base(address, base),
-            check_size(size_flaw, bytes, answer.extent.bytes),
-            compare(
-                Flaw::WrongUserdata,
-                self.userdata,
-                answer.userdata,
-                |data| format!("user data {data:#x}"),
-            ),
-            answer.check_owner(self.owner),
-            (self.grain).and_then(|own| {
-                compare(Flaw::WrongFlags, own == Grain::Coarse, answer.coarse, grain)
-            }),
-            answer.check_registered(true),
-        ];
-        all.into_iter().flatten().collect()
     }
-
-    /// Judges the answer for the first byte past the block.
-    pub fn past_end(&self, answer: &Answer) -> Option<Discrepancy> {
-        let claimed = answer.known == Known::Allocated && answer.extent == self.extent;
-        let in_slack = self.extent.bytes < self.rounded_bytes();
-        let same_base =
-            answer.known == Known::Allocated && answer.extent.address == self.extent.address;
-        let flaw = match (claimed, in_slack && same_base) {
-            (_, true) => Flaw::SlackReported,
-            (true, false) => Flaw::PastEnd,
-            (false, false) => return None,
-        };
-        let actual = format!(
-            "it is reported as part of the block at {:#x}",
-            self.extent.address
-        );
-        Some(Discrepancy::new(
-            flaw,
-            "the first byte past the block is no part of it",
-            actual,
-        ))
-    }
-}
-
-/// Judges the answer for an address in a reservation, where nothing is mapped.
-pub fn in_reservation(range: Extent, registered: bool, answer: &Answer) -> Vec<Discrepancy> {
-    if let Some(wrong) = answer.check_type(Known::Reserved, "a reserved address") {
-        return vec![wrong];
-    }
-    let all = [
-        check_base(range.address, answer.host_base),
-        check_size(Flaw::WrongSize, range.bytes, answer.extent.bytes),
-        answer.check_registered(registered),
-    ];
-    all.into_iter().flatten().collect()
-}
-
-/// Judges the answer for the first byte past a reservation.
-pub fn past_reservation(range: Extent, answer: &Answer) -> Option<Discrepancy> {
-    (answer.known == Known::Reserved && answer.host_base == range.address).then(|| {
-        let expected = "the first byte past the reservation is no part of it";
-        let actual = format!(
-            "it is reported as part of the reservation at {:#x}",
-            range.address
-        );
-        Discrepancy::new(Flaw::PastEnd, expected, actual)
-    })
-}
-
-/// Judges the answer for the address `asked`, in a mapping of `owner`'s memory.
-pub fn in_mapping(
-    mapping: Extent,
-    owner: AgentId,
-    asked: u64,
-    answer: &Answer,
-) -> Vec<Discrepancy> {
-    if let Some(wrong) = answer.check_type(Known::Mapped, "a vmem mapping") {
-        return vec![wrong];
-    }
-    let base_flaw = if answer.extent.address == asked {
-        Flaw::QueryAsBase
-    } else {
-        Flaw::WrongBase
-    };
-    let all = [
-        check_base(mapping.address, answer.extent.address).map(|wrong| Discrepancy {
-            flaw: base_flaw,
-            ..wrong
-        }),
-        check_size(Flaw::WrongSize, mapping.bytes, answer.extent.bytes),
-        answer.check_owner(owner),
-        answer.check_registered(true),
-    ];
-    all.into_iter().flatten().collect()
-}
-
-/// Judges the answer for an address in a reservation that has been freed.
-pub fn unreserved(answer: &Answer) -> Option<Discrepancy> {
-    matches!(answer.known, Known::Reserved | Known::Mapped).then(|| {
-        let actual = format!("type {:?}", answer.known);
-        Discrepancy::new(Flaw::StillLive, "unknown, since it was given back", actual)
-    })
-}
-
-/// Judges the answer for an address at which nothing is live.
-pub fn vacant(answer: &Answer) -> Option<Discrepancy> {
-    let Extent { address, bytes } = answer.extent;
-    matches!(answer.known, Known::Allocated | Known::Locked).then(|| {
-        let actual = format!("{:?}: {bytes} bytes at {address:#x}", answer.known).to_lowercase();
-        Discrepancy::new(Flaw::StillLive, "unknown, since it was given back", actual)
-    })
-}
-
-/// Judges the list of GPUs that can reach a block. Unless `exact`, it may hold more.
-pub fn gpus(granted: &[AgentId], exact: bool, listed: &[AgentId]) -> Option<Discrepancy> {
-    let flaw = if !granted.iter().all(|gpu| listed.contains(gpu)) {
-        Flaw::WrongAgents
-    } else if exact && !listed.iter().all(|gpu| granted.contains(gpu)) {
-        Flaw::ExtraAgents
-    } else {
-        return None;
-    };
-    Some(Discrepancy::new(
-        flaw,
-        format!("mapped to agents {granted:?}"),
-        format!("mapped to agents {listed:?}"),
-    ))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const EXTENT: Extent = Extent {
-        address: 0x1000,
-        bytes: 100,
-    };
-    const TRUTH: Truth = Truth {
-        extent: EXTENT,
-        granule_bytes: 4096,
-        userdata: 0,
-        owner: 1,
-        grain: Some(Grain::Coarse),
-        is_host: false,
-    };
+    const BLOCK: Extent = Extent::new(0x1000, 100);
+    const INSIDE: u64 = 0x1032;
 
-    fn flaws(change: impl FnOnce(&mut Answer)) -> Vec<Flaw> {
-        let (known, owner) = (Known::Allocated, Some(1));
+    /// The flaws of an answer that describes `BLOCK`, after a change.
+    fn flaws(facts: &[Fact], change: impl FnOnce(&mut Answer)) -> Vec<Flaw> {
         let mut answer = Answer {
-            known,
-            extent: EXTENT,
-            host_base: 0,
-            userdata: 0,
-            owner,
-            coarse: true,
-            registered: None,
-            gpus: vec![],
-        };
-        change(&mut answer);
-        TRUTH
-            .inside(&answer)
-            .iter()
-            .map(|wrong| wrong.flaw)
-            .collect()
-    }
-
-    #[test]
-    fn each_wrong_field_is_a_flaw_of_its_own() {
-        assert_eq!(flaws(|_| ()), []);
-        assert_eq!(flaws(|answer| answer.known = Known::Not), [Flaw::WrongType]);
-        assert_eq!(
-            flaws(|answer| answer.extent.bytes = 4096),
-            [Flaw::RoundedSize]
-        );
-        assert_eq!(
-            flaws(|answer| answer.extent.bytes = 8192),
-            [Flaw::WrongSize]
-        );
-        assert_eq!(
-            flaws(|answer| (answer.extent.address, answer.owner) = (0, None)),
-            [Flaw::WrongBase, Flaw::WrongOwner]
-        );
-        assert_eq!(
-            flaws(|answer| (answer.userdata, answer.coarse) = (7, false)),
-            [Flaw::WrongUserdata, Flaw::WrongFlags]
-        );
-    }
-
-    #[test]
-    fn reservations_and_mappings_are_told_apart_and_described_whole() {
-        let flaws = |wrong: Vec<Discrepancy>| Vec::from_iter(wrong.iter().map(|wrong| wrong.flaw));
-        let inside = EXTENT.address + 50;
-        let mut answer = Answer {
-            known: Known::Reserved,
-            extent: EXTENT,
-            host_base: EXTENT.address,
+            pointer_type: PointerType::Allocated,
+            extent: BLOCK,
+            host_base: BLOCK.address,
             userdata: 0,
             owner: Some(1),
             coarse: true,
             registered: Some(true),
-            gpus: vec![],
+            gpus: vec![1, 2],
         };
-        assert_eq!(in_reservation(EXTENT, true, &answer), []);
-        assert_eq!(
-            flaws(in_reservation(EXTENT, false, &answer)),
-            [Flaw::WrongRegistered]
-        );
-        assert_eq!(
-            flaws(in_mapping(EXTENT, 1, inside, &answer)),
-            [Flaw::WrongType]
-        );
-        assert!(past_reservation(EXTENT, &answer).is_some() && unreserved(&answer).is_some());
+        change(&mut answer);
+        Vec::from_iter(judge(INSIDE, facts, &answer).iter().map(|wrong| wrong.flaw))
+    }
 
-        answer.known = Known::Mapped;
-        assert_eq!(in_mapping(EXTENT, 1, inside, &answer), []);
-        answer.extent.address = inside;
+    #[test]
+    fn each_wrong_field_is_a_flaw_of_its_own() {
+        use Fact::*;
+        use Flaw::*;
+        let block = Type(PointerType::Allocated, "");
+        let facts = [
+            block,
+            Base(0x1000),
+            Size(100, 4096),
+            Userdata(0),
+            Owner(1),
+            Coarse(true),
+            Registered(true),
+        ];
+        let flaws = |change: fn(&mut Answer)| flaws(&facts, change);
+        assert_eq!(flaws(|_| ()), []);
         assert_eq!(
-            flaws(in_mapping(EXTENT, 2, inside + 1, &answer)),
-            [Flaw::WrongBase, Flaw::WrongOwner]
+            flaws(|it| (it.pointer_type, it.owner) = (PointerType::Unknown, None)),
+            [WrongType]
         );
+        assert_eq!(flaws(|it| it.extent.bytes = 4096), [RoundedSize]);
+        assert_eq!(flaws(|it| it.extent.bytes = 8192), [WrongSize]);
+        assert_eq!(flaws(|it| it.extent.address = INSIDE), [WrongBase]);
+        assert_eq!(flaws(|it| it.owner = None), [WrongOwner]);
+        assert_eq!(flaws(|it| it.userdata = 7), [WrongUserdata]);
+        assert_eq!(flaws(|it| it.coarse = false), [WrongFlags]);
+        assert_eq!(flaws(|it| it.registered = Some(false)), [WrongRegistered]);
+        assert_eq!(flaws(|it| it.registered = None), []);
+    }
+
+    #[test]
+    fn a_mapping_whose_base_is_the_address_asked_about_has_its_own_flaw() {
+        let base = |address| {
+            flaws(&[Fact::MappingBase(0x1000)], |it| {
+                it.extent.address = address
+            })
+        };
+        assert_eq!(base(0x1000), []);
+        assert_eq!(base(INSIDE), [Flaw::QueryAsBase]);
+        assert_eq!(base(0), [Flaw::WrongBase]);
+    }
+
+    #[test]
+    fn what_is_gone_or_beyond_the_end_is_no_part_of_an_object() {
+        let of_block = |fact| flaws(&[fact], |_| ());
         assert_eq!(
-            flaws(in_mapping(EXTENT, 1, inside, &answer)),
-            [Flaw::QueryAsBase]
+            of_block(Fact::PastBlock(BLOCK, 4096)),
+            [Flaw::SlackReported]
         );
+        assert_eq!(of_block(Fact::PastBlock(BLOCK, 100)), [Flaw::PastEnd]);
+        assert_eq!(of_block(Fact::Vacant), [Flaw::StillLive]);
+        assert_eq!(of_block(Fact::NoBase), []);
+        let of_range = |fact| flaws(&[fact], |it| it.pointer_type = PointerType::Reserved);
+        assert_eq!(of_range(Fact::PastReservation(0x1000)), [Flaw::PastEnd]);
+        assert_eq!(of_range(Fact::Unreserved), [Flaw::StillLive]);
     }
 
     #[test]
     fn extra_gpus_are_wrong_only_where_the_list_is_exact() {
-        assert_eq!(gpus(&[1], false, &[1, 2]), None);
-        assert_eq!(gpus(&[1], true, &[1, 2]).unwrap().flaw, Flaw::ExtraAgents);
-        assert_eq!(gpus(&[1, 2], false, &[1]).unwrap().flaw, Flaw::WrongAgents);
+        let gpus = |granted, exact| flaws(&[Fact::Gpus(granted, exact)], |_| ());
+        assert_eq!(gpus(&[1], false), []);
+        assert_eq!(gpus(&[1], true), [Flaw::ExtraAgents]);
+        assert_eq!(gpus(&[1, 3], false), [Flaw::WrongAgents]);
     }
 }

@@ -87,13 +87,13 @@ pub enum Event {
     /// The scenario will not reach its end, for a reason that is no finding.
     Stopped(Verdict, String),
     /// The steps have run once.
-    Measured(Totals),
+    Measured(Measurements),
     Finished,
 }
 
 /// What a worker measured while the steps ran.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Totals {
+pub struct Measurements {
     pub steps: Vec<StepRecord>,
     pub latencies: Vec<Latency>,
     pub memory: Vec<MemorySample>,

@@ -28,7 +28,7 @@ pub enum Ending {
 
 /// A pool or a region.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Place {
+pub struct PoolName {
     pub agent: AgentRef,
     /// Its kind, if the trace says.
     pub memory: Option<Grain>,
@@ -41,7 +41,7 @@ pub enum Request {
     /// The runtime has started.
     Start,
     Alloc {
-        place: Place,
+        place: PoolName,
         via: Via,
         size: u64,
         flags: u32,
@@ -57,7 +57,7 @@ pub enum Request {
         address: u64,
         size: u64,
         agents: Vec<AgentRef>,
-        place: Option<Place>,
+        place: Option<PoolName>,
     },
     Unlock {
         address: u64,
@@ -74,7 +74,7 @@ pub enum Request {
         size: u64,
     },
     Create {
-        place: Place,
+        place: PoolName,
         size: u64,
         flags: u32,
         pinned: bool,

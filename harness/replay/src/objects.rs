@@ -14,7 +14,7 @@ pub enum Naming {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Object {
+pub(crate) struct Traced {
     pub name: Name,
     number: u64,
     pub size: u64,
@@ -27,7 +27,7 @@ pub(crate) struct Objects {
     prefix: &'static str,
     naming: Naming,
     /// By address and then by age, since a retained handle has its original's value.
-    live: BTreeMap<(u64, u64), Object>,
+    live: BTreeMap<(u64, u64), Traced>,
     made: u64,
     numbers: u64,
     spare: Vec<u64>,
@@ -56,7 +56,7 @@ impl Objects {
         });
         let name = Name::numbered(self.prefix, number);
         self.made += 1;
-        let object = Object {
+        let object = Traced {
             name: name.clone(),
             number,
             size,
@@ -67,7 +67,7 @@ impl Objects {
     }
 
     /// The newest object that starts at `address`.
-    pub fn at(&mut self, address: u64) -> Option<&mut Object> {
+    pub fn at(&mut self, address: u64) -> Option<&mut Traced> {
         let (_, object) = self
             .live
             .range_mut((address, 0)..=(address, u64::MAX))
@@ -76,7 +76,7 @@ impl Objects {
     }
 
     /// The object that holds `address`, and how far into it that is.
-    pub fn around(&self, address: u64) -> Option<(&Object, u64)> {
+    pub fn around(&self, address: u64) -> Option<(&Traced, u64)> {
         let (&(start, _), object) = self.live.range(..=(address, u64::MAX)).next_back()?;
         (address - start < object.size).then_some((object, address - start))
     }
@@ -97,7 +97,7 @@ impl Objects {
     }
 
     /// Forgets the newest object that starts at `address`.
-    pub fn remove(&mut self, address: u64) -> Option<Object> {
+    pub fn remove(&mut self, address: u64) -> Option<Traced> {
         let (&key, _) = self
             .live
             .range((address, 0)..=(address, u64::MAX))

@@ -13,7 +13,7 @@ use hsa_stress_scenario::{AgentRef, Grain, MemoryRef, Name, Op, Sizes, Step, Via
 const PAGE_BYTES: u64 = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Memory {
+struct Origin {
     handles: bool,
     agent: Option<AgentRef>,
     via: Option<Via>,
@@ -29,8 +29,8 @@ struct Use {
 #[derive(Debug, Default)]
 pub struct Outline {
     steps: u64,
-    memories: BTreeMap<Memory, Use>,
-    live: HashMap<Name, (Memory, u64)>,
+    memories: BTreeMap<Origin, Use>,
+    live: HashMap<Name, (Origin, u64)>,
     /// A reservation; an aligned one, if the trace has any.
     reservation: Option<Reserve>,
 }
@@ -53,17 +53,22 @@ impl Outline {
             Op::Reserve(keys) if keys.align.is_some() || self.reservation.is_none() => {
                 self.reservation = Some(keys.clone());
             }
-            Op::Lock(keys) if keys.agents.is_none() => self.involve(AgentRef::GPU),
-            op => op
-                .agents()
-                .into_iter()
-                .for_each(|agent| self.involve(agent)),
+            op => {
+                let row = op.row();
+                for agent in row
+                    .agents
+                    .into_iter()
+                    .chain(row.uses_gpu.then_some(AgentRef::GPU))
+                {
+                    self.involve(agent);
+                }
+            }
         }
     }
 
     /// Makes sure that the outline names an agent, though it may allocate nothing there.
     fn involve(&mut self, agent: AgentRef) {
-        let usual = Memory {
+        let usual = Origin {
             handles: false,
             agent: Some(agent),
             via: None,
@@ -73,7 +78,7 @@ impl Outline {
     }
 
     fn hold(&mut self, step: &Step, keys: &Alloc) {
-        let memory = Memory {
+        let memory = Origin {
             handles: matches!(step.op, Op::Create(_)),
             agent: keys.agent,
             via: keys.via,
@@ -95,28 +100,23 @@ impl Outline {
     }
 
     pub fn into_steps(self) -> Vec<Step> {
-        let peaks = self
-            .memories
-            .into_iter()
-            .zip(0_u32..)
-            .map(|((memory, used), number)| {
-                let keys = Alloc {
-                    name: Name::numbered("peak.", number),
-                    size: used.peak_bytes.into(),
-                    agent: memory.agent,
-                    via: memory.via,
-                    memory: memory.grain.map(MemoryRef::Grain),
-                    ..Alloc::default()
-                };
-                if memory.handles {
-                    Op::Create(keys)
-                } else {
-                    Op::Alloc(keys)
-                }
-            });
-        peaks
-            .chain(self.reservation.map(Op::Reserve))
-            .map(Step::from)
-            .collect()
+        let peak = |((memory, used), number): ((Origin, Use), u32)| {
+            let keys = Alloc {
+                name: Name::numbered("peak.", number),
+                size: used.peak_bytes.into(),
+                agent: memory.agent,
+                via: memory.via,
+                memory: memory.grain.map(MemoryRef::Grain),
+                ..Alloc::default()
+            };
+            (if memory.handles {
+                Op::Create
+            } else {
+                Op::Alloc
+            })(keys)
+        };
+        let peaks = self.memories.into_iter().zip(0..).map(peak);
+        let all = peaks.chain(self.reservation.map(Op::Reserve));
+        all.map(Step::from).collect()
     }
 }

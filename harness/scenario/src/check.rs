@@ -14,7 +14,7 @@ keywords! {
         Query = "query",
         /// What was granted works, and what was not is refused.
         Access = "access",
-        /// What was given back comes back.
+        /// Memory and other resources are released when their objects are freed.
         Leak = "leak",
         /// A step takes no more than it should.
         Cost = "cost",

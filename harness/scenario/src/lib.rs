@@ -11,16 +11,19 @@ pub mod text;
 mod call;
 mod check;
 mod error;
-mod lifetimes;
+mod kind;
 pub mod limits;
 mod matrix;
 mod mistake;
 mod name;
 pub mod op;
+mod operations;
 mod parse;
 mod print;
 mod random;
+mod row;
 mod schema;
+mod scope;
 mod size;
 mod source;
 mod status;
@@ -40,15 +43,19 @@ use serde::{Deserialize, Serialize};
 pub use self::call::Call;
 pub use self::check::Check;
 pub use self::error::{InputError, Problem};
+pub use self::kind::Kind;
 pub use self::mistake::{Argument, Mistake};
 pub use self::name::{Name, NameError, Part, Ref};
+pub use self::operations::Op;
 pub use self::parse::read_table;
 pub use self::random::Workload;
+pub use self::row::{Effect, Made, Operand, Placement, Role, Row};
 pub use self::schema::schema;
+pub use self::scope::Scope;
 pub use self::size::{Amount, Distribution, Scale, Size, SizeError, SizeRange, Sizes, Whole};
 pub use self::source::{JOURNAL, Source, Stream, Trial, find_files};
 pub use self::status::Status;
-pub use self::step::{Location, Op, Step, walk};
+pub use self::step::{Location, Step, walk};
 pub use self::tuning::{Tuning, TuningValue};
 pub use self::value::{
     AgentKind, AgentRef, ExportFlag, Flag, Grain, MemoryRef, Offset, OneOrMore, Order, Permission,
@@ -139,6 +146,24 @@ pub struct Limits {
     pub address_space: Option<Size>,
     /// Memory locked with `mlock`.
     pub memlock: Option<Size>,
+}
+
+keywords! {
+    /// A resource limit.
+    pub enum Limit: "limit" {
+        Nofile = "nofile",
+        AddressSpace = "address-space",
+        Memlock = "memlock",
+    }
+}
+
+impl Limits {
+    /// The limits that are set, as counts or bytes.
+    pub fn each(&self) -> impl Iterator<Item = (Limit, u64)> {
+        let bytes = |size: Option<Size>| size?.plain();
+        let values = [self.nofile, bytes(self.address_space), bytes(self.memlock)];
+        (Limit::ALL.iter().zip(values)).filter_map(|(&limit, value)| Some((limit, value?)))
+    }
 }
 
 /// The `[expect]` table: what a scenario's allocate, create, free and release calls add up to.

@@ -3,8 +3,8 @@
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::{Problem, limits};
 use crate::text::{UnknownWord, fold};
+use crate::{Problem, limits};
 
 type Value<'i> = Spanned<DeValue<'i>>;
 

@@ -1,10 +1,9 @@
 //! Calls with a mistake in their arguments, and the status that the headers promise for each.
 //!
 //! These are the documented errors that no other operation can express. The table holds each
-//! call's whole argument list, from which a worker makes the call and a reproducer prints it.
+//! call's whole argument list, which the model lowers as it does any other call.
 
-use super::Need;
-use crate::{Call, Status};
+use crate::{Call, Need, Status};
 
 /// One argument of a mistaken call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,8 +11,8 @@ pub enum Argument {
     /// A null pointer.
     Null,
     /// A number.
-    Number(i64),
-    /// Flags with a bit that no release defines: [`Argument::RESERVED_FLAGS`].
+    Number(u64),
+    /// Flags with a bit that no release defines.
     ReservedFlags,
     /// A pointer to scratch space for a result.
     Out,
@@ -49,11 +48,6 @@ pub enum Argument {
     NoHandle,
     /// A callback that does nothing and returns success.
     Callback,
-}
-
-impl Argument {
-    /// The value of [`Argument::ReservedFlags`].
-    pub const RESERVED_FLAGS: u32 = 1 << 30;
 }
 
 macro_rules! mistakes {

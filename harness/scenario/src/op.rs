@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
+use crate::{
     AgentKind, AgentRef, ExportFlag, Flag, MemoryRef, Mistake, Name, Offset, OneOrMore, Order,
     Permission, Ref, ReserveFlag, Size, Sizes, Step, Time, Via,
 };
@@ -346,28 +346,49 @@ impl Alloc {
 
     /// How many objects the step makes; `None` if it goes on until refused.
     pub fn objects(&self) -> Option<u64> {
-        let count = self
-            .count
-            .unwrap_or(1)
-            .saturating_mul(self.size.per_count());
-        self.until.is_none().then_some(count)
+        self.until.is_none().then(|| self.size.objects(self.count))
+    }
+}
+
+impl Toward {
+    /// The agent, or its default.
+    pub fn agent(&self) -> AgentRef {
+        self.agent.unwrap_or(AgentRef::GPU)
+    }
+}
+
+impl SetAccess {
+    /// The agents that get any access.
+    pub fn granted(&self) -> impl Iterator<Item = AgentRef> {
+        let granted = self
+            .access
+            .iter()
+            .filter(|(_, may)| **may != Permission::None);
+        granted.map(|(&agent, _)| agent)
+    }
+}
+
+impl Random {
+    /// The most objects of a kind that live at once.
+    pub fn most_live(&self) -> u32 {
+        self.live.unwrap_or(64)
+    }
+
+    /// Whether `mix` gives an action any weight.
+    pub fn mixes(&self, action: Action) -> bool {
+        self.mix.as_ref().and_then(|mix| mix.get(&action)) > Some(&0)
     }
 }
 
 impl Reserve {
+    /// How many reservations the step makes.
+    pub fn objects(&self) -> u64 {
+        self.size.objects(self.count)
+    }
+
     /// Whether the driver is told of the reservations.
     pub fn is_registered(&self) -> bool {
         ReserveFlag::bits(&self.flags) & ReserveFlag::NO_REGISTER.0 == 0
-    }
-}
-
-impl From<Derive> for Export {
-    fn from(Derive { name, from }: Derive) -> Self {
-        Self {
-            name,
-            from,
-            flags: None,
-        }
     }
 }
 

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::matrix::Matrix;
-use super::{FORMAT_VERSION, Location, Op, Problem, Scenario, Step, limits};
+use crate::matrix::Matrix;
 use crate::text::{UnknownWord, fold};
+use crate::{FORMAT_VERSION, Location, Op, Problem, Scenario, Step, limits};
 
 type Value<'i> = Spanned<DeValue<'i>>;
 

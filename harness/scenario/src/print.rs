@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::Serialize;
 use toml::{Table, Value};
 
-use super::{Scenario, Step};
+use crate::{Scenario, Step};
 
 fn table(value: &impl Serialize) -> Result<Table, fmt::Error> {
     Table::try_from(value).map_err(|_| fmt::Error)

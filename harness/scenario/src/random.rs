@@ -3,25 +3,18 @@
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::op::{self, Action, Random};
-use super::{AgentRef, Amount, Name, Op, Permission, Size, Sizes, Step, Via};
-
-impl Action {
-    /// Whether the action can start from nothing.
-    pub(super) fn makes_objects(self) -> bool {
-        matches!(self, Self::Alloc | Self::Lock | Self::Vmem)
-    }
-}
+use crate::op::{self, Action, Random};
+use crate::{AgentRef, Amount, Kind, Name, Op, Permission, Size, Sizes, Step, Via};
 
 /// Numbered objects of one kind, whose numbers are used again once they are free.
 #[derive(Default)]
-struct Slots {
+struct Lives {
     /// Each live object's number, with how far through its life it is.
     live: Vec<(u32, u8)>,
     spare: Vec<u32>,
 }
 
-impl Slots {
+impl Lives {
     fn open(&mut self) -> usize {
         let number = self.spare.pop().unwrap_or(self.live.len() as u32);
         self.live.push((number, 0));
@@ -41,9 +34,9 @@ pub struct Workload<'k> {
     rng: ChaCha8Rng,
     mix: Vec<(Action, u32)>,
     left: u64,
-    blocks: Slots,
-    locks: Slots,
-    cycles: Slots,
+    blocks: Lives,
+    locks: Lives,
+    cycles: Lives,
 }
 
 impl<'k> Workload<'k> {
@@ -77,7 +70,7 @@ impl<'k> Workload<'k> {
     }
 
     fn most_live(&self) -> usize {
-        self.keys.live.unwrap_or(64) as usize
+        self.keys.most_live() as usize
     }
 
     /// Draws the size here where it can, so that a step keeps it when others are removed.
@@ -115,7 +108,7 @@ impl<'k> Workload<'k> {
         let live = self.blocks.live.len();
         if live == 0 || (action == Action::Alloc && live < self.most_live()) {
             let index = self.blocks.open();
-            let name = Name::numbered("block.", self.blocks.live[index].0);
+            let name = Name::numbered(Kind::Block.prefix(), self.blocks.live[index].0);
             let (agent, via, memory) = (self.keys.agent, self.keys.via, self.keys.memory);
             return Op::Alloc(op::Alloc {
                 name,
@@ -127,7 +120,7 @@ impl<'k> Workload<'k> {
             });
         }
         let index = self.rng.random_range(0..live);
-        let name = Name::numbered("block.", self.blocks.live[index].0).all();
+        let name = Name::numbered(Kind::Block.prefix(), self.blocks.live[index].0).all();
         match action {
             Action::Write => Op::Write(op::Touch {
                 name,
@@ -152,7 +145,7 @@ impl<'k> Workload<'k> {
     }
 
     /// Picks a life to move on, or starts one. Returns its number and the stage now due.
-    fn advance(&mut self, of: fn(&mut Self) -> &mut Slots, stages: u8) -> (u32, u8) {
+    fn advance(&mut self, of: fn(&mut Self) -> &mut Lives, stages: u8) -> (u32, u8) {
         let (live, most) = (of(self).live.len(), self.most_live());
         let starts = self.left > 0 && live < most && self.rng.random_ratio(1, stages.into());
         let index = if live == 0 || starts {
@@ -170,7 +163,7 @@ impl<'k> Workload<'k> {
 
     fn lock(&mut self) -> Op {
         let (number, stage) = self.advance(|this| &mut this.locks, 4);
-        let name = Name::numbered("pages.", number);
+        let name = Name::numbered(Kind::Pages.prefix(), number);
         match stage {
             0 => Op::Alloc(op::Alloc {
                 name,
@@ -183,25 +176,18 @@ impl<'k> Workload<'k> {
                 ..Default::default()
             }),
             2 => Op::Unlock(op::On { name: name.all() }),
-            _ => Op::Free(op::Free {
-                name: name.all(),
-                order: None,
-            }),
+            _ => Kind::Pages.undo(name.all(), None, None),
         }
     }
 
     fn vmem(&mut self) -> Op {
         let (number, stage) = self.advance(|this| &mut this.cycles, 7);
-        let [range, handle, mapping] =
-            ["range.", "handle.", "mapping."].map(|p| Name::numbered(p, number));
+        let name = |kind: Kind| Name::numbered(kind.prefix(), number);
+        let [range, handle, mapping] = [Kind::Reservation, Kind::Handle, Kind::Mapping].map(name);
         let size = |granules| Sizes::One(Size::of(Amount::Granules(granules)));
-        let undo = |name: Name| op::Undo {
-            name: name.all(),
-            ..Default::default()
-        };
+        let undo = |kind: Kind| kind.undo(name(kind).all(), None, None);
         match stage {
             0 => Op::Reserve(op::Reserve {
-                flags: None,
                 name: range,
                 size: size(1024),
                 ..Default::default()
@@ -230,12 +216,9 @@ impl<'k> Workload<'k> {
                 })
             }
             // Even numbers unmap first, and odd ones release first.
-            4 | 5 if (u32::from(stage) + number).is_multiple_of(2) => Op::Unmap(undo(mapping)),
-            4 | 5 => Op::Release(op::Free {
-                name: handle.all(),
-                order: None,
-            }),
-            _ => Op::Unreserve(undo(range)),
+            4 | 5 if (u32::from(stage) + number).is_multiple_of(2) => undo(Kind::Mapping),
+            4 | 5 => undo(Kind::Handle),
+            _ => undo(Kind::Reservation),
         }
     }
 }
@@ -254,7 +237,7 @@ impl Iterator for Workload<'_> {
             ];
             unfinished
                 .iter()
-                .find(|(slots, _)| !slots.live.is_empty())?
+                .find(|(lives, _)| !lives.live.is_empty())?
                 .1
         };
         let op = match action {

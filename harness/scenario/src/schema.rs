@@ -4,8 +4,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{OneOrMore, Op, Scenario, Time};
-use crate::Status;
+use crate::{OneOrMore, Op, Scenario, Status, Time};
 
 /// The schema, as indented JSON.
 pub fn schema() -> String {

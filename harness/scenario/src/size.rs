@@ -114,6 +114,11 @@ impl Size {
         main.checked_add_signed(self.adjust_bytes)
     }
 
+    /// Whether the size depends on how large a memory is.
+    pub fn is_relative(self) -> bool {
+        matches!(self.amount, Amount::Share(..) | Amount::Max)
+    }
+
     /// Whether the size depends on what is free when its step runs.
     pub fn follows_free_memory(self) -> bool {
         matches!(self.amount, Amount::Share(_, Whole::Free))
@@ -305,11 +310,11 @@ impl Sizes {
         }
     }
 
-    /// How many objects a step makes for each of its `count`.
-    pub fn per_count(&self) -> u64 {
+    /// How many objects a step makes with this `count`.
+    pub fn objects(&self, count: Option<u64>) -> u64 {
         match self {
-            Self::List(sizes) => sizes.len() as u64,
-            Self::One(_) | Self::Range(_) => 1,
+            Self::List(sizes) => count.unwrap_or(1).saturating_mul(sizes.len() as u64),
+            Self::One(_) | Self::Range(_) => count.unwrap_or(1),
         }
     }
 }

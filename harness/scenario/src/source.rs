@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{InputError, Problem, Scenario, limits, parse};
+use crate::{InputError, Problem, Scenario, limits, parse};
 
 /// The file by which a results folder is known while its run is unfinished.
 pub const JOURNAL: &str = "journal.jsonl";

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::op::{Alloc, Random, Repeat};
-use super::{
-    AgentRef, Amount, Op, Problem, Scenario, Size, Sizes, Step, Totals, Via, lifetimes, limits,
+use crate::op::{Action, Alloc, Repeat};
+use crate::{
+    AgentRef, Amount, Made, Op, Problem, Scenario, Scope, Size, Sizes, Step, Totals, Via, limits,
 };
 
 /// Checks everything about a scenario that does not depend on the machine.
 pub(super) fn validate(scenario: &Scenario) -> Result<(), Problem> {
     steps(&scenario.steps, Inside::default())?;
     scenario.expect.as_ref().map(Totals::by_size).transpose()?;
-    lifetimes::check(scenario)
+    Scope::new(scenario).follow(&scenario.steps)
 }
 
 /// The steps that a step stands in.
@@ -56,23 +56,25 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         step.expect.as_ref().is_none_or(|list| !list.is_empty()),
         "`expect` is empty",
     )?;
-    let has_status = !matches!(
-        step.op,
-        Op::Write(_) | Op::Verify(_) | Op::Settle(_) | Op::Inject(_) | Op::Recover(_)
-    );
-    let succeeds = step
-        .expect
-        .as_ref()
-        .is_none_or(|list| list.contains(&crate::Status::SUCCESS));
+    let row = step.op.row();
     require(
-        has_status || succeeds,
+        !(row.has_no_status && step.must_fail()),
         "this step makes no call of its own, so it cannot return the error in `expect`",
     )?;
-    let this = step.op.agents().contains(&AgentRef::This);
     require(
-        inside.each || !this,
+        inside.each || !row.agents.contains(&AgentRef::This),
         "the agent `this` has a meaning only inside `each`",
     )?;
+    if row.is_global && inside.parallel {
+        let word = step.op.word();
+        return Err(format!(
+            "`{word}` acts on the whole process, so it cannot be inside `parallel`"
+        ));
+    }
+    if let Some((_, Made::New(_, Some(count)))) = row.result {
+        within("count", count, limits::COUNT)?;
+    }
+    row.sizes.map_or(Ok(()), range)?;
     match &step.op {
         Op::Alloc(keys) => {
             require(
@@ -96,23 +98,13 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
             )?;
             allocation(keys)
         }
-        Op::Reserve(keys) => {
-            let count = keys
-                .count
-                .unwrap_or(1)
-                .saturating_mul(keys.size.per_count());
-            within("count", count, limits::COUNT)?;
-            range(&keys.size)
-        }
         Op::SetAccess(keys) => require(!keys.access.is_empty(), "`access` names no agent"),
         Op::AllowAccess(keys) => require(!keys.agents.is_empty(), "`agents` is empty"),
         Op::Copy(keys) => require(
             keys.from.name != keys.to.name || keys.from.part != keys.to.part,
             "copying a block onto itself is undefined",
         ),
-        Op::Inject(keys) if !inside.parallel => {
-            within("nth", keys.nth.unwrap_or(1), u32::MAX.into())
-        }
+        Op::Inject(keys) => within("nth", keys.nth.unwrap_or(1), u32::MAX.into()),
         Op::Repeat(Repeat { times, time, .. }) => {
             require(
                 times.is_some() || time.is_some(),
@@ -120,45 +112,16 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
             )?;
             require(*times != Some(0), "`times` must be 1 or more")
         }
-        Op::Random(Random {
-            times,
-            time,
-            live,
-            mix,
-            size,
-            ..
-        }) => {
-            require(
-                times.is_some() || time.is_some(),
-                "`random` needs `times` or `for`",
-            )?;
-            within("live", live.unwrap_or(1).into(), limits::COUNT)?;
-            let makes = |mix: &BTreeMap<super::op::Action, u16>| {
-                mix.iter()
-                    .any(|(action, &weight)| action.makes_objects() && weight > 0)
-            };
-            require(
-                mix.as_ref().is_none_or(makes),
-                "`mix` needs `alloc`, `lock` or `vmem`",
-            )?;
-            range(size)
+        Op::Random(keys) => {
+            let ends = keys.times.is_some() || keys.time.is_some();
+            require(ends, "`random` needs `times` or `for`")?;
+            within("live", keys.live.unwrap_or(1).into(), limits::COUNT)?;
+            let makers = [Action::Alloc, Action::Lock, Action::Vmem];
+            let makes = keys.mix.is_none() || makers.iter().any(|&action| keys.mixes(action));
+            require(makes, "`mix` needs `alloc`, `lock` or `vmem`")?;
+            range(&keys.size)
         }
-        Op::Parallel(keys) if !inside.parallel => {
-            within("threads", keys.threads.into(), limits::THREADS.into())
-        }
-        Op::Parallel(_)
-        | Op::Reinit(_)
-        | Op::Settle(_)
-        | Op::Fault(_)
-        | Op::Inject(_)
-        | Op::Recover(_)
-            if inside.parallel =>
-        {
-            Err(format!(
-                "`{}` acts on the whole process, so it cannot be inside `parallel`",
-                step.op.word()
-            ))
-        }
+        Op::Parallel(keys) => within("threads", keys.threads.into(), limits::THREADS.into()),
         _ => Ok(()),
     }
 }
@@ -171,9 +134,7 @@ fn allocation(keys: &Alloc) -> Result<(), String> {
     require(
         keys.at_least.is_none() || keys.until.is_some(),
         "`at-least` needs `until`",
-    )?;
-    within("count", keys.objects().unwrap_or(1), limits::COUNT)?;
-    range(&keys.size)
+    )
 }
 
 fn range(sizes: &Sizes) -> Result<(), String> {

@@ -9,8 +9,8 @@ use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 
-use super::{Size, SizeError};
 use crate::text::{UnknownWord, fold};
+use crate::{Size, SizeError};
 
 keywords! {
     /// The kinds of agent that scenarios use.

@@ -5,19 +5,18 @@
 
 use std::cell::Cell;
 use std::io;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, compiler_fence};
 
+use hsa_stress_model::action::{Position, Site};
 use hsa_stress_model::signature::Circumstance;
 use hsa_stress_protocol as protocol;
 use hsa_stress_protocol::{JOB_OFFSET, Job, SLOT_WORDS, word};
 
-use super::runner::Site;
-
 type Words = [AtomicU64; SLOT_WORDS];
 
 thread_local! {
-    static OWN: Cell<Option<Slot>> = const { Cell::new(None) };
+    static OWN: Cell<Option<OwnSlot>> = const { Cell::new(None) };
 }
 
 /// One slot for each thread.
@@ -25,7 +24,7 @@ pub struct Board(&'static [Words]);
 
 /// One thread's slot. Only that thread writes to it.
 #[derive(Clone, Copy)]
-pub struct Slot(&'static Words);
+pub struct OwnSlot(&'static Words);
 
 impl Board {
     /// Maps standard input, and reads the job from it.
@@ -42,8 +41,8 @@ impl Board {
     }
 
     /// Gives the calling thread its slot: the main one, or that of a thread of `parallel`.
-    pub fn claim(&self, thread: Option<u32>) -> Slot {
-        let slot = Slot(&self.0[thread.map_or(0, |thread| thread as usize + 1)]);
+    pub fn claim(&self, thread: Option<u32>) -> OwnSlot {
+        let slot = OwnSlot(&self.0[thread.map_or(0, |thread| thread as usize + 1)]);
         OWN.set(Some(slot));
         slot
     }
@@ -61,20 +60,23 @@ impl Board {
     }
 }
 
-impl Slot {
+impl OwnSlot {
     /// Makes a call, with the slot showing it as in flight.
     #[inline(always)]
-    pub fn during<T>(self, site: Site, line: u32, iteration: u64, call: impl FnOnce() -> T) -> T {
+    pub fn during<T>(self, site: &Site, at: Position, call: impl FnOnce() -> T) -> T {
         let words = self.0;
         let sequence = words[word::SEQUENCE].load(Relaxed);
-        words[word::HEAD].store(protocol::Slot::head(site.call, site.memory, line), Relaxed);
+        words[word::HEAD].store(
+            protocol::Slot::head(site.call, site.memory, at.line),
+            Relaxed,
+        );
         words[word::FIRST_ARGUMENT].store(site.arguments[0], Relaxed);
         words[word::SECOND_ARGUMENT].store(site.arguments[1], Relaxed);
-        words[word::ITERATION].store(iteration, Relaxed);
+        words[word::ITERATION].store(at.iteration, Relaxed);
         words[word::SEQUENCE].store(sequence + 1, Relaxed);
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        compiler_fence(SeqCst);
         let result = call();
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        compiler_fence(SeqCst);
         words[word::SEQUENCE].store(sequence + 2, Relaxed);
         result
     }
@@ -82,7 +84,7 @@ impl Slot {
 
 /// Marks the calling thread as the one that crashed. Safe to call from a signal handler.
 pub fn mark_crashed(after_injection: bool) {
-    if let Some(Slot(words)) = OWN.get() {
+    if let Some(OwnSlot(words)) = OWN.get() {
         words[word::CRASHED].store(1 + u64::from(after_injection), Relaxed);
     }
 }

@@ -4,6 +4,8 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_stress_protocol::DriverHooks;
 use libloading::os::unix::Library;
@@ -25,7 +27,8 @@ pub struct Hooks {
     scope: unsafe extern "C" fn(*const c_char),
     injected: unsafe extern "C" fn() -> u64,
     /// Whether the device is keeping a log.
-    pub logging: bool,
+    logging: bool,
+    armed: AtomicBool,
 }
 
 impl Hooks {
@@ -39,19 +42,29 @@ impl Hooks {
                 scope: *process.get(names.scope.as_str())?,
                 injected: *INJECTED.get_or_init(|| injected),
                 logging: std::env::var_os(&names.log_variable).is_some(),
+                armed: AtomicBool::new(false),
             })
         }
     }
 
+    /// Whether the device needs to know which step a call is in.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.logging || self.armed.load(Relaxed)
+    }
+
     /// Arms a fault. Returns whether the device understood it.
     pub fn inject(&self, spec: &str) -> bool {
+        self.armed.store(true, Relaxed);
         // SAFETY: the string outlives the call, which keeps no pointer to it.
         CString::new(spec).is_ok_and(|spec| unsafe { (self.inject)(spec.as_ptr()) } == 0)
     }
 
     pub fn disarm(&self) {
-        // SAFETY: null is the documented way to disarm.
-        unsafe { (self.inject)(std::ptr::null()) };
+        if self.armed.swap(false, Relaxed) {
+            // SAFETY: null is the documented way to disarm.
+            unsafe { (self.inject)(std::ptr::null()) };
+        }
     }
 
     /// Runs `call` as part of a step.

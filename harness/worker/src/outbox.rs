@@ -5,12 +5,10 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Mutex;
 
+use hsa_stress_model::lock;
 use hsa_stress_model::signature::{Circumstance, Signature};
-use hsa_stress_protocol::results::Finding;
 use hsa_stress_protocol::{Event, Occurrences};
 use hsa_stress_scenario::Check;
-
-use super::lock;
 
 /// On how many lines one signature is listed. Later ones are counted with the last.
 const LINES_PER_SIGNATURE: usize = 8;
@@ -47,7 +45,7 @@ impl Outbox {
     }
 
     /// Counts a finding, and says whether it is one to list.
-    pub fn is_news(&self, signature: Signature, under: Option<Circumstance>, line: u32) -> bool {
+    pub fn is_new(&self, signature: Signature, under: Option<Circumstance>, line: u32) -> bool {
         let mut seen = lock(&self.seen);
         let lines = seen.entry((signature, under)).or_default();
         let full = (lines.len() == LINES_PER_SIGNATURE).then(|| lines.len() - 1);
@@ -76,10 +74,6 @@ impl Outbox {
             })
         });
         all.collect()
-    }
-
-    pub fn finding(&self, finding: Finding) {
-        self.send(&Event::Finding(finding));
     }
 
     pub fn not_checked(&self, check: Check, why: impl FnOnce() -> String) {

@@ -8,7 +8,7 @@ use std::io;
 use hsa_stress_model::machine::Unmet;
 use hsa_stress_protocol::results::Verdict;
 use hsa_stress_protocol::{Event, Job};
-use hsa_stress_scenario::Limits;
+use hsa_stress_scenario::{Limit, Limits};
 use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, setrlimit};
 
 use super::board::{self, Board};
@@ -51,20 +51,14 @@ pub fn exit_at_once() -> ! {
 
 /// Applies a scenario's `limits`.
 pub fn restrict(limits: &Limits) -> Result<(), Unmet> {
-    let plain = |size: Option<hsa_stress_scenario::Size>| size.and_then(|size| size.plain());
-    let wanted = [
-        ("nofile", Resource::Nofile, limits.nofile),
-        ("address-space", Resource::As, plain(limits.address_space)),
-        ("memlock", Resource::Memlock, plain(limits.memlock)),
-    ];
-    for (key, resource, limit) in wanted {
-        let set = limit.map(|limit| lower(resource, limit)).transpose();
-        set.map_err(|_| {
-            Unmet(format!(
-                "a hard limit on `{key}` of {} or more",
-                limit.unwrap_or(0)
-            ))
-        })?;
+    for (key, most) in limits.each() {
+        let resource = match key {
+            Limit::Nofile => Resource::Nofile,
+            Limit::AddressSpace => Resource::As,
+            Limit::Memlock => Resource::Memlock,
+        };
+        let unmet = |_| Unmet(format!("a hard limit on `{key}` of {most} or more"));
+        lower(resource, most).map_err(unmet)?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use hdrhistogram::Histogram;
+use hsa_stress_model::action::Site;
 use hsa_stress_model::signature::MemoryKind;
 use hsa_stress_protocol::results::Latency;
 use hsa_stress_scenario::Call;
@@ -98,14 +99,13 @@ impl Stopwatch {
         }
     }
 
-    pub fn record(&mut self, call: Call, memory: Option<MemoryKind>, bytes: u64, elapsed_ns: u64) {
-        let class = if bytes == 0 {
-            0
-        } else {
-            bytes.checked_next_power_of_two().unwrap_or(u64::MAX)
+    pub fn record(&mut self, site: Site, elapsed_ns: u64) {
+        let class = match site.bytes {
+            0 => 0,
+            bytes => bytes.checked_next_power_of_two().unwrap_or(u64::MAX),
         };
-        self.histogram((call, memory, class))
-            .saturating_record(elapsed_ns);
+        let histogram = self.histogram((site.call, site.memory, class));
+        histogram.saturating_record(elapsed_ns);
     }
 
     fn histogram(&mut self, key: (Call, Option<MemoryKind>, u64)) -> &mut Histogram<u32> {

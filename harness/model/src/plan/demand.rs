@@ -21,6 +21,8 @@ pub struct Demand {
     pub memories: BTreeSet<MemoryId>,
     /// The most threads that it runs at once.
     pub threads: u32,
+    /// Whether a step needs a signal or a staging buffer.
+    pub uses_dma: bool,
     /// Agents that it expects to reach a memory which they never can.
     pub(super) out_of_reach: Option<(AgentId, MemoryId)>,
 }

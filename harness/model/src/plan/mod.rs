@@ -1,7 +1,8 @@
-//! A scenario fitted to a machine: names become slots, agents and memories become indices, and
+//! A scenario fitted to a machine: names become numbers, agents and memories become indices, and
 //! `each` is unrolled. The plan also shows what the scenario needs, and so whether to skip it.
 
 mod demand;
+mod kernels;
 mod survey;
 
 use std::collections::HashMap;
@@ -9,15 +10,23 @@ use std::time::Duration;
 
 use hsa_stress_scenario::op::{Each, Of};
 use hsa_stress_scenario::{
-    AgentKind, AgentRef, MemoryRef, Name, Op, Scale, Size, Sizes, Status, Step, Via,
+    AgentKind, AgentRef, Name, Op, Operand, Part, Placement, Scale, Size, Sizes, Status, Step, Via,
 };
 
 use crate::machine::{AgentId, Machine, MemoryId, Place, Unmet};
 
 pub use self::demand::{Demand, unmet};
+pub use self::kernels::{KERNEL_COPY_BYTES, copy_kernel};
 
 /// The number that stands for a group's name.
 pub type GroupId = usize;
+
+/// Part of a group.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Selection {
+    pub group: GroupId,
+    pub part: Part,
+}
 
 /// A step, resolved.
 #[derive(Debug)]
@@ -26,17 +35,25 @@ pub struct Planned<'s> {
     pub step: &'s Step,
     /// What it takes from the steps around it, with its own keys applied.
     pub context: Context<'s>,
-    /// The group of [`Op::makes`].
+    /// The group that it adds objects to, if it does.
     pub makes: GroupId,
-    /// The groups of [`Op::uses`].
-    pub uses: [GroupId; 2],
-    /// Whether any of those references has an index, which its group must be large enough for.
+    /// Its operands, as far as it has any.
+    pub operands: [Selection; 2],
+    /// Whether any of those has an index, which its group must be large enough for.
     pub indexed: bool,
-    /// The agents of [`Op::agents`].
+    /// Whether memory is due back after it.
+    pub releases: bool,
+    /// The agents that it names.
     pub agents: Vec<AgentId>,
     /// Where it allocates. For a reservation, the pool that sizes are measured in; for a lock,
     /// the pool locked to.
     pub place: Option<Place>,
+    /// The GPU that owns that memory, and the alignment that the memory promises.
+    pub gpu: Option<AgentId>,
+    pub alignment_bytes: u64,
+    /// How many objects it makes, if that is known, and with which flags.
+    pub count: Option<u64>,
+    pub flags: u32,
     /// The size of every object that it makes, if that is one number known beforehand.
     pub fixed_bytes: Option<u64>,
     /// The steps inside it; for `each`, those of all its rounds.
@@ -55,15 +72,20 @@ pub struct Context<'s> {
     pub expect: Option<&'s [Status]>,
     /// The limit on each call.
     pub max_latency: Option<Duration>,
+    /// Set if a call is made only because the one before it made this address or handle.
+    pub only_after: Option<u64>,
     /// The agent that `each` has reached.
     this: Option<AgentId>,
     /// The region or pool that `each` has reached.
     here: Option<(Via, MemoryId)>,
 }
 
-impl Context<'_> {
+impl<'s> Context<'s> {
+    /// The least that a call may take if its step sets no limit.
+    pub const DEFAULT_LATENCY: Duration = Duration::from_secs(1);
+
     /// The context of calls that give back what the step on `line` made.
-    pub fn tidying(line: u32) -> Self {
+    pub fn teardown(line: u32) -> Self {
         Self {
             index: u32::MAX,
             line,
@@ -77,23 +99,16 @@ impl Context<'_> {
     }
 
     /// The same, with other statuses allowed.
-    pub fn expecting(self, allowed: &[Status]) -> Context<'_> {
-        let Self {
-            index,
-            line,
-            max_latency,
-            this,
-            here,
-            ..
-        } = self;
+    pub fn expecting(self, allowed: &'s [Status]) -> Self {
         Context {
-            index,
-            line,
             expect: Some(allowed),
-            max_latency,
-            this,
-            here,
+            ..self
         }
+    }
+
+    /// Whether success is the only status allowed.
+    pub fn must_succeed(&self) -> bool {
+        self.expect.is_none_or(|list| list == [Status::SUCCESS])
     }
 
     /// Whether success is among the statuses allowed.
@@ -117,11 +132,6 @@ impl<'m> Planner<'m> {
             machine,
             groups: HashMap::new(),
         }
-    }
-
-    /// How many names it has met.
-    pub fn group_count(&self) -> usize {
-        self.groups.len()
     }
 
     /// Resolves a scenario's steps.
@@ -148,45 +158,18 @@ impl<'m> Planner<'m> {
         step: &'s Step,
         mut context: Context<'s>,
     ) -> Result<Planned<'s>, Unmet> {
-        let op = &step.op;
-        context.line = if step.at.line == 0 {
-            context.line
-        } else {
-            step.at.line
-        };
+        let row = step.op.row();
+        if step.at.line != 0 {
+            context.line = step.at.line;
+        }
         context.expect = step.expect.as_deref().or(context.expect);
         context.max_latency = step.max_latency.map(|time| time.0).or(context.max_latency);
-        let agents = op
-            .agents()
-            .into_iter()
-            .map(|agent| self.agent(agent, context));
+        let agents = row.agents.iter().map(|&agent| self.agent(agent, context));
         let agents = agents.collect::<Result<Vec<_>, _>>()?;
-        let named = agents.first().copied();
-        let (place, sizes) = match op {
-            Op::Alloc(keys) => (
-                Some(self.place(named, keys.via, keys.memory, context)?),
-                Some(&keys.size),
-            ),
-            Op::Create(keys) => (
-                Some(self.place(named, Some(Via::Pool), keys.memory, context)?),
-                Some(&keys.size),
-            ),
-            Op::Random(keys) => (
-                Some(self.place(named, keys.via, keys.memory, context)?),
-                None,
-            ),
-            Op::Reserve(keys) => (
-                Some(self.place(None, None, None, Context::default())?),
-                Some(&keys.size),
-            ),
-            Op::Lock(keys) if keys.memory.is_some() => {
-                let cpu = self.machine.agent(AgentKind::Cpu, 0)?;
-                (Some(self.machine.place(cpu, Via::Pool, keys.memory)?), None)
-            }
-            _ => (None, None),
-        };
-        let fixed_bytes = match (place, sizes) {
-            (Some(place), Some(Sizes::One(size))) if !size.follows_free_memory() => {
+        let place = |placement| self.place(placement, agents.first().copied(), context);
+        let place = row.placement.map(place).transpose()?;
+        let fixed_bytes = match (place, row.sizes) {
+            (Some(place), Some(Sizes::One(size))) if !size.is_relative() => {
                 Some(self.machine.bytes(*size, place.memory, 0))
             }
             _ => None,
@@ -195,38 +178,44 @@ impl<'m> Planner<'m> {
             index: context.index + 1,
             ..context
         };
-        let body = match op {
+        let body = match &step.op {
             Op::Each(keys) => self.unroll(keys, inner)?,
-            _ => self.list(op.body(), inner)?,
+            op => self.list(op.body(), inner)?,
         };
-        let makes = op.makes().map_or(0, |name| self.group(name));
-        let uses = op
-            .uses()
-            .map(|used| used.map_or(0, |used| self.group(&used.name)));
-        let indexed = op
-            .uses()
-            .iter()
-            .flatten()
-            .any(|used| used.part.least_len() > 0);
+        let makes = row.result.map_or(0, |(name, _)| self.group(name));
+        let mut select = |Operand { objects, .. }| Selection {
+            group: self.group(&objects.name),
+            part: objects.part,
+        };
+        let operands = row
+            .operands
+            .map(|operand| operand.map(&mut select).unwrap_or_default());
         Ok(Planned {
             step,
             context,
             makes,
-            uses,
-            indexed,
+            operands,
+            indexed: operands.iter().any(|used| used.part.least_len() > 0),
+            releases: row.releases,
             agents,
             place,
+            gpu: place.and_then(|it| self.machine.gpu_of(it.memory)),
+            alignment_bytes: place.map_or(0, |it| self.machine.memories[it.memory].alignment_bytes),
+            count: row.result.and_then(|(_, made)| made.count()),
+            flags: match &step.op {
+                Op::Alloc(keys) => keys.flag_bits(),
+                _ => 0,
+            },
             fixed_bytes,
             body,
         })
     }
 
     fn group(&mut self, name: &Name) -> GroupId {
-        let next = self.groups.len();
-        self.groups
-            .get(name)
-            .copied()
-            .unwrap_or_else(|| *self.groups.entry(name.clone()).or_insert(next))
+        if !self.groups.contains_key(name) {
+            self.groups.insert(name.clone(), self.groups.len());
+        }
+        self.groups[name]
     }
 
     fn agent(&self, agent: AgentRef, context: Context) -> Result<AgentId, Unmet> {
@@ -238,21 +227,23 @@ impl<'m> Planner<'m> {
 
     fn place(
         &self,
+        placement: Placement,
         named: Option<AgentId>,
-        via: Option<Via>,
-        memory: Option<MemoryRef>,
         context: Context,
     ) -> Result<Place, Unmet> {
-        let agent = match (via, named.or(context.this)) {
-            (Some(Via::System), _) => {
-                return self.machine.place(
-                    self.machine.agent(AgentKind::Cpu, 0)?,
-                    Via::System,
-                    None,
-                );
-            }
-            (_, Some(agent)) => agent,
-            (_, None) => self.machine.agent(AgentKind::Gpu, 0)?,
+        let of_cpu = |via, memory| {
+            self.machine
+                .place(self.machine.agent(AgentKind::Cpu, 0)?, via, memory)
+        };
+        let (via, memory) = match placement {
+            Placement::GpuPool => return self.machine.usual_pool(AgentKind::Gpu),
+            Placement::CpuPool(memory) => return of_cpu(Via::Pool, Some(memory)),
+            Placement::Keys(Some(Via::System), _) => return of_cpu(Via::System, None),
+            Placement::Keys(via, memory) => (via, memory),
+        };
+        let agent = match named.or(context.this) {
+            Some(agent) => agent,
+            None => self.machine.agent(AgentKind::Gpu, 0)?,
         };
         match context.here {
             Some((here, memory_here)) if memory.is_none() && Some(agent) == context.this => {
@@ -277,15 +268,12 @@ impl<'m> Planner<'m> {
             .filter(|&&kind| keys.on.is_none_or(|on| on == kind));
         let mut body = Vec::new();
         for agent in kinds.flat_map(|&kind| machine.agents_of(kind)) {
+            let usable = |id: &&MemoryId| {
+                machine.memories[**id].owner == agent && machine.memories[**id].allocatable
+            };
             let own = |via| {
-                let usable = move |&&id: &&MemoryId| {
-                    machine.memories[id].owner == agent && machine.memories[id].allocatable
-                };
-                machine
-                    .listed(agent, via)
-                    .iter()
-                    .filter(usable)
-                    .map(move |&id| Some((via, id)))
+                let listed = machine.listed(agent, via).iter();
+                listed.filter(usable).map(move |&id| Some((via, id)))
             };
             let rounds: Vec<_> = match keys.of {
                 // A CPU node may have no memory of its own.
@@ -294,10 +282,11 @@ impl<'m> Planner<'m> {
                 Of::Region => own(Via::Region).collect(),
             };
             for here in rounds {
+                let this = Some(agent);
                 body.extend(self.list(
                     &keys.steps,
                     Context {
-                        this: Some(agent),
+                        this,
                         here,
                         ..context
                     },
@@ -325,9 +314,22 @@ impl<'s> Planned<'s> {
         1 + self.body.iter().map(Self::len).sum::<usize>()
     }
 
-    /// The group of [`Op::changes`].
-    pub fn changes(&self) -> GroupId {
-        self.uses[usize::from(matches!(self.step.op, Op::Copy(_)))]
+    /// Where it allocates, for a step whose row has a placement.
+    #[inline]
+    pub(crate) fn place(&self) -> Place {
+        self.place.expect("the row has a placement")
+    }
+
+    /// The groups that it makes or changes. Threads divide these among themselves.
+    pub fn exclusive_groups(&self) -> impl Iterator<Item = GroupId> + use<> {
+        let row = self.step.op.row();
+        let changed = row
+            .operands
+            .map(|operand| operand.is_some_and(|it| it.role.is_exclusive()));
+        let changed = self.operands.into_iter().zip(changed).filter(|pair| pair.1);
+        changed
+            .map(|pair| pair.0.group)
+            .chain(row.result.map(|_| self.makes))
     }
 
     /// Calls `visit` on this step and on every step inside it.

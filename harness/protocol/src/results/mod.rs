@@ -12,7 +12,8 @@ use hsa_stress_scenario::{Check, Trial, keywords};
 use serde::{Deserialize, Serialize};
 
 pub use self::finding::{Excuse, Finding};
-pub use self::measure::{Ceiling, Latency, MemorySample, Refuser, StepRecord};
+pub use self::measure::{Latency, MemorySample, StepRecord};
+pub use hsa_stress_model::ceiling::{Ceiling, Refuser};
 
 keywords! {
     /// How a trial ended.

@@ -1,10 +1,9 @@
 //! Calls that make memory reachable: locks and mappings.
 
-use hsa_stress_scenario::{AgentRef, MemoryRef, Name, Offset, OneOrMore, Op, Size, Via, op};
+use hsa_stress_scenario::{AgentRef, Kind, MemoryRef, Name, Offset, OneOrMore, Op, Size, Via, op};
 
 use super::Translator;
-use super::lifetimes::Kind;
-use crate::entry::{Ending, Place};
+use crate::entry::{Ending, PoolName};
 use crate::notes::Note;
 
 impl Translator {
@@ -21,7 +20,7 @@ impl Translator {
         address: u64,
         size: u64,
         agents: &[AgentRef],
-        place: Option<Place>,
+        place: Option<PoolName>,
         ending: Ending,
     ) -> Result<(), Note> {
         // A lock fails for the state of the application's own pages, which a replay lacks.
@@ -39,7 +38,7 @@ impl Translator {
             };
             self.push(Op::Alloc(keys), Ending::Succeeded);
         }
-        let object = self.of(kind).at(address).ok_or(Note::UnknownObject)?;
+        let object = self.at(kind, address)?;
         object.locks += 1;
         let keys = op::Lock {
             name: object.name.all(),
@@ -70,15 +69,8 @@ impl Translator {
         handle: u64,
         ending: Ending,
     ) -> Result<(), Note> {
-        let (range, offset) = self
-            .of(Kind::Reservation)
-            .around(address)
-            .ok_or(Note::UnknownObject)?;
-        let at = range.name.all();
-        let handle = self
-            .of(Kind::Handle)
-            .at(handle)
-            .ok_or(Note::UnknownObject)?;
+        let (at, offset) = self.around(Kind::Reservation, address)?;
+        let handle = self.at(Kind::Handle, handle)?;
         let keys = op::Map {
             name: Name::default(),
             handle: handle.name.all(),

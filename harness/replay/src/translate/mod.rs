@@ -6,15 +6,17 @@ mod lifetimes;
 use std::vec::Drain;
 
 use hsa_stress_scenario::op::{self, HandleType};
-use hsa_stress_scenario::{Flag, MemoryRef, Name, OneOrMore, Op, ReserveFlag, Size, Step, Via};
+use hsa_stress_scenario::{
+    Flag, Kind, MemoryRef, Name, OneOrMore, Op, Ref, ReserveFlag, Size, Step, Via,
+};
 
-use self::lifetimes::Kind;
-use super::entry::{Ending, Entry, Place, Request};
+use super::entry::{Ending, Entry, PoolName, Request};
 use super::notes::{Note, Notes};
-use super::objects::{Naming, Objects};
+use super::objects::{Naming, Objects, Traced};
 
 pub struct Translator {
-    objects: [Objects; Kind::ALL.len()],
+    /// For each of [`Kind::ALL`].
+    objects: Vec<Objects>,
     process: Option<u32>,
     notes: Notes,
     /// The steps of the call in hand.
@@ -23,9 +25,9 @@ pub struct Translator {
 
 impl Translator {
     pub fn new(naming: Naming, notes: Notes) -> Self {
-        let objects = Kind::ALL.map(|kind| Objects::new(kind.prefix(), naming));
+        let objects = |kind: &Kind| Objects::new(kind.prefix(), naming);
         Self {
-            objects,
+            objects: Kind::ALL.iter().map(objects).collect(),
             process: None,
             notes,
             steps: Vec::new(),
@@ -59,9 +61,9 @@ impl Translator {
             Ok(()) => {}
             Err(why) => self.notes.count(why),
         }
-        self.steps
-            .iter_mut()
-            .for_each(|step| step.at.line = entry.line);
+        for step in &mut self.steps {
+            step.at.line = entry.line;
+        }
         self.steps.drain(..)
     }
 
@@ -120,9 +122,9 @@ impl Translator {
             Request::Unmap { address, size } => match self.of(Kind::Mapping).filling(address, size)
             {
                 Some(starts) if ending == Ending::Succeeded => {
-                    starts
-                        .into_iter()
-                        .for_each(|start| self.give_back(Kind::Mapping, start));
+                    for start in starts {
+                        self.give_back(Kind::Mapping, start);
+                    }
                 }
                 _ => self.undo(Kind::Mapping, address, Some(size), ending)?,
             },
@@ -133,11 +135,8 @@ impl Translator {
                 address,
                 ref agents,
             } => {
-                let (block, _) = self
-                    .of(Kind::Block)
-                    .around(address)
-                    .ok_or(Note::UnknownObject)?;
-                let (name, agents) = (block.name.all(), OneOrMore(agents.clone()));
+                let (name, _) = self.around(Kind::Block, address)?;
+                let agents = OneOrMore(agents.clone());
                 self.push(Op::AllowAccess(op::AllowAccess { name, agents }), ending);
             }
             Request::Lock {
@@ -162,37 +161,21 @@ impl Translator {
                 size,
                 ref access,
             } => {
-                for start in self
-                    .of(Kind::Mapping)
-                    .filling(address, size)
-                    .ok_or(Note::NoStep)?
-                {
-                    let name = self
-                        .of(Kind::Mapping)
-                        .at(start)
-                        .ok_or(Note::UnknownObject)?
-                        .name
-                        .all();
-                    let access = access.iter().copied().collect();
-                    self.push(
-                        Op::SetAccess(op::SetAccess {
-                            name,
-                            access,
-                            separately: None,
-                        }),
-                        ending,
-                    );
+                let starts = self.of(Kind::Mapping).filling(address, size);
+                for start in starts.ok_or(Note::NoStep)? {
+                    let keys = op::SetAccess {
+                        name: self.at(Kind::Mapping, start)?.name.all(),
+                        access: access.iter().copied().collect(),
+                        separately: None,
+                    };
+                    self.push(Op::SetAccess(keys), ending);
                 }
             }
             Request::Retain { .. } if matches!(ending, Ending::Failed(_)) => {
                 return Err(Note::NoStep);
             }
             Request::Retain { address } => {
-                let (mapping, _) = self
-                    .of(Kind::Mapping)
-                    .around(address)
-                    .ok_or(Note::UnknownObject)?;
-                let from = mapping.name.all();
+                let (from, _) = self.around(Kind::Mapping, address)?;
                 // Its size is not known, so a later `map` will state one.
                 let name = self.of(Kind::Handle).add(entry.result, 0);
                 self.push(Op::Retain(op::Derive { name, from }), ending);
@@ -203,6 +186,16 @@ impl Translator {
 
     fn of(&mut self, kind: Kind) -> &mut Objects {
         &mut self.objects[kind as usize]
+    }
+
+    fn at(&mut self, kind: Kind, address: u64) -> Result<&mut Traced, Note> {
+        self.of(kind).at(address).ok_or(Note::UnknownObject)
+    }
+
+    /// The object that holds `address`, and how far into it that is.
+    fn around(&mut self, kind: Kind, address: u64) -> Result<(Ref, u64), Note> {
+        let (object, offset) = self.of(kind).around(address).ok_or(Note::UnknownObject)?;
+        Ok((object.name.all(), offset))
     }
 
     fn push(&mut self, op: Op, ending: Ending) {
@@ -217,7 +210,7 @@ impl Translator {
     }
 }
 
-fn allocation(name: Name, place: Place, size: u64, flags: u32) -> op::Alloc {
+fn allocation(name: Name, place: PoolName, size: u64, flags: u32) -> op::Alloc {
     let bits = (0..u32::BITS)
         .map(|bit| flags & (1 << bit))
         .filter(|&bit| bit != 0);

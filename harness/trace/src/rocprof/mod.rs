@@ -12,7 +12,7 @@ mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use hsa_stress_replay::entry::{Ending, Entry, Place, Request};
+use hsa_stress_replay::entry::{Ending, Entry, PoolName, Request};
 use hsa_stress_replay::notes::{Note, Notes};
 use hsa_stress_scenario::{AgentKind, AgentRef, Via, keywords};
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,7 @@ struct TraceRow {
 impl TraceRow {
     fn into_entry(self, agents: &HashMap<TraceAgent, AgentRef>) -> Entry {
         let address = self.address;
-        let place = |agent| Place {
+        let place = |agent| PoolName {
             agent: agents[&agent],
             memory: None,
         };

@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use hsa_stress_model::machine::MemoryId;
 use hsa_stress_protocol::results::Outcome;
-use hsa_stress_scenario::{Mistake, Op, Status, Via, walk};
+use hsa_stress_scenario::{Kind, Mistake, Op, Status, Via, walk};
 
-use super::generate::{Case, Kind};
+use super::generate::Case;
 
 /// What surrounds a step.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -29,7 +29,7 @@ impl Setting {
 
 /// The state of the object that a step acts on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct State {
+pub struct Condition {
     pub kind: Kind,
     pub memory: MemoryId,
     pub via: Via,
@@ -44,12 +44,12 @@ pub struct State {
 pub struct Situation {
     op: &'static str,
     mistake: Option<Mistake>,
-    state: Option<State>,
+    state: Option<Condition>,
     setting: Setting,
 }
 
 impl Situation {
-    pub fn of(op: &Op, state: Option<State>, setting: Setting) -> Self {
+    pub fn of(op: &Op, state: Option<Condition>, setting: Setting) -> Self {
         let mistake = match op {
             Op::Misuse(keys) => Some(keys.case),
             _ => None,

@@ -6,53 +6,22 @@ use hsa_stress_scenario::Status;
 
 const HELPERS: &str = include_str!("helpers.c");
 
-/// Lines of C, without the indentation that their braces call for.
-#[derive(Debug, Default)]
-pub struct Code(Vec<String>);
+/// Stands on both sides of the body of a set of threads, until that moves into a function.
+pub const THREAD_BODY: char = '\u{2}';
 
-impl Code {
-    pub fn line(&mut self, line: impl Into<String>) {
-        self.0.push(line.into());
-    }
-
-    pub fn append(&mut self, other: Self) {
-        self.0.extend(other.0);
-    }
-
-    /// Adds `head { body }`, unless the body is empty.
-    pub fn block(&mut self, head: &str, body: Self) {
-        if !body.is_empty() {
-            self.line(format!("{head} {{").trim_start());
-            self.append(body);
-            self.line("}");
-        }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Whether `name` is one of its identifiers.
-    pub fn mentions(&self, name: &str) -> bool {
-        self.0
-            .iter()
-            .flat_map(|line| words(line))
-            .any(|word| word == name)
-    }
-
-    pub fn text(&self) -> String {
-        let mut depth = 0;
-        let indented = self.0.iter().map(|line| {
-            depth -= usize::from(line.starts_with('}'));
-            let indent = "    ".repeat(if line.is_empty() { 0 } else { depth });
-            depth += usize::from(line.ends_with('{'));
-            format!("{indent}{line}\n")
-        });
-        indented.collect()
-    }
+/// Lines of C, with the indentation that their braces call for.
+pub fn indented(code: &str) -> String {
+    let mut depth = 0;
+    let lines = code.lines().map(|line| {
+        depth -= usize::from(line.starts_with('}'));
+        let indent = "    ".repeat(if line.is_empty() { 0 } else { depth });
+        depth += usize::from(line.ends_with('{'));
+        format!("{indent}{line}\n")
+    });
+    lines.collect()
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
 }
 

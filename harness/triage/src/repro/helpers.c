@@ -38,6 +38,17 @@ static int expect(const char *call, int status, const char *names, const int *al
     return status;
 }
 
+//# UNCHANGED
+#define UNCHANGED(value) do { \
+    static size_t first; \
+    if (!first) first = (value); \
+    CHECK(value, ==, first); \
+} while (0)
+//# ROUNDS
+/* How often the program goes through steps whose failure is a leak or a race. */
+#ifndef ROUNDS
+#define ROUNDS 20
+#endif
 //# now_ms
 #include <time.h>
 static long long now_ms(void) {
@@ -147,23 +158,24 @@ static void run_threads(void *(*work)(void *), size_t count) {
     for (size_t i = 0; i < count; i++) pthread_join(threads[i], NULL);
 }
 
-//# new_signal
+//# new_signal done
+/* The signal of this thread's latest asynchronous call. */
+static _Thread_local hsa_signal_t done;
 static hsa_signal_t new_signal(void) {
-    hsa_signal_t signal;
-    SETUP(hsa_signal_create(1, 0, NULL, &signal));
-    return signal;
+    SETUP(hsa_signal_create(1, 0, NULL, &done));
+    return done;
 }
-
-//# wait_for
-/* Waits for an operation, and returns 0 if it worked. */
-static long wait_for(hsa_signal_t signal) {
-    long value;
-    do value = hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, 1, -1, HSA_WAIT_STATE_BLOCKED);
-    while (value > 0);
-    hsa_signal_destroy(signal);
+//# await_signal
+/* Waits for that call, if one was made, and returns 0 if it worked. */
+static long await_signal(void) {
+    long value = done.handle != 0;
+    while (value > 0) value = hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_LT, 1, -1, HSA_WAIT_STATE_BLOCKED);
+    if (done.handle) hsa_signal_destroy(done);
+    done.handle = 0;
     return value;
 }
-
+//# ipc_handle
+static _Thread_local hsa_amd_ipc_memory_t ipc_handle;
 //# transfer
 #include <string.h>
 /* Moves bytes between `local` and memory that the agent `by` can reach. */
@@ -176,10 +188,10 @@ static void transfer(hsa_agent_t by, void *memory, void *local, size_t size, int
     }
     if (write) memcpy(staging, local, size);
     if (staging != memory) {
-        hsa_signal_t done = new_signal();
+        new_signal();
         SETUP(write ? hsa_amd_memory_async_copy(memory, by, staging, host, size, 0, NULL, done)
                     : hsa_amd_memory_async_copy(staging, host, memory, by, size, 0, NULL, done));
-        SETUP(wait_for(done));
+        SETUP(await_signal());
     }
     if (!write) memcpy(local, staging, size);
     if (staging != memory) SETUP(hsa_amd_memory_pool_free(staging));
@@ -229,22 +241,12 @@ static char *track(char *start, size_t size) {
     return overlapped;
 }
 
-//# granted_bytes
-static _Atomic size_t granted_bytes;
-
 //# info_at
-static hsa_amd_pointer_info_t info_at(void *base, size_t offset) {
+static hsa_amd_pointer_info_t info_at(void *address) {
     hsa_amd_pointer_info_t info = {.size = sizeof info};
-    SETUP(hsa_amd_pointer_info((char *)base + offset, &info, NULL, NULL, NULL));
-    return info;
+    EXPECT(hsa_amd_pointer_info(address, &info, NULL, NULL, NULL), HSA_STATUS_SUCCESS);
+    return info.type == HSA_EXT_POINTER_TYPE_UNKNOWN ? (hsa_amd_pointer_info_t){0} : info;
 }
-
-//# is_part_of
-static int is_part_of(void *base, size_t offset) {
-    hsa_amd_pointer_info_t info = info_at(base, offset);
-    return info.type != HSA_EXT_POINTER_TYPE_UNKNOWN && info.agentBaseAddress == base;
-}
-
 //# is_listed
 #include <stdlib.h>
 static void *room_for(size_t size) { return malloc(size + 1); }
@@ -260,9 +262,9 @@ static int is_listed(void *block, hsa_agent_t agent) {
 
 //# access_at
 /* An address that the runtime refuses to answer for has no access. */
-static hsa_access_permission_t access_at(void *base, ssize_t offset, hsa_agent_t agent) {
+static hsa_access_permission_t access_at(void *address, hsa_agent_t agent) {
     hsa_access_permission_t permission;
-    if (hsa_amd_vmem_get_access((char *)base + offset, &permission, agent)) return HSA_ACCESS_PERMISSION_NONE;
+    if (hsa_amd_vmem_get_access(address, &permission, agent)) return HSA_ACCESS_PERMISSION_NONE;
     return permission;
 }
 
@@ -270,7 +272,7 @@ static hsa_access_permission_t access_at(void *base, ssize_t offset, hsa_agent_t
 struct properties { hsa_amd_memory_pool_t pool; hsa_amd_memory_type_t type; };
 static struct properties properties_of(hsa_amd_vmem_alloc_handle_t handle) {
     struct properties found;
-    SETUP(hsa_amd_vmem_get_alloc_properties_from_handle(handle, &found.pool, &found.type));
+    EXPECT(hsa_amd_vmem_get_alloc_properties_from_handle(handle, &found.pool, &found.type), HSA_STATUS_SUCCESS);
     return found;
 }
 
@@ -290,10 +292,20 @@ static int cpu_can(int mode, void *at) {
     return worked;
 }
 
-//# on_free callbacks
+//# on_free
+/* The data of this thread's latest deallocation callback, and how often that has run. */
+static _Thread_local void *callback_data;
 static _Thread_local int callbacks;
-static void on_free(void *block, void *data) { callbacks++; }
-
+static void on_free(void *block, void *data) {
+    callbacks = data == callback_data ? callbacks + 1 : 1;
+    callback_data = data;
+}
+//# take_callbacks
+static int take_callbacks(void *data) {
+    int count = data == callback_data ? callbacks : 0;
+    callback_data = NULL;
+    return count;
+}
 //# do_nothing
 static hsa_status_t do_nothing(void) { return HSA_STATUS_SUCCESS; }
 

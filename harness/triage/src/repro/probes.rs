@@ -1,410 +1,361 @@
-//! The one check that a program makes: for each flaw, the C that shows it, and when.
+//! Probes as C. A program makes only those that can show its finding.
 
-use hsa_stress_model::machine::AgentId;
-use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch};
-use hsa_stress_scenario::{AgentKind, Call, Grain, Permission};
+use std::ops::Range;
 
-use super::Program;
-use super::objects::{Kind, Member};
-use super::vmem::Stretch;
+use hsa_stress_model::action::{Claim, Probe, Site, Surface, Value};
+use hsa_stress_model::allowance::Allowance;
+use hsa_stress_model::pattern::Pattern;
+use hsa_stress_model::pointer::{Fact, PointerType};
+use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch, Resource};
+use hsa_stress_scenario::{AgentKind, Call, Check, Permission};
 
-/// A point in an object's life.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Moment {
-    Made,
-    /// A mapping's permissions have been set.
-    Granted,
-    /// Another step has acted on it.
-    Used,
-    /// It is about to be given back.
-    Ending,
-    Ended,
-}
+use super::code::number;
+use super::fold::term;
+use super::printer::Printer;
+use super::values::permission;
 
-pub fn permission(permission: Permission) -> String {
-    format!("HSA_ACCESS_PERMISSION_{}", permission.word().to_uppercase())
-}
+/// How many times a round of the program holds a counter against the allowance. Each takes a wait.
+const MOST_USAGE_CHECKS: usize = 8;
 
-fn check(actual: impl AsRef<str>, relation: &str, expected: impl ToString) -> String {
-    format!(
-        "CHECK({}, {relation}, {});",
-        actual.as_ref(),
-        expected.to_string()
-    )
-}
-
-impl Program<'_> {
-    pub(super) fn seeks(&self, flaw: Flaw) -> bool {
-        self.signature.mismatch == flaw.into()
+/// The C that reads how much of a resource is held.
+pub fn counter(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Vram => "gpu_memory_used(\"vram\")",
+        Resource::Gtt => "gpu_memory_used(\"gtt\")",
+        Resource::Heap => "heap_used()",
+        Resource::AddressSpace => "number_in(\"/proc/self/statm\") * 4096",
+        Resource::Mappings => "lines_in(\"/proc/self/maps\")",
+        Resource::Descriptors => "entries_in(\"/proc/self/fd\")",
+        Resource::Threads => "entries_in(\"/proc/self/task\")",
     }
+}
 
-    /// Writes a line that checks for the bug.
-    pub(super) fn probe(&mut self, line: &str) {
-        self.probes += 1;
-        self.code.line(line);
-    }
-
-    /// Whether an object is of the kind of memory that the finding names.
-    fn concerns(&self, member: &Member) -> bool {
-        let on_gpu = self.machine.owner(member.batch.place.memory).is_gpu();
-        let kinds: &[MemoryKind] = match member.batch.kind {
-            Kind::Block if on_gpu => &[MemoryKind::Vram, MemoryKind::VramFragment],
-            Kind::Block => &[MemoryKind::Host],
-            Kind::Pages => &[MemoryKind::System],
-            Kind::Reservation | Kind::Handle | Kind::Mapping => &[MemoryKind::Vmem],
-            _ => &[
-                MemoryKind::Shared,
-                MemoryKind::Vmem,
-                MemoryKind::Vram,
-                MemoryKind::VramFragment,
-            ],
+impl Printer<'_> {
+    /// Whether the finding is of this call, on this kind of memory.
+    fn concerns(&self, site: Site) -> bool {
+        // Whether a block is a fragment may depend on the user's environment.
+        let whole = |kind| {
+            if kind == MemoryKind::VramFragment {
+                MemoryKind::Vram
+            } else {
+                kind
+            }
         };
-        self.signature
-            .memory
-            .is_none_or(|kind| kinds.contains(&kind))
+        self.sought.call == Some(site.call)
+            && self.sought.memory.map(whole) == site.memory.map(whole)
     }
 
-    /// The same flaw after another vmem call would be another bug.
-    fn is_due(&self, moment: Moment, member: &Member) -> bool {
-        let now = (member.batch.kind, moment);
-        match self.signature.call {
-            Some(Call::Reserve | Call::ReserveAligned) => now == (Kind::Reservation, Moment::Made),
-            Some(Call::Map) => now == (Kind::Mapping, Moment::Made),
-            Some(Call::SetAccess) => now == (Kind::Mapping, Moment::Granted),
-            Some(Call::Unmap) => now == (Kind::Mapping, Moment::Ended),
-            _ => true,
+    pub fn seeks(&self, site: Site, flaw: Flaw) -> bool {
+        self.sought.mismatch == flaw.into() && self.concerns(site)
+    }
+
+    /// Whether the finding is that a call crashed, hung or failed.
+    fn seeks_failure(&self) -> bool {
+        matches!(self.sought.check, Check::Crash | Check::Timeout)
+            || matches!(self.sought.mismatch, Mismatch::Returned(_))
+    }
+
+    fn check(&mut self, actual: &str, relation: &str, expected: impl std::fmt::Display) {
+        self.checks += 1;
+        self.write(&format!("CHECK({actual}, {relation}, {expected});"));
+    }
+
+    pub fn write_probe(&mut self, site: Site, probe: Probe) {
+        match (probe, self.sought.mismatch) {
+            (Probe::Completion, _) if self.seeks(site, Flaw::SignalFailed) => {
+                self.check("await_signal()", "==", 0)
+            }
+            (Probe::Completion, _) => self.write("SETUP(await_signal());"),
+            (Probe::Attributes, _) => self.write("find_devices();"),
+            (Probe::Contents(surface, part, pattern, flaw), _) => {
+                self.read_pattern(site, surface, &part, pattern, flaw)
+            }
+            _ if !self.concerns(site) => {}
+            (probe, _) if self.seeks_failure() => self.observe(probe),
+            (probe, Mismatch::Flaw(flaw)) => self.check_flaw(probe, flaw),
+            _ => {}
         }
     }
 
-    /// Writes the checks that are due for an object at a moment.
-    pub(super) fn watch(&mut self, moment: Moment, member: &Member) {
-        self.watch_content(moment, member);
-        let lines = match self.signature.mismatch {
-            Mismatch::Flaw(Flaw::Overlaps) => self.overlap(moment, member),
-            Mismatch::Flaw(flaw)
-                if (self.signature.call, self.signature.memory)
-                    == (Some(Call::PointerInfo), Some(MemoryKind::Vmem)) =>
-            {
-                self.vmem_pointer_checks(flaw, moment, member)
+    /// Makes a probe's call, for the sake of the call itself.
+    fn observe(&mut self, probe: Probe) {
+        let call = match probe {
+            Probe::PointerInfo(address, _) => format!("info_at({})", self.address(address)),
+            Probe::GpuAccess(address, gpu, _) | Probe::Unmapped(address, gpu, ..) => {
+                format!("access_at({}, {})", self.address(address), self.agent(gpu))
             }
-            Mismatch::Flaw(flaw) if self.concerns(member) && self.is_due(moment, member) => {
-                match member.batch.kind {
-                    Kind::Mapping => self.mapping_checks(flaw, moment, member),
-                    _ => self.object_checks(flaw, moment, member),
-                }
+            Probe::Properties { handle, .. } => {
+                format!("properties_of({})", self.value(Value::Handle(handle)))
             }
-            // The worker's own query is what crashed, hung or was refused.
-            _ if self.signature.call == Some(Call::PointerInfo)
-                && member.batch.kind == Kind::Block =>
-            {
-                let info = "&(hsa_amd_pointer_info_t){.size = sizeof(hsa_amd_pointer_info_t)}";
-                let arguments = format!("{}, {info}, NULL, NULL, NULL", member.value);
-                return self.call(Call::PointerInfo, &arguments, None);
-            }
-            _ => Vec::new(),
-        };
-        lines.iter().for_each(|line| self.probe(line));
-    }
-
-    fn overlap(
-        &self,
-        moment: Moment,
-        Member {
-            value, size, batch, ..
-        }: &Member,
-    ) -> Vec<String> {
-        let (start, size) = match batch.kind {
-            Kind::Block | Kind::Reservation => (value.clone(), size.as_str()),
-            // Distinct handles must differ.
-            Kind::Handle if self.signature.call == Some(Call::Create) => {
-                (format!("(char *){value}.handle"), "1")
-            }
-            _ => return Vec::new(),
-        };
-        match moment {
-            Moment::Made => vec![check(format!("track({start}, {size})"), "==", "NULL")],
-            Moment::Ending => vec![format!("track({start}, 0);")],
-            _ => Vec::new(),
-        }
-    }
-
-    fn object_checks(&mut self, flaw: Flaw, moment: Moment, member: &Member) -> Vec<String> {
-        let Member {
-            value,
-            size,
-            batch,
-            state,
-            ..
-        } = member;
-        let memory = &self.machine.memories[batch.place.memory];
-        let has_address = !batch.kind.is_descriptor() && batch.kind != Kind::Handle;
-        let takes_memory = matches!(batch.kind, Kind::Block | Kind::Handle);
-        let line = match (flaw, moment) {
-            (Flaw::NullResult, Moment::Made) if batch.kind.is_descriptor() => check(value, ">=", 0),
-            (Flaw::NullResult, Moment::Made) => check(batch.kind.presence(value).0, "!=", 0),
-            (Flaw::UnusableResult | Flaw::Hole, Moment::Made) if has_address => {
-                check(format!("is_mapped({value}, {size})"), "==", 1)
-            }
-            (Flaw::Misaligned, Moment::Made) if has_address => check(
-                format!("(uintptr_t){value} % {}", memory.alignment_bytes),
-                "==",
-                0,
-            ),
-            (Flaw::Overcommitted, Moment::Made) if takes_memory => {
-                let whole = format!(
-                    "pool_info({}, HSA_AMD_MEMORY_POOL_INFO_SIZE)",
-                    self.pool(batch.place.memory)
-                );
-                check(format!("granted_bytes += {size}"), "<=", whole)
-            }
-            (Flaw::RefusedEarly, Moment::Made) if batch.doubtful => {
-                format!("granted_bytes += {size};")
-            }
-            (Flaw::Overcommitted | Flaw::RefusedEarly, Moment::Ending)
-                if takes_memory && (batch.doubtful || flaw == Flaw::Overcommitted) =>
-            {
-                format!("granted_bytes -= {size};")
-            }
-            (Flaw::Denied, Moment::Made | Moment::Used) if batch.kind == Kind::Block => {
-                check(format!("cpu_can(W_OK, {value})"), "==", 1)
-            }
-            (Flaw::Allowed, Moment::Made) if batch.kind == Kind::Reservation => {
-                check(format!("cpu_can(R_OK, {value})"), "==", 0)
-            }
-            (Flaw::WrongCallback, Moment::Ending) if batch.kind == Kind::Block => {
-                "callbacks = 0;".into()
-            }
-            (Flaw::WrongCallback, Moment::Ended) if batch.kind == Kind::Block && state.live => {
-                check("callbacks", "==", u8::from(state.watched))
-            }
-            (Flaw::StillLive, Moment::Ended) if has_address => check(
-                format!("info_at({value}, 0).type"),
-                "==",
-                "HSA_EXT_POINTER_TYPE_UNKNOWN",
-            ),
-            (Flaw::StillLive, Moment::Used) if batch.kind == Kind::Pages && state.locks == 0 => {
-                check(
-                    format!("info_at({value}, 0).type"),
-                    "==",
-                    "HSA_EXT_POINTER_TYPE_UNKNOWN",
-                )
-            }
-            (_, Moment::Made | Moment::Used) if batch.kind == Kind::Block => {
-                return self.pointer_checks(flaw, member);
-            }
-            _ => return Vec::new(),
-        };
-        vec![line]
-    }
-
-    /// What `hsa_amd_pointer_info` must say of a live block, at its first and its last byte.
-    fn pointer_checks(&mut self, flaw: Flaw, member: &Member) -> Vec<String> {
-        let Member {
-            value,
-            size,
-            batch,
-            state,
-            ..
-        } = member;
-        let memory = &self.machine.memories[batch.place.memory];
-        let (field, expected) = match flaw {
-            Flaw::WrongType => ("type", "HSA_EXT_POINTER_TYPE_HSA".to_owned()),
-            Flaw::WrongBase | Flaw::QueryAsBase => ("agentBaseAddress", value.clone()),
-            Flaw::WrongSize | Flaw::RoundedSize => ("sizeInBytes", size.clone()),
-            Flaw::WrongRegistered => ("registered", "1".to_owned()),
-            Flaw::WrongOwner => ("agentOwner.handle", self.agent(memory.owner) + ".handle"),
-            Flaw::WrongUserdata => (
-                "userData",
-                if state.tagged { value } else { "NULL" }.to_owned(),
-            ),
-            Flaw::WrongFlags => {
-                let coarse = memory.grain == Some(Grain::Coarse);
-                (
-                    "global_flags & COARSE",
-                    if coarse { "COARSE" } else { "0" }.to_owned(),
-                )
-            }
-            Flaw::PastEnd | Flaw::SlackReported => {
-                return vec![check(format!("is_part_of({value}, {size})"), "==", 0)];
-            }
-            Flaw::WrongAgents | Flaw::ExtraAgents => {
-                let must = flaw == Flaw::WrongAgents;
-                let granted =
-                    |gpu: &AgentId| *gpu == memory.owner || state.access.contains_key(gpu);
-                let gpus = self
-                    .machine
-                    .agents_of(AgentKind::Gpu)
-                    .filter(|gpu| granted(gpu) == must);
-                let listed = gpus.map(|gpu| format!("is_listed({value}, {})", self.agent(gpu)));
-                return listed
-                    .map(|listed| check(listed, "==", u8::from(must)))
-                    .collect();
-            }
-            _ => return Vec::new(),
-        };
-        let offsets = ["0".to_owned(), format!("{size} - 1")];
-        offsets
-            .map(|at| check(format!("info_at({value}, {at}).{field}"), "==", &expected))
-            .into()
-    }
-
-    /// What `hsa_amd_pointer_info` must say of a reservation or a mapping.
-    fn vmem_pointer_checks(&mut self, flaw: Flaw, moment: Moment, member: &Member) -> Vec<String> {
-        let Member {
-            value, size, batch, ..
-        } = member;
-        let kind = |name| format!("HSA_EXT_POINTER_TYPE_{name}");
-        let (field, relation, expected) = match (batch.kind, moment, flaw) {
-            (Kind::Reservation, Moment::Made, Flaw::PastEnd) => {
-                return vec![check(
-                    format!("info_at({value}, {size}).hostBaseAddress"),
-                    "!=",
-                    value,
-                )];
-            }
-            (Kind::Reservation, Moment::Made, Flaw::WrongType)
-            | (Kind::Mapping, Moment::Ended, Flaw::WrongType) => {
-                ("type", "==", kind("RESERVED_ADDR"))
-            }
-            (Kind::Reservation, Moment::Made, Flaw::WrongBase) => {
-                ("hostBaseAddress", "==", value.clone())
-            }
-            (Kind::Reservation, Moment::Ended, Flaw::StillLive) => {
-                ("type", "!=", kind("RESERVED_ADDR"))
-            }
-            (Kind::Mapping, Moment::Made, Flaw::WrongType) => ("type", "==", kind("HSA_VMEM")),
-            (Kind::Mapping, Moment::Made, Flaw::WrongSize)
-            | (Kind::Reservation, Moment::Made, Flaw::WrongSize) => {
-                ("sizeInBytes", "==", size.clone())
-            }
-            (
-                Kind::Mapping,
-                Moment::Made,
-                Flaw::WrongBase | Flaw::QueryAsBase | Flaw::WrongOwner | Flaw::WrongRegistered,
-            ) => return self.pointer_checks(flaw, member),
-            _ => return Vec::new(),
-        };
-        vec![check(
-            format!("info_at({value}, {size} - 1).{field}"),
-            relation,
-            expected,
-        )]
-    }
-
-    fn mapping_checks(&mut self, flaw: Flaw, moment: Moment, member: &Member) -> Vec<String> {
-        let Member {
-            value,
-            size,
-            batch,
-            state,
-            ..
-        } = member;
-        let granted = |agent: AgentId| {
-            let set = state
-                .access
-                .get(&agent)
-                .copied()
-                .filter(|_| moment != Moment::Ended);
-            set.unwrap_or(Permission::None)
-        };
-        let cpu = self.machine.agents_of(AgentKind::Cpu).map(granted).max();
-        let cpu = cpu.unwrap_or(Permission::None);
-        let cpu_can =
-            |mode, can: bool| check(format!("cpu_can({mode}, {value})"), "==", u8::from(can));
-        match (flaw, moment) {
-            (_, Moment::Used | Moment::Ending) => Vec::new(),
-            (Flaw::Hole, _) => vec![check(format!("is_mapped({value}, {size})"), "==", 1)],
-            (Flaw::Denied, _) if cpu.reads() => {
-                vec![cpu_can(if cpu.writes() { "W_OK" } else { "R_OK" }, true)]
-            }
-            (Flaw::Allowed, _) if !cpu.writes() => {
-                vec![cpu_can(if cpu.reads() { "W_OK" } else { "R_OK" }, false)]
-            }
-            (Flaw::WrongPermission, Moment::Made | Moment::Granted)
-            | (Flaw::StillLive, Moment::Ended) => {
-                let gpus = self.machine.agents_of(AgentKind::Gpu);
-                let asked = gpus.filter(|gpu| {
-                    state.access.contains_key(gpu)
-                        || (*gpu == batch.place.agent && moment != Moment::Granted)
-                });
-                let places =
-                    asked.flat_map(|gpu| [(gpu, "0".to_owned()), (gpu, format!("{size} - 1"))]);
-                let line = |(gpu, at)| {
-                    check(
-                        format!("access_at({value}, {at}, {})", self.agent(gpu)),
-                        "==",
-                        permission(granted(gpu)),
-                    )
-                };
-                places.map(line).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// Checks that a GPU has no access just outside mappings that have no neighbour there.
-    pub(super) fn watch_edges(&mut self, stretch: &Stretch, granted: &[(AgentId, Permission)]) {
-        let Stretch {
-            start,
-            reservation,
-            offsets,
-        } = stretch;
-        let (offset, outside) = match self.signature.mismatch {
-            Mismatch::Flaw(Flaw::PastEnd) => (
-                super::code::number(offsets.end - offsets.start),
-                offsets.end,
-            ),
-            Mismatch::Flaw(Flaw::BeforeStart) => ("-1".to_owned(), offsets.start.wrapping_sub(1)),
             _ => return,
         };
-        let covers = |(at, range): &(String, std::ops::Range<u64>)| {
-            at == reservation && range.contains(&outside)
-        };
-        if self
-            .live()
-            .filter_map(|slot| slot.site.as_ref())
-            .any(covers)
-        {
-            return;
-        }
-        for &(gpu, _) in granted
-            .iter()
-            .filter(|(agent, _)| self.machine.agents[*agent].is_gpu())
-        {
-            let actual = format!("access_at({start}, {offset}, {})", self.agent(gpu));
-            self.probe(&check(actual, "==", permission(Permission::None)));
+        self.checks += 1;
+        self.write(&(call + ";"));
+    }
+
+    fn check_flaw(&mut self, probe: Probe, flaw: Flaw) {
+        match (probe, flaw) {
+            (Probe::PointerInfo(address, facts), _) => facts
+                .iter()
+                .for_each(|&fact| self.check_fact(address, fact, flaw)),
+            (Probe::Usable(range), Flaw::UnusableResult) | (Probe::Reserved(range), Flaw::Hole) => {
+                let (start, size) = (
+                    self.address(range.address),
+                    self.value(Value::Bytes(range.bytes)),
+                );
+                self.check(&format!("is_mapped({start}, {size})"), "==", 1);
+            }
+            (Probe::CpuAccess(address, may), Flaw::Denied | Flaw::Allowed) => {
+                let (mode, can) = match (flaw, may) {
+                    (Flaw::Denied, Permission::None) => return,
+                    (Flaw::Denied, _) => (if may.writes() { "W_OK" } else { "R_OK" }, 1),
+                    _ if may.writes() => return,
+                    _ => (if may.reads() { "W_OK" } else { "R_OK" }, 0),
+                };
+                let address = self.address(address);
+                self.check(&format!("cpu_can({mode}, {address})"), "==", can);
+            }
+            (Probe::GpuAccess(address, gpu, may), Flaw::WrongPermission) => {
+                let actual = format!("access_at({}, {})", self.address(address), self.agent(gpu));
+                self.check(&actual, "==", permission(may));
+            }
+            (Probe::Unmapped(address, gpu, own, _), _) if own == flaw => {
+                let (address, gpu) = (self.address(address), self.agent(gpu));
+                let out = "&(hsa_access_permission_t){0}";
+                let call = format!("{}({address}, {out}, {gpu})", Call::GetAccess);
+                self.check(&call, "!=", "HSA_STATUS_SUCCESS");
+            }
+            (
+                Probe::Properties {
+                    handle,
+                    pool,
+                    imported: false,
+                    pinned,
+                },
+                Flaw::WrongProperties,
+            ) => {
+                let mut of = |field| {
+                    format!(
+                        "properties_of({}).{field}",
+                        self.value(Value::Handle(handle))
+                    )
+                };
+                let (actual, pool) = (of("pool.handle"), self.pool(pool));
+                self.check(&actual, "==", pool + ".handle");
+                if let Some(pinned) = pinned {
+                    let handle = self.value(Value::Handle(handle));
+                    self.check(
+                        &format!("properties_of({handle}).type"),
+                        "==",
+                        u8::from(pinned),
+                    );
+                }
+            }
+            (Probe::Callback(token, address), Flaw::WrongCallback) => {
+                let actual = format!("take_callbacks({})", self.value(Value::Token(token)));
+                self.check(&actual, "==", u8::from(address.is_some()));
+            }
+            // These do not show this flaw.
+            (
+                Probe::Usable(_)
+                | Probe::Reserved(_)
+                | Probe::CpuAccess(..)
+                | Probe::GpuAccess(..)
+                | Probe::Unmapped(..)
+                | Probe::Properties { .. }
+                | Probe::Callback(..),
+                _,
+            ) => {}
+            // These have no C form, or `write_probe` has written them.
+            (
+                Probe::Svm(..)
+                | Probe::Fault(_)
+                | Probe::Contents(..)
+                | Probe::Completion
+                | Probe::Attributes,
+                _,
+            ) => {}
         }
     }
 
-    /// Saves the attributes that may not change across a restart. Returns the checks of them.
-    pub(super) fn remember_attributes(&mut self) -> Vec<String> {
-        let attributes: &[&str] = match self.signature.mismatch {
-            Mismatch::Flaw(Flaw::MaxSizeChanged) => &["ALLOC_MAX_SIZE"],
-            Mismatch::Flaw(Flaw::AttributeChanged) => {
-                &["SIZE", "RUNTIME_ALLOC_GRANULE", "RUNTIME_ALLOC_ALIGNMENT"]
+    fn check_fact(&mut self, address: u64, fact: Fact, flaw: Flaw) {
+        let of_type = |name| format!("HSA_EXT_POINTER_TYPE_{name}");
+        let (field, relation, expected) = match (fact, flaw) {
+            (Fact::Type(PointerType::Allocated, _), Flaw::WrongType) => {
+                ("type", "==", of_type("HSA"))
             }
-            _ => &[],
+            (Fact::Type(PointerType::Reserved, _), Flaw::WrongType) => {
+                ("type", "==", of_type("RESERVED_ADDR"))
+            }
+            (Fact::Type(PointerType::Mapped, _), Flaw::WrongType) => {
+                ("type", "==", of_type("HSA_VMEM"))
+            }
+            (Fact::Base(base) | Fact::MappingBase(base), Flaw::WrongBase | Flaw::QueryAsBase) => {
+                ("agentBaseAddress", "==", self.address(base))
+            }
+            (Fact::HostBase(base), Flaw::WrongBase) => {
+                ("hostBaseAddress", "==", self.address(base))
+            }
+            (Fact::Size(bytes, _), Flaw::WrongSize | Flaw::RoundedSize) => {
+                ("sizeInBytes", "==", self.value(Value::Bytes(bytes)))
+            }
+            (Fact::Userdata(data), Flaw::WrongUserdata) => ("userData", "==", term(data as i64)),
+            (Fact::Owner(agent), Flaw::WrongOwner) => {
+                ("agentOwner.handle", "==", self.agent(agent) + ".handle")
+            }
+            (Fact::Coarse(is), Flaw::WrongFlags) => (
+                "global_flags & COARSE",
+                if is { "!=" } else { "==" },
+                "0".into(),
+            ),
+            (Fact::Registered(is), Flaw::WrongRegistered) => {
+                ("registered", "==", u8::from(is).to_string())
+            }
+            (Fact::PastBlock(block, _), Flaw::PastEnd | Flaw::SlackReported) => {
+                ("agentBaseAddress", "!=", self.address(block.address))
+            }
+            (Fact::PastReservation(start), Flaw::PastEnd) => {
+                ("hostBaseAddress", "!=", self.address(start))
+            }
+            (Fact::NoBase, Flaw::StillLive) => ("agentBaseAddress", "!=", self.address(address)),
+            (Fact::Vacant, Flaw::StillLive) => ("type", "==", of_type("UNKNOWN")),
+            (Fact::Unreserved, Flaw::StillLive) => ("type", "!=", of_type("RESERVED_ADDR")),
+            (Fact::Gpus(granted, exact), Flaw::WrongAgents | Flaw::ExtraAgents) => {
+                let must = flaw == Flaw::WrongAgents;
+                let gpus = self.world.machine.agents_of(AgentKind::Gpu);
+                for gpu in gpus.filter(|gpu| granted.contains(gpu) == must && (must || exact)) {
+                    let actual =
+                        format!("is_listed({}, {})", self.address(address), self.agent(gpu));
+                    self.check(&actual, "==", u8::from(must));
+                }
+                return;
+            }
+            _ => return,
         };
-        let machine = self.machine;
-        let on_host = self.signature.memory == Some(MemoryKind::Host);
-        let kind = if on_host {
-            AgentKind::Cpu
-        } else {
-            AgentKind::Gpu
+        let actual = format!("info_at({}).{field}", self.address(address));
+        self.check(&actual, relation, expected);
+    }
+
+    pub fn write_claim(&mut self, site: Site, claim: Claim) {
+        let latest = self.latest.clone();
+        let (flaw, actual, relation, expected) = match claim {
+            Claim::Aligned(_, to) => (
+                Flaw::Misaligned,
+                format!("(size_t){} % {to}", latest.word),
+                "==",
+                "0".into(),
+            ),
+            Claim::SameHandle(_, mapped) if self.seeks(site, Flaw::WrongHandle) => (
+                Flaw::WrongHandle,
+                latest.word,
+                "==",
+                self.symbol(mapped).0.word,
+            ),
+            Claim::Granted(_) => (Flaw::RefusedEarly, latest.word, "!=", "0".into()),
+            Claim::Refused(_) => (Flaw::Overcommitted, latest.word, "==", "0".into()),
+            _ if self.sought.mismatch != Flaw::Overlaps.into() => return,
+            Claim::Disjoint(range) => return self.track(range.address, range.bytes),
+            Claim::Vacated(address) => return self.track(address, 0),
+            Claim::SameHandle(..) => return,
         };
-        let usual = machine
-            .agents_of(kind)
-            .find_map(|agent| machine.place(agent, Default::default(), None).ok());
-        let mut checks = Vec::new();
-        for (attribute, place) in attributes.iter().zip(usual.iter().cycle()) {
-            let now = format!(
-                "pool_info({}, HSA_AMD_MEMORY_POOL_INFO_{attribute})",
-                self.pool(place.memory)
+        if self.seeks(site, flaw) {
+            self.guards.extend(
+                latest
+                    .guards
+                    .into_iter()
+                    .filter(|_| flaw == Flaw::WrongHandle),
             );
-            let before = self.identifiers.like("before");
-            self.code.line(format!("size_t {before} = {now};"));
-            checks.push(check(now, "==", before));
+            self.check(&actual, relation, expected);
         }
-        checks
+    }
+
+    fn track(&mut self, start: u64, bytes: u64) {
+        let (start, size) = (self.symbol(start).0.word, self.value(Value::Bytes(bytes)));
+        self.check(&format!("track((char *){start}, {size})"), "==", "NULL");
+    }
+
+    /// Whether the bug shows in what memory holds, or when a check writes or reads that.
+    fn needs_patterns(&self) -> bool {
+        let touches = [
+            Call::CpuWrite,
+            Call::CpuRead,
+            Call::AsyncCopy,
+            Call::SignalWait,
+        ];
+        let in_touch = touches.iter().any(|&call| self.sought.call == Some(call));
+        self.sought.check == Check::Content || (in_touch && self.seeks_failure())
+    }
+
+    /// The agent that reaches a surface, and its address, as two arguments.
+    fn surface(&mut self, surface: Surface) -> String {
+        if surface.kind == MemoryKind::Shared {
+            self.give_up("it touches memory through an import");
+        }
+        self.reach_into(surface.extent.bytes);
+        let by = self.agent(surface.gpu.unwrap_or(self.world.host.agent));
+        format!("{by}, {}", self.address(surface.extent.address))
+    }
+
+    fn pattern(&mut self, action: &str, surface: Surface, part: &Range<u64>, identity: u64) {
+        let (surface, tag) = (self.surface(surface), term(identity as i64));
+        let (start, end) = (number(part.start), number(part.end));
+        self.write(&format!(
+            "pattern({action}, {surface}, {start}, {end}, {tag});"
+        ));
+    }
+
+    pub fn write_pattern(&mut self, surface: Surface, part: &Range<u64>, pattern: Pattern) {
+        if let (Pattern::Of(identity), true) = (pattern, self.needs_patterns()) {
+            self.pattern("WRITE", surface, part, identity);
+        }
+    }
+
+    fn read_pattern(
+        &mut self,
+        site: Site,
+        surface: Surface,
+        part: &Range<u64>,
+        pattern: Pattern,
+        flaw: Flaw,
+    ) {
+        let sought = self.seeks(site, flaw)
+            || (flaw == Flaw::WrongFill && self.seeks(site, Flaw::LowByteFill));
+        match pattern {
+            Pattern::Of(identity) if sought || (self.seeks_failure() && self.needs_patterns()) => {
+                self.checks += 1;
+                self.pattern("VERIFY", surface, part, identity);
+            }
+            Pattern::Repeating(word) if sought => {
+                for offset in [part.start, part.end - 4] {
+                    let actual = format!("word_at({}, {offset})", self.surface(surface));
+                    self.check(&actual, "==", format!("{word:#x}"));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// After the step that a leak is blamed on, checks that no more is held than may be.
+    pub fn check_usage(&mut self, allowance: &Allowance) {
+        let finding = &self.failure.finding;
+        let is_here =
+            (self.position.line, self.position.iteration) == (finding.line, finding.iteration);
+        let Mismatch::Holds(resource) = self.sought.mismatch else {
+            return;
+        };
+        let most = match resource {
+            _ if !is_here || self.checks == MOST_USAGE_CHECKS => return,
+            Resource::Vram => allowance.total(|gpu| gpu.is_some()).memory_bytes,
+            Resource::AddressSpace => allowance.total(|_| true).address_bytes,
+            Resource::Mappings => allowance.total(|_| true).mappings,
+            Resource::Descriptors => allowance.total(|_| true).descriptors,
+            Resource::Gtt | Resource::Heap | Resource::Threads => return,
+        };
+        self.guards.insert("round == 1".into());
+        self.check(
+            &format!("{} - before", counter(resource)),
+            "<=",
+            number(most),
+        );
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use hsa_stress_model::signature::{Flaw, Mismatch, Signature};
 use hsa_stress_scenario::{Call, Check, Name, Op, Status, Step, walk};
 
-use super::tree::{must_fail, names, related};
+use super::tree::related;
 use crate::Failure;
 
 /// Whether a finding rests on what its step expects.
@@ -34,7 +34,7 @@ pub fn keeps_meaning(failure: &Failure, candidate: &[Step]) -> bool {
         now.get(&step.at.line).is_some_and(same)
     };
     let earlier = || walk(steps).take(index + 1).enumerate();
-    if must_fail(culprit) {
+    if culprit.must_fail() {
         let related = related(steps, index);
         // Whether something runs out depends on all that is held.
         let runs_out = culprit
@@ -54,7 +54,7 @@ pub fn keeps_meaning(failure: &Failure, candidate: &[Step]) -> bool {
             Op::Reserve(_) if kept && signature.call == Some(Call::Map) && !unchanged(step) => {
                 false
             }
-            op if op.destroys() => kept | !names(step).any(|name| made.remove(name)),
+            op if op.destroys() => kept | !step.op.names().any(|name| made.remove(name)),
             op => {
                 made.extend(op.makes().filter(|_| kept));
                 true

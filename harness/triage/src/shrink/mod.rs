@@ -80,7 +80,7 @@ fn runs_for(rate: Rate) -> u32 {
 }
 
 /// Why shrinking ends early.
-enum Stop {
+enum Interrupt {
     OutOfTime,
     Unhealthy(Unhealthy),
 }
@@ -104,19 +104,20 @@ impl Shrinker<'_> {
         }
         let checks = self.best.trial.scenario.checks.clone();
         let reduced = self.skip_counters().and_then(|()| self.passes());
-        if !matches!(reduced, Err(Stop::Unhealthy(_))) && self.best.trial.scenario.checks != checks
+        if !matches!(reduced, Err(Interrupt::Unhealthy(_)))
+            && self.best.trial.scenario.checks != checks
         {
             self.restore(checks)?;
         }
         match reduced {
             Ok(()) => Ok(true),
-            Err(Stop::OutOfTime) => Ok(false),
-            Err(Stop::Unhealthy(unhealthy)) => Err(unhealthy),
+            Err(Interrupt::OutOfTime) => Ok(false),
+            Err(Interrupt::Unhealthy(unhealthy)) => Err(unhealthy),
         }
     }
 
     /// Counting resources can run the steps several times over, so do without it where it can.
-    fn skip_counters(&mut self) -> Result<(), Stop> {
+    fn skip_counters(&mut self) -> Result<(), Interrupt> {
         let counts = |check| matches!(check, Check::Leak | Check::Cost);
         if !counts(self.signature.check) {
             let old = &self.best.trial.scenario;
@@ -195,12 +196,12 @@ impl Shrinker<'_> {
             ..TrialOptions::default()
         };
         let outcome = self.runner.run(trial, &options)?;
-        let sound = !self.has_gone_astray(&outcome);
+        let sound = !self.is_broken_by_edit(&outcome);
         Ok(Failure::of(trial, &outcome, self.signature).filter(|_| sound))
     }
 
     /// Whether an edit has made the scenario itself wrong.
-    fn has_gone_astray(&self, outcome: &Outcome) -> bool {
+    fn is_broken_by_edit(&self, outcome: &Outcome) -> bool {
         let before = &self.best.outcome;
         let mut signatures = outcome.findings.iter().map(|finding| finding.signature);
         (outcome.reason.is_some() && before.reason.is_none())
@@ -227,7 +228,7 @@ impl Shrinker<'_> {
     }
 
     /// Tries other steps in place of the best's.
-    fn try_steps(&mut self, steps: Vec<Step>) -> Result<bool, Stop> {
+    fn try_steps(&mut self, steps: Vec<Step>) -> Result<bool, Interrupt> {
         if !guard::keeps_meaning(&self.best, &steps) {
             return Ok(false);
         }
@@ -238,9 +239,9 @@ impl Shrinker<'_> {
     }
 
     /// Makes a scenario the best, if it still fails.
-    fn try_scenario(&mut self, scenario: &Scenario) -> Result<bool, Stop> {
+    fn try_scenario(&mut self, scenario: &Scenario) -> Result<bool, Interrupt> {
         if Instant::now() >= self.deadline {
-            return Err(Stop::OutOfTime);
+            return Err(Interrupt::OutOfTime);
         }
         let Ok(trial) = Trial::generated(&self.best.trial.name, scenario) else {
             return Ok(false);
@@ -256,7 +257,7 @@ impl Shrinker<'_> {
         };
         let mut hits = 0;
         for run in 1..=runs {
-            let failure = self.run(&trial).map_err(Stop::Unhealthy)?;
+            let failure = self.run(&trial).map_err(Interrupt::Unhealthy)?;
             if let Some(failure) = failure.filter(|f| self.is_on_same_step(f, &scenario.steps)) {
                 hits += 1;
                 if hits == needed {
@@ -280,7 +281,7 @@ impl Shrinker<'_> {
             .culprit()
             .and_then(|(at, _)| walk(candidate).nth(at));
         let moved = step.is_some_and(|step| ![0, self.best.finding.line].contains(&step.at.line));
-        let refusal = step.is_some_and(tree::must_fail);
+        let refusal = step.is_some_and(Step::must_fail);
         !(moved && refusal && guard::rests_on_expect(self.signature))
     }
 }

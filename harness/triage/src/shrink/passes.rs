@@ -3,9 +3,9 @@
 use hsa_stress_scenario::op::Repeat;
 use hsa_stress_scenario::{Op, Step, Workload, walk};
 
-use super::simplify::{dial, plainer, plainer_settings, turned, unwrapped};
-use super::tree::{must_fail, related, replace, retain, spelt_out};
-use super::{Shrinker, Stop, has_threads};
+use super::simplify::{plainer, plainer_settings, quantity, unwrapped, with_quantity};
+use super::tree::{related, replace, retain, spelt_out};
+use super::{Interrupt, Shrinker, has_threads};
 
 /// A scenario longer than this is worth folding into a loop.
 const SHORT: usize = 8;
@@ -13,14 +13,14 @@ const SHORT: usize = 8;
 const MOST_EXPANDED: u64 = 50_000;
 
 impl Shrinker<'_> {
-    pub(super) fn passes(&mut self) -> Result<(), Stop> {
+    pub(super) fn passes(&mut self) -> Result<(), Interrupt> {
         loop {
             let before = self.best.trial.source.text.clone();
             self.focus()?;
             self.remove_steps()?;
             self.each_step(Self::unwrap)?;
             while self.drop_setting()? {}
-            self.each_step(Self::turn_down)?;
+            self.each_step(Self::reduce_quantity)?;
             self.each_step(Self::simplify)?;
             if self.best.trial.source.text == before {
                 return Ok(());
@@ -32,7 +32,10 @@ impl Shrinker<'_> {
         walk(self.steps()).count()
     }
 
-    fn try_any(&mut self, candidates: impl IntoIterator<Item = Vec<Step>>) -> Result<bool, Stop> {
+    fn try_any(
+        &mut self,
+        candidates: impl IntoIterator<Item = Vec<Step>>,
+    ) -> Result<bool, Interrupt> {
         for steps in candidates {
             if self.try_steps(steps)? {
                 return Ok(true);
@@ -41,9 +44,13 @@ impl Shrinker<'_> {
         Ok(false)
     }
 
-    fn drop_setting(&mut self) -> Result<bool, Stop> {
+    fn drop_setting(&mut self) -> Result<bool, Interrupt> {
         // A limit may be the reason why a step must fail.
-        if self.best.culprit().is_some_and(|(_, step)| must_fail(step)) {
+        if self
+            .best
+            .culprit()
+            .is_some_and(|(_, step)| step.must_fail())
+        {
             return Ok(false);
         }
         for scenario in plainer_settings(&self.best.trial.scenario) {
@@ -55,7 +62,7 @@ impl Shrinker<'_> {
     }
 
     /// Tries each of `options` in place of the step at `index`.
-    fn try_in_place(&mut self, index: usize, options: Vec<Vec<Step>>) -> Result<bool, Stop> {
+    fn try_in_place(&mut self, index: usize, options: Vec<Vec<Step>>) -> Result<bool, Interrupt> {
         let steps = self.steps().to_vec();
         self.try_any(options.into_iter().map(|with| replace(&steps, index, with)))
     }
@@ -63,8 +70,8 @@ impl Shrinker<'_> {
     /// Applies a pass to each step, again for as long as it gains.
     fn each_step(
         &mut self,
-        pass: fn(&mut Self, usize, &Step) -> Result<bool, Stop>,
-    ) -> Result<(), Stop> {
+        pass: fn(&mut Self, usize, &Step) -> Result<bool, Interrupt>,
+    ) -> Result<(), Interrupt> {
         let mut index = 0;
         loop {
             let Some(step) = walk(self.steps()).nth(index).cloned() else {
@@ -78,28 +85,30 @@ impl Shrinker<'_> {
 
     /// Goes straight to the failing step: with only what it acts on, then with that many times
     /// over, for a bug that needs a long history, and else with nothing after it.
-    fn focus(&mut self) -> Result<(), Stop> {
+    fn focus(&mut self) -> Result<(), Interrupt> {
         let Some((index, _)) = self.best.culprit() else {
             return Ok(());
         };
-        let (steps, length) = (self.steps(), self.len());
-        let related = related(steps, index);
-        let core = retain(steps, |place| related.contains(&place));
+        let (scenario, length) = (&self.best.trial.scenario, self.len());
+        let related = related(&scenario.steps, index);
+        let core = retain(scenario, |place| related.contains(&place));
         let mut candidates = vec![core.clone()];
         if length > SHORT && walk(&core).count() + 1 < length {
             candidates.extend(multiplied(&core, length as u64));
         }
-        candidates.push(retain(steps, |place| place <= index));
+        candidates.push(retain(scenario, |place| place <= index));
         self.try_any(candidates).map(drop)
     }
 
     /// Delta debugging: takes away runs of steps, from long runs down to single steps.
-    fn remove_steps(&mut self) -> Result<(), Stop> {
+    fn remove_steps(&mut self) -> Result<(), Interrupt> {
         let mut run = self.len().next_power_of_two();
         while run > 0 {
             // From the end, so that what is gained does not move what is still to be tried.
             for start in (0..self.len()).step_by(run).rev() {
-                let steps = retain(self.steps(), |place| !(start..start + run).contains(&place));
+                let steps = retain(&self.best.trial.scenario, |place| {
+                    !(start..start + run).contains(&place)
+                });
                 if !steps.is_empty() {
                     self.try_steps(steps)?;
                 }
@@ -110,7 +119,7 @@ impl Shrinker<'_> {
     }
 
     /// Replaces threads, loops and workloads by the steps that they stand for.
-    fn unwrap(&mut self, index: usize, step: &Step) -> Result<bool, Stop> {
+    fn unwrap(&mut self, index: usize, step: &Step) -> Result<bool, Interrupt> {
         let Op::Random(keys) = &step.op else {
             return self.try_in_place(index, unwrapped(step));
         };
@@ -135,19 +144,19 @@ impl Shrinker<'_> {
     }
 
     /// Finds the least number of threads, rounds or objects that will do.
-    fn turn_down(&mut self, index: usize, step: &Step) -> Result<bool, Stop> {
+    fn reduce_quantity(&mut self, index: usize, step: &Step) -> Result<bool, Interrupt> {
         // Fewer rounds would only make a race rarer.
         let chancy = self.flaky_runs.is_some() || has_threads(self.steps());
         if chancy && matches!(step.op, Op::Repeat(_) | Op::Random(_)) {
             return Ok(false);
         }
-        let (mut too_few, mut enough) = (0, dial(&step.op).unwrap_or(1));
+        let (mut too_few, mut enough) = (0, quantity(&step.op).unwrap_or(1));
         while too_few + 1 < enough {
             let value = match too_few {
                 0 | 1 => too_few + 1,
                 _ => too_few.midpoint(enough),
             };
-            if self.try_in_place(index, vec![vec![turned(step, value)]])? {
+            if self.try_in_place(index, vec![vec![with_quantity(step, value)]])? {
                 enough = value;
             } else {
                 too_few = value;
@@ -156,7 +165,7 @@ impl Shrinker<'_> {
         Ok(false)
     }
 
-    fn simplify(&mut self, index: usize, step: &Step) -> Result<bool, Stop> {
+    fn simplify(&mut self, index: usize, step: &Step) -> Result<bool, Interrupt> {
         let options = plainer(step, self.best.finding.iteration);
         self.try_in_place(index, options.into_iter().map(|step| vec![step]).collect())
     }
@@ -165,7 +174,7 @@ impl Shrinker<'_> {
 /// `core` done `times` over: with that many objects at once, and in a loop.
 fn multiplied(core: &[Step], times: u64) -> Vec<Vec<Step>> {
     let counted = |step: &Step| match step.op {
-        Op::Alloc(_) | Op::Create(_) => turned(step, times),
+        Op::Alloc(_) | Op::Create(_) => with_quantity(step, times),
         _ => step.clone(),
     };
     let looped = Repeat {

@@ -5,8 +5,6 @@ use hsa_stress_scenario::{
     AgentKind, Amount, Op, Order, Part, Permission, Ref, Scenario, Size, Sizes, Status, Step,
 };
 
-use super::tree::must_fail;
-
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const PAGE: u64 = 4 * KIB;
@@ -25,7 +23,7 @@ const PLAIN_BYTES: [u64; 9] = [
 ];
 
 /// The number in a step that says how much it does: threads, rounds or objects.
-pub fn dial(op: &Op) -> Option<u64> {
+pub fn quantity(op: &Op) -> Option<u64> {
     match op {
         Op::Parallel(keys) => Some(keys.threads.into()),
         Op::Repeat(keys) => keys.times,
@@ -37,8 +35,8 @@ pub fn dial(op: &Op) -> Option<u64> {
     }
 }
 
-/// The step with its [`dial`] at `value`.
-pub fn turned(step: &Step, value: u64) -> Step {
+/// The step with its [`quantity`] at `value`.
+pub fn with_quantity(step: &Step, value: u64) -> Step {
     let unless_default = Some(value).filter(|&value| value != 1);
     let mut step = step.clone();
     match &mut step.op {
@@ -69,8 +67,8 @@ pub fn unwrapped(step: &Step) -> Vec<Vec<Step>> {
         }) if let [only] = &body[..]
             && matches!(only.op, Op::Alloc(_) | Op::Create(_) | Op::Reserve(_)) =>
         {
-            let count = dial(&only.op).unwrap_or(1).saturating_mul(*times);
-            Some(vec![turned(only, count)])
+            let count = quantity(&only.op).unwrap_or(1).saturating_mul(*times);
+            Some(vec![with_quantity(only, count)])
         }
         _ => None,
     };
@@ -115,7 +113,7 @@ macro_rules! vary {
 /// The step with one key taken away or made plainer. `iteration` is the round that failed.
 pub fn plainer(step: &Step, iteration: u64) -> Vec<Step> {
     // The keys of a step that must fail are the mistake.
-    if must_fail(step) {
+    if step.must_fail() {
         return Vec::new();
     }
     let rounds = iteration + 1;

@@ -3,16 +3,16 @@
 use std::ffi::c_void;
 use std::sync::{Mutex, OnceLock};
 
+use hsa_stress_model::lock;
 use hsa_sys as sys;
 
 use super::{Hsa, Reply, reply};
-use crate::lock;
 
 /// The token and the address of each deallocation callback that has run.
 static NOTICES: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
 static FAULT_ADDRESS: OnceLock<u64> = OnceLock::new();
 
-extern "C" fn on_free(address: *mut c_void, token: *mut c_void) {
+pub(super) extern "C" fn on_free(address: *mut c_void, token: *mut c_void) {
     lock(&NOTICES).push((token.addr() as u64, address.addr() as u64));
 }
 
@@ -46,23 +46,6 @@ pub fn fault_address() -> Option<u64> {
 }
 
 impl Hsa {
-    pub fn watch(&self, address: u64, token: u64) -> Reply {
-        let token = std::ptr::without_provenance_mut(token as usize);
-        // SAFETY: the callback takes its data as a number, and may run on any thread.
-        reply(unsafe {
-            self.api
-                .register_deallocation_callback(address as usize, on_free, token)
-        })
-    }
-
-    pub fn unwatch(&self, address: u64) -> Reply {
-        // SAFETY: the runtime only compares the arguments with those registered.
-        reply(unsafe {
-            self.api
-                .deregister_deallocation_callback(address as usize, on_free)
-        })
-    }
-
     /// Has a GPU's page fault be recorded, where it would abort the process.
     pub fn accept_faults(&self) -> Reply {
         // SAFETY: the handler uses no data, and may run on any thread.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hsa_mem::raw::{self, attr};
 use hsa_mem::{DeviceType, GlobalFlags, PoolAccess, Result, Segment};
 use hsa_stress_model::machine::{Agent, AgentId, Machine, Memory, MemoryId, Reach};
-use hsa_stress_scenario::{AgentKind, AgentRef, Grain, Need, Via};
+use hsa_stress_scenario::{AgentKind, AgentRef, Call, Grain, Need};
 
 use super::Hsa;
 
@@ -131,29 +131,20 @@ impl Hsa {
     /// # Safety
     /// The survey's agents must be live.
     unsafe fn add_pools(&self, survey: &mut Survey, owner: AgentId) -> Result<()> {
+        let api = &self.api;
         // SAFETY: the agents are live, and so are the pools that one lists.
         unsafe {
             for pool in self.api.pools(survey.agents[owner])? {
                 let reach = survey.agents.iter().map(|&agent| {
-                    Ok(
-                        match self
-                            .api
-                            .agent_pool_info(agent, pool, attr::agent_pool::ACCESS)?
-                        {
-                            PoolAccess::BY_DEFAULT => Reach::ByDefault,
-                            PoolAccess::ON_REQUEST => Reach::OnRequest,
-                            _ => Reach::Never,
-                        },
-                    )
+                    let access = api.agent_pool_info(agent, pool, attr::agent_pool::ACCESS);
+                    access.map(|access| match access {
+                        PoolAccess::BY_DEFAULT => Reach::ByDefault,
+                        PoolAccess::ON_REQUEST => Reach::OnRequest,
+                        _ => Reach::Never,
+                    })
                 });
-                let memory = read_memory!(
-                    self.api,
-                    pool_info,
-                    pool,
-                    pool,
-                    owner,
-                    reach.collect::<Result<_>>()?
-                );
+                let reach = reach.collect::<Result<_>>()?;
+                let memory = read_memory!(api, pool_info, pool, pool, owner, reach);
                 survey.machine.agents[owner]
                     .pools
                     .push(survey.memories.len());
@@ -210,52 +201,28 @@ impl Hsa {
         // SAFETY: the caller has the runtime started. A release without an attribute refuses it.
         let says = |attribute| unsafe { self.api.system_info(attribute) }.unwrap_or(false);
         let agent = |kind, index| machine.agent(kind, index).ok();
-        let gpu = agent(AgentKind::Gpu, 0);
-        let vram = gpu.and_then(|gpu| machine.place(gpu, Via::Pool, None).ok());
+        let vram = machine.usual_pool(AgentKind::Gpu).ok();
         let reaches = |agent: Option<AgentId>| Some(machine.can_reach(agent?, vram?.memory));
         let vmem = says(attr::system::VMEM_SUPPORTED);
         let dmabuf = says(attr::system::DMABUF_SUPPORTED);
+        let has = |call: Call| self.api.has(call.word());
+        let by_cpu = reaches(agent(AgentKind::Cpu, 0));
+        let second_gpu = agent(AgentKind::Gpu, 1);
+        let unregistered = machine.contract().reserves_unregistered;
+        let dedicated = vram.and_then(|vram| machine.vram_of(vram.memory));
         let all = [
             (Need::Vmem, vmem),
-            (
-                Need::AlignedReserve,
-                vmem && self
-                    .api
-                    .has(hsa_stress_scenario::Call::ReserveAligned.word()),
-            ),
-            (
-                Need::UnregisteredReserve,
-                vmem && machine.contract().reserves_unregistered,
-            ),
+            (Need::AlignedReserve, vmem && has(Call::ReserveAligned)),
+            (Need::UnregisteredReserve, vmem && unregistered),
             (Need::Dmabuf, dmabuf),
-            (
-                Need::DmabufFlags,
-                dmabuf
-                    && self
-                        .api
-                        .has(hsa_stress_scenario::Call::ExportDmabufV2.word()),
-            ),
+            (Need::DmabufFlags, dmabuf && has(Call::ExportDmabufV2)),
             (Need::Svm, says(attr::system::SVM_SUPPORTED)),
-            (
-                Need::LargeBar,
-                reaches(agent(AgentKind::Cpu, 0)) == Some(true),
-            ),
-            (
-                Need::SmallBar,
-                reaches(agent(AgentKind::Cpu, 0)) == Some(false),
-            ),
-            (Need::TwoGpus, agent(AgentKind::Gpu, 1).is_some()),
-            (
-                Need::PeerAccess,
-                reaches(agent(AgentKind::Gpu, 1)) == Some(true),
-            ),
-            (
-                Need::DedicatedVram,
-                gpu.is_some_and(|gpu| !machine.agents[gpu].uses_host_ram),
-            ),
+            (Need::LargeBar, by_cpu == Some(true)),
+            (Need::SmallBar, by_cpu == Some(false)),
+            (Need::TwoGpus, second_gpu.is_some()),
+            (Need::PeerAccess, reaches(second_gpu) == Some(true)),
+            (Need::DedicatedVram, dedicated.is_some()),
         ];
-        all.into_iter()
-            .filter_map(|(need, has)| has.then_some(need))
-            .collect()
+        all.iter().filter(|row| row.1).map(|row| row.0).collect()
     }
 }

@@ -9,9 +9,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 
+use hsa_stress_model::lock;
 use rustix::fs::Dir;
-
-use crate::lock;
 
 pub struct Host {
     stat: File,
@@ -114,23 +113,14 @@ pub fn lacks_debug_firmware() -> bool {
     let lacks = |node: std::fs::DirEntry| {
         let text = std::fs::read_to_string(node.path().join("properties")).ok()?;
         let property = |name| {
-            let (_, value) = text
-                .lines()
-                .filter_map(|line| line.split_once(' '))
-                .find(|pair| pair.0 == name)?;
+            let value = text.lines().find_map(|line| line.strip_prefix(name))?;
             value.parse::<u64>().ok()
         };
-        Some(
-            property("simd_count")? > 0
-                && property("capability")? & TRAP_DEBUG_FIRMWARE_SUPPORTED == 0,
-        )
+        let serves = property("capability ")? & TRAP_DEBUG_FIRMWARE_SUPPORTED != 0;
+        Some(property("simd_count ")? > 0 && !serves)
     };
     let nodes = std::fs::read_dir("/sys/class/kfd/kfd/topology/nodes");
-    nodes
-        .into_iter()
-        .flatten()
-        .flatten()
-        .any(|node| lacks(node) == Some(true))
+    nodes.is_ok_and(|nodes| nodes.flatten().any(|node| lacks(node) == Some(true)))
 }
 
 /// The C heap, which Rust's allocations and the runtime's share.

@@ -1,14 +1,13 @@
-//! The `cost` and `leak` checks: counters, held against the model's allowance.
+//! The `cost` and `leak` checks, which connect `hsa_stress_leak` to the real process.
 //!
-//! `meter` finds the counters that can be trusted. `watch` reads them as the steps run, and
-//! `verdict` decides, running the steps again where it must.
+//! `counters` reads the counters and gives their allowances, and `findings` words the detector's
+//! conclusions. `process` joins both to the main thread, and `leak_check` drives the passes.
 
+mod counters;
+mod findings;
 mod host;
-mod meter;
-mod scarcity;
-mod stale;
-mod verdict;
-mod watch;
+mod leak_check;
+mod process;
 
 pub use self::host::{Host, lacks_debug_firmware};
-pub use self::watch::Watch;
+pub use self::leak_check::{LeakCheck, checkpoint, conclude, start, take_measures};

@@ -1,22 +1,25 @@
 //! Moves on blocks and on ordinary pages.
 
 use hsa_stress_model::machine::{AgentId, Reach};
+use hsa_stress_model::plan::{KERNEL_COPY_BYTES, copy_kernel};
 use hsa_stress_scenario::op::{
     Alloc, AllowAccess, CopyKeys, Fill, How, Lock, Query, SvmSet, Touch, Toward,
 };
-use hsa_stress_scenario::{AgentKind, AgentRef, Flag, Grain, Need, Op, Size, Status as S, Via};
+use hsa_stress_scenario::{
+    AgentKind, AgentRef, Flag, Grain, Kind, Need, Op, Size, Status as S, Via,
+};
 use rand::RngExt;
 
-use super::Writer;
-use super::object::{Kind, Mark, Object};
-use super::style::{MIB, Source, sources};
+use super::Generator;
+use super::object::{Live, Mark};
+use super::style::{MIB, NamedPlace, sources};
 
 /// The largest objects whose every byte is touched.
 const WHOLE_BYTES: u64 = 4 * MIB;
 
-impl Writer<'_> {
+impl Generator<'_> {
     /// The keys that make an object, with defaults left out.
-    pub(super) fn keys(&self, object: &Object, (place, memory): Source) -> Alloc {
+    pub(super) fn keys(&self, object: &Live, (place, memory): NamedPlace) -> Alloc {
         let agent = Some(self.label(place.agent));
         Alloc {
             name: object.name.clone(),
@@ -37,7 +40,7 @@ impl Writer<'_> {
         let source @ (place, _) = self.any(&self.style.sources)?;
         let bytes = self.bytes();
         let count = self.make_room(bytes)?;
-        let mut block = self.sketch(Kind::Block, place, bytes, count);
+        let mut block = self.describe(Kind::Block, place, bytes, count);
         block.users.push(place.agent);
         if self.is_gpu(place.agent) || place.via == Via::Region {
             block.marks.insert(Mark::OnGpu);
@@ -60,7 +63,7 @@ impl Writer<'_> {
         let place = self.machine.place(cpu, Via::System, None).ok()?;
         let bytes = self.bytes();
         let count = self.make_room(bytes)?;
-        let mut pages = self.sketch(Kind::Pages, place, bytes, count);
+        let mut pages = self.describe(Kind::Pages, place, bytes, count);
         pages.users.push(cpu);
         self.step(Op::Alloc(self.keys(&pages, (place, None))), Some(&pages));
         self.objects.push(pages);
@@ -69,7 +72,7 @@ impl Writer<'_> {
 
     /// Writes or verifies, by an agent that has access.
     pub(super) fn touch(&mut self) -> Option<()> {
-        let object = self.find(Object::is_memory)?;
+        let object = self.find(Live::is_memory)?;
         let part = self.part(&object);
         let keys = Touch {
             name: object.name.part(self.maybe(&[part]).unwrap_or_default()),
@@ -89,13 +92,13 @@ impl Writer<'_> {
 
     pub(super) fn query(&mut self) -> Option<()> {
         let everything = !self.setting.looped && self.one_in(16);
-        let object = self.find(|object| object.kind != Kind::Descriptor && !everything);
+        let object = self.find(|object| !object.is_descriptor() && !everything);
         // Other threads change the table of handles, which the runtime reads without a lock.
-        let unsafe_now = |object: &Object| self.setting.threads && object.kind == Kind::Handle;
+        let unsafe_now = |object: &Live| self.setting.threads && object.kind == Kind::Handle;
         if object.as_ref().map_or(!everything, unsafe_now) {
             return None;
         }
-        let name = object.as_ref().map(Object::all);
+        let name = object.as_ref().map(Live::all);
         self.step(Op::Query(Query { name }), object.as_ref());
         Some(())
     }
@@ -138,26 +141,27 @@ impl Writer<'_> {
         let machine = self.machine;
         // The agent that has to reach both sides of a copy.
         let engine =
-            |object: &Object| Some(object.place.agent).filter(|&a| machine.agents[a].is_gpu());
-        let serves = |one: &Object, other: &Object| {
+            |object: &Live| Some(object.place.agent).filter(|&a| machine.agents[a].is_gpu());
+        let serves = |one: &Live, other: &Live| {
             let cpu_reaches = || other.users.contains(&one.place.agent) || engine(other).is_some();
             engine(one).map_or_else(cpu_reaches, |gpu| {
                 one.users.contains(&gpu) && other.users.contains(&gpu)
             })
         };
-        let usable = |object: &Object| object.is_memory() && !object.is(Mark::Doubtful);
+        let usable = |object: &Live| object.is_memory() && !object.is(Mark::Doubtful);
         let to = self.find(|to| usable(to) && to.count <= 16)?;
         let from = self.find(|from| {
             usable(from) && from.origin != to.origin && serves(from, &to) && serves(&to, from)
         })?;
         let kernels = self.has(Need::KernelDispatch).is_some();
-        let on_host = engine(&from).or(engine(&to)).is_none();
+        let gpus = [engine(&from), engine(&to)];
+        let can = |how, bytes| kernels || copy_kernel(how, gpus, bytes).is_none();
         let plain = ![&from, &to].iter().any(|object| object.is(Mark::Vmem));
         let fits = from.bytes.min(to.bytes);
-        let most = fits.min(if kernels || on_host {
+        let most = fits.min(if can(How::Async, WHOLE_BYTES) {
             WHOLE_BYTES
         } else {
-            MIB - 1
+            KERNEL_COPY_BYTES - 1
         });
         let some = self.rng.random_range(1..=most);
         let bytes = self.maybe(&[some]).unwrap_or(most);
@@ -166,7 +170,7 @@ impl Writer<'_> {
             to: to.all(),
             how: self
                 .maybe(&[How::Sync])
-                .filter(|_| on_host || (kernels && plain)),
+                .filter(|&how| plain && can(how, bytes)),
             size: (bytes != fits).then_some(Size::bytes(bytes)),
         };
         self.step(Op::Copy(keys), Some(&to));
@@ -181,18 +185,15 @@ impl Writer<'_> {
     }
 
     /// Does something to an object, or undoes it if it has been done.
-    fn toggle(&mut self, object: &Object, mark: Mark, [set, clear]: [Op; 2]) {
+    fn toggle(&mut self, object: &Live, mark: Mark, [set, clear]: [Op; 2]) {
         self.step(if object.is(mark) { clear } else { set }, Some(object));
         self.mark(object, mark, !object.is(mark));
     }
 
     pub(super) fn watch(&mut self) -> Option<()> {
         let block = self.obtain(Kind::Block, |_| true)?;
-        self.toggle(
-            &block,
-            Mark::Watched,
-            [Op::Watch(block.on()), Op::Unwatch(block.on())],
-        );
+        let ops = [Op::Watch(block.on()), Op::Unwatch(block.on())];
+        self.toggle(&block, Mark::Watched, ops);
         Some(())
     }
 
@@ -205,7 +206,7 @@ impl Writer<'_> {
 
     pub(super) fn assign(&mut self) -> Option<()> {
         let memories = &self.machine.memories;
-        let coarse = |block: &Object| memories[block.place.memory].grain == Some(Grain::Coarse);
+        let coarse = |block: &Live| memories[block.place.memory].grain == Some(Grain::Coarse);
         let block = self.obtain(Kind::Block, coarse)?;
         let agent = self.any(&block.users).map(|agent| self.label(agent));
         let name = block.all();
@@ -214,7 +215,7 @@ impl Writer<'_> {
     }
 
     pub(super) fn lock(&mut self) -> Option<()> {
-        let free = |pages: &Object| !pages.is(Mark::LockedTwice) && !pages.is(Mark::Managed);
+        let free = |pages: &Live| !pages.is(Mark::LockedTwice) && !pages.is(Mark::Managed);
         let pages = self.obtain(Kind::Pages, free)?;
         let again = pages.is(Mark::Locked);
         let gpus = self.gpus();
@@ -228,15 +229,12 @@ impl Writer<'_> {
             memory: self.maybe(&own.filter_map(|(_, key)| key).collect::<Vec<_>>()),
         };
         self.step(Op::Lock(keys), Some(&pages));
-        self.mark(
-            &pages,
-            if again {
-                Mark::LockedTwice
-            } else {
-                Mark::Locked
-            },
-            true,
-        );
+        let lock = if again {
+            Mark::LockedTwice
+        } else {
+            Mark::Locked
+        };
+        self.mark(&pages, lock, true);
         self.update(&pages, |pages| {
             pages.users.truncate(1);
             pages.users.extend(listed.unwrap_or(gpus));
@@ -247,16 +245,10 @@ impl Writer<'_> {
     pub(super) fn unlock(&mut self) -> Option<()> {
         let pages = self.find(|pages| pages.is(Mark::Locked))?;
         self.step(Op::Unlock(pages.on()), Some(&pages));
-        let twice = pages.is(Mark::LockedTwice);
-        self.mark(
-            &pages,
-            if twice {
-                Mark::LockedTwice
-            } else {
-                Mark::Locked
-            },
-            false,
-        );
+        let held = [Mark::LockedTwice, Mark::Locked]
+            .into_iter()
+            .find(|&lock| pages.is(lock))?;
+        self.mark(&pages, held, false);
         self.update(&pages, |pages| pages.users.truncate(1));
         Some(())
     }

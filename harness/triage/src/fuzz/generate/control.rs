@@ -1,21 +1,21 @@
 //! Moves that hold other steps, or that act on the whole runtime.
 
 use hsa_stress_scenario::op::{
-    Action, Alloc, Derive, Each, Export, Nothing, Of, Parallel, Query, Random, Repeat, Touch,
-    Toward,
+    Action, Alloc, Derive, Each, Nothing, Of, Parallel, Query, Random, Repeat, Touch, Toward,
 };
-use hsa_stress_scenario::{Distribution, Need, Op, Part, Size, SizeRange, Sizes, Time};
+use hsa_stress_scenario::{Distribution, Kind, Need, Op, Part, Size, SizeRange, Sizes, Time};
 use rand::RngExt;
 
-use super::Writer;
-use super::object::{Kind, Mark, Object};
+use super::Generator;
+use super::object::{Live, Mark};
 use super::style::{MIB, PAGE};
+use super::vmem::export;
 use crate::fuzz::coverage::Setting;
 
 /// Steady churn of small blocks has no reason to pause, so it gets less than the default limit.
 const CHURN_LATENCY: Time = Time(std::time::Duration::from_millis(250));
 
-impl Writer<'_> {
+impl Generator<'_> {
     /// Writes a step with a body. The body starts with no objects and gives back all that it
     /// makes, so it is valid however often and on however many threads it runs.
     fn block(&mut self, op: Op, body: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
@@ -31,10 +31,8 @@ impl Writer<'_> {
         self.step(op, None);
         self.runs *= times.unwrap_or(1);
         let mut step = self.steps.pop()?;
-        let outer = (
-            std::mem::take(&mut self.steps),
-            std::mem::take(&mut self.objects),
-        );
+        let steps = std::mem::take(&mut self.steps);
+        let objects = std::mem::take(&mut self.objects);
         self.room_bytes /= 2 * threads.unwrap_or(1);
         self.setting = Setting {
             threads: setting.threads || threads.is_some(),
@@ -43,8 +41,8 @@ impl Writer<'_> {
         };
         body(self);
         self.destroy_all();
-        let inner = std::mem::replace(&mut self.steps, outer.0);
-        (self.objects, self.setting, self.room_bytes) = (outer.1, setting, room_bytes);
+        let inner = std::mem::replace(&mut self.steps, steps);
+        (self.objects, self.setting, self.room_bytes) = (objects, setting, room_bytes);
         self.runs = runs;
         if inner.is_empty() {
             self.situations.pop();
@@ -91,7 +89,12 @@ impl Writer<'_> {
     pub(super) fn contend(&mut self) -> Option<()> {
         let op = self.threads()?;
         let vmem = self.has(Need::Vmem).is_some();
-        let kinds = [Kind::Block, Kind::Descriptor, Kind::Handle, Kind::Mapping];
+        let kinds = [
+            Kind::Block,
+            Kind::BlockDescriptor,
+            Kind::Handle,
+            Kind::Mapping,
+        ];
         let kind = self.any(&kinds[..if vmem { 4 } else { 2 }])?;
         let object = self.obtain(kind, |object| object.count <= 2)?;
         let rounds = self.looping(128, 1024);
@@ -99,26 +102,20 @@ impl Writer<'_> {
     }
 
     /// Writes a step that leaves an object as it is.
-    fn read(&mut self, object: &Object) -> Option<()> {
+    fn read(&mut self, object: &Live) -> Option<()> {
         let exportable = self.has(Need::Dmabuf).is_some() && self.is_gpu(object.place.agent);
-        let (op, kind): (fn(Derive) -> Op, _) = match object.kind {
-            Kind::Descriptor if object.is(Mark::Vmem) => (Op::Import, Kind::Handle),
-            Kind::Descriptor => (Op::Import, Kind::View),
-            Kind::Mapping if !self.one_in(3) => (Op::Retain, Kind::Handle),
-            Kind::Handle if !self.one_in(3) => {
-                (|keys| Op::Export(Export::from(keys)), Kind::Descriptor)
-            }
-            Kind::Block if exportable && self.one_in(3) => {
-                (|keys| Op::Export(Export::from(keys)), Kind::Descriptor)
-            }
+        let op: fn(Derive) -> Op = match object.kind {
+            _ if object.is_descriptor() => Op::Import,
+            Kind::Mapping if !self.one_in(3) => Op::Retain,
+            Kind::Handle if !self.one_in(3) => |keys| export(keys, None),
+            Kind::Block if exportable && self.one_in(3) => |keys| export(keys, None),
             _ => {
                 let name = Some(object.all());
                 self.step(Op::Query(Query { name }), Some(object));
                 return Some(());
             }
         };
-        self.share(op, kind, object);
-        Some(())
+        self.share(op, object).map(drop)
     }
 
     /// Threads that divide a group among them, and free what another thread allocated.
@@ -150,7 +147,7 @@ impl Writer<'_> {
                 ..Each::default()
             }),
             |this| {
-                let block = this.sketch(Kind::Block, place, bytes, 1);
+                let block = this.describe(Kind::Block, place, bytes, 1);
                 let keys = Alloc {
                     name: block.name.clone(),
                     size: bytes.into(),
@@ -169,7 +166,7 @@ impl Writer<'_> {
             .any(&self.style.sources)
             .filter(|_| self.setting.is_top())?;
         let largest = self.bytes().max(PAGE).min(self.room_bytes);
-        let model = self.sketch(Kind::Block, source.0, largest, 1);
+        let model = self.describe(Kind::Block, source.0, largest, 1);
         let Alloc {
             agent, via, memory, ..
         } = self.keys(&model, source);

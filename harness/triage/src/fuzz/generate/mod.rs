@@ -14,16 +14,16 @@ mod vmem;
 use std::collections::BTreeSet;
 
 use hsa_stress_model::machine::{AgentId, Machine};
-use hsa_stress_scenario::{AgentKind, AgentRef, Need, OneOrMore, Op, Scenario, Status, Step, Time};
+use hsa_stress_scenario::{
+    AgentKind, AgentRef, Kind, Need, OneOrMore, Op, Scenario, Status, Step, Time,
+};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use self::object::Object;
+use self::object::Live;
 use self::style::Style;
 use super::coverage::{Setting, Situation};
-
-pub(super) use self::object::Kind;
 
 /// A case takes a fraction of a second, so one that takes this long is stuck.
 const TIMEOUT: Time = Time(std::time::Duration::from_secs(20));
@@ -45,7 +45,7 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let available: BTreeSet<Need> = offered.union(&machine.features).copied().collect();
     let style = Style::draw(&mut rng, machine, &available);
-    let mut writer = Writer {
+    let mut generator = Generator {
         rng,
         machine,
         available: &available,
@@ -59,27 +59,27 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
         steps: Vec::new(),
         situations: Vec::new(),
     };
-    writer.moves(style.length);
-    writer.ending();
+    generator.moves(style.length);
+    generator.ending();
     let scenario = Scenario {
         description: Some(format!("Fuzz case {seed}")),
         timeout: Some(TIMEOUT),
         env: style.env.clone(),
-        steps: writer.steps,
+        steps: generator.steps,
         ..Scenario::default()
     };
     Case {
         seed,
         scenario,
-        situations: writer.situations,
+        situations: generator.situations,
     }
 }
 
 /// A move. It gives up, with `None`, where the machine or the moment does not suit it.
-type Move = fn(&mut Writer) -> Option<()>;
+type Move = fn(&mut Generator) -> Option<()>;
 
 /// A case being written.
-struct Writer<'c> {
+struct Generator<'c> {
     rng: ChaCha8Rng,
     machine: &'c Machine,
     available: &'c BTreeSet<Need>,
@@ -88,7 +88,7 @@ struct Writer<'c> {
     /// The most memory that [`Self::objects`] may hold.
     room_bytes: u64,
     /// What is live. Inside a loop or a thread, only what that has made.
-    objects: Vec<Object>,
+    objects: Vec<Live>,
     names: u32,
     /// About how many more calls the case may make.
     effort: u64,
@@ -98,7 +98,7 @@ struct Writer<'c> {
     situations: Vec<Situation>,
 }
 
-impl Writer<'_> {
+impl Generator<'_> {
     fn moves(&mut self, count: u32) {
         for _ in 0..count {
             let chosen = self.style.moves.choose_weighted(&mut self.rng, |m| m.1);
@@ -112,14 +112,14 @@ impl Writer<'_> {
     }
 
     /// Writes a step that must succeed.
-    fn step(&mut self, op: Op, on: Option<&Object>) {
+    fn step(&mut self, op: Op, on: Option<&Live>) {
         self.expecting(op, on, &[]);
     }
 
     /// Writes a step that may return any of `statuses`.
-    fn expecting(&mut self, op: Op, on: Option<&Object>, statuses: &[Status]) {
+    fn expecting(&mut self, op: Op, on: Option<&Live>, statuses: &[Status]) {
         self.spend(on.map_or(1, |object| object.count));
-        let state = on.map(Object::state);
+        let state = on.map(Live::state);
         self.situations
             .push(Situation::of(&op, state, self.setting));
         let listed = OneOrMore(statuses.to_vec());
@@ -175,15 +175,17 @@ impl Writer<'_> {
     }
 
     /// A live object that suits, with a bias to the latest, so that moves build on each other.
-    fn find(&mut self, suits: impl Fn(&Object) -> bool) -> Option<Object> {
-        let all: Vec<&Object> = self.objects.iter().filter(|o| suits(o)).collect();
+    fn find(&mut self, suits: impl Fn(&Live) -> bool) -> Option<Live> {
+        let all: Vec<&Live> = self.objects.iter().filter(|o| suits(o)).collect();
         let latest = all.last().filter(|_| self.rng.random());
         latest.or(all.choose(&mut self.rng)).copied().cloned()
     }
 
-    /// An object of a kind that suits. If none is live, one is made.
-    fn obtain(&mut self, kind: Kind, suits: impl Fn(&Object) -> bool) -> Option<Object> {
-        let wanted = |object: &Object| object.kind == kind && suits(object);
+    /// An object of a kind that suits. If none is live, one is made. Any descriptor stands for both
+    /// kinds of them.
+    fn obtain(&mut self, kind: Kind, suits: impl Fn(&Live) -> bool) -> Option<Live> {
+        let either = kind == Kind::BlockDescriptor;
+        let wanted = |it: &Live| (it.kind == kind || (either && it.is_descriptor())) && suits(it);
         self.find(wanted).or_else(|| {
             match kind {
                 Kind::Block => self.alloc(),
@@ -191,7 +193,7 @@ impl Writer<'_> {
                 Kind::Reservation => self.reserve(),
                 Kind::Handle => self.create(),
                 Kind::Mapping => self.map(),
-                Kind::Descriptor => self.export(),
+                Kind::HandleDescriptor | Kind::BlockDescriptor => self.export(),
                 Kind::View => self.import(),
             }?;
             self.find(wanted)

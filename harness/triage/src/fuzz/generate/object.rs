@@ -4,23 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use hsa_stress_model::machine::{AgentId, Place};
-use hsa_stress_scenario::op::{Free, On, Query, Undo};
-use hsa_stress_scenario::{Name, Op, Order, Part, Ref};
+use hsa_stress_scenario::op::{On, Query};
+use hsa_stress_scenario::{Kind, Name, Op, Order, Part, Ref};
 use rand::RngExt;
 
-use super::Writer;
-use crate::fuzz::coverage::State;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind {
-    Block,
-    Pages,
-    View,
-    Reservation,
-    Handle,
-    Mapping,
-    Descriptor,
-}
+use super::Generator;
+use crate::fuzz::coverage::Condition;
 
 /// Something that has been done to an object.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +34,7 @@ pub enum Mark {
 
 /// A live group.
 #[derive(Debug, Clone)]
-pub struct Object {
+pub struct Live {
     pub name: Name,
     pub kind: Kind,
     pub place: Place,
@@ -61,7 +50,7 @@ pub struct Object {
     pub site: Option<(Name, Range<u64>)>,
 }
 
-impl Object {
+impl Live {
     pub fn is(&self, mark: Mark) -> bool {
         self.marks.contains(&mark)
     }
@@ -76,6 +65,10 @@ impl Object {
         !self.users.is_empty()
     }
 
+    pub fn is_descriptor(&self) -> bool {
+        matches!(self.kind, Kind::HandleDescriptor | Kind::BlockDescriptor)
+    }
+
     pub fn all(&self) -> Ref {
         self.name.all()
     }
@@ -84,8 +77,8 @@ impl Object {
         On { name: self.all() }
     }
 
-    pub fn state(&self) -> State {
-        State {
+    pub fn state(&self) -> Condition {
+        Condition {
             kind: self.kind,
             memory: self.place.memory,
             via: self.place.via,
@@ -95,16 +88,16 @@ impl Object {
     }
 }
 
-impl Writer<'_> {
+impl Generator<'_> {
     fn fresh_name(&mut self, kind: Kind) -> Name {
         self.names += 1;
-        Name::numbered(&format!("{kind:?}").to_lowercase(), self.names)
+        Name::numbered(kind.prefix(), self.names)
     }
 
     /// Describes a group that is about to be made.
-    pub(super) fn sketch(&mut self, kind: Kind, place: Place, bytes: u64, count: u64) -> Object {
+    pub(super) fn describe(&mut self, kind: Kind, place: Place, bytes: u64, count: u64) -> Live {
         let name = self.fresh_name(kind);
-        Object {
+        Live {
             origin: name.clone(),
             name,
             kind,
@@ -118,28 +111,22 @@ impl Writer<'_> {
     }
 
     /// Describes a group that is about to be made from another, member for member.
-    pub(super) fn derive(&mut self, kind: Kind, from: &Object) -> Object {
-        let mut marks = from.marks.clone();
-        marks.retain(|mark| {
-            matches!(
-                mark,
-                Mark::Doubtful | Mark::Thinned | Mark::Vmem | Mark::Shared
-            )
-        });
-        Object {
-            marks,
+    pub(super) fn derive(&mut self, kind: Kind, from: &Live) -> Live {
+        let inherited = [Mark::Doubtful, Mark::Thinned, Mark::Vmem, Mark::Shared];
+        Live {
+            marks: &from.marks & &inherited.into(),
             origin: from.origin.clone(),
-            ..self.sketch(kind, from.place, from.bytes, from.count)
+            ..self.describe(kind, from.place, from.bytes, from.count)
         }
     }
 
     /// Changes what is remembered of an object, if it is this loop's or thread's own.
-    pub(super) fn update(&mut self, object: &Object, change: impl FnOnce(&mut Object)) {
+    pub(super) fn update(&mut self, object: &Live, change: impl FnOnce(&mut Live)) {
         let own = self.objects.iter_mut().find(|own| own.name == object.name);
         own.map(change);
     }
 
-    pub(super) fn mark(&mut self, object: &Object, mark: Mark, set: bool) {
+    pub(super) fn mark(&mut self, object: &Live, mark: Mark, set: bool) {
         self.update(object, |object| {
             object.marks.remove(&mark);
             object.marks.extend(set.then_some(mark));
@@ -147,7 +134,7 @@ impl Writer<'_> {
     }
 
     /// Some of an object's members, or now and then all.
-    pub(super) fn part(&mut self, object: &Object) -> Part {
+    pub(super) fn part(&mut self, object: &Live) -> Part {
         if object.count < 2 || !object.is_whole() {
             return Part::All;
         }
@@ -157,22 +144,14 @@ impl Writer<'_> {
     }
 
     /// The step that ends the life of part of an object.
-    pub(super) fn undoing(&mut self, object: &Object, part: Part) -> Op {
-        let name = object.name.part(part);
+    pub(super) fn undoing(&mut self, object: &Live, part: Part) -> Op {
         let order = self.maybe(Order::ALL).filter(|_| object.count > 1);
-        let size = None;
-        match object.kind {
-            Kind::Block | Kind::Pages | Kind::View => Op::Free(Free { name, order }),
-            Kind::Handle => Op::Release(Free { name, order }),
-            Kind::Mapping => Op::Unmap(Undo { name, order, size }),
-            Kind::Reservation => Op::Unreserve(Undo { name, order, size }),
-            Kind::Descriptor => Op::Close(On { name }),
-        }
+        object.kind.undo(object.name.part(part), order, None)
     }
 
     /// Gives an object back, after whatever must go first.
-    pub(super) fn destroy(&mut self, object: &Object) {
-        let rests_on_it = |other: &Object| match &other.site {
+    pub(super) fn destroy(&mut self, object: &Live) {
+        let rests_on_it = |other: &Live| match &other.site {
             Some((reservation, _)) => *reservation == object.name,
             // A freed fragment is handed out again while its descriptor still shows it.
             None => {
@@ -230,7 +209,7 @@ impl Writer<'_> {
 
     /// How many objects of a size to make, after making room for them.
     pub(super) fn make_room(&mut self, bytes: u64) -> Option<u64> {
-        let owns = |o: &Object| o.origin == o.name && o.kind != Kind::Reservation;
+        let owns = |o: &Live| o.origin == o.name && o.kind != Kind::Reservation;
         let cost = |bytes: u64| bytes.next_multiple_of(4096);
         let most = self.room_bytes / cost(bytes);
         let count = self.count().min(Some(most).filter(|&most| most > 0)?);

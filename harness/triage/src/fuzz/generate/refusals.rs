@@ -1,11 +1,11 @@
 //! Moves that the runtime must refuse, or may: documented misuse, exhaustion and failing drivers.
 
 use hsa_stress_scenario::op::{Inject, Misuse, Nothing, Undo, Until};
-use hsa_stress_scenario::{Amount, Mistake, Need, Op, Part, Size, Sizes, Status as S, Whole};
+use hsa_stress_scenario::{Amount, Kind, Mistake, Need, Op, Part, Size, Sizes, Status as S, Whole};
 use rand::RngExt;
 
-use super::Writer;
-use super::object::{Kind, Mark, Object};
+use super::Generator;
+use super::object::{Live, Mark};
 use super::style::{MIB, PAGE};
 use super::vmem::map_keys;
 
@@ -13,7 +13,7 @@ const MAY_RUN_OUT: &[S] = &[S::SUCCESS, S::OUT_OF_RESOURCES];
 /// Releases differ in which of these they give for a range that is not a mapping.
 const NOT_MAPPED: &[S] = &[S::INVALID_ARGUMENT, S::INVALID_ALLOCATION];
 
-impl Writer<'_> {
+impl Generator<'_> {
     pub(super) fn misuse(&mut self) -> Option<()> {
         let case = self.any(Mistake::ALL)?;
         if let Some(need) = case.need() {
@@ -41,7 +41,7 @@ impl Writer<'_> {
         if size == over && self.machine.agents[source.0.agent].uses_host_ram {
             return None;
         }
-        let none = self.sketch(Kind::Block, source.0, 0, 1);
+        let none = self.describe(Kind::Block, source.0, 0, 1);
         let mut keys = self.keys(&none, source);
         keys.size = Sizes::One(size);
         self.expecting(Op::Alloc(keys), Some(&none), &[status]);
@@ -50,10 +50,10 @@ impl Writer<'_> {
 
     /// Makes a vmem call at the wrong time, in the wrong place or with the wrong size.
     pub(super) fn refused_vmem(&mut self) -> Option<()> {
-        let mapping = self.obtain(Kind::Mapping, Object::is_whole)?;
+        let mapping = self.obtain(Kind::Mapping, Live::is_whole)?;
         let (at, range) = mapping.site.clone()?;
         let reservation = self.find(|object| object.name == at)?;
-        let sized = |object: &Object| Undo {
+        let sized = |object: &Live| Undo {
             name: object.all(),
             order: None,
             size: Some(Size::bytes(object.bytes + PAGE)),
@@ -96,7 +96,7 @@ impl Writer<'_> {
             4 => {
                 let source = self.handle_source()?;
                 let ragged = self.any(&[0, 1, mapping.bytes + 1, mapping.bytes - 1])?;
-                let none = self.sketch(Kind::Handle, source.0, ragged, 1);
+                let none = self.describe(Kind::Handle, source.0, ragged, 1);
                 let keys = self.keys(&none, source);
                 self.expecting(Op::Create(keys), Some(&none), &[S::INVALID_ARGUMENT]);
             }
@@ -111,11 +111,7 @@ impl Writer<'_> {
         let shared = self.objects.iter().filter(|object| object.is(Mark::Shared));
         let shared: Vec<_> = shared.map(|object| object.origin.clone()).collect();
         let object = self.find(|object| {
-            let vmem = matches!(
-                object.kind,
-                Kind::Reservation | Kind::Handle | Kind::Mapping
-            );
-            alone && vmem && object.is_whole() && !shared.contains(&object.origin)
+            alone && object.kind.is_vmem() && object.is_whole() && !shared.contains(&object.origin)
         })?;
         self.destroy(&object);
         let again = self.undoing(&object, Part::All);
@@ -151,7 +147,7 @@ impl Writer<'_> {
             Kind::Block
         };
         let count = self.rng.random_range(1..=2 + 100 / u64::from(percent));
-        let mut object = self.sketch(kind, place, bytes, count);
+        let mut object = self.describe(kind, place, bytes, count);
         object.marks.insert(Mark::Doubtful);
         let mut keys = self.keys(&object, source);
         keys.size = Sizes::One(Size::of(Amount::Share(percent * 100, Whole::Pool)));

@@ -8,9 +8,9 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Move, Writer};
+use super::{Generator, Move};
 
-pub const PAGE: u64 = 4 << 10;
+pub const PAGE: u64 = hsa_stress_model::PAGE_BYTES;
 pub const MIB: u64 = 1 << 20;
 
 /// The sizes at which allocators change their ways.
@@ -29,59 +29,59 @@ const BOUNDARIES: [u64; 8] = [
 type Family = &'static [(Move, u32)];
 
 const BLOCKS: Family = &[
-    (|w| w.alloc(), 16),
-    (|w| w.touch(), 6),
-    (|w| w.allow_access(), 4),
-    (|w| w.fill(), 3),
-    (|w| w.copy(), 4),
-    (|w| w.tag(), 2),
-    (|w| w.watch(), 2),
-    (|w| w.assign(), 1),
-    (|w| w.refused_allocation(), 1),
-    (|w| w.workload(), 1),
-    (|w| w.everywhere(), 1),
+    (|it| it.alloc(), 16),
+    (|it| it.touch(), 6),
+    (|it| it.allow_access(), 4),
+    (|it| it.fill(), 3),
+    (|it| it.copy(), 4),
+    (|it| it.tag(), 2),
+    (|it| it.watch(), 2),
+    (|it| it.assign(), 1),
+    (|it| it.refused_allocation(), 1),
+    (|it| it.workload(), 1),
+    (|it| it.everywhere(), 1),
 ];
 const PAGES: Family = &[
-    (|w| w.alloc_pages(), 3),
-    (|w| w.lock(), 6),
-    (|w| w.unlock(), 4),
-    (|w| w.register(), 1),
-    (|w| w.manage(), 2),
-    (|w| w.touch(), 3),
-    (|w| w.copy(), 2),
+    (|it| it.alloc_pages(), 3),
+    (|it| it.lock(), 6),
+    (|it| it.unlock(), 4),
+    (|it| it.register(), 1),
+    (|it| it.manage(), 2),
+    (|it| it.touch(), 3),
+    (|it| it.copy(), 2),
 ];
 const VMEM: Family = &[
-    (|w| w.reserve(), 2),
-    (|w| w.create(), 5),
-    (|w| w.map(), 8),
-    (|w| w.set_access(), 10),
-    (|w| w.retain(), 2),
-    (|w| w.touch(), 5),
-    (|w| w.copy(), 2),
-    (|w| w.refused_vmem(), 2),
+    (|it| it.reserve(), 2),
+    (|it| it.create(), 5),
+    (|it| it.map(), 8),
+    (|it| it.set_access(), 10),
+    (|it| it.retain(), 2),
+    (|it| it.touch(), 5),
+    (|it| it.copy(), 2),
+    (|it| it.refused_vmem(), 2),
 ];
 const SHARING: Family = &[
-    (|w| w.export(), 2),
-    (|w| w.import(), 3),
-    (|w| w.attach(), 1),
+    (|it| it.export(), 2),
+    (|it| it.import(), 3),
+    (|it| it.attach(), 1),
 ];
 const CONTROL: Family = &[
-    (|w| w.repeat(), 2),
-    (|w| w.parallel(), 1),
-    (|w| w.contend(), 1),
-    (|w| w.divide(), 1),
-    (|w| w.exhaust(), 1),
-    (|w| w.settle(), 1),
-    (|w| w.restart(), 1),
-    (|w| w.reference(), 1),
-    (|w| w.misuse(), 2),
-    (|w| w.driver_fault(), 1),
+    (|it| it.repeat(), 2),
+    (|it| it.parallel(), 1),
+    (|it| it.contend(), 1),
+    (|it| it.divide(), 1),
+    (|it| it.exhaust(), 1),
+    (|it| it.settle(), 1),
+    (|it| it.restart(), 1),
+    (|it| it.reference(), 1),
+    (|it| it.misuse(), 2),
+    (|it| it.driver_fault(), 1),
 ];
 /// Every case has these.
 const ALWAYS: Family = &[
-    (|w| w.give_back(), 12),
-    (|w| w.thin_out(), 2),
-    (|w| w.query(), 4),
+    (|it| it.give_back(), 12),
+    (|it| it.thin_out(), 2),
+    (|it| it.query(), 4),
 ];
 
 /// Tuning that changes how memory is managed, and nothing that a scenario may rely on.
@@ -94,7 +94,7 @@ const TUNING: [(Tuning, u32); 5] = [
 ];
 
 /// A memory, and the `memory` key that names it.
-pub type Source = (Place, Option<MemoryRef>);
+pub type NamedPlace = (Place, Option<MemoryRef>);
 
 pub struct Style {
     pub moves: Vec<(Move, u32)>,
@@ -103,7 +103,7 @@ pub struct Style {
     /// About how many calls it makes. Most cases are short, as many find more than a few long ones.
     pub effort: u64,
     /// Where its blocks come from.
-    pub sources: Vec<Source>,
+    pub sources: Vec<NamedPlace>,
     /// The most memory that it holds, except when it sets out to exhaust one.
     pub room_bytes: u64,
     pub env: BTreeMap<Tuning, TuningValue>,
@@ -171,7 +171,7 @@ impl Style {
 }
 
 /// Every memory that can be allocated from, by each call, at the agent that owns it.
-pub fn sources(machine: &Machine) -> Vec<Source> {
+pub fn sources(machine: &Machine) -> Vec<NamedPlace> {
     let mut all = Vec::new();
     for (agent, via) in (0..machine.agents.len()).flat_map(|a| [(a, Via::Pool), (a, Via::Region)]) {
         let usual = machine.place(agent, via, None).ok();
@@ -192,8 +192,8 @@ pub fn sources(machine: &Machine) -> Vec<Source> {
 }
 
 /// A few memories. Those that programs use most are the likeliest.
-fn draw_sources(rng: &mut ChaCha8Rng, machine: &Machine) -> Vec<Source> {
-    let weight = |(place, key): &Source| {
+fn draw_sources(rng: &mut ChaCha8Rng, machine: &Machine) -> Vec<NamedPlace> {
+    let weight = |(place, key): &NamedPlace| {
         let traits = [
             key.is_none(),
             place.via == Via::Pool,
@@ -229,7 +229,7 @@ fn draw_bytes(rng: &mut ChaCha8Rng, largest: u64) -> u64 {
     *choices.choose(rng).unwrap_or(&any)
 }
 
-impl Writer<'_> {
+impl Generator<'_> {
     pub(super) fn bytes(&mut self) -> u64 {
         let favourite = self
             .any(&self.style.favourite_bytes)

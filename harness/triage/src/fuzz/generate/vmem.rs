@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use hsa_stress_model::machine::AgentId;
 use hsa_stress_scenario::op::{Derive, Export, HandleType, Map, Reserve, SetAccess};
-use hsa_stress_scenario::{ExportFlag, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
+use hsa_stress_scenario::{ExportFlag, Kind, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
 use rand::RngExt;
 
-use super::Writer;
-use super::object::{Kind, Mark, Object};
-use super::style::{Source, sources};
+use super::Generator;
+use super::object::{Live, Mark};
+use super::style::{NamedPlace, sources};
 
 /// The most handles in one group. Each mapping costs the runtime several driver calls.
 const MOST_HANDLES: u64 = 64;
 
 /// The keys that map handles at an offset.
-pub fn map_keys(mapping: &Object, handles: &Object, reservation: &Object, offset: u64) -> Map {
+pub fn map_keys(mapping: &Live, handles: &Live, reservation: &Live, offset: u64) -> Map {
     Map {
         name: mapping.name.clone(),
         handle: handles.all(),
@@ -25,17 +25,17 @@ pub fn map_keys(mapping: &Object, handles: &Object, reservation: &Object, offset
     }
 }
 
-impl Writer<'_> {
+impl Generator<'_> {
     /// A pool that handles can come from: one of the case's, if it has any on a GPU.
-    pub(super) fn handle_source(&mut self) -> Option<Source> {
+    pub(super) fn handle_source(&mut self) -> Option<NamedPlace> {
         self.has(Need::Vmem)?;
-        let suits = |&(place, _): &Source| place.via == Via::Pool && self.is_gpu(place.agent);
-        let own: Vec<Source> = self.style.sources.iter().copied().filter(suits).collect();
+        let suits = |&(place, _): &NamedPlace| place.via == Via::Pool && self.is_gpu(place.agent);
+        let own: Vec<NamedPlace> = self.style.sources.iter().copied().filter(suits).collect();
         let first = sources(self.machine).into_iter().find(suits);
         self.any(&own).or(first)
     }
 
-    pub(super) fn granule(&self, (place, _): Source) -> u64 {
+    pub(super) fn granule(&self, (place, _): NamedPlace) -> u64 {
         self.machine.memories[place.memory].granule_bytes.max(1)
     }
 
@@ -46,13 +46,13 @@ impl Writer<'_> {
     }
 
     /// Makes a reservation of `bytes`, or of a few times as much.
-    fn reserve_for(&mut self, bytes: u64) -> Option<Object> {
+    fn reserve_for(&mut self, bytes: u64) -> Option<Live> {
         let (place, _) = self.handle_source()?;
         let bytes = bytes * self.any(&[1, 1, 2, 3, 8])?;
-        let reservation = self.sketch(Kind::Reservation, place, bytes, 1);
+        let reservation = self.describe(Kind::Reservation, place, bytes, 1);
         let align = Size::bytes(1 << self.rng.random_range(12..=30));
         let align = self.has(Need::AlignedReserve).and(self.maybe(&[align]));
-        // With both, ROCr 7.2 leaks address space, which would bury any smaller such leak in the case.
+        // With both, ROCr 7.2 leaks address space, which would hide any smaller such leak in the case.
         let flags = (self.has(Need::UnregisteredReserve))
             .filter(|()| align.is_none())
             .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]));
@@ -72,7 +72,7 @@ impl Writer<'_> {
         let source = self.handle_source()?;
         let bytes = self.bytes().next_multiple_of(self.granule(source));
         let count = self.make_room(bytes)?.min(MOST_HANDLES);
-        let mut handles = self.sketch(Kind::Handle, source.0, bytes, count);
+        let mut handles = self.describe(Kind::Handle, source.0, bytes, count);
         handles.marks.insert(Mark::Vmem);
         let mut keys = self.keys(&handles, source);
         keys.handle_type = self.maybe(&[HandleType::Pinned]);
@@ -82,20 +82,11 @@ impl Writer<'_> {
     }
 
     /// The offsets at which `bytes` would fit in a reservation: beside a mapping, or at an end.
-    fn gaps(&self, reservation: &Object, bytes: u64) -> Vec<u64> {
-        let sites = self
-            .objects
-            .iter()
-            .filter_map(|object| object.site.as_ref());
-        let taken: Vec<_> = sites
-            .filter(|s| s.0 == reservation.name)
-            .map(|s| &s.1)
-            .collect();
-        let ends = taken
-            .iter()
-            .map(|range| range.start)
-            .chain([reservation.bytes]);
-        let starts = taken.iter().map(|range| range.end).chain([0]);
+    fn gaps(&self, reservation: &Live, bytes: u64) -> Vec<u64> {
+        let sites = self.objects.iter().filter_map(|it| it.site.as_ref());
+        let taken = Vec::from_iter(sites.filter(|s| s.0 == reservation.name).map(|s| &s.1));
+        let ends = taken.iter().map(|it| it.start).chain([reservation.bytes]);
+        let starts = taken.iter().map(|it| it.end).chain([0]);
         let clear = |&start: &u64| {
             let end = start + bytes;
             end <= reservation.bytes && taken.iter().all(|t| end <= t.start || t.end <= start)
@@ -108,7 +99,7 @@ impl Writer<'_> {
 
     /// Maps handles. Those that are mapped already get an alias.
     pub(super) fn map(&mut self) -> Option<()> {
-        let handles = self.obtain(Kind::Handle, Object::is_whole)?;
+        let handles = self.obtain(Kind::Handle, Live::is_whole)?;
         let granule = self.granule((handles.place, None));
         let some = granule * self.rng.random_range(1..=handles.bytes / granule);
         let each = if self.one_in(8) { some } else { handles.bytes };
@@ -117,7 +108,7 @@ impl Writer<'_> {
         let roomy = roomy.filter(|reservation| !self.gaps(reservation, bytes).is_empty());
         let reservation = roomy.or_else(|| self.reserve_for(bytes))?;
         let offset = self.any(&self.gaps(&reservation, bytes))?;
-        let mapping = Object {
+        let mapping = Live {
             bytes: each,
             site: Some((reservation.name.clone(), offset..offset + bytes)),
             ..self.derive(Kind::Mapping, &handles)
@@ -150,35 +141,30 @@ impl Writer<'_> {
             separately: self.maybe(&[true]).filter(|_| mapping.count > 1),
         };
         self.step(Op::SetAccess(keys), Some(&mapping));
-        self.mark(
-            &mapping,
-            Mark::OnGpu,
-            users.iter().any(|&agent| self.is_gpu(agent)),
-        );
+        let on_gpu = users.iter().any(|&agent| self.is_gpu(agent));
+        self.mark(&mapping, Mark::OnGpu, on_gpu);
         // Whether an agent that is not listed keeps its access depends on the release.
         self.update(&mapping, |mapping| mapping.users = users);
         Some(())
     }
 
     /// Writes a step that makes one group from another. Returns the new one.
-    pub(super) fn share(
-        &mut self,
-        op: impl FnOnce(Derive) -> Op,
-        kind: Kind,
-        from: &Object,
-    ) -> Object {
-        let mut made = self.derive(kind, from);
+    pub(super) fn share(&mut self, op: impl Fn(Derive) -> Op, from: &Live) -> Option<Live> {
+        let op = |name| {
+            op(Derive {
+                name,
+                from: from.all(),
+            })
+        };
+        let (_, made) = op(from.name.clone()).row().result?;
+        let mut made = self.derive(made.kind(Some(from.kind))?, from);
         made.marks.insert(Mark::Shared);
         made.users
-            .extend((kind == Kind::View).then_some(from.place.agent));
-        let keys = Derive {
-            name: made.name.clone(),
-            from: from.all(),
-        };
-        self.step(op(keys), Some(from));
+            .extend((made.kind == Kind::View).then_some(from.place.agent));
+        self.step(op(made.name.clone()), Some(from));
         self.mark(from, Mark::Shared, true);
         self.objects.push(made.clone());
-        made
+        Some(made)
     }
 
     /// The runtime's tables of handles are not safe from these calls while other threads change
@@ -191,13 +177,13 @@ impl Writer<'_> {
         self.alone()?;
         let mapping = self.obtain(Kind::Mapping, |_| true)?;
         // How much of the handle the mapping covers is all that is known of its size.
-        let handles = self.share(Op::Retain, Kind::Handle, &mapping);
+        let handles = self.share(Op::Retain, &mapping)?;
         self.mark(&handles, Mark::Thinned, true);
         Some(())
     }
 
     /// A few blocks of a GPU's memory.
-    fn vram_blocks(&mut self) -> Option<Object> {
+    fn vram_blocks(&mut self) -> Option<Live> {
         let agents = &self.machine.agents;
         self.obtain(Kind::Block, |block| {
             agents[block.place.agent].is_gpu() && block.count <= 8
@@ -212,39 +198,24 @@ impl Writer<'_> {
             self.has(Need::Dmabuf)?;
             self.vram_blocks()?
         };
-        let flags = self
-            .has(Need::DmabufFlags)
-            .filter(|()| !vmem)
-            .and_then(|()| self.maybe(&[ExportFlag(0)]));
-        let flags = flags.map(Into::into);
-        self.share(
-            |keys| {
-                Op::Export(Export {
-                    flags,
-                    ..keys.into()
-                })
-            },
-            Kind::Descriptor,
-            &from,
-        );
-        Some(())
+        let has_flags = self.has(Need::DmabufFlags).filter(|()| !vmem);
+        let flags = has_flags.and_then(|()| self.maybe(&[ExportFlag(0)]));
+        self.share(|keys| export(keys, flags), &from).map(drop)
     }
 
     pub(super) fn import(&mut self) -> Option<()> {
-        let from = self.obtain(Kind::Descriptor, |_| true)?;
-        let kind = if from.is(Mark::Vmem) {
-            Kind::Handle
-        } else {
-            Kind::View
-        };
-        self.share(Op::Import, kind, &from);
-        Some(())
+        let from = self.obtain(Kind::BlockDescriptor, |_| true)?;
+        self.share(Op::Import, &from).map(drop)
     }
 
     pub(super) fn attach(&mut self) -> Option<()> {
         self.has(Need::Ipc)?;
         let from = self.vram_blocks()?;
-        self.share(Op::IpcAttach, Kind::View, &from);
-        Some(())
+        self.share(Op::IpcAttach, &from).map(drop)
     }
+}
+
+pub fn export(Derive { name, from }: Derive, flag: Option<ExportFlag>) -> Op {
+    let flags = flag.map(Into::into);
+    Op::Export(Export { name, from, flags })
 }

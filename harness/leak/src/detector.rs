@@ -1,0 +1,115 @@
+//! Reads the counters during a pass, and waits for late frees.
+
+use std::time::Duration;
+
+use crate::counter::Counter;
+use crate::evidence::{self, Rise};
+use crate::rate::RateLimit;
+use crate::{Blame, Counters, Metric};
+
+/// How long memory may take to be released after its free.
+pub const FREE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a thread that has finished may take to exit.
+const THREAD_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// The counters, and what has been read from them. Rises are blamed on a `B`.
+pub struct Detector<B> {
+    /// The process's, and then each GPU's with the best first.
+    pub(crate) counters: Vec<Counter<B>>,
+    /// How many passes have ended.
+    pub(crate) passes: usize,
+    /// What is left of this pass's time for waiting between steps.
+    pub(crate) wait_budget: Duration,
+    rate: RateLimit,
+}
+
+impl<B> Detector<B> {
+    pub(crate) fn new(counters: Vec<Counter<B>>) -> Self {
+        Self {
+            counters,
+            passes: 0,
+            wait_budget: FREE_TIMEOUT,
+            rate: RateLimit::default(),
+        }
+    }
+
+    /// The counters of each GPU.
+    pub(crate) fn by_gpu(&self) -> impl Iterator<Item = &[Counter<B>]> {
+        let groups = self.counters.chunk_by(|a, b| a.gpu == b.gpu);
+        groups.filter(|group| group[0].gpu.is_some())
+    }
+}
+
+impl<B: Blame> Detector<B> {
+    /// Takes the baselines of a pass.
+    pub fn begin_pass(&mut self, counters: &impl Counters) {
+        self.rate = RateLimit::new(self.passes == 0);
+        self.wait_budget = FREE_TIMEOUT;
+        for counter in self.counters.iter_mut().filter(|counter| counter.active) {
+            counter.take_baseline(counters);
+        }
+    }
+
+    /// Counts a step's calls, and returns whether a reading is due.
+    #[inline]
+    pub fn count_calls(&mut self, calls: u64) -> bool {
+        self.rate.count_calls(calls)
+    }
+
+    /// Reads the counters after a step, and blames any rise on it unless it is `None`. A `forced`
+    /// reading waits for late frees even when the pass's time for that is used up.
+    pub fn read(&mut self, counters: &impl Counters, step: Option<B>, forced: bool) {
+        for index in 0..self.counters.len() {
+            let counter = &self.counters[index];
+            let can_wait = forced || !self.wait_budget.is_zero() || !counter.is_shared();
+            if !(counter.active && counter.between_steps && can_wait) {
+                continue;
+            }
+            let before = counter.excess;
+            self.settle(counters, index, forced);
+            let counter = &mut self.counters[index];
+            if let Some(step) = step.filter(|_| counter.excess > before && !counter.noisy) {
+                let amount = counter.excess - before;
+                counter.pass.add(Rise { step, amount });
+                // Each rise of a shared counter takes a wait to confirm, and one is enough.
+                counter.between_steps = !counter.is_shared();
+            }
+        }
+        self.rate.count_reading(counters.live_entries());
+    }
+
+    /// Reads one counter, with as long a wait for late frees as it deserves.
+    pub(crate) fn settle(&mut self, counters: &impl Counters, index: usize, forced: bool) {
+        let (earlier, rest) = self.counters.split_at_mut(index);
+        let counter = &mut rest[0];
+        let confirms = |c: &Counter<B>| c.active && c.excess > 0 && c.gpu == counter.gpu;
+        let confirmed = earlier.iter().any(confirms);
+        let thorough = self.passes == 0 || evidence::is_deciding(self.passes);
+        let timeout = match counter.metric {
+            Metric::Threads => THREAD_TIMEOUT,
+            _ if !counter.is_shared() => Duration::ZERO,
+            _ if confirmed || counter.noisy || !thorough => counter.settle_time(),
+            _ if forced => FREE_TIMEOUT,
+            _ => self.wait_budget.max(counter.settle_time()),
+        };
+        let started = counters.now();
+        counter.poll(counters, timeout);
+        if counter.is_shared() {
+            counter.between_steps &= !counter.noisy;
+            self.wait_budget = self.wait_budget.saturating_sub(counters.now() - started);
+        }
+    }
+
+    /// A metric's latest reading less its baseline, summed over the GPUs.
+    pub fn level(&self, metric: Metric) -> Option<i64> {
+        let matching = self.counters.iter().filter(|c| c.metric == metric);
+        matching.map(|c| c.level).reduce(|a, b| a + b)
+    }
+
+    /// The level and the allowance of each GPU's best counter, summed over the GPUs.
+    pub fn gpu_memory(&self, counters: &impl Counters) -> Option<(i64, i64)> {
+        self.by_gpu()
+            .map(|group| (group[0].level, group[0].allowed(counters) as i64))
+            .reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+    }
+}

@@ -1,0 +1,167 @@
+use super::*;
+use crate::Symptom::*;
+
+/// Runs passes for as long as the detector asks, on a GPU with the counters `gpu`.
+fn run(
+    gpu: &[Metric],
+    info: PassInfo,
+    steps: impl Fn(&Fake, &mut Detector<Step>),
+) -> Vec<Conclusion<Step>> {
+    let (fake, mut detector) = Fake::with(gpu, ms(0)).start();
+    let mut all = Vec::new();
+    loop {
+        steps(&fake, &mut detector);
+        let (conclusions, again) = detector.end_pass(&fake, info);
+        all.extend(conclusions);
+        if !again {
+            return all;
+        }
+        detector.begin_pass(&fake);
+    }
+}
+
+/// The conclusions if the first pass leaves `first` behind, and each later one `later`.
+fn leaving(metric: Metric, first: i64, later: i64, lazy_init: bool) -> Vec<Conclusion<Step>> {
+    run(
+        &[metric],
+        PassInfo { lazy_init, ..INFO },
+        |fake, detector| {
+            let amount = if detector.passes == 0 { first } else { later };
+            fake.add(metric, amount, ms(0));
+        },
+    )
+}
+
+fn excess(
+    symptom: Symptom,
+    metric: Metric,
+    amount: i64,
+    passes: usize,
+    step: Option<Step>,
+) -> [Conclusion<Step>; 1] {
+    let amount = amount as u64;
+    [Conclusion::Excess(Excess {
+        symptom,
+        metric,
+        amount,
+        passes,
+        step,
+    })]
+}
+
+#[test]
+fn growth_takes_three_passes_or_six_if_the_counter_is_shared_or_cached() {
+    for (metric, floor, lazy_init, passes) in [
+        (ProcessVram, 0, true, 3),
+        (Mappings, 0, false, 3),
+        (Mappings, 0, true, 6),
+        (AddressSpace, 0, true, 6),
+        (DeviceGtt, 0, false, 6),
+        (Heap, 64 << 10, false, 6),
+    ] {
+        assert_eq!(leaving(metric, floor, floor, lazy_init), []);
+        let grows = excess(Grows, metric, floor + 1, passes, None);
+        assert_eq!(leaving(metric, floor + 1, floor + 1, lazy_init), grows);
+    }
+}
+
+#[test]
+fn a_passing_excess_is_blamed_on_its_step_by_one_counter() {
+    let both = [ProcessVram, RuntimeVram];
+    for (step, symptom) in [("free", ReleasedLate), ("alloc", Costly)] {
+        let found = run(&both, INFO, |fake, detector| {
+            both.iter().for_each(|&metric| fake.hold(metric, 9, ms(5)));
+            detector.read(fake, Some(step), false);
+            fake.sleep(ms(5));
+        });
+        assert_eq!(found, excess(symptom, ProcessVram, 9, 3, Some(step)));
+    }
+}
+
+#[test]
+fn what_only_the_first_pass_leaves_is_a_leak_if_large_and_unexplained() {
+    // Each pair is the nearest amounts that are and are not reported.
+    for (metric, leak, harmless) in [
+        (Descriptors, 1, 0),
+        (ProcessVram, 4 * MIB, 4 * MIB - 1),
+        (AddressSpace, 4 * MIB, 4 * MIB - 1),
+        (AddressSpace, 60 * MIB, 60 * MIB + 1),
+        (AddressSpace, 68 * MIB, 68 * MIB - 1),
+        (AddressSpace, 192 * MIB, 128 * MIB),
+        (ProcessVram, 64 * MIB, 0),
+    ] {
+        let retained = excess(Retained, metric, leak, 2, None);
+        assert_eq!(leaving(metric, leak, 0, false), retained);
+        assert_eq!(leaving(metric, leak, 0, true), []);
+        assert_eq!(leaving(metric, harmless, 0, false), []);
+    }
+}
+
+#[test]
+fn what_is_retained_must_outlast_a_second_of_polls() {
+    for (held, found, waited) in [(1, 0, 20), (1000, 0, 1000), (1001, 1, 1000)] {
+        let (fake, mut detector) = Fake::default().start();
+        fake.hold(Descriptors, 1, ms(held));
+        detector.end_pass(&fake, INFO);
+        detector.begin_pass(&fake);
+        assert_eq!(detector.end_pass(&fake, INFO).0.len(), found);
+        assert_eq!(fake.now(), ms(waited) + Duration::from_nanos(1));
+    }
+}
+
+#[test]
+fn a_shared_counter_must_rise_by_over_twice_its_drift() {
+    let beside_drift = |leak| {
+        run(&[DeviceVram], INFO, |fake, detector| {
+            fake.add(DeviceVram, leak, ms(0));
+            if detector.passes == 1 {
+                fake.add(DeviceVram, 10, ms(500));
+            }
+        })
+    };
+    assert_eq!(beside_drift(20), [Conclusion::Noisy(0)]);
+    assert_eq!(
+        beside_drift(21)[..1],
+        excess(Grows, DeviceVram, 21, 6, None)
+    );
+}
+
+#[test]
+fn drift_is_measured_for_as_long_as_the_pass_took_up_to_20_seconds() {
+    for (took, pause) in [(ms(19_999), ms(19_999)), (ms(20_001), ms(20_000))] {
+        let (fake, mut detector) = Fake::with(&[DeviceVram], ms(50)).start();
+        // The wait for late frees comes first.
+        for expected in [ms(1002), ms(102) + pause + ms(100)] {
+            fake.add(DeviceVram, 1, ms(0));
+            let waited = fake.time(|| drop(detector.end_pass(&fake, PassInfo { took, ..INFO })));
+            assert_eq!(waited.as_millis(), expected.as_millis());
+            detector.begin_pass(&fake);
+        }
+    }
+}
+
+#[test]
+fn a_fall_of_over_32_mib_is_another_process() {
+    assert_eq!(leaving(DeviceVram, -32 * MIB, 0, false), []);
+    let noisy = [Conclusion::Noisy(0)];
+    assert_eq!(leaving(DeviceVram, -32 * MIB - 1, 0, false), noisy);
+}
+
+#[test]
+fn a_pass_starts_only_if_three_would_fit() {
+    // Of a pass of a second, 400 ms are timed steps, which count only after the first.
+    for (deadline, passes) in [(1799, 1), (1801, 2), (2999, 2), (3001, 3)] {
+        let info = PassInfo {
+            deadline: ms(deadline),
+            timed: ms(400),
+            ..INFO
+        };
+        let count = Cell::new(0);
+        let found = run(&[], info, |fake, _| {
+            count.set(count.get() + 1);
+            fake.add(Mappings, 1, ms(0));
+        });
+        assert_eq!(count.get(), passes);
+        assert_eq!(found == [Conclusion::OutOfTime(Mappings)], passes < 3);
+    }
+}

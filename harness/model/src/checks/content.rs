@@ -1,0 +1,165 @@
+//! Gives memory a pattern, and checks that it is still there.
+
+use std::ops::Range;
+
+use hsa_stress_scenario::text::bytes;
+use hsa_stress_scenario::{AgentKind, Call, Check, Via};
+
+use crate::action::{Action, Executor, Probe, Surface};
+use crate::machine::{AgentId, Machine};
+use crate::object::{Block, Extent, Object};
+use crate::pattern::{Cover, Pattern, Stamp};
+use crate::run::Run;
+use crate::signature::Flaw;
+
+/// What an agent wants to do with memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Read,
+    Write,
+}
+
+/// The GPUs that have a block mapped at its own address.
+pub fn gpus_of(machine: &Machine, block: &Block) -> Vec<AgentId> {
+    match (&block.extras().gpus, machine.gpu_of(block.memory())) {
+        (Some(gpus), _) => gpus.clone(),
+        (None, None) if block.via == Via::Region => machine.agents_of(AgentKind::Gpu).collect(),
+        (None, owner) => Vec::from_iter(owner),
+    }
+}
+
+/// How `by`, or else any agent that can, reaches an object.
+pub fn surface(
+    run: &Run<impl Executor>,
+    object: &Object,
+    by: Option<AgentId>,
+    purpose: Purpose,
+) -> Option<Surface> {
+    let (machine, memory) = (run.world.machine, object.memory()?);
+    let (Extent { address, bytes }, owner) = (object.extent(), machine.gpu_of(memory));
+    let as_gpu = |agent: AgentId| machine.agents[agent].is_gpu().then_some(agent);
+    let (address, gpu) = match object {
+        _ if object.is_forfeit() => return None,
+        Object::Block(block) if block.sound => match by.or(owner).and_then(as_gpu) {
+            Some(gpu) => {
+                let mut locks = block.extras().locks.iter();
+                let lock = locks.rfind(|(_, gpus)| gpus.contains(&gpu));
+                let own = || owner == Some(gpu) || gpus_of(machine, block).contains(&gpu);
+                (
+                    lock.map(|lock| lock.0)
+                        .or_else(|| own().then_some(address))?,
+                    Some(gpu),
+                )
+            }
+            None if owner.is_some() && !run.executor.cpu_can_read(address) => return None,
+            None => (address, None),
+        },
+        Object::Mapping(mapping) => {
+            let may = |&agent: &AgentId| {
+                let permitted = mapping.access[agent].is_some_and(|may| match purpose {
+                    Purpose::Read => may.reads(),
+                    Purpose::Write => may.writes(),
+                });
+                permitted && by.is_none_or(|by| by == agent) && machine.can_reach(agent, memory)
+            };
+            let kinds = [AgentKind::Gpu, AgentKind::Cpu].into_iter();
+            (
+                address,
+                as_gpu(kinds.flat_map(|kind| machine.agents_of(kind)).find(may)?),
+            )
+        }
+        _ => return None,
+    };
+    let (extent, kind) = (Extent::new(address, bytes), object.memory_kind());
+    Some(Surface { extent, kind, gpu })
+}
+
+/// Writes a pattern into parts of a surface. Returns whether that could be done.
+pub fn write(
+    run: &mut Run<impl Executor>,
+    surface: Surface,
+    parts: impl IntoIterator<Item = Range<u64>>,
+    pattern: Pattern,
+) -> bool {
+    let mut parts = parts.into_iter().filter(|part| !part.is_empty());
+    parts.all(|part| run.perform(Action::Write(surface, part, pattern)))
+}
+
+/// Checks that an object still holds what was last written, if any agent can tell.
+pub fn verify(run: &mut Run<impl Executor>, object: &Object, by: Option<AgentId>) {
+    let stamp = object.stamp();
+    if stamp.cover != Cover::Nothing
+        && let Some(surface) = surface(run, object, by, Purpose::Read)
+    {
+        for part in stamp.windows(surface.extent.bytes) {
+            let site = surface.site(&part, Call::CpuRead);
+            let probe = Probe::Contents(surface, part, stamp.pattern(), Flaw::Corrupted);
+            run.executor.probe(site, probe);
+        }
+    }
+}
+
+/// Checks an object's content as its usual agent and each of `agents` sees it.
+pub fn verify_from_everywhere(run: &mut Run<impl Executor>, object: &Object, agents: &[AgentId]) {
+    if run.world.runs(Check::Content) {
+        let default = run.world.demand.gpus.first().filter(|_| agents.is_empty());
+        verify(run, object, None);
+        for &agent in agents.iter().chain(default) {
+            verify(run, object, Some(agent));
+        }
+    }
+}
+
+/// Whether another thread may be using the same memory through an alias, so that it must not change.
+pub fn is_contended(run: &Run<impl Executor>, object: &Object) -> bool {
+    !run.is_alone() && object.has_alias()
+}
+
+/// Gives an object a fresh pattern, through `surface`.
+pub fn stamp(run: &mut Run<impl Executor>, object: &mut Object, surface: Surface, cover: Cover) {
+    let Some(memory) = object.memory().filter(|_| !is_contended(run, object)) else {
+        return;
+    };
+    let (budget, old, len) = (&run.world.budget, object.stamp(), surface.extent.bytes);
+    let fits = |cover: &Cover| budget.touch(memory, old.bytes(), cover.bytes(len));
+    let granted = [cover, Cover::Sampled, Cover::Nothing]
+        .into_iter()
+        .find(fits);
+    if granted != Some(cover) {
+        let cap = bytes(budget.touch_limit_bytes());
+        let why = || format!("patterns cover at most {cap} at once, within the budget");
+        run.not_checked(Check::Content, why);
+    }
+    let mut stamp = Stamp {
+        identity: run.identity(),
+        cover: granted.unwrap_or_default(),
+        len,
+    };
+    if !write(run, surface, stamp.windows(len), stamp.pattern()) {
+        budget.touch(memory, stamp.bytes(), 0);
+        stamp.cover = Cover::Nothing;
+    }
+    if let Some(backing) = object.backing() {
+        run.perform(Action::Flush);
+        backing.state().stamp = stamp;
+    } else if let Object::Block(block) = object {
+        (block.identity, block.cover) = (stamp.identity, stamp.cover);
+    }
+}
+
+/// Checks an object that has just become reachable, and gives it a pattern if it lacks one.
+pub fn refresh(run: &mut Run<impl Executor>, object: &mut Object) {
+    if !run.world.runs(Check::Content) {
+        return;
+    }
+    verify(run, object, None);
+    let old = object.stamp();
+    if (old.cover == Cover::Nothing || old.len < object.extent().bytes)
+        && let Some(surface) = surface(run, object, None, Purpose::Write)
+    {
+        if old.cover != Cover::Nothing {
+            run.perform(Action::Flush);
+        }
+        stamp(run, object, surface, Cover::Sampled);
+    }
+}

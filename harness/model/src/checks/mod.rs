@@ -1,0 +1,6 @@
+//! The checks that follow steps by themselves, lowered to probes. None grants access to anything.
+
+pub mod access;
+pub mod content;
+pub mod query;
+pub mod results;

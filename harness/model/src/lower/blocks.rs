@@ -1,0 +1,144 @@
+//! Operations that change or ask about a live block: access, user data, callbacks and hints.
+
+use hsa_stress_scenario::{Call, Op};
+
+use super::sharing::note_race;
+use crate::action::Value::{
+    Address, Agent, Agents, Bytes, FreeCallback, Handle, Literal, Pool, Scratch, Token,
+};
+use crate::action::{Executor, NULL, Probe, Site, Value};
+use crate::checks::{access, content, query};
+use crate::groups::Groups;
+use crate::object::{Block, Object};
+use crate::plan::Planned;
+use crate::run::Run;
+use crate::signature::{Flaw, MemoryKind};
+
+pub fn allow_access(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
+    let site = Site::on(Call::AllowAccess, block.kind, block.extent);
+    let (agents, owner) = (&step.agents, run.world.machine.gpu_of(block.memory()));
+    let mut gpus = Vec::from_iter(owner);
+    let values = [
+        Value::len_of(agents),
+        Agents(agents),
+        NULL,
+        Address(block.extent.address),
+    ];
+    if run.attempt(&step.context, site, &values) {
+        let named = run.world.only_gpus(agents);
+        gpus.extend(named.iter().filter(|&&gpu| Some(gpu) != owner));
+        if named.len() < agents.len() {
+            access::cpu_reaches(run, site, block);
+        }
+    } else if step.context.may_succeed() {
+        // It may have got part of the way.
+        block.extras_mut().maybe_others = true;
+    } else {
+        return;
+    }
+    // A lock of pool memory is the same mapping, which this call has just replaced.
+    for (_, reached) in &mut block.extras_mut().locks {
+        reached.retain(|gpu| gpus.contains(gpu));
+    }
+    block.extras_mut().gpus = Some(gpus);
+}
+
+pub fn set_userdata(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
+    let site = Site::on(Call::SetUserData, block.kind, block.extent);
+    let (address, data) = (block.extent.address, run.identity());
+    if run.attempt(&step.context, site, &[Address(address), Token(data)]) {
+        block.extras_mut().userdata = data;
+    }
+}
+
+/// `watch` and `unwatch`. A block has at most one deallocation callback.
+pub fn set_callback(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
+    let wanted = matches!(step.step.op, Op::Watch(_));
+    let (token, registered) = block.extras().callback.unwrap_or((run.identity(), false));
+    if registered == wanted && step.context.may_succeed() {
+        return;
+    }
+    let values = [Address(block.extent.address), FreeCallback, Token(token)];
+    let (call, values) = match wanted {
+        true => (Call::Watch, &values[..]),
+        false => (Call::Unwatch, &values[..2]),
+    };
+    if run.attempt(
+        &step.context,
+        Site::on(call, block.kind, block.extent),
+        values,
+    ) {
+        block.extras_mut().callback = Some((token, wanted));
+    }
+}
+
+/// `register`, `deregister` and `assign`, which must leave the content alone.
+pub fn hint(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, call: Call) {
+    const READ_WRITE: Value = Literal("HSA_ACCESS_PERMISSION_RW", 3);
+    for object in groups.live(step.operands[0]) {
+        let (extent, address) = (object.extent(), Address(object.extent().address));
+        let values: &[Value] = match step.agents[..] {
+            [agent] => &[address, Agent(agent), READ_WRITE],
+            _ => &[address, Bytes(extent.bytes)],
+        };
+        run.attempt(
+            &step.context,
+            Site::on(call, object.memory_kind(), extent),
+            values,
+        );
+        content::verify(run, object, None);
+    }
+}
+
+/// `query` with no name. One attribute stands for all, as the call that the step is judged by.
+pub fn query_machine(run: &mut Run<impl Executor>, step: &Planned) {
+    const SIZE: Value = Literal("HSA_AMD_MEMORY_POOL_INFO_SIZE", 2);
+    let (site, pool) = (Site::bare(Call::PoolInfo), Pool(run.world.host.memory));
+    if run.attempt(&step.context, site, &[pool, SIZE, Scratch(0)]) {
+        run.executor.probe(site, Probe::Attributes);
+    }
+}
+
+pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned) {
+    for object in groups.live_or_stale(step.operands[0]) {
+        let (extent, kind) = (object.extent(), object.memory_kind());
+        let site = |call| Site::on(call, kind, extent);
+        match object {
+            Object::Block(block) => {
+                let values = [
+                    Address(extent.address),
+                    Value::POINTER_INFO,
+                    NULL,
+                    NULL,
+                    NULL,
+                ];
+                run.attempt(&step.context, site(Call::PointerInfo), &values);
+                query::block(run, &mut block.clone());
+            }
+            Object::Handle(handle) => {
+                note_race(run, object);
+                let values = [Handle(handle.value), Scratch(0), Scratch(0)];
+                if run.attempt(&step.context, site(Call::HandleProperties), &values) {
+                    query::handle(run, handle);
+                }
+            }
+            Object::Mapping(mapping) => {
+                access::permissions(run, site(Call::GetAccess), &mut mapping.clone(), &[]);
+                access::edges(run, mapping);
+                query::mapping(run, mapping);
+            }
+            Object::Reservation(_) if run.is_alone() => {
+                run.executor
+                    .probe(site(Call::Reserve), Probe::Reserved(extent));
+                query::reservation(run, extent);
+                let gpu = run.world.demand.gpus.first().copied();
+                let what = "an address that is only reserved";
+                access::unmapped(run, extent.end() - 1, gpu, Flaw::StillLive, what);
+            }
+            Object::Tombstone(..) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
+                query::vacated(run, extent.address, kind)
+            }
+            Object::Reservation(_) | Object::Descriptor(_) | Object::Tombstone(..) => {}
+        }
+    }
+}

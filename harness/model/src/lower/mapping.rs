@@ -1,0 +1,206 @@
+//! `map` and `unmap`.
+
+use std::sync::Arc;
+
+use hsa_stress_scenario::op::Map;
+use hsa_stress_scenario::{Call, Offset, Permission};
+
+use super::free::is_stale;
+use super::sizes::bytes_of;
+use crate::action::Value::{Address, Bytes};
+use crate::action::{Action, Executor, Site, Value, ZERO};
+use crate::allowance::Cost;
+use crate::checks::{access, content, query, results};
+use crate::groups::Groups;
+use crate::object::{Extent, Mapping, Object};
+use crate::plan::{Context, Planned};
+use crate::run::Run;
+use crate::signature::MemoryKind::Vmem;
+use crate::signature::{Circumstance, Flaw};
+
+pub fn map(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &Map) {
+    let (context, must_fail) = (&step.context, !step.context.may_succeed());
+    let mut handles = Vec::from_iter(groups.live_or_stale(step.operands[0]));
+    handles.retain(|it| it.is_live() || (must_fail && is_stale(run, Call::Map, it.extent())));
+    let Some(memory) = handles.first().map(|first| first.memory()) else {
+        return;
+    };
+    let partial = keys.size.map(|size| bytes_of(run, size, memory));
+    let mut made = Vec::new();
+    for reservation in groups.live_or_stale(step.operands[1]) {
+        let within = reservation.extent();
+        if !(reservation.is_live() || (must_fail && is_stale(run, Call::Unreserve, within))) {
+            continue;
+        }
+        let mut next = match keys.offset {
+            None => Some(within.address),
+            Some(Offset::At(by)) => Some(within.address.saturating_add(bytes_of(run, by, memory))),
+            Some(Offset::Next) => None,
+        };
+        for handle in &handles {
+            let bytes = partial.unwrap_or(handle.extent().bytes);
+            made.extend(map_one(run, context, handle, within, (next, bytes)));
+            next = next.map(|address| address.saturating_add(bytes));
+        }
+    }
+    groups.extend(step, made);
+}
+
+/// Maps `bytes` of a handle at `address`, or else after the last mapping of the reservation `within`.
+fn map_one(
+    run: &mut Run<impl Executor>,
+    context: &Context,
+    handle: &Object,
+    within: Extent,
+    (address, bytes): (Option<u64>, u64),
+) -> Option<Object> {
+    // The place is claimed before the call, so that two threads never pick the same one.
+    let mut state = run.state();
+    let last = || state.mapped.overlapping(within.range());
+    let address = address
+        .or_else(|| Some(last()?.end))
+        .unwrap_or(within.address);
+    let (extent, value) = (Extent::new(address, bytes), handle.extent().address);
+    let claim = (bytes > 0).then(|| state.mapped.insert(extent.range()));
+    // A place past the reservation could be in the next one, where the call would be right.
+    let elsewhere = bytes > 0 && address >= within.end() && state.ledger.holds(address);
+    let blocked = matches!(claim, Some(Err(_))) && context.may_succeed() && state.call_failed;
+    drop(state);
+    let site = Site::on(Call::Map, Vmem, extent);
+    let values = [
+        Address(address),
+        Bytes(bytes),
+        ZERO,
+        Value::Handle(value),
+        ZERO,
+    ];
+    let mapped = !elsewhere && !blocked && run.attempt(context, site, &values);
+    let backing = match (claim?, handle) {
+        (Ok(()), Object::Handle(handle)) if mapped => Arc::clone(&handle.backing),
+        (Ok(()), _) => {
+            run.state().mapped.remove(address);
+            return None;
+        }
+        (Err(other), _) => {
+            mapped.then(|| results::flag_overlap(run, site, extent, other));
+            return None;
+        }
+    };
+    run.state().use_handle(value, |uses| uses.mappings += 1);
+    run.charge(Cost::SPLIT);
+    backing.state().aliases += 1;
+    backing.state().was_mapped = true;
+    // What lies past the handle's end in a longer mapping is undefined.
+    backing.state().forfeit |= bytes > backing.bytes;
+    let access = vec![Some(Permission::None); run.world.machine.agents.len()];
+    let mut mapping = Mapping {
+        extent,
+        handle: value,
+        backing,
+        access,
+        seen_by_cpu: false,
+    };
+    access::no_hole(run, site, &mapping);
+    access::permissions(run, site, &mut mapping, &[]);
+    query::mapping(run, &mapping);
+    Some(Object::Mapping(Box::new(mapping)))
+}
+
+/// `unmap` with a size, which may take in the mappings that follow the one at `index`.
+pub fn unmap_span(
+    run: &mut Run<impl Executor>,
+    groups: &mut Groups,
+    step: &Planned,
+    index: usize,
+    bytes: u64,
+) {
+    let own = step.operands[0].group;
+    let Object::Mapping(first) = &groups.0[own].members[index] else {
+        return;
+    };
+    let (span, mut places) = (first.extent.resized(bytes), vec![(own, index)]);
+    for (id, group) in groups.0.iter().enumerate() {
+        for (index, object) in group.members.iter().enumerate() {
+            let follows =
+                span.address < object.extent().address && object.extent().end() <= span.end();
+            if follows && matches!(object, Object::Mapping(_)) {
+                places.push((id, index));
+            }
+        }
+    }
+    let mut mappings = Vec::new();
+    for &(id, index) in &places {
+        let member = &mut groups.0[id].members.to_mut()[index];
+        content::verify(run, member, None);
+        if let Object::Mapping(mapping) = member.take() {
+            mappings.push(*mapping);
+        }
+    }
+    run.perform(Action::Flush);
+    let mut kept = unmap(run, &step.context, span, mappings).into_iter();
+    for (id, index) in places {
+        match kept.next() {
+            Some(mapping) => groups.0[id].members.to_mut()[index] = mapping,
+            None => groups.0[id].live -= 1,
+        }
+    }
+}
+
+/// Removes the mappings that `span` covers with one call, or returns them if that fails.
+pub fn unmap(
+    run: &mut Run<impl Executor>,
+    context: &Context,
+    span: Extent,
+    mappings: Vec<Mapping>,
+) -> Vec<Object> {
+    let site = Site::on(Call::Unmap, Vmem, span);
+    for mapping in &mappings {
+        run.state()
+            .use_handle(mapping.handle, |uses| uses.mappings -= 1);
+    }
+    let spanning = site.under(Circumstance::Span, mappings.len() > 1);
+    let unmapped = run.attempt(
+        context,
+        spanning,
+        &[Address(span.address), Bytes(span.bytes)],
+    );
+    let mut kept = Vec::new();
+    for mut mapping in mappings {
+        access::no_hole(run, site, &mapping);
+        if unmapped {
+            forget(run, site, mapping);
+            continue;
+        } else if context.may_succeed() {
+            mapping.access.fill(None);
+        }
+        run.state()
+            .use_handle(mapping.handle, |uses| uses.mappings += 1);
+        kept.push(Object::Mapping(mapping.into()));
+    }
+    kept
+}
+
+/// Checks that a mapping is gone, and settles what it cost.
+fn forget(run: &mut Run<impl Executor>, site: Site, mapping: Mapping) {
+    let (extent, gpu) = (
+        mapping.extent,
+        run.world.machine.gpu_of(mapping.backing.memory),
+    );
+    access::closed(run, site, &mapping);
+    run.state().mapped.remove(extent.address);
+    access::unmapped(
+        run,
+        extent.end() - 1,
+        gpu,
+        Flaw::StillLive,
+        "a mapping that is gone",
+    );
+    query::reserved(run, extent.address);
+    // What replaces a CPU mapping need not merge with the rest of the reservation.
+    if !(mapping.seen_by_cpu && run.state().seams.insert(extent.address)) {
+        run.refund(Cost::SPLIT);
+    }
+    run.state().vmem_returned = true;
+    mapping.backing.state().aliases -= 1;
+    run.drop_backing(mapping.backing);
+}

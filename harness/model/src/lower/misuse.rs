@@ -1,0 +1,65 @@
+//! `misuse`: a call from the table of mistakes.
+
+use hsa_stress_scenario::{AgentKind, Argument, Call, Mistake};
+
+use crate::action::Value::{Address, Agent, Agents, Bytes, Literal, Number, Pool, Region, Scratch};
+use crate::action::{ADDRESS_OUT, Action, Executor, NULL, Site, Value, ZERO};
+use crate::object::Extent;
+use crate::plan::Planned;
+use crate::run::Run;
+use crate::signature::{Circumstance, MemoryKind};
+use crate::{Flow, PAGE_BYTES, Stop};
+
+pub fn misuse(run: &mut Run<impl Executor>, step: &Planned, mistake: Mistake) -> Flow {
+    let (call, arguments, documented) = mistake.form();
+    let (host, gpu) = (
+        run.world.host,
+        run.world.machine.usual_pool(AgentKind::Gpu)?,
+    );
+    let has_signal = run.perform(Action::ResetSignal);
+    let Some(foreign) = run.executor.map_pages(PAGE_BYTES).filter(|_| has_signal) else {
+        let why = "needs a signal and a page to make a mistaken call with";
+        return Err(Stop::Skipped(why.into()));
+    };
+    let site = |call, first| Site::new(call, MemoryKind::Host, [first, 0], PAGE_BYTES);
+    let values = [Pool(host.memory), Bytes(PAGE_BYTES), ZERO, ADDRESS_OUT];
+    if let Ok([block, _]) = run
+        .executor
+        .call(None, &site(Call::PoolAllocate, PAGE_BYTES), &values)
+    {
+        let gpus = [gpu.agent];
+        let values = arguments.iter().map(|argument| match *argument {
+            Argument::Null => NULL,
+            Argument::Number(number) => Number(number),
+            Argument::ReservedFlags => Number(1 << 30),
+            Argument::Out => Value::POINTER_INFO,
+            Argument::Cpu => Agent(host.agent),
+            Argument::Gpu => Agent(gpu.agent),
+            Argument::NoAgent => Literal("(hsa_agent_t){0}", 0),
+            Argument::GpuList => Agents(&gpus),
+            Argument::NoAgentList => Scratch(0),
+            Argument::Region => Region(host.memory),
+            Argument::NoRegion => Literal("(hsa_region_t){0}", 0),
+            Argument::HostPool => Pool(host.memory),
+            Argument::GpuPool => Pool(gpu.memory),
+            Argument::NoPool => Literal("(hsa_amd_memory_pool_t){0}", 0),
+            Argument::Block(offset) => Address(block + offset),
+            Argument::Foreign => Address(foreign),
+            Argument::Signal => Value::Signal,
+            Argument::NoSignal => Literal("(hsa_signal_t){0}", 0),
+            Argument::NoHandle => Literal("(hsa_amd_vmem_alloc_handle_t){0x7777}", 0x7777),
+            Argument::Callback => Value::EmptyCallback,
+        });
+        let context = step
+            .context
+            .expecting(step.context.expect.unwrap_or(documented));
+        let flagged = arguments.contains(&Argument::ReservedFlags);
+        let mistaken = Site::bare(call).under(Circumstance::ReservedFlags, flagged);
+        run.attempt(&context, mistaken, &Vec::from_iter(values));
+        let _ = run
+            .executor
+            .call(None, &site(Call::PoolFree, block), &[Address(block)]);
+    }
+    run.perform(Action::UnmapPages(Extent::new(foreign, PAGE_BYTES)));
+    Ok(())
+}

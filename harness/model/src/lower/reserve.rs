@@ -1,0 +1,163 @@
+//! `reserve`, and the end of a reservation or a handle.
+
+use hsa_stress_scenario::op::Reserve;
+use hsa_stress_scenario::text::bytes;
+use hsa_stress_scenario::{Call, ReserveFlag};
+
+use super::sizes::{Measured, bytes_of};
+use crate::action::Value::{Address, Bytes, Number};
+use crate::action::{ADDRESS_OUT, Claim, Executor, Probe, Report, Site, Value, ZERO};
+use crate::allowance::Cost;
+use crate::checks::{access, query, results};
+use crate::groups::Groups;
+use crate::object::{Extent, Handle, Object, Reservation};
+use crate::plan::{Context, Planned};
+use crate::run::{Run, status_of};
+use crate::signature::Circumstance;
+use crate::signature::MemoryKind::Vmem;
+use crate::{Flow, PAGE_BYTES, Stop};
+
+pub fn reserve(
+    run: &mut Run<impl Executor>,
+    groups: &mut Groups,
+    step: &Planned,
+    keys: &Reserve,
+) -> Flow {
+    let (context, sizes) = (&step.context, Measured::new(run, step, &keys.size));
+    let align = keys
+        .align
+        .map(|to| bytes_of(run, to, Some(step.place().memory)));
+    let (flags, registered) = (ReserveFlag::bits(&keys.flags).into(), keys.is_registered());
+    for index in 0..keys.objects() {
+        let bytes = sizes.nth(run, index);
+        let total = run.state().reserved_bytes.saturating_add(bytes);
+        if registered {
+            admit(run, context, total)?;
+        } else if let Some(align) = align.filter(|&to| to > PAGE_BYTES)
+            && run.state().passes == 1
+        {
+            let padding = &mut run.state().padding;
+            padding.address_bytes = padding.address_bytes.saturating_add(align);
+            padding.mappings += 2;
+        }
+        let (call, rest): (_, &[Value]) = match align {
+            Some(align) => (Call::ReserveAligned, &[Bytes(align), Number(flags)]),
+            None => (Call::Reserve, &[Number(flags)]),
+        };
+        let site = Site::new(call, Vmem, [bytes, align.unwrap_or(flags)], bytes);
+        let site = site.under(
+            Circumstance::BeyondRam,
+            total > run.world.budget.host_left(),
+        );
+        let values = [&[ADDRESS_OUT, Bytes(bytes), ZERO], rest].concat();
+        let Ok(address) = run.make(context, &site, &values) else {
+            continue;
+        };
+        let extent = Extent::new(address, bytes);
+        let alignment = align.filter(|to| to.is_power_of_two()).unwrap_or(0);
+        results::aligned(run, &site, address, alignment.max(PAGE_BYTES));
+        run.charge(Cost::addresses(bytes));
+        // One that overlaps is left alone, since freeing it would take the other with it.
+        if results::list(run, &site, extent) {
+            run.executor.probe(site, Probe::Reserved(extent));
+            if registered {
+                access::only_addresses(run, site, extent);
+            }
+            let reservation = Reservation { extent, registered };
+            run.state().reservations.insert(address, reservation);
+            run.state().reserved_bytes += bytes;
+            query::reservation(run, extent);
+            groups.0[step.makes].push(Object::Reservation(extent), context.line);
+        }
+    }
+    Ok(())
+}
+
+/// Reservations are exempt from the budget, as they should take nothing. Some releases back
+/// them with pinned host memory, though, so a run that must not disturb the machine tries a
+/// small one before it makes large ones.
+fn admit(run: &mut Run<impl Executor>, context: &Context, total_bytes: u64) -> Flow {
+    let world = run.world;
+    let hopeless = !context.may_succeed() && total_bytes > world.machine.ram_bytes;
+    if total_bytes <= world.budget.host_left() || world.disruptive || hopeless {
+        return Ok(());
+    }
+    let (site, page) = (
+        Site::new(Call::Reserve, Vmem, [PAGE_BYTES, 0], PAGE_BYTES),
+        Bytes(PAGE_BYTES),
+    );
+    if let Ok([address, _]) = run
+        .executor
+        .call(None, &site, &[ADDRESS_OUT, page, ZERO, ZERO])
+    {
+        let trial = Extent::new(address, PAGE_BYTES);
+        access::only_addresses(run, site, trial);
+        let site = Site::on(Call::Unreserve, Vmem, trial);
+        let _ = run.executor.call(None, &site, &[Address(address), page]);
+    }
+    if run.state().backed_reservations {
+        let total = bytes(total_bytes);
+        return Err(Stop::Skipped(format!(
+            "needs --disruptive: it reserves {total}, which this runtime backs with host memory"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether an object is still there after a call that failed to give it back. One that the runtime
+/// wrongly refused is given up.
+fn survives(run: &Run<impl Executor>, context: &Context) -> bool {
+    run.executor.was_injected() || context.expect.is_some()
+}
+
+/// Frees a reservation, or returns it if it is still there.
+pub fn unreserve(
+    run: &mut Run<impl Executor>,
+    context: &Context,
+    range: Extent,
+    bytes: Option<u64>,
+) -> Option<Object> {
+    let mut state = run.state();
+    if state.call_failed && state.mapped.overlapping(range.range()).is_some() {
+        // An unmap has failed, so this would only fail too.
+        return Some(Object::Reservation(range));
+    }
+    let reservation = state.reservations.remove(&range.address);
+    let seams = Vec::from_iter(state.seams.extract_if(range.range(), |_| true));
+    drop(state);
+    let given = range.resized(bytes.unwrap_or(range.bytes));
+    let site = Site::on(Call::Unreserve, Vmem, given);
+    results::unlist(run, &site, range.address);
+    if run.attempt(context, site, &[Address(given.address), Bytes(given.bytes)]) {
+        run.state().reserved_bytes -= range.bytes;
+        run.refund(Cost::addresses(range.bytes));
+        seams.iter().for_each(|_| run.refund(Cost::SPLIT));
+        query::unreserved(run, range);
+        return None;
+    }
+    run.state().seams.extend(seams);
+    survives(run, context).then(|| {
+        run.state()
+            .reservations
+            .extend(reservation.map(|kept| (range.address, kept)));
+        results::list(run, &site, range);
+        Object::Reservation(range)
+    })
+}
+
+/// Releases a handle, or returns it if it is still there.
+pub fn release(run: &mut Run<impl Executor>, context: &Context, handle: Handle) -> Option<Object> {
+    let value = handle.value;
+    let site = Site::new(Call::Release, Vmem, [value, 0], handle.backing.bytes);
+    run.state().use_handle(value, |uses| uses.references -= 1);
+    results::claim(run, &site, Claim::Vacated(value));
+    let reply = run.call(context, &site, &[Value::Handle(value)]);
+    run.executor
+        .report(Report::Allocation(&site, None, value, status_of(&reply)));
+    if reply.is_err() && survives(run, context) {
+        run.state().use_handle(value, |uses| uses.references += 1);
+        return Some(Object::Handle(handle));
+    }
+    run.drop_backing(handle.backing);
+    None
+}

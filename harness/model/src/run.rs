@@ -1,0 +1,283 @@
+//! One thread's way through the steps. It judges the status of each call.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
+
+use hsa_stress_scenario::{Check, Status, Step};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+
+use crate::action::{Action, Checkpoint, Executor, Position, Reply, Report, Site, Value};
+use crate::allowance::{Allowance, Cost};
+use crate::groups::Groups;
+use crate::object::Backing;
+use crate::plan::{Context, Planned};
+use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::world::{State, World};
+use crate::{Discrepancy, Flow, Stop, lower};
+
+/// Runs a plan once, with the same random choices each time, and gives back what it leaves.
+pub fn plan(world: &World, executor: &mut impl Executor, plan: &[Planned]) -> Flow {
+    let (mut run, mut groups) = (Run::start(world, executor), Groups::default());
+    plan.iter()
+        .for_each(|step| step.visit(&mut |step| groups.admit(step)));
+    let done = lower::steps(&mut run, &mut groups, plan);
+    run.perform(Action::Recover);
+    done.map(|()| lower::tear_down(&mut run, &mut groups))
+}
+
+/// The same for steps that are too many to plan beforehand.
+pub fn stream(
+    world: &World,
+    executor: &mut impl Executor,
+    mut steps: impl Iterator<Item = Flow<Step>>,
+) -> Flow {
+    lower::stream(&mut Run::start(world, executor), Context::default(), |_| {
+        steps.next()
+    })
+}
+
+pub(crate) struct Run<'r, E> {
+    pub world: &'r World<'r>,
+    pub executor: &'r mut E,
+    pub thread: Option<u32>,
+    pub position: Position,
+    /// The latest call of the step, if a check may need it.
+    pub site: Option<Site>,
+    pub rng: ChaCha8Rng,
+    /// Addresses freed while other threads ran, to ask about once they have stopped.
+    pub vacated: Vec<(u64, MemoryKind)>,
+    /// How many `random` workloads and threads this one has started.
+    pub spawned: u64,
+    /// A thread that is alone keeps the state locked, and so pays nothing to use it.
+    held: Option<MutexGuard<'r, State>>,
+    last_identity: u64,
+    keeps_site: bool,
+}
+
+/// The shared state, for as long as one statement or a few need it. It borrows the [`Run`], so no
+/// call can be made meanwhile, which would hide the runtime's races.
+pub(crate) enum StateRef<'a> {
+    Held(&'a mut State),
+    Locked(MutexGuard<'a, State>),
+}
+
+impl Deref for StateRef<'_> {
+    type Target = State;
+
+    #[inline(always)]
+    fn deref(&self) -> &State {
+        match self {
+            Self::Held(state) => state,
+            Self::Locked(state) => state,
+        }
+    }
+}
+
+impl DerefMut for StateRef<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut State {
+        match self {
+            Self::Held(state) => state,
+            Self::Locked(state) => state,
+        }
+    }
+}
+
+impl<'r, E: Executor> Run<'r, E> {
+    /// A thread's run, beside others.
+    pub fn new(world: &'r World<'r>, executor: &'r mut E, thread: Option<u32>) -> Self {
+        Self {
+            world,
+            executor,
+            thread,
+            position: Position::default(),
+            site: None,
+            rng: ChaCha8Rng::seed_from_u64(world.seed),
+            vacated: Vec::new(),
+            spawned: 0,
+            held: None,
+            keeps_site: world.counts() || world.inspects(),
+            last_identity: world.next_identity.fetch_add(1 << 32, Relaxed),
+        }
+    }
+
+    fn start(world: &'r World<'r>, executor: &'r mut E) -> Self {
+        let mut state = world.state();
+        (state.refused, state.call_failed) = Default::default();
+        state.passes += 1;
+        Self {
+            held: Some(state),
+            ..Self::new(world, executor, None)
+        }
+    }
+
+    /// Whether no other thread is running steps. Some things can be checked only then.
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub fn set_alone(&mut self, alone: bool) {
+        self.held = alone.then(|| self.world.state());
+    }
+
+    #[inline(always)]
+    pub fn state(&mut self) -> StateRef<'_> {
+        match &mut self.held {
+            Some(state) => StateRef::Held(state),
+            None => StateRef::Locked(self.world.state()),
+        }
+    }
+
+    /// Starts on the step at `line`.
+    #[inline(always)]
+    pub fn enter(&mut self, line: u32) {
+        (self.position.line, self.site) = (line, None);
+        self.executor.enter(self.position);
+    }
+
+    /// Ends a step. Only the main thread counts resources.
+    #[inline(always)]
+    pub fn checkpoint(&mut self, context: &Context, releases: bool, settles: bool) {
+        if let (true, None, Some(state)) = (self.world.counts(), self.thread, &mut self.held) {
+            let site = self.site;
+            let checkpoint = Checkpoint {
+                context,
+                site,
+                releases,
+                settles,
+            };
+            self.executor.perform(Action::Checkpoint(checkpoint, state));
+        }
+    }
+
+    /// A number that no other object has.
+    #[inline]
+    pub fn identity(&mut self) -> u64 {
+        self.last_identity += 1;
+        self.last_identity
+    }
+
+    #[inline(always)]
+    pub fn perform(&mut self, action: Action) -> bool {
+        self.executor.perform(action)
+    }
+
+    #[inline(always)]
+    fn timed_call(&mut self, context: &Context, site: &Site, values: &[Value]) -> Reply {
+        if self.keeps_site || context.expect.is_some() {
+            self.site = Some(*site);
+        }
+        self.executor.call(Some(context), site, values)
+    }
+
+    /// Makes one of a step's calls, and holds its status to what the step expects.
+    #[inline(always)]
+    pub fn call(&mut self, context: &Context, site: &Site, values: &[Value]) -> Reply {
+        let reply = self.timed_call(context, site, values);
+        if reply.is_err() || context.expect.is_some() {
+            self.judge(context, *site, status_of(&reply));
+        }
+        reply
+    }
+
+    /// The same for a call that makes nothing. Returns whether it succeeded.
+    #[inline(always)]
+    pub fn attempt(&mut self, context: &Context, site: Site, values: &[Value]) -> bool {
+        self.call(context, &site, values).is_ok()
+    }
+
+    /// The same for a call that returns an address or a handle. Success with 0 is a failure.
+    #[inline(always)]
+    pub fn make(
+        &mut self,
+        context: &Context,
+        site: &Site,
+        values: &[Value],
+    ) -> Result<u64, Status> {
+        let reply = self.timed_call(context, site, values);
+        if let Ok([0, _]) = reply {
+            let (expected, actual) = ("an error, or a usable result", "SUCCESS, and a result of 0");
+            self.flag(Check::Status, *site, Flaw::NullResult, expected, actual);
+            self.state().refused = true;
+            return Err(Status::SUCCESS);
+        } else if reply.is_err() || context.expect.is_some() {
+            self.judge(context, *site, status_of(&reply));
+        }
+        reply.map(|[result, _]| result)
+    }
+
+    #[inline(never)]
+    fn judge(&mut self, context: &Context, site: Site, status: Status) {
+        let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
+        if allowed.contains(&status) {
+            if status != Status::SUCCESS && context.may_succeed() {
+                self.state().refused = true;
+            }
+            return;
+        }
+        let excused = if context.may_succeed() {
+            self.state().call_failed = true;
+            self.executor.was_injected()
+        } else {
+            self.state().call_failed
+        };
+        if !excused {
+            self.executor
+                .report(Report::WrongStatus(site, status, allowed));
+        }
+    }
+
+    #[cold]
+    pub fn flag(&mut self, check: Check, site: Site, flaw: Flaw, expected: &str, actual: &str) {
+        let wrong = Discrepancy::new(flaw, expected, actual);
+        self.executor.report(Report::Finding(check, site, wrong));
+    }
+
+    pub fn not_checked(&mut self, check: Check, why: impl Fn() -> String) {
+        self.executor.report(Report::NotChecked(check, &why));
+    }
+
+    pub fn note(&mut self, circumstance: Circumstance) {
+        self.executor.report(Report::Circumstance(circumstance));
+    }
+
+    /// The end of a scenario that asks for something impossible.
+    pub fn invalid(&self, why: impl std::fmt::Display) -> Stop {
+        Stop::Invalid(format!("line {}: {why}", self.position.line))
+    }
+
+    /// Changes the allowance, if resources are counted.
+    #[inline(always)]
+    pub fn account(&mut self, change: impl FnOnce(&mut Allowance)) {
+        if self.world.counts() {
+            change(&mut self.state().allowance);
+        }
+    }
+
+    pub fn charge(&mut self, cost: Cost) {
+        self.account(|allowance| allowance.charge(cost));
+    }
+
+    pub fn refund(&mut self, cost: Cost) {
+        self.account(|allowance| allowance.refund(cost));
+    }
+
+    /// Drops a reference to shared memory. With the last one, all of it is due back.
+    pub fn drop_backing(&mut self, backing: Arc<Backing>) {
+        if let Some(last) = Arc::into_inner(backing) {
+            let state = *last.state();
+            self.state().vmem_returned |= state.was_mapped;
+            self.refund(state.cost);
+            self.world.budget.release(last.memory, last.bytes);
+            self.world.budget.touch(last.memory, state.stamp.bytes(), 0);
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn status_of<T>(reply: &Result<T, Status>) -> Status {
+    reply.as_ref().err().copied().unwrap_or(Status::SUCCESS)
+}

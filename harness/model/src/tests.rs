@@ -1,0 +1,206 @@
+//! What steps are lowered to, with an executor that only takes notes.
+
+use std::time::Duration;
+
+use hsa_stress_scenario::{Call, Need, Source, Status};
+
+use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
+use crate::machine::Machine;
+use crate::plan::{Context, Demand, Planner};
+use crate::signature::Flaw;
+use crate::world::World;
+use crate::{Flow, Stop, run};
+
+const MAPPED: &str = "{ op = 'reserve', name = 'r', size = '4 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB', count = 2 },
+    { op = 'map', name = 'm', handle = 'h', at = 'r' },";
+
+/// A runtime that gives each object the next multiple of 1 GiB, unless it has a scripted reply.
+#[derive(Default)]
+struct Notes {
+    /// The reply to a call, by its number from 0.
+    script: Vec<(usize, Reply)>,
+    calls: Vec<Site>,
+    probes: Vec<String>,
+    findings: Vec<String>,
+    /// The VRAM that may be held after each step.
+    allowed_mib: Vec<u64>,
+    stop: Option<Stop>,
+}
+
+impl Executor for Notes {
+    fn enter(&mut self, _: Position) {}
+
+    fn call(&mut self, _: Option<&Context>, &site: &Site, _: &[Value]) -> Reply {
+        let scripted = self.script.iter().find(|it| it.0 == self.calls.len());
+        self.calls.push(site);
+        scripted.map_or(Ok([(self.calls.len() as u64) << 30, 0]), |it| it.1)
+    }
+
+    fn perform(&mut self, action: Action) -> bool {
+        if let Action::Checkpoint(_, state) = action {
+            let vram = state.allowance.total(|gpu| gpu.is_some());
+            self.allowed_mib.push(vram.memory_bytes >> 20);
+        }
+        true
+    }
+
+    fn probe(&mut self, _: Site, probe: Probe) -> bool {
+        self.probes.push(format!("{probe:x?}"));
+        true
+    }
+
+    fn report(&mut self, report: Report) {
+        match report {
+            Report::Finding(_, _, wrong) => self.findings.push(wrong.flaw.to_string()),
+            Report::WrongStatus(_, status, _) => self.findings.push(status.to_string()),
+            _ => {}
+        }
+    }
+
+    fn map_pages(&mut self, _: u64) -> Option<u64> {
+        Some(1 << 50)
+    }
+
+    fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
+        Ok(jobs.into_iter().map(|job| job(self)).collect())
+    }
+
+    fn start_timer(&self, _: Duration) -> u64 {
+        0
+    }
+
+    fn has_expired(&self, _: u64, _: u64) -> bool {
+        true
+    }
+}
+
+impl Notes {
+    fn of(steps: &str, script: &[(usize, Reply)]) -> Self {
+        let trials = Source::new("case", format!("steps = [{steps}]")).trials();
+        let (scenario, machine) = (&trials.unwrap()[0].scenario, &Machine::example());
+        let plan = Planner::new(machine).plan(&scenario.steps).unwrap();
+        let demand = Demand::of(scenario, &plan, machine);
+        let world = World::new(scenario, machine, demand, &[Need::Disruptive].into(), 1).unwrap();
+        let mut notes = Self {
+            script: script.to_vec(),
+            ..Self::default()
+        };
+        notes.stop = run::plan(&world, &mut notes, &plan).err();
+        notes
+    }
+
+    fn names(&self) -> Vec<Call> {
+        self.calls.iter().map(|site| site.call).collect()
+    }
+
+    /// The arguments of each call of a kind.
+    fn arguments(&self, call: Call) -> Vec<[u64; 2]> {
+        let sites = self.calls.iter().filter(|site| site.call == call);
+        sites.map(|site| site.arguments).collect()
+    }
+}
+
+#[test]
+fn what_is_left_is_given_back_dependants_first() {
+    use Call::*;
+    let steps = format!("{MAPPED} {{ op = 'export', name = 'fd', from = 'h[0]' }}");
+    let notes = Notes::of(&steps, &[(5, Ok([7, 0]))]);
+    let teardown = [CloseDmabuf, Unmap, Unmap, Release, Release, Unreserve];
+    assert_eq!(notes.names()[6..], teardown);
+}
+
+#[test]
+fn a_restart_drops_every_reference_and_tries_one_more() {
+    use Call::{Init, ShutDown};
+    let notes = Notes::of("{ op = 'init' }, { op = 'reinit' }", &[]);
+    assert_eq!(notes.names(), [Init, ShutDown, ShutDown, ShutDown, Init]);
+    assert_eq!(notes.findings, ["SUCCESS"]);
+}
+
+#[test]
+fn a_failed_call_is_one_finding_and_its_object_is_passed_over() {
+    let steps = "{ op = 'alloc', name = 'a', size = 1, count = 3 }, { op = 'free', name = 'a' }";
+    let notes = Notes::of(steps, &[(0, Err(Status::ERROR)), (1, Ok([0, 0]))]);
+    assert_eq!(notes.findings, ["ERROR", Flaw::NullResult.word()]);
+    assert_eq!(notes.arguments(Call::PoolFree), [[3 << 30, 1]]);
+}
+
+#[test]
+fn a_misplaced_block_is_a_finding_and_one_that_overlaps_is_never_touched() {
+    let steps = "{ op = 'alloc', name = 'a', size = 100, count = 2 }";
+    let notes = Notes::of(steps, &[(1, Ok([(1 << 30) + 8, 0]))]);
+    assert_eq!(notes.findings, ["misaligned", "overlaps"]);
+    assert!(!notes.probes.concat().contains("40000008"));
+}
+
+#[test]
+fn memory_is_due_back_when_its_last_user_goes() {
+    let steps = "{ op = 'release', name = 'h' }, { op = 'unmap', name = 'm[0]' }";
+    let notes = Notes::of(&[MAPPED, steps].concat(), &[]);
+    assert_eq!(notes.allowed_mib, [0, 4, 4, 4, 2, 0, 0]);
+}
+
+#[test]
+fn neighbours_get_access_by_one_call_or_else_by_one_each() {
+    let steps = [
+        MAPPED,
+        "{ op = 'set-access', name = 'm', access = { gpu = 'ro' } }",
+    ]
+    .concat();
+    let sizes = |notes: &Notes| {
+        Vec::from_iter(
+            notes
+                .arguments(Call::SetAccess)
+                .iter()
+                .map(|it| it[1] >> 20),
+        )
+    };
+    let granted = Notes::of(&steps, &[]);
+    assert_eq!(sizes(&granted), [4]);
+    assert!(
+        granted
+            .probes
+            .contains(&"GpuAccess(403fffff, 1, ReadOnly)".into())
+    );
+    let refused = Notes::of(&steps, &[(5, Err(Status::INVALID_ALLOCATION))]);
+    assert_eq!(sizes(&refused), [4, 2, 2]);
+    assert_eq!(refused.findings, ["INVALID_ALLOCATION"]);
+}
+
+#[test]
+fn a_stale_handle_is_used_only_while_its_value_names_nothing_else() {
+    let steps = "{ op = 'create', name = 'old', size = 4096 }, { op = 'release', name = 'old' },
+        { op = 'create', name = 'new', size = 4096 },
+        { op = 'release', name = 'old', expect = 'INVALID_ALLOCATION' }";
+    let releases = |script| Notes::of(steps, script).arguments(Call::Release).len();
+    assert_eq!(releases(&[]), 3);
+    assert_eq!(releases(&[(2, Ok([1 << 30, 0]))]), 2);
+}
+
+#[test]
+fn threads_divide_a_group_that_they_change() {
+    let steps = "{ op = 'alloc', name = 'a', size = 1, count = 4 },
+        { op = 'parallel', threads = 2, steps = [{ op = 'free', name = 'a' }] }";
+    let freed = Notes::of(steps, &[]).arguments(Call::PoolFree);
+    assert_eq!(
+        Vec::from_iter(freed.iter().map(|it| it[0] >> 30)),
+        [1, 3, 2, 4]
+    );
+}
+
+#[test]
+fn a_pool_that_never_refuses_is_overcommitted() {
+    let notes = Notes::of(
+        "{ op = 'alloc', name = 'a', size = '4 MiB', until = 'refused' }",
+        &[],
+    );
+    assert_eq!(notes.arguments(Call::PoolAllocate).len(), 5);
+    assert_eq!(notes.findings, ["overcommitted"]);
+}
+
+#[test]
+fn touching_memory_without_access_is_the_scenarios_mistake() {
+    let notes = Notes::of(&[MAPPED, "{ op = 'write', name = 'm' }"].concat(), &[]);
+    assert!(matches!(notes.stop, Some(Stop::Invalid(why)) if why.contains("`set-access`")));
+}

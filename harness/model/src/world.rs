@@ -1,0 +1,180 @@
+//! What all the threads of a scenario share.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, MutexGuard};
+
+use crossbeam_utils::CachePadded;
+use hsa_stress_scenario::{Check, Need, Scenario, Tuning, TuningValue, Via};
+
+use crate::allowance::{Allowance, Cost};
+use crate::budget::Budget;
+use crate::ledger::Ledger;
+use crate::machine::{AgentId, Machine, Place, Unmet};
+use crate::object::Reservation;
+use crate::plan::Demand;
+use crate::release::Contract;
+
+/// What refers to one vmem handle.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct Uses {
+    pub references: u32,
+    pub mappings: u32,
+}
+
+/// What changes as the steps run.
+#[derive(Debug, Default)]
+pub struct State {
+    /// Blocks and reservations.
+    pub(crate) ledger: Ledger,
+    /// Reservations, by address.
+    pub(crate) reservations: BTreeMap<u64, Reservation>,
+    /// vmem mappings, which lie inside reservations.
+    pub mapped: Ledger,
+    handles: HashMap<u64, Uses>,
+    /// Where a CPU mapping has left a reservation in several pieces.
+    pub seams: BTreeSet<u64>,
+    pub(crate) reserved_bytes: u64,
+    /// How many passes over the steps have begun.
+    pub(crate) passes: u32,
+    /// The most that the first pass's unregistered reservations are padded by, to align them.
+    pub padding: Cost,
+    pub allowance: Allowance,
+    /// References to the runtime that `init` steps hold.
+    pub(crate) extra_references: u64,
+    /// Reservations have been seen to be memory that the CPU can use, and not mere addresses.
+    pub(crate) backed_reservations: bool,
+    /// A mapping has ended, or mapped memory has lost its last user. The executor clears this.
+    pub vmem_returned: bool,
+    /// A call that was allowed to fail did, so later steps may lack their objects or their access.
+    pub(crate) refused: bool,
+    /// A call that was to succeed did not, so later steps may not meet the errors that they expect.
+    pub(crate) call_failed: bool,
+    /// Something has run that sets things up at its first use, and keeps them.
+    pub first_use: bool,
+}
+
+impl State {
+    /// The live reservation that holds an address.
+    pub fn reservation_at(&self, address: u64) -> Option<Reservation> {
+        let (_, &below) = self.reservations.range(..=address).next_back()?;
+        (address < below.extent.end()).then_some(below)
+    }
+
+    /// Whether every call so far that could succeed did.
+    pub(crate) fn all_succeeded(&self) -> bool {
+        !self.refused && !self.call_failed
+    }
+
+    /// Changes what refers to a vmem handle, and returns what did before. A use is added after the
+    /// call that makes it and removed before the call that ends it, as in the ledger.
+    pub(crate) fn use_handle(&mut self, handle: u64, change: impl FnOnce(&mut Uses)) -> Uses {
+        let before = self.handles.remove(&handle).unwrap_or_default();
+        let mut after = before;
+        change(&mut after);
+        self.handles
+            .extend((after != Uses::default()).then_some((handle, after)));
+        before
+    }
+}
+
+/// A scenario on a machine.
+pub struct World<'s> {
+    pub machine: &'s Machine,
+    pub scenario: &'s Scenario,
+    pub demand: Demand,
+    pub budget: Budget,
+    /// The first CPU that has memory, and its usual pool.
+    pub host: Place,
+    /// Whether small VRAM requests share blocks.
+    pub fragments: bool,
+    /// Where the identities of patterns start. Memory may still hold an earlier process's.
+    pub next_identity: AtomicU64,
+    pub(crate) contract: Contract,
+    pub(crate) seed: u64,
+    pub(crate) disruptive: bool,
+    /// A bit for each check that runs.
+    checks: u32,
+    stopping: AtomicBool,
+    state: CachePadded<Mutex<State>>,
+}
+
+impl<'s> World<'s> {
+    /// A world with nothing live, on a device that offers `offered`.
+    pub fn new(
+        scenario: &'s Scenario,
+        machine: &'s Machine,
+        demand: Demand,
+        offered: &BTreeSet<Need>,
+        seed: u64,
+    ) -> Result<Self, Unmet> {
+        let mut cpus = (0..machine.agents.len()).filter(|&id| !machine.agents[id].is_gpu());
+        let host = cpus.find_map(|cpu| machine.place(cpu, Via::Pool, None).ok());
+        let checks = Check::ALL.iter().filter(|&&check| scenario.runs(check));
+        let disruptive = offered.contains(&Need::Disruptive);
+        Ok(Self {
+            machine,
+            scenario,
+            demand,
+            budget: Budget::new(machine, disruptive),
+            host: host.ok_or_else(|| Unmet("a CPU agent that has a pool".into()))?,
+            fragments: scenario.env.get(&Tuning::DisableFragmentAllocator) != Some(&TuningValue(1)),
+            next_identity: AtomicU64::new(0),
+            contract: machine.contract(),
+            seed,
+            disruptive,
+            checks: checks.map(|&check| 1 << check as u32).sum(),
+            stopping: AtomicBool::new(false),
+            state: CachePadded::default(),
+        })
+    }
+
+    /// Locks the state. While steps run, only the model may.
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        crate::lock(&self.state)
+    }
+
+    /// Has every thread end at its loop's next round.
+    pub fn stop(&self) {
+        self.stopping.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn runs(&self, check: Check) -> bool {
+        self.checks >> check as u32 & 1 == 1
+    }
+
+    /// Whether resources are counted.
+    #[inline]
+    pub fn counts(&self) -> bool {
+        self.runs(Check::Leak) || self.runs(Check::Cost)
+    }
+
+    /// Whether any check needs to know which addresses are live.
+    #[inline]
+    pub(crate) fn keeps_ledger(&self) -> bool {
+        self.runs(Check::Overlap) || self.runs(Check::Content) || self.runs(Check::Query)
+    }
+
+    /// Whether any check looks at an object itself, and not only at the call's result.
+    #[inline]
+    pub(crate) fn inspects(&self) -> bool {
+        self.runs(Check::Content) || self.runs(Check::Query) || self.runs(Check::Access)
+    }
+
+    pub(crate) fn allows_undefined(&self) -> bool {
+        self.scenario.allow_undefined == Some(true)
+    }
+
+    /// The GPUs among `agents`.
+    pub(crate) fn only_gpus(&self, agents: &[AgentId]) -> Vec<AgentId> {
+        let all = agents.iter().copied();
+        all.filter(|&id| self.machine.agents[id].is_gpu()).collect()
+    }
+}

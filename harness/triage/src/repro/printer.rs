@@ -1,0 +1,391 @@
+//! The executor that prints actions as C, and answers as a correct runtime would.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use hsa_stress_model::Flow;
+use hsa_stress_model::action::{
+    Action, Executor, Output, Position, Probe, Reply, Report, Site, Value,
+};
+use hsa_stress_model::ceiling::{Ceiling, Refuser};
+use hsa_stress_model::machine::{AgentId, MemoryId};
+use hsa_stress_model::object::Extent;
+use hsa_stress_model::plan::Context;
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Signature};
+use hsa_stress_model::world::World;
+use hsa_stress_scenario::{Amount, Call, Check, Size, Status, Whole, walk};
+
+use super::NoForm;
+use super::code::{THREAD_BODY, status};
+use super::fold::{Folder, Statement, term};
+use super::symbols::{CType, DMABUF_OFFSET, Symbol, Symbols};
+use crate::Failure;
+
+/// The most statements that are written before they are folded into loops.
+const MOST_STATEMENTS: usize = 1 << 21;
+
+pub struct Printer<'p> {
+    pub world: &'p World<'p>,
+    pub failure: &'p Failure,
+    pub sought: Signature,
+    pub position: Position,
+    pub symbols: Symbols,
+    /// The result of the latest call that has one.
+    pub latest: Symbol,
+    /// The conditions under which the objects of the statement being written exist.
+    pub guards: BTreeSet<String>,
+    /// The agents and pools that have been mentioned.
+    pub agents: BTreeSet<AgentId>,
+    pub pools: BTreeSet<MemoryId>,
+    /// How many checks of the finding have been written.
+    pub checks: usize,
+    pub no_form: Option<NoForm>,
+    folder: Folder,
+    statements: Vec<Statement>,
+    written: usize,
+    /// How many objects the step that allocates until refused has been granted.
+    granted: u64,
+    /// The sizes that are a share of free memory, which the model can only estimate, with their lines.
+    estimates: HashMap<u64, u32>,
+}
+
+impl<'p> Printer<'p> {
+    pub fn new(world: &'p World<'p>, failure: &'p Failure) -> Self {
+        Self {
+            world,
+            failure,
+            sought: failure.finding.signature,
+            position: Position::default(),
+            symbols: Symbols::default(),
+            latest: Symbol::default(),
+            guards: BTreeSet::new(),
+            agents: BTreeSet::new(),
+            pools: BTreeSet::new(),
+            checks: 0,
+            no_form: None,
+            folder: Folder::default(),
+            statements: Vec::new(),
+            written: 0,
+            granted: 0,
+            estimates: HashMap::new(),
+        }
+    }
+
+    /// The C of what has been written since the last time.
+    pub fn take_code(&mut self) -> String {
+        let list = self.folder.fold(std::mem::take(&mut self.statements));
+        list.iter()
+            .map(|statement| statement.text() + "\n")
+            .collect()
+    }
+
+    /// Writes a statement, for when the objects that it mentions exist.
+    pub fn write(&mut self, statement: &str) {
+        self.write_or(statement, "");
+    }
+
+    fn write_or(&mut self, statement: &str, otherwise: &str) {
+        let guards = Vec::from_iter(std::mem::take(&mut self.guards)).join(" && ");
+        let text = match (guards.is_empty(), otherwise) {
+            (true, _) => statement.to_owned(),
+            (false, "") => format!("if ({guards}) {{\n{statement}\n}}"),
+            (false, _) => format!("if ({guards}) {{\n{statement}\n}} else {{\n{otherwise}\n}}"),
+        };
+        self.written += 1;
+        if self.written > MOST_STATEMENTS {
+            self.give_up(&format!("it makes more than {MOST_STATEMENTS} calls"));
+        } else {
+            self.statements.push(self.folder.statement(&text));
+        }
+    }
+
+    /// Notes why there can be no program, and has the model stop.
+    pub fn give_up(&mut self, why: &str) -> String {
+        self.no_form.get_or_insert_with(|| NoForm::new(why));
+        self.world.stop();
+        String::new()
+    }
+
+    /// Notes that an offset inside an object of `bytes` is about to be written as a number.
+    pub fn reach_into(&mut self, bytes: u64) {
+        if self.estimates.contains_key(&bytes) {
+            self.give_up("it looks inside an object whose size is a share of free memory");
+        }
+    }
+
+    /// The result that a number was derived from, which the statement being written now mentions.
+    pub fn symbol(&mut self, number: u64) -> (Symbol, i64) {
+        let found = self.symbols.find(number);
+        let (symbol, offset) = found.map(|it| (it.0.clone(), it.1)).unwrap_or_default();
+        self.guards.extend(symbol.guards.iter().cloned());
+        (symbol, offset)
+    }
+
+    /// A variable for something that the current step makes.
+    fn declare(&mut self, c_type: CType) -> Symbol {
+        let line = self.position.line;
+        let name = || {
+            let step = walk(&self.world.scenario.steps)
+                .filter(|it| it.at.line == line)
+                .last()?;
+            let made = step.op.makes().filter(|_| c_type != CType::Size);
+            Some(made.map_or(step.op.word(), |name| name.as_str()))
+        };
+        self.symbols
+            .declare(line, c_type, || name().unwrap_or_default())
+    }
+
+    /// The status that the program goes on from. Where the failing run took one of several paths,
+    /// and no variable can tell the program which, it takes the same.
+    fn status(&self, context: &Context, site: Site, has_result: bool) -> Status {
+        let (outcome, allowed) = (&self.failure.outcome, context.expect.unwrap_or_default());
+        let others = outcome
+            .findings
+            .iter()
+            .filter(|it| it.signature != self.sought);
+        let mut here =
+            others.filter(|it| it.line == context.line && it.signature.call == Some(site.call));
+        let refused_span = here.find_map(|finding| match finding.signature.mismatch {
+            Mismatch::Returned(status) if site.under == Some(Circumstance::Span) => Some(status),
+            _ => None,
+        });
+        let seen = outcome
+            .steps
+            .get(context.index as usize)
+            .map(|it| &it.statuses);
+        let seen = seen.and_then(|seen| seen.keys().next().filter(|it| allowed.contains(it)));
+        // A program may have more room on a GPU than the worker had, so it goes on past the run's
+        // ceiling until it is refused itself. So must one that looks for an early refusal or a leak.
+        let in_vram = matches!(
+            site.memory,
+            Some(MemoryKind::Vram | MemoryKind::VramFragment)
+        );
+        let goes_on = in_vram
+            || matches!(
+                self.sought.mismatch,
+                Mismatch::Holds(_) | Mismatch::Flaw(Flaw::RefusedEarly)
+            );
+        let is_full = |it: &Ceiling| {
+            (it.line, it.objects, it.refused_by) == (context.line, self.granted, Refuser::Runtime)
+        };
+        match (refused_span, seen) {
+            (Some(status), _) => status,
+            _ if has_result && !goes_on && outcome.ceilings.iter().any(is_full) => {
+                allowed.first().copied().unwrap_or(Status::SUCCESS)
+            }
+            _ if !context.may_succeed() => allowed[0],
+            (_, Some(&status)) if !has_result => status,
+            _ => Status::SUCCESS,
+        }
+    }
+
+    /// A call as an expression whose value is its status, and whether that status is checked.
+    fn checked(&mut self, context: &Context, site: Site, values: &[Value]) -> (String, bool) {
+        let arguments = Vec::from_iter(values.iter().map(|&value| self.value(value))).join(", ");
+        let (plain, blamed) = (
+            format!("{}({arguments})", site.call),
+            self.sought.call == Some(site.call),
+        );
+        match self.sought.mismatch {
+            // A race may show in any of the threads' calls, or in those that clean up after them.
+            Mismatch::Returned(_) if blamed || self.world.demand.threads > 0 => {
+                self.checks += 1;
+                let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
+                let names = Vec::from_iter(allowed.iter().copied().map(status)).join(", ");
+                (format!("EXPECT({plain}, {names})"), true)
+            }
+            _ if blamed && self.sought.check == Check::Latency => {
+                self.checks += 1;
+                let limit = context.max_latency.unwrap_or(Context::DEFAULT_LATENCY);
+                (format!("WITHIN_MS({}, {plain})", limit.as_millis()), false)
+            }
+            _ => (plain, false),
+        }
+    }
+
+    /// Has a size that depends on the machine be worked out where the program runs.
+    fn measure(&mut self, size: Size, memory: MemoryId, bytes: u64) {
+        let gpu = self.world.machine.gpu_of(memory);
+        let mut info = |name| {
+            format!(
+                "pool_info({}, HSA_AMD_MEMORY_POOL_INFO_{name})",
+                self.pool(memory)
+            )
+        };
+        let share = |share: u32, of| format!("percent({}, {of})", f64::from(share) / 100.0);
+        let main = match (size.amount, gpu) {
+            (Amount::Max, _) => info("ALLOC_MAX_SIZE"),
+            (Amount::Share(part, Whole::Pool), _) => share(part, info("SIZE")),
+            (Amount::Share(part, Whole::Free), Some(gpu)) => {
+                let line = self.position.line;
+                if *self.estimates.entry(bytes).or_insert(line) != line {
+                    self.give_up("two of its steps take the same share of free memory");
+                }
+                share(part, format!("free_bytes({})", self.agent(gpu)))
+            }
+            _ => return,
+        };
+        let variable = self.declare(CType::Size).value;
+        self.write(&format!(
+            "{variable} = {main} + {};",
+            term(size.adjust_bytes)
+        ));
+        self.symbols.sizes.insert(bytes, variable);
+    }
+}
+
+impl Executor for Printer<'_> {
+    fn enter(&mut self, position: Position) {
+        self.position = position;
+    }
+
+    fn call(&mut self, context: Option<&Context>, &site: &Site, values: &[Value]) -> Reply {
+        let context = &context
+            .copied()
+            .unwrap_or(Context::teardown(self.position.line));
+        let (mut output, mut detail, mut imported) = (None, None, None);
+        for value in values {
+            match *value {
+                Value::Result(made) => output = Some(made),
+                Value::Detail(assumed) => detail = Some(assumed),
+                Value::Descriptor(fd) => imported = self.symbol(fd).0.offset,
+                _ => {}
+            }
+        }
+        let c_type = output.map(|output| match output {
+            Output::Address => CType::Pointer,
+            Output::Handle => CType::Handle,
+            Output::Descriptor => CType::Descriptor,
+        });
+        match context.only_after {
+            Some(earlier) => _ = self.symbol(earlier),
+            None => self.granted = 0,
+        }
+        self.latest = c_type.map(|it| self.declare(it)).unwrap_or_default();
+        if output == Some(Output::Descriptor) && detail.is_some() {
+            let line = self.position.line;
+            self.latest.offset = Some(self.symbols.declare(line, CType::Size, || "offset").value);
+            detail = Some(DMABUF_OFFSET);
+        }
+        let (call, is_checked) = self.checked(context, site, values);
+        self.latest.offset = imported.or(self.latest.offset.take());
+        let (status, guards) = (
+            self.status(context, site, output.is_some()),
+            Vec::from_iter(self.guards.clone()),
+        );
+        let is_certain = context.must_succeed() && status == Status::SUCCESS;
+        let word = self.latest.word.clone();
+        let clear = output.map(|_| format!("{word} = 0;")).unwrap_or_default();
+        let statement = match output {
+            Some(_) if self.seeks(site, Flaw::NullResult) => {
+                self.checks += 1;
+                let relation = if output == Some(Output::Descriptor) {
+                    ">"
+                } else {
+                    "!="
+                };
+                format!("if ({call}) {clear}\nelse CHECK({word}, {relation}, 0);")
+            }
+            Some(_) if !is_certain && context.may_succeed() => format!("if ({call}) {clear}"),
+            _ if is_certain && !is_checked => format!("SETUP({call});"),
+            _ => format!("{call};"),
+        };
+        self.write_or(&statement, &clear);
+        if status != Status::SUCCESS {
+            return Err(status);
+        } else if !is_certain || !guards.is_empty() {
+            self.latest.guards = vec![word];
+        }
+        self.granted += 1;
+        let range = Extent::new(site.arguments[0], site.bytes).range();
+        let mapped = self.symbols.mapping_at(range.start).map(|it| it.0);
+        match (site.call, values, output) {
+            (Call::Map, &[.., Value::Handle(handle), _], _) => {
+                self.symbols.map(range, handle, guards)
+            }
+            (Call::Unmap, ..) => self.symbols.unmap(range),
+            (Call::Retain, ..) => return Ok([mapped.unwrap_or(0), 0]),
+            (.., Some(output)) => {
+                let result = self.symbols.bind(self.latest.clone(), site.bytes);
+                let result = result + u64::from(output == Output::Descriptor);
+                return Ok([result, detail.unwrap_or(0)]);
+            }
+            _ => {}
+        }
+        Ok([0; 2])
+    }
+
+    fn perform(&mut self, action: Action) -> bool {
+        match action {
+            Action::Write(surface, part, pattern) => self.write_pattern(surface, &part, pattern),
+            Action::UnmapPages(pages) => {
+                let (start, size) = (
+                    self.address(pages.address),
+                    self.value(Value::Bytes(pages.bytes)),
+                );
+                self.write(&format!("munmap({start}, {size});"));
+            }
+            Action::Attach => self.write("find_devices();"),
+            Action::Checkpoint(_, state) => self.check_usage(&state.allowance),
+            Action::Inject(_) => _ = self.give_up("it needs the emulator to fail a driver call"),
+            Action::CatchFaults => _ = self.give_up("it makes a GPU fault"),
+            // Only a worker can tell that a refusal came early, and is worth another attempt.
+            Action::Pause(_) => return false,
+            Action::Flush | Action::ResetSignal | Action::Recover | Action::Detach => {}
+        }
+        true
+    }
+
+    fn probe(&mut self, site: Site, probe: Probe) -> bool {
+        self.write_probe(site, probe);
+        true
+    }
+
+    fn report(&mut self, report: Report) {
+        match report {
+            Report::Claim(&site, claim) => self.write_claim(site, claim),
+            Report::Size(size, memory, bytes) => self.measure(size, memory, bytes),
+            Report::Ceiling(ceiling) if ceiling.refused_by == Refuser::Budget => {
+                self.give_up("it fills the host's memory, which needs the memory budget");
+            }
+            _ => {}
+        }
+    }
+
+    fn map_pages(&mut self, bytes: u64) -> Option<u64> {
+        let (symbol, size) = (
+            self.declare(CType::Pointer),
+            self.value(Value::Bytes(bytes)),
+        );
+        self.write(&format!("{} = map_pages({size});", symbol.value));
+        Some(self.symbols.bind(symbol, bytes))
+    }
+
+    fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
+        let outer = std::mem::take(&mut self.statements);
+        let (mut results, mut bodies) = (Vec::new(), Vec::new());
+        for job in jobs {
+            results.push(job(self));
+            let body = self.folder.fold(std::mem::take(&mut self.statements));
+            bodies.push(self.folder.join("", &body, ""));
+        }
+        let (merged, threads) = (self.folder.merge_threads(&bodies), bodies.len());
+        let (before, after) = (
+            format!("run_threads({THREAD_BODY}"),
+            format!("{THREAD_BODY}, {threads});"),
+        );
+        self.statements = outer;
+        self.statements
+            .push(self.folder.join(&before, &merged, &after));
+        Ok(results)
+    }
+
+    fn start_timer(&self, _time: Duration) -> u64 {
+        self.failure.finding.iteration
+    }
+
+    /// A step that runs for a time goes on until the round of the finding.
+    fn has_expired(&self, last_round: u64, rounds: u64) -> bool {
+        rounds > last_round
+    }
+}

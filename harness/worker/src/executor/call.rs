@@ -1,0 +1,229 @@
+//! Times a step's calls, counts their statuses, and records those that allocate and free.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use hsa_stress_model::action::{Reply, Site};
+use hsa_stress_model::machine::AgentId;
+use hsa_stress_model::plan::Context;
+use hsa_stress_model::signature::{Circumstance, Flaw};
+use hsa_stress_model::tally::CallRecord;
+use hsa_stress_model::{Discrepancy, lock};
+use hsa_stress_protocol::{Event, Timing};
+use hsa_stress_scenario::{Call, Check, Status};
+
+use super::Thread;
+use crate::stopwatch::{Stopwatch, coarse_ns, now_ns};
+
+/// How long any call may take, before its size and the number of threads add to that.
+const DEFAULT_LATENCY_NS: u64 = Context::DEFAULT_LATENCY.as_nanos() as u64;
+/// What each byte adds: pinning or clearing memory may be as slow as 256 MB a second.
+const LATENCY_NS_PER_BYTE: u64 = 4;
+/// How many call records go to the supervisor at once.
+const RECORD_BATCH: usize = 1024;
+
+/// What a thread has measured.
+#[derive(Default)]
+pub struct Measures {
+    pub stopwatch: Stopwatch,
+    pub calls: u64,
+    /// Successful calls, by step.
+    successes: Vec<u64>,
+    failures: BTreeMap<(u32, Status), u64>,
+    /// When the latest call began and returned, if it was timed precisely.
+    latest_ns: (u64, u64),
+    records: Vec<CallRecord>,
+}
+
+impl Measures {
+    pub(super) fn new(steps: usize) -> Self {
+        Self {
+            successes: vec![0; steps],
+            ..Self::default()
+        }
+    }
+
+    pub fn steps(&self) -> usize {
+        self.successes.len()
+    }
+
+    /// How often a step's calls returned each status.
+    pub fn statuses(&self, index: u32) -> BTreeMap<Status, u64> {
+        let failures = self
+            .failures
+            .range((index, Status::SUCCESS)..(index + 1, Status::SUCCESS));
+        let failures = failures.map(|(&(_, status), &count)| (status, count));
+        let all = failures.chain([(Status::SUCCESS, self.successes[index as usize])]);
+        all.filter(|&(_, count)| count > 0).collect()
+    }
+
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.stopwatch.absorb(other.stopwatch);
+        self.calls += other.calls;
+        for (own, more) in self.successes.iter_mut().zip(other.successes) {
+            *own += more;
+        }
+        for (key, more) in other.failures {
+            *self.failures.entry(key).or_default() += more;
+        }
+    }
+}
+
+impl Thread<'_> {
+    /// Makes the call whose arguments have been set.
+    #[inline(always)]
+    pub(super) fn invoke(&mut self, site: &Site) -> Reply {
+        let (hsa, arguments) = (&self.session.hsa, &mut self.arguments);
+        self.slot
+            .during(site, self.position, || hsa.invoke(site.call, arguments))
+    }
+
+    #[inline(always)]
+    pub(super) fn timed_call(&mut self, context: &Context, site: &Site) -> Reply {
+        let is_due = self.measures.stopwatch.is_due();
+        let reply = if is_due || self.needs_care || context.max_latency.is_some() {
+            self.careful_call(context, *site, is_due)
+        } else {
+            let start = self.measures.stopwatch.start();
+            let reply = self.invoke(site);
+            let elapsed_ns = coarse_ns() - start;
+            if elapsed_ns > DEFAULT_LATENCY_NS {
+                self.judge_latency(context, *site, elapsed_ns);
+            }
+            self.injected = reply.is_err() && self.note_injection(*site);
+            reply
+        };
+        self.measures.calls += 1;
+        match (
+            &reply,
+            self.measures.successes.get_mut(context.index as usize),
+        ) {
+            (Ok(_), Some(count)) => *count += 1,
+            (Err(status), Some(_)) => {
+                *self
+                    .measures
+                    .failures
+                    .entry((context.index, *status))
+                    .or_default() += 1
+            }
+            (_, None) => {}
+        }
+        reply
+    }
+
+    /// Makes a call that is timed precisely, recorded, or labelled for the driver.
+    #[inline(never)]
+    fn careful_call(&mut self, context: &Context, site: Site, is_due: bool) -> Reply {
+        let session = self.session;
+        let sampled = match session.job.timing {
+            Timing::Sampled => is_due,
+            Timing::Marked => context.max_latency.is_some(),
+        };
+        self.measures.stopwatch.start();
+        let hooks = session.hooks.as_ref().filter(|hooks| hooks.is_active());
+        let start = now_ns();
+        let reply = match hooks.filter(|_| context.is_written()) {
+            Some(hooks) => hooks.within(context.index, context.line, || self.invoke(&site)),
+            None => self.invoke(&site),
+        };
+        let end = now_ns();
+        self.measures.latest_ns = (start, end);
+        if sampled && !session.rerun.load(Relaxed) {
+            self.measures.stopwatch.record(site, end - start);
+        }
+        if Duration::from_nanos(end - start)
+            > context.max_latency.unwrap_or(Context::DEFAULT_LATENCY)
+        {
+            self.judge_latency(context, site, end - start);
+        }
+        self.injected = (hooks.is_some() || reply.is_err()) && self.note_injection(site);
+        reply
+    }
+
+    #[cold]
+    fn judge_latency(&self, context: &Context, site: Site, elapsed_ns: u64) {
+        let starts = matches!(site.call, Call::Init | Call::ShutDown);
+        let generous = (site.bytes.saturating_mul(LATENCY_NS_PER_BYTE))
+            .saturating_add(DEFAULT_LATENCY_NS)
+            .saturating_mul(u64::from(self.threads) * if starts { 30 } else { 1 });
+        let limit = context
+            .max_latency
+            .unwrap_or(Duration::from_nanos(generous));
+        if Duration::from_nanos(self.measures.stopwatch.own_share_ns(elapsed_ns)) > limit {
+            let actual = format!("it took {:.1?}", Duration::from_nanos(elapsed_ns));
+            let wrong = Discrepancy::new(Flaw::Slow, format!("at most {limit:?}"), actual);
+            self.flag(Check::Latency, site, wrong);
+        }
+    }
+
+    /// Whether injection has failed a driver call of this thread since this was last asked.
+    fn is_newly_injected(&mut self) -> bool {
+        let count = self.session.hooks.as_ref().map_or(0, |it| it.injected());
+        let is_new = std::mem::replace(&mut self.injections, count) != count;
+        if is_new {
+            self.session.board.record(Circumstance::InjectedFault);
+        }
+        is_new
+    }
+
+    #[inline(never)]
+    fn note_injection(&mut self, site: Site) -> bool {
+        let injected = self.is_newly_injected();
+        if injected && site.call.gives_back() {
+            self.session.board.record(Circumstance::FailedReturn);
+        }
+        injected
+    }
+
+    /// Reports a failure that injection does not explain.
+    pub(super) fn require_success<T>(
+        &mut self,
+        site: Site,
+        reply: Result<T, Status>,
+    ) -> Result<T, Status> {
+        reply.inspect_err(|&status| {
+            if !self.is_newly_injected() {
+                self.wrong_status(site, status, &[Status::SUCCESS]);
+            }
+        })
+    }
+
+    /// Records the latest call, which allocated on `agent` or else freed `address`.
+    pub(super) fn record(
+        &mut self,
+        site: Site,
+        agent: Option<AgentId>,
+        address: u64,
+        status: Status,
+    ) {
+        let (session, (start_ns, end_ns)) = (self.session, self.measures.latest_ns);
+        let agent = agent.map(|id| &session.world.machine.agents[id]);
+        let record = CallRecord {
+            call: site.call,
+            agent: agent.map(|agent| (agent.label, agent.node)),
+            size_bytes: agent.map_or(0, |_| site.bytes),
+            address,
+            status,
+            correlation_id: session.last_correlation_id.fetch_add(1, Relaxed) + 1,
+            start_ns,
+            end_ns,
+        };
+        if session.world.scenario.expect.is_some() {
+            lock(&session.tally).add(&record);
+        }
+        self.measures
+            .records
+            .extend(session.job.record_calls.then_some(record));
+        if self.measures.records.len() == RECORD_BATCH {
+            self.send_records();
+        }
+    }
+
+    pub fn send_records(&mut self) {
+        if !self.measures.records.is_empty() {
+            let records = std::mem::take(&mut self.measures.records);
+            self.session.outbox.send(&Event::Calls(records));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Turns what a check saw into a finding, and passes the model's reports on to the supervisor.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use hsa_stress_model::Discrepancy;
+use hsa_stress_model::action::{Executor, Report, Site};
+use hsa_stress_model::signature::{Circumstance, Mismatch, Signature};
+use hsa_stress_protocol::Event;
+use hsa_stress_protocol::results::Finding;
+use hsa_stress_scenario::{Check, Status};
+
+use super::Thread;
+
+impl Thread<'_> {
+    #[inline(never)]
+    pub(super) fn pass_on(&mut self, report: Report) {
+        let session = self.session;
+        match report {
+            Report::Finding(check, site, wrong) => self.flag(check, site, wrong),
+            Report::WrongStatus(site, status, allowed) => self.wrong_status(site, status, allowed),
+            Report::NotChecked(check, why) => session.not_checked(check, why),
+            Report::Circumstance(circumstance) => session.board.record(circumstance),
+            Report::Ceiling(_) if session.rerun.load(Relaxed) => {}
+            Report::Ceiling(ceiling) => session.outbox.send(&Event::Ceiling(ceiling)),
+            Report::Allocation(&site, agent, at, status) => self.record(site, agent, at, status),
+            Report::Claim(..) | Report::Size(..) => {}
+        }
+    }
+
+    #[cold]
+    pub(super) fn wrong_status(&self, site: Site, status: Status, allowed: &[Status]) {
+        self.flag_lazily(Check::Status, site, Mismatch::Returned(status), || {
+            let mut expected = Vec::from_iter(allowed.iter().map(Status::to_string)).join(" or ");
+            if self.session.world.scenario.undocumented == Some(true) {
+                expected += ", which earlier releases return, though no header promises it";
+            }
+            match status {
+                Status::OUT_OF_RESOURCES => {
+                    (expected, format!("{status}: {}", self.scarcity(site)))
+                }
+                _ => (expected, status.to_string()),
+            }
+        });
+    }
+
+    /// Reports a difference from the model, if its check runs.
+    pub fn flag(&self, check: Check, site: Site, wrong: Discrepancy) {
+        let describe = || (wrong.expected, wrong.actual);
+        self.flag_lazily(check, site, wrong.flaw.into(), describe);
+    }
+
+    fn flag_lazily(
+        &self,
+        check: Check,
+        site: Site,
+        mismatch: Mismatch,
+        describe: impl FnOnce() -> (String, String),
+    ) {
+        let signature = site.signature(check, mismatch);
+        self.submit(signature, self.position.line, site.under, || {
+            let ((expected, actual), call) = (describe(), site.call.with_arguments(site.arguments));
+            Finding {
+                iteration: self.position.iteration,
+                ..Finding::new(signature, call, expected, actual)
+            }
+        });
+    }
+
+    /// Sends a finding, unless its check is off or it has been sent for this line already. `under`
+    /// is a circumstance of this finding alone.
+    #[cold]
+    pub fn submit(
+        &self,
+        signature: Signature,
+        line: u32,
+        under: Option<Circumstance>,
+        describe: impl FnOnce() -> Finding,
+    ) {
+        let session = self.session;
+        if session.world.runs(signature.check) && session.outbox.is_new(signature, under, line) {
+            let mut finding = describe();
+            (finding.line, finding.thread) = (line, self.number);
+            finding.circumstances = session.board.circumstances();
+            finding.circumstances.extend(under);
+            session.outbox.send(&Event::Finding(finding));
+        }
+    }
+}

@@ -1,0 +1,275 @@
+//! Performs one thread's actions on the runtime.
+
+mod call;
+mod dma;
+mod findings;
+mod probe;
+mod scarcity;
+mod warm_up;
+
+use std::sync::RwLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use hsa_stress_model::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
+use hsa_stress_model::attributes::same_shape;
+use hsa_stress_model::machine::AgentId;
+use hsa_stress_model::plan::Context;
+
+use hsa_stress_model::{Flow, Stop};
+use hsa_stress_scenario::Call;
+
+use self::call::Measures;
+use self::dma::Channel;
+use crate::board::OwnSlot;
+use crate::cpu;
+use crate::hooks::Hooks;
+use crate::hsa::{self, Arguments, Hsa};
+use crate::resources::{self, LeakCheck};
+use crate::session::Session;
+use crate::stopwatch::coarse_ns;
+
+/// The stack of each thread of a `parallel`.
+const STACK_BYTES: usize = 512 << 10;
+/// The longest that a timed step runs when the steps are run again to look at a counter.
+const LONGEST_RERUN: Duration = Duration::from_secs(15);
+
+/// One thread of a worker.
+pub struct Thread<'s> {
+    pub session: &'s Session<'s>,
+    pub position: Position,
+    pub measures: Measures,
+    /// Only the main thread counts resources.
+    pub leak_check: Option<Box<LeakCheck>>,
+    /// Its number within a `parallel`, and how many threads that has.
+    number: Option<u32>,
+    threads: u32,
+    slot: OwnSlot,
+    channel: Channel,
+    arguments: Arguments,
+    /// How many of its driver calls injection has failed, and whether one was in the latest call.
+    injections: u64,
+    injected: bool,
+    /// Whether calls may have to be recorded, or labelled for the driver.
+    needs_care: bool,
+}
+
+impl<'s> Thread<'s> {
+    /// The executor of the calling thread, which counts the statuses of `steps` steps.
+    pub fn new(session: &'s Session<'s>, number: Option<u32>, steps: usize) -> Self {
+        Self {
+            session,
+            position: Position::default(),
+            measures: Measures::new(steps),
+            leak_check: None,
+            number,
+            threads: 1,
+            slot: session.board.claim(number),
+            channel: Channel::default(),
+            arguments: Arguments::default(),
+            injections: session.hooks.as_ref().map_or(0, |hooks| hooks.injected()),
+            injected: false,
+            needs_care: session.is_recording()
+                || session.hooks.as_ref().is_some_and(Hooks::is_active),
+        }
+    }
+
+    /// Does something that may crash or hang, with the board showing it.
+    #[inline(always)]
+    pub fn showing<T>(&self, site: Site, action: impl FnOnce(&Hsa) -> T) -> T {
+        self.slot
+            .during(&site, self.position, || action(&self.session.hsa))
+    }
+
+    /// Makes a call on a check's own account. It must succeed.
+    pub fn untimed_call<T>(
+        &mut self,
+        site: Site,
+        call: impl FnOnce(&Hsa) -> hsa::Reply<T>,
+    ) -> Option<T> {
+        let reply = self.showing(site, call);
+        self.require_success(site, reply).ok()
+    }
+
+    fn attach(&mut self) -> bool {
+        let site = Site::bare(Call::PoolInfo);
+        let Some(survey) = self.untimed_call(site, Hsa::survey_again) else {
+            return false;
+        };
+        // A start during which a driver call failed may rightly have lost a GPU.
+        if !self.injected {
+            self.judge_survey(&survey);
+        }
+        let usable = same_shape(self.session.world.machine, &survey.machine);
+        if usable {
+            self.session.hsa.renew(&survey);
+            self.prepare();
+        }
+        usable
+    }
+
+    /// The actions that are not on the path of every step.
+    #[inline(never)]
+    fn perform_rare(&mut self, action: Action) -> bool {
+        let session = self.session;
+        match action {
+            Action::Write(surface, part, pattern) => return self.write(surface, part, pattern),
+            Action::Flush => self.finish_transfers(),
+            Action::ResetSignal => return self.channel.reset_signal(&session.hsa),
+            Action::UnmapPages(pages) => cpu::unmap_pages(pages),
+            Action::Inject(keys) => {
+                self.needs_care = true;
+                return session
+                    .hooks
+                    .as_ref()
+                    .is_some_and(|it| it.inject(&keys.spec()));
+            }
+            Action::Recover => session.hooks.iter().for_each(|hooks| hooks.disarm()),
+            Action::CatchFaults => {
+                let site = Site::bare(Call::EventHandler);
+                return self.channel.has_staging()
+                    && self.untimed_call(site, Hsa::accept_faults).is_some();
+            }
+            Action::Pause(time) => std::thread::sleep(time),
+            Action::Detach => self.close_channel(),
+            Action::Attach => return self.attach(),
+            Action::Checkpoint(checkpoint, state) => resources::checkpoint(self, checkpoint, state),
+        }
+        true
+    }
+}
+
+impl Executor for Thread<'_> {
+    #[inline(always)]
+    fn enter(&mut self, position: Position) {
+        self.position = position;
+    }
+
+    #[inline(always)]
+    fn call(&mut self, context: Option<&Context>, site: &Site, values: &[Value]) -> Reply {
+        self.arguments
+            .set(&self.session.hsa, values, || self.channel.words());
+        match context {
+            Some(context) => self.timed_call(context, site),
+            None => {
+                let reply = self.invoke(site);
+                self.require_success(*site, reply)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn perform(&mut self, action: Action) -> bool {
+        (matches!(action, Action::Flush) && self.channel.is_idle()) || self.perform_rare(action)
+    }
+
+    fn probe(&mut self, site: Site, probe: Probe) -> bool {
+        probe::run(self, site, probe)
+    }
+
+    #[inline(always)]
+    fn report(&mut self, report: Report) {
+        match report {
+            Report::Claim(..) | Report::Size(..) => {}
+            Report::Allocation(..) if !self.needs_care || !self.session.is_recording() => {}
+            _ => self.pass_on(report),
+        }
+    }
+
+    fn map_pages(&mut self, bytes: u64) -> Option<u64> {
+        cpu::map_pages(bytes).ok()
+    }
+
+    fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
+        let (session, threads, steps) = (self.session, jobs.len() as u32, self.measures.steps());
+        let gate = &RwLock::new(());
+        let ended = std::thread::scope(|scope| {
+            // Every thread is started before any begins.
+            let closed = gate.write();
+            let mut started = Vec::new();
+            for (number, job) in (0..).zip(jobs) {
+                let channel = self.channel.share(number, threads);
+                let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
+                started.push(builder.spawn_scoped(scope, move || {
+                    let mut thread = Self {
+                        threads,
+                        channel,
+                        ..Self::new(session, Some(number), steps)
+                    };
+                    drop(gate.read());
+                    let result = job(&mut thread);
+                    thread.send_records();
+                    (result, thread.measures)
+                }));
+            }
+            let started: Result<Vec<_>, _> = started.into_iter().collect();
+            let started = started.inspect_err(|_| session.world.stop());
+            drop(closed);
+            started.map(|all| Vec::from_iter(all.into_iter().flat_map(|it| it.join())))
+        });
+        let ended =
+            ended.map_err(|error| Stop::Skipped(format!("needs {threads} threads: {error}")))?;
+        let (results, measures): (_, Vec<_>) = ended.into_iter().unzip();
+        measures.into_iter().for_each(|it| self.measures.absorb(it));
+        Ok(results)
+    }
+
+    fn start_timer(&self, time: Duration) -> u64 {
+        let time = match self.session.rerun.load(Relaxed) {
+            true => (time / 8).min(LONGEST_RERUN),
+            false => time,
+        };
+        coarse_ns() + time.as_nanos() as u64
+    }
+
+    fn has_expired(&self, timer: u64, _rounds: u64) -> bool {
+        coarse_ns() >= timer
+    }
+
+    fn was_injected(&self) -> bool {
+        self.injected
+    }
+
+    fn cpu_can_read(&self, address: u64) -> bool {
+        self.session.prober.rights(address, self.number).read
+    }
+
+    fn mapped_gpus(&mut self, site: Site, address: u64) -> Vec<AgentId> {
+        let answer = self.showing(site, |hsa| hsa.pointer_info_with_gpus(address));
+        answer.map(|answer| answer.gpus).unwrap_or_default()
+    }
+
+    fn gpus_reach_any_page(&self) -> bool {
+        self.session.hsa.gpus_reach_any_page() == Ok(true)
+    }
+
+    fn lacks_debug_firmware(&self) -> bool {
+        resources::lacks_debug_firmware()
+    }
+
+    fn runtime_free_bytes(&self, gpu: AgentId) -> Option<u64> {
+        let site = Site::bare(Call::AgentInfo);
+        self.showing(site, |hsa| hsa.free_bytes(gpu)).ok()
+    }
+
+    fn driver_free_bytes(&self, gpu: AgentId) -> Option<u64> {
+        let sysfs = self.session.sysfs(gpu)?;
+        let usage = match self.session.world.machine.agents[gpu].uses_host_ram {
+            true => sysfs.gtt(),
+            false => sysfs.vram(),
+        };
+        Some(usage.ok()?.free_bytes())
+    }
+
+    fn host_shortage(&self, bytes: u64) -> Option<String> {
+        Some(self.session.host_budget.check(bytes).err()?.to_string())
+    }
+
+    fn process_shortage(&self, bytes: u64) -> Option<String> {
+        scarcity::process_shortage(&self.session.host, bytes)
+    }
+
+    fn scarcity(&self, site: Site) -> String {
+        scarcity::explain(self, site)
+    }
+}

@@ -1,0 +1,134 @@
+//! Words the leak detector's conclusions as findings.
+
+use hsa_stress_leak::Metric::*;
+use hsa_stress_leak::{Blame, Excess, Metric, Symptom, TRIAL_BYTES};
+use hsa_stress_model::action::Site;
+use hsa_stress_model::allowance::Cost;
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Resource, Signature};
+use hsa_stress_protocol::results::Finding;
+use hsa_stress_scenario::{Call, Check};
+
+/// A step that has just run.
+#[derive(Clone, Copy, Default)]
+pub struct Culprit {
+    /// Its latest call; none if several threads made calls.
+    pub site: Option<Site>,
+    pub line: u32,
+    pub iteration: u64,
+    pub releases: bool,
+}
+
+impl Blame for Culprit {
+    fn releases(&self) -> bool {
+        self.releases
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        let kind = |step: &Self| (step.site.map(|s| (s.call, s.memory)), step.releases);
+        kind(self) == kind(other)
+    }
+}
+
+/// A finding, and a circumstance that holds for it alone.
+pub type Worded = (Finding, Option<Circumstance>);
+
+/// What a counter counts, that as the subject of a sentence, and who does the counting.
+pub fn describe(metric: Metric) -> (Resource, &'static str, &'static str) {
+    let (own, device) = (
+        "the process's own count",
+        "the driver's count for the device",
+    );
+    let vram = |counter| (Resource::Vram, "the VRAM is", counter);
+    match metric {
+        Threads => (Resource::Threads, "the threads are", own),
+        Descriptors => (Resource::Descriptors, "the descriptors are", own),
+        AddressSpace => (Resource::AddressSpace, "the address space is", own),
+        Mappings => (Resource::Mappings, "the mappings are", own),
+        Heap => (Resource::Heap, "the heap memory is", own),
+        ProcessVram => vram("the driver's count for this process"),
+        DeviceVram => vram(device),
+        DeviceGtt => (Resource::Gtt, "the GTT is", device),
+        RuntimeVram => vram("the runtime's MEMORY_AVAIL"),
+    }
+}
+
+fn finding(
+    check: Check,
+    mismatch: Mismatch,
+    step: Culprit,
+    [expected, actual]: [String; 2],
+) -> Finding {
+    let signature = Signature {
+        check,
+        call: step.site.map(|site| site.call),
+        memory: step.site.and_then(|site| site.memory),
+        mismatch,
+    };
+    let call = step.site.map(|s| s.call.with_arguments(s.arguments));
+    Finding {
+        line: step.line,
+        iteration: step.iteration,
+        ..Finding::new(signature, call.unwrap_or_default(), expected, actual)
+    }
+}
+
+/// `padding` is the most that aligning unregistered reservations can account for.
+pub fn excess(excess: Excess<Culprit>, padding: Cost) -> Worded {
+    let (resource, subject, counter) = describe(excess.metric);
+    let amount = resource.amount(excess.amount);
+    let runs = format!("each of {} runs of the steps", excess.passes);
+    let (check, expected) = match excess.symptom {
+        Symptom::Costly => (Check::Cost, "no more than the step's allowance".to_owned()),
+        Symptom::ReleasedLate => (Check::Leak, format!("{subject} released by this call")),
+        _ => (
+            Check::Leak,
+            format!("{subject} released once no object is live"),
+        ),
+    };
+    let actual = match excess.symptom {
+        Symptom::Grows => format!("{runs} left at least {amount} more"),
+        Symptom::Retained => format!("{amount} stayed after the first run of the steps"),
+        Symptom::Costly | Symptom::ReleasedLate => format!("{amount} too many, in {runs}"),
+    };
+    let is_padding = match excess.metric {
+        AddressSpace => excess.amount <= padding.address_bytes,
+        Mappings => excess.amount <= padding.mappings,
+        _ => false,
+    };
+    let texts = [expected, format!("{actual}, by {counter}")];
+    let step = excess.step.unwrap_or_default();
+    let finding = finding(check, Mismatch::Holds(resource), step, texts);
+    (
+        finding,
+        is_padding.then_some(Circumstance::AlignedUnregistered),
+    )
+}
+
+/// Memory that `step` should have released, and that a CPU mapping such as at `address` held.
+pub fn stale_mapping(step: Culprit, metric: Metric, bytes: u64, address: u64) -> Worded {
+    let (resource, subject, counter) = describe(metric);
+    let expected = format!("{subject} released once it is unmapped and its handle is released");
+    let actual = format!(
+        "{} stayed, by {counter}. hsa_amd_vmem_unmap had left a CPU mapping of it, as at \
+         {address:#x}, and it was released when hsa-stress replaced that",
+        resource.amount(bytes),
+    );
+    let texts = [expected, actual];
+    let finding = finding(Check::Leak, Mismatch::Holds(resource), step, texts);
+    (finding, Some(Circumstance::StaleMapping))
+}
+
+pub fn wrong_free_memory(fall: i64) -> Worded {
+    let step = Culprit {
+        site: Some(Site::new(Call::AgentInfo, MemoryKind::Vram, [0; 2], 0)),
+        ..Culprit::default()
+    };
+    let texts = [
+        format!("MEMORY_AVAIL falls by the {TRIAL_BYTES} bytes of an allocation"),
+        format!("it fell by {fall}, while the driver's count followed"),
+    ];
+    (
+        finding(Check::Query, Flaw::FreeMemory.into(), step, texts),
+        None,
+    )
+}

@@ -1,0 +1,191 @@
+//! Drives the leak detector from the main thread.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use hsa_stress_leak::{Clock, Counters, Detector, Metric, PassInfo, Samples};
+use hsa_stress_model::Flow;
+use hsa_stress_model::action::{Checkpoint, Position};
+use hsa_stress_model::signature::Resource;
+use hsa_stress_model::world::State;
+use hsa_stress_protocol::results::MemorySample;
+
+use super::counters::Files;
+use super::findings::{self, Culprit};
+use super::process::{Process, stale_mappings};
+use crate::executor::Thread;
+use crate::session::Session;
+
+/// How each step moved the process's VRAM and descriptors, where they were read on both sides.
+type StepCosts = HashMap<u32, Option<BTreeMap<Resource, i64>>>;
+
+pub struct LeakCheck {
+    detector: Detector<Culprit>,
+    files: Files,
+    started: Instant,
+    samples: Samples<MemorySample>,
+    costs: StepCosts,
+    /// How many of the thread's calls the detector has been told of.
+    counted_calls: u64,
+    /// Whether the counters were read after the previous step.
+    read_last: bool,
+    /// The latest step that released vmem, if the counters have not been read since.
+    vmem_release: Option<Culprit>,
+}
+
+/// Finds the counters and begins the first pass, if resources are counted.
+pub fn start(thread: &mut Thread) {
+    let world = &thread.session.world;
+    if !world.counts() {
+        return;
+    }
+    let (gpus, mut files) = (
+        Vec::from_iter(world.demand.gpus.iter().copied()),
+        Files::default(),
+    );
+    for &gpu in &gpus {
+        if let Some(sysfs) = thread.session.sysfs(gpu) {
+            files.open(gpu, &sysfs);
+        }
+    }
+    let state = world.state();
+    let mut process = Process::new(thread, &files, &state);
+    let (mut detector, conclusions) = Detector::calibrate(&mut process, &gpus);
+    process.report(conclusions);
+    files.retain(|metric| detector.level(metric).is_some());
+    detector.begin_pass(&Process::new(thread, &files, &state));
+    thread.leak_check = Some(Box::new(LeakCheck {
+        detector,
+        files,
+        started: Instant::now(),
+        samples: Samples::default(),
+        costs: HashMap::new(),
+        counted_calls: 0,
+        read_last: true,
+        vmem_release: None,
+    }));
+}
+
+/// Reads the counters after a step, if that is due or the step demands it.
+pub fn checkpoint(thread: &mut Thread, checkpoint: Checkpoint, state: &mut State) {
+    let Some(mut check) = thread.leak_check.take() else {
+        return;
+    };
+    let Position { line, iteration } = thread.position;
+    let step = Culprit {
+        site: checkpoint.site,
+        line,
+        iteration,
+        releases: checkpoint.releases,
+    };
+    if std::mem::take(&mut state.vmem_returned) {
+        check.vmem_release = Some(step);
+    }
+    let calls = thread.measures.calls - check.counted_calls;
+    check.counted_calls = thread.measures.calls;
+    let is_due = check.detector.count_calls(calls) || checkpoint.settles;
+    if is_due {
+        check.read(thread, state, step, checkpoint);
+    }
+    check.read_last = is_due;
+    thread.leak_check = Some(check);
+}
+
+impl LeakCheck {
+    fn read(&mut self, thread: &mut Thread, state: &mut State, step: Culprit, at: Checkpoint) {
+        let detector = &mut self.detector;
+        let stale = self
+            .vmem_release
+            .take()
+            .map(|release| (release, stale_mappings(thread, state)));
+        let process = Process::new(thread, &self.files, state);
+        if let Some((release, stale)) = stale {
+            process.test_stale_mappings(detector, release, &stale);
+        }
+        let before = [Metric::ProcessVram, Metric::Descriptors].map(|m| (m, detector.level(m)));
+        let blamed = Some(step).filter(|step| !process.reinitialises(step));
+        detector.read(&process, blamed, at.settles);
+        if !process.thread.session.rerun.load(Relaxed) {
+            let change = |(metric, before): (_, Option<i64>)| {
+                let change = detector.level(metric)? - before?;
+                Some((findings::describe(metric).0, change))
+            };
+            let cost = || before.into_iter().filter_map(change).collect();
+            let entry = self.costs.entry(at.context.index);
+            entry.or_insert_with(|| self.read_last.then(cost));
+            let at_us = self.started.elapsed().as_micros() as u64;
+            self.samples
+                .offer(|| samples(detector, &process, at_us, step.line));
+        }
+    }
+}
+
+/// The first pass's samples, and each step's cost. Calls are counted from 0 again.
+pub fn take_measures(thread: &mut Thread) -> (Vec<MemorySample>, StepCosts) {
+    let Some(check) = &mut thread.leak_check else {
+        return Default::default();
+    };
+    check.counted_calls = 0;
+    (
+        std::mem::take(&mut check.samples.kept),
+        std::mem::take(&mut check.costs),
+    )
+}
+
+/// Judges the first pass, which `took` this long. `pass` runs the steps again and releases
+/// everything; no further one starts that could not end by `deadline`.
+pub fn conclude(
+    thread: &mut Thread,
+    mut took: Duration,
+    deadline: Instant,
+    pass: impl Fn(&mut Thread) -> Flow,
+) -> Flow {
+    let Session { world, rerun, .. } = thread.session;
+    while let Some(mut check) = thread.leak_check.take() {
+        let state = world.state();
+        let process = Process::new(thread, &check.files, &state);
+        let info = PassInfo {
+            took,
+            timed: world.scenario.named_time(),
+            deadline: process.now() + deadline.saturating_duration_since(Instant::now()),
+            lazy_init: state.first_use,
+        };
+        let (conclusions, again) = check.detector.end_pass(&process, info);
+        process.report(conclusions);
+        if !again {
+            break;
+        }
+        rerun.store(true, Relaxed);
+        process.thread.warm_up();
+        check.detector.begin_pass(&process);
+        drop(state);
+        thread.leak_check = Some(check);
+        let started = Instant::now();
+        pass(thread)?;
+        took = started.elapsed();
+    }
+    Ok(())
+}
+
+fn samples(
+    detector: &Detector<Culprit>,
+    process: &Process,
+    at_us: u64,
+    line: u32,
+) -> Vec<MemorySample> {
+    let sample = |resource, (observed, allowed)| MemorySample {
+        at_us,
+        line,
+        resource,
+        observed,
+        allowed,
+    };
+    let allowed = process.allowed(Metric::AddressSpace, &[]) as i64;
+    let addresses = detector.level(Metric::AddressSpace);
+    let addresses = addresses.map(|level| sample(Resource::AddressSpace, (level, allowed)));
+    let vram = detector
+        .gpu_memory(process)
+        .map(|sums| sample(Resource::Vram, sums));
+    vram.into_iter().chain(addresses).collect()
+}

@@ -1,0 +1,166 @@
+//! The worker's process as the leak detector sees it: real counters and a real clock.
+
+use std::time::Duration;
+
+use hsa_stress_leak::{Clock, Conclusion, Counters, Detector, Metric, Stale};
+use hsa_stress_model::action::Executor;
+use hsa_stress_model::allowance::Cost;
+use hsa_stress_model::machine::AgentId;
+use hsa_stress_model::object::Extent;
+use hsa_stress_model::signature::Circumstance;
+use hsa_stress_model::world::State;
+use hsa_stress_scenario::{Call, Check, Via};
+
+use super::counters::{self, Files};
+use super::findings::{self, Culprit, Worded};
+use crate::cpu;
+use crate::executor::Thread;
+use crate::stopwatch::now_ns;
+
+pub struct Process<'a, 'w> {
+    pub thread: &'a mut Thread<'w>,
+    files: &'a Files,
+    state: &'a State,
+}
+
+impl Clock for Process<'_, '_> {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(now_ns())
+    }
+
+    fn sleep(&self, time: Duration) {
+        std::thread::sleep(time);
+    }
+}
+
+impl Counters for Process<'_, '_> {
+    fn read(&self, metric: Metric, gpu: Option<AgentId>) -> Option<i64> {
+        let session = self.thread.session;
+        match metric {
+            // On an APU the runtime's figure is the least of several budgets, and follows none.
+            Metric::RuntimeVram if session.world.machine.agents[gpu?].uses_host_ram => None,
+            Metric::RuntimeVram => Some(-(self.thread.runtime_free_bytes(gpu?)? as i64)),
+            _ => Some(self.files.read(&session.host, metric, gpu)? as i64),
+        }
+    }
+
+    fn allowed(&self, metric: Metric, gpus: &[AgentId]) -> u64 {
+        counters::allowed(&self.state.allowance, metric, gpus)
+    }
+
+    fn live_entries(&self) -> u64 {
+        let live = self.state.allowance.total(|_| true);
+        live.mappings + live.descriptors
+    }
+
+    fn trial<T>(&mut self, gpu: AgentId, bytes: u64, during: impl FnOnce(&Self) -> T) -> Option<T> {
+        let place = self
+            .thread
+            .session
+            .world
+            .machine
+            .place(gpu, Via::Pool, None)
+            .ok()?;
+        let block = self.thread.trial_allocate(place.memory, bytes)?;
+        let result = during(self);
+        self.thread.trial_free(block);
+        Some(result)
+    }
+}
+
+impl<'a, 'w> Process<'a, 'w> {
+    pub fn new(thread: &'a mut Thread<'w>, files: &'a Files, state: &'a State) -> Self {
+        Self {
+            thread,
+            files,
+            state,
+        }
+    }
+
+    /// Whether a step may start queues and threads again after a restart. It would do so in every
+    /// pass, so its rise proves nothing. A leak still shows at the end.
+    pub fn reinitialises(&self, step: &Culprit) -> bool {
+        let lazy = [Call::Copy, Call::AsyncCopy, Call::Fill, Call::SvmPrefetch];
+        let board = self.thread.session.board;
+        step.site.is_some_and(|site| lazy.contains(&site.call))
+            && board.circumstances().contains(&Circumstance::Reinit)
+    }
+
+    /// Finds out whether stale mappings hold memory that `release` should have released.
+    pub fn test_stale_mappings(
+        &self,
+        detector: &mut Detector<Culprit>,
+        release: Culprit,
+        stale: &[Extent],
+    ) {
+        let Some(first) = stale.first() else { return };
+        let session = self.thread.session;
+        match detector.test_stale(self, || stale.iter().copied().for_each(cpu::cover)) {
+            Stale::Harmless => {}
+            Stale::Unknown => session.not_checked(Check::Leak, || {
+                "hsa_amd_vmem_unmap left a CPU mapping, and no quiet counter can tell whether \
+                 that holds memory"
+                    .to_owned()
+            }),
+            Stale::Held(metric, bytes) => {
+                self.submit(findings::stale_mapping(
+                    release,
+                    metric,
+                    bytes,
+                    first.address,
+                ));
+            }
+        }
+    }
+
+    pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>) {
+        let session = self.thread.session;
+        let label = |gpu: AgentId| session.world.machine.agents[gpu].label;
+        let not_checked = |why: String| {
+            session.not_checked(Check::Leak, || why.clone());
+            session.not_checked(Check::Cost, || why);
+        };
+        for conclusion in conclusions {
+            match conclusion {
+                Conclusion::Excess(excess) => {
+                    let padding = self.state.padding;
+                    self.submit(findings::excess(excess, padding));
+                }
+                Conclusion::WrongFreeMemory { fall } => {
+                    self.submit(findings::wrong_free_memory(fall));
+                }
+                Conclusion::NoCounter(gpu) => {
+                    not_checked(format!("no counter follows the memory of {}", label(gpu)));
+                }
+                Conclusion::Noisy(gpu) => not_checked(format!(
+                    "other processes move every counter of {}'s memory, so only a large leak \
+                     would show",
+                    label(gpu)
+                )),
+                Conclusion::OutOfTime(metric) => not_checked(format!(
+                    "the count of {} rose, and there was no time to run the steps again",
+                    findings::describe(metric).0
+                )),
+            }
+        }
+    }
+
+    fn submit(&self, (finding, under): Worded) {
+        let (signature, line) = (finding.signature, finding.line);
+        self.thread.submit(signature, line, under, || finding);
+    }
+}
+
+/// The shared mappings inside reservations, where the model has nothing mapped. Like any CPU
+/// mapping, each splits its reservation, and the allowance is told so.
+pub fn stale_mappings(thread: &Thread, state: &mut State) -> Vec<Extent> {
+    let shared = thread.session.host.shared_mappings().into_iter();
+    let reserved = shared.filter(|range| state.reservation_at(range.start).is_some());
+    let stale = Vec::from_iter(reserved.flat_map(|range| state.mapped.gaps(range)));
+    for mapping in &stale {
+        if state.seams.insert(mapping.start) {
+            state.allowance.charge(Cost::SPLIT);
+        }
+    }
+    stale.into_iter().map(Extent::from).collect()
+}
