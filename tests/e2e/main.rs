@@ -18,5 +18,6 @@ mod recording;
 mod results;
 mod running;
 mod selecting;
+mod sequence;
 mod traces;
 mod triage;

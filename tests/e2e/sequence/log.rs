@@ -1,0 +1,134 @@
+//! Reads what `logger.c` writes, into a form that is the same in any process.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// The size of the copies with which a worker warms a GPU up.
+const WARM_UP_BYTES: &str = "64";
+
+struct Call<'l> {
+    thread: &'l str,
+    /// Its name, its arguments and its status.
+    words: Vec<Word<'l>>,
+    /// The object that it made.
+    made: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Word<'l> {
+    Text(&'l str),
+    /// An offset into what the call with this number made.
+    Object(usize, u64),
+}
+
+impl Call<'_> {
+    fn is(&self, name: &str) -> bool {
+        matches!(self.words[0], Word::Text(own) if own.ends_with(name))
+    }
+
+    fn objects(&self) -> impl Iterator<Item = usize> {
+        let used = self.words.iter().filter_map(|word| match word {
+            Word::Object(object, _) => Some(*object),
+            Word::Text(_) => None,
+        });
+        used.chain(self.made)
+    }
+}
+
+fn parse(log: &str) -> Vec<Call<'_>> {
+    let mut calls: Vec<Call> = Vec::new();
+    // The end and the maker of each live object, by its start.
+    let mut live: BTreeMap<u64, (u64, usize)> = BTreeMap::new();
+    // Each thread's call in flight, with the object that it frees.
+    let mut in_flight = HashMap::new();
+    for line in log.lines() {
+        let (thread, rest) = line.split_once(' ').unwrap();
+        if let ["=", status, made, bytes] = Vec::from_iter(rest.split(' '))[..] {
+            let (number, freed): (usize, Option<_>) = in_flight.remove(thread).unwrap();
+            let (call, made) = (&mut calls[number], made.parse::<u64>().unwrap());
+            if made != 0 {
+                let end = made + bytes.parse::<u64>().unwrap();
+                // Whatever was there before has gone, though not by a call that frees.
+                live.extract_if(made..end, |_, _| true).for_each(drop);
+                live.insert(made, (end, number));
+                call.made = Some(number);
+            }
+            call.words.push(Word::Text(status));
+            live.extend(freed.filter(|_| status != "0"));
+            continue;
+        }
+        let address = |text: &str| text.strip_prefix('@')?.parse::<u64>().ok();
+        let word = |text| match address(text).map(|at| (at, live.range(..=at).next_back())) {
+            Some((at, Some((start, &(end, maker))))) if at < end => Word::Object(maker, at - start),
+            Some(_) => Word::Text("?"),
+            None => Word::Text(text),
+        };
+        let call = Call {
+            thread,
+            words: rest.split(' ').map(word).collect(),
+            made: None,
+        };
+        let first = rest.split(' ').find_map(address);
+        let freed = first
+            .filter(|_| call.is("_free"))
+            .and_then(|start| live.remove_entry(&start));
+        in_flight.insert(thread, (calls.len(), freed));
+        calls.push(call);
+    }
+    calls
+}
+
+/// Drops a worker's calls on its signals, its staging buffer and the blocks that it warms up with.
+fn without_set_up(mut calls: Vec<Call>) -> Vec<Call> {
+    let mut own = BTreeSet::new();
+    for three in calls.windows(3) {
+        let [first, second, third] = three else {
+            unreachable!()
+        };
+        let stages = first.is("signal_create")
+            && first.thread == calls[0].thread
+            && second.is("allocate")
+            && third.is("allow_access");
+        own.extend(second.made.filter(|_| stages));
+        let warms = third.words.contains(&Word::Text(WARM_UP_BYTES))
+            && third.objects().any(|object| own.contains(&object));
+        own.extend(
+            second
+                .made
+                .filter(|_| warms && second.words.contains(&Word::Text("4096"))),
+        );
+    }
+    calls.retain(|call| !call.is("signal_create") && !call.objects().any(|it| own.contains(&it)));
+    calls
+}
+
+/// The calls of the main thread, and then those of the others in sorted order. An object is named by
+/// how many its thread had made before it.
+pub fn calls_by_thread(log: &str) -> Vec<Vec<String>> {
+    let calls = without_set_up(parse(log));
+    let (mut names, mut made) = (HashMap::new(), HashMap::new());
+    let mut threads: HashMap<&str, Vec<String>> = HashMap::new();
+    for call in &calls {
+        let word = |word: &Word| match word {
+            Word::Text(text) => (*text).to_owned(),
+            Word::Object(object, offset) => format!("{}+{offset}", names[object]),
+        };
+        let text = Vec::from_iter(call.words.iter().map(word)).join(" ");
+        threads.entry(call.thread).or_default().push(text);
+        if let Some(object) = call.made {
+            let count = made
+                .entry(call.thread)
+                .and_modify(|it| *it += 1)
+                .or_insert(0);
+            let maker = if call.thread == calls[0].thread {
+                "main"
+            } else {
+                "thread"
+            };
+            names.insert(object, format!("{maker}{count}"));
+        }
+    }
+    let main = threads.remove(calls[0].thread);
+    let mut others = Vec::from_iter(threads.into_values());
+    others.sort();
+    main.into_iter().chain(others).collect()
+}
