@@ -22,15 +22,18 @@ mod sysfs;
 mod tests;
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use kernel::Kernel;
+
+use crate::{Errno, Fault, Launch};
 
 pub use host::{CopyFault, Host, Location, NewFile};
 pub use inject::Caller;
-use kernel::Kernel;
 pub use memory::MapRequest;
 pub use sysfs::{Entry, EntryKind, emulated_path};
-
-use crate::{Errno, Fault, Launch};
 
 /// A file descriptor.
 pub type Fd = i32;
@@ -44,6 +47,8 @@ pub struct Driver {
     kernel: Mutex<Kernel>,
     /// Wakes the thread in [`run_engines`](Self::run_engines).
     engines: Condvar,
+    /// How many threads are waiting for the lock.
+    waiting: AtomicU32,
     /// Wakes the threads that wait on sync objects.
     fences: Condvar,
 }
@@ -54,12 +59,16 @@ impl Driver {
         Self {
             kernel: Mutex::new(Kernel::new(launch, host)),
             engines: Condvar::new(),
+            waiting: AtomicU32::new(0),
             fences: Condvar::new(),
         }
     }
 
     fn lock(&self) -> MutexGuard<'_, Kernel> {
-        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
+        self.waiting.fetch_add(1, Relaxed);
+        let kernel = self.kernel.lock();
+        self.waiting.fetch_sub(1, Relaxed);
+        kernel.unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Arms a fault that counts only calls made inside a scope.
@@ -129,6 +138,12 @@ impl Driver {
     /// Notes that whatever was mapped at `addresses` is going, or has been mapped over.
     pub fn unmapped(&self, addresses: Range<u64>) {
         self.lock().unmapped(addresses);
+    }
+
+    /// Runs `change` while no engine is at work, since one remembers which pages it could reach.
+    pub fn between_shifts<T>(&self, change: impl FnOnce() -> T) -> T {
+        let _kernel = self.lock();
+        change()
     }
 
     /// Runs `remap`, which moves or resizes the mapping at `old` and returns its new addresses.

@@ -23,6 +23,16 @@ fn pages(address: *mut c_void, length: usize) -> Range<u64> {
             .unwrap_or(start)
 }
 
+/// Makes a call that may take pages away from the engines, which must not be using them.
+fn between_shifts<T: Copy + PartialEq>(pass: impl Fn() -> T, failure: T) -> T {
+    let call = || {
+        Some(pass())
+            .filter(|&it| it != failure)
+            .ok_or_else(sys::errno)
+    };
+    with_driver(|driver| driver.between_shifts(call)).map_or_else(&pass, |it| or_errno(it, failure))
+}
+
 hook!(mmap, mmap64:
     fn(address: *mut c_void, length: usize, protection: c_int, flags: c_int, fd: c_int, offset: off_t) -> *mut c_void =
     |pass| {
@@ -43,7 +53,7 @@ hook!(mmap, mmap64:
     if let Some(mapped) = ours {
         return or_errno(mapped.map(|address| address as *mut c_void), MAP_FAILED);
     }
-    let mapped = pass();
+    let mapped = if flags & libc::MAP_FIXED == 0 { pass() } else { between_shifts(pass, MAP_FAILED) };
     if mapped != MAP_FAILED {
         with_driver(|driver| driver.unmapped(pages(mapped, length)));
     }
@@ -53,7 +63,11 @@ hook!(mmap, mmap64:
 // The driver must hear first: afterwards another thread may be given the addresses.
 hook!(munmap: fn(address: *mut c_void, length: usize) -> c_int = |pass| {
     with_driver(|driver| driver.unmapped(pages(address, length)));
-    pass()
+    between_shifts(pass, -1)
+});
+
+hook!(mprotect: fn(address: *mut c_void, length: usize, protection: c_int) -> c_int = |pass| {
+    between_shifts(pass, -1)
 });
 
 hook!(mremap:

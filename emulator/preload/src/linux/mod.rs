@@ -1,5 +1,6 @@
 //! The driver's [`Host`]: this process, on Linux.
 
+mod checked;
 mod engine_thread;
 mod private;
 mod storage;
@@ -124,6 +125,10 @@ impl Host for Linux {
                 .copy(to, from, length)
                 .map_err(|_| CopyFault::Destination),
         }
+    }
+
+    fn remember_checks(&self, on: bool) {
+        checked::remember(on);
     }
 
     fn load(&self, address: u64) -> Result<u64> {

@@ -4,11 +4,13 @@ use std::sync::{Mutex, PoisonError};
 
 use hsa_stress_emulator::driver::{Fd, Result};
 
+use super::checked::{self, Checked};
 use super::sys;
 
 /// A descriptor that the program does not know of, and so may close along with all its others.
 ///
-/// Its number may then come to mean one of the program's files, so each use checks it first.
+/// Its number may then come to mean one of the program's files, so each use checks it first. An
+/// engine checks once a shift, so a program must not close it while the GPU is at work.
 #[derive(Default)]
 pub struct Private(Mutex<Option<(Fd, Option<u64>)>>);
 
@@ -17,7 +19,9 @@ impl Private {
     pub fn get(&self, open: impl FnOnce() -> Result<Fd>) -> Result<Fd> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((fd, identity)) = *held
-            && identity == sys::identity(fd)
+            && checked::holds(Checked::Descriptor { fd, identity }, || {
+                identity == sys::identity(fd)
+            })
         {
             return Ok(fd);
         }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use hsa_stress_emulator::Errno;
 use hsa_stress_emulator::driver::{CopyFault, Result};
 
+use super::checked::{self, Checked};
 use super::{CANNOT_EMULATE, exit, sys};
 
 /// An address and a length, laid out as an `iovec`.
@@ -103,23 +104,32 @@ unsafe fn probe<'a>(address: u64, write: bool) -> Result<&'a AtomicU64> {
     } else {
         [address, private(libc::FUTEX_CMP_REQUEUE), 0, 0, nobody, 0]
     };
-    // SAFETY: neither operation alters memory.
-    match unsafe { sys::call(libc::SYS_futex, arguments) } {
-        // SAFETY: it is aligned, the kernel has just reached it, and the caller keeps it mapped.
-        Ok(_) | Err(Errno::EAGAIN) => Ok(unsafe { AtomicU64::from_ptr(address as *mut u64) }),
-        Err(_) => Err(Errno::EFAULT),
+    let touch = || {
+        // SAFETY: neither operation alters memory.
+        let result = unsafe { sys::call(libc::SYS_futex, arguments) };
+        matches!(result, Ok(_) | Err(Errno::EAGAIN))
+    };
+    let page = address / 4096;
+    let what = match write {
+        true => Checked::Writable { page },
+        false => Checked::Readable { page },
+    };
+    if !checked::holds(what, touch) {
+        return Err(Errno::EFAULT);
     }
+    // SAFETY: it is aligned, the kernel has reached it, and the caller keeps it mapped.
+    Ok(unsafe { AtomicU64::from_ptr(address as *mut u64) })
 }
 
 pub fn load(address: u64) -> Result<u64> {
-    // SAFETY: the reference ends here, and `munmap` waits for the driver's lock, which is held.
+    // SAFETY: the reference ends here, and calls that unmap or protect wait for the lock that we hold.
     Ok(unsafe { probe(address, false) }?.load(SeqCst))
 }
 
 /// # Safety
 /// The word at `address` may be overwritten.
 pub unsafe fn update(address: u64, change: &dyn Fn(u64) -> u64) -> Result {
-    // SAFETY: the reference ends here, and `munmap` waits for the driver's lock, which is held.
+    // SAFETY: the reference ends here, and calls that unmap or protect wait for the lock that we hold.
     unsafe { probe(address, true) }?.update(SeqCst, SeqCst, change);
     Ok(())
 }

@@ -9,18 +9,22 @@ mod bus;
 mod queue;
 mod sdma;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bus::{Bus, Stop};
 use queue::Format;
-pub(super) use queue::Queue;
 
 use super::abi::kfd::MemoryException;
 use super::kernel::Kernel;
 use super::{Driver, PAGE, sleep};
 
+pub(super) use queue::Queue;
+
 /// The thread naps this often even during a long copy, so that others can make calls.
 const LONGEST_SHIFT: Duration = Duration::from_millis(1);
+/// After work it goes on looking for this long, unless another thread wants the driver.
+const LINGER: Duration = Duration::from_micros(20);
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// A nap is this fraction of the time that the queues have been idle.
@@ -31,13 +35,27 @@ impl Driver {
     pub fn run_engines(&self) -> ! {
         let mut kernel = self.lock();
         loop {
-            let shift_ends = kernel.host.now() + LONGEST_SHIFT;
-            while kernel.run_queues() && kernel.queues_last_active < shift_ends {}
+            self.run_shift(&mut kernel);
             let idle = kernel.host.now().saturating_sub(kernel.queues_last_active);
             let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP);
             let nap = (!kernel.queues.is_empty()).then_some(nap);
             kernel = sleep(&self.engines, kernel, nap);
         }
+    }
+
+    fn run_shift(&self, kernel: &mut Kernel) {
+        let ends = kernel.host.now() + LONGEST_SHIFT;
+        kernel.host.remember_checks(true);
+        loop {
+            let worked = kernel.run_queues();
+            let now = kernel.host.now();
+            let lingers =
+                now < kernel.queues_last_active + LINGER && self.waiting.load(Relaxed) == 0;
+            if now >= ends || !(worked || lingers) {
+                break;
+            }
+        }
+        kernel.host.remember_checks(false);
     }
 }
 
