@@ -16,12 +16,13 @@ use self::rig::Rig;
 /// Measures one thing, which may take several rows to tell.
 type Measure = fn(&Rig) -> Result<Vec<Row>>;
 
-const MEASURES: [(&str, Measure); 11] = [
+const MEASURES: [(&str, Measure); 12] = [
     ("library", rows::library),
     ("scenario", rows::scenario),
     ("threads", rows::threads),
     ("large", rows::large),
     ("host", rows::host),
+    ("vram", rows::vram),
     ("content", rows::content),
     ("million", rows::million),
     ("emulator", rows::emulator),

@@ -125,7 +125,7 @@ pub fn scenario(rig: &Rig) -> Result<Vec<Row>> {
         ..SMALL
     };
     Ok(vec![
-        SMALL.row(rig, "A scenario of the same, light checks", AtMost(2.0))?,
+        SMALL.row(rig, "A scenario of the same, light checks", AtMost(1.5))?,
         crowded.row(rig, "That, with 50,000 live blocks", AtMost(2.0))?,
     ])
 }
@@ -158,6 +158,23 @@ pub fn host(rig: &Rig) -> Result<Vec<Row>> {
     };
     let what = "2 KiB of host memory, every check";
     Ok(vec![churn.row(rig, what, AtMost(2.5))?])
+}
+
+pub fn vram(rig: &Rig) -> Result<Vec<Row>> {
+    let small = Churn {
+        pairs: 5_000,
+        checks: "",
+        ..SMALL
+    };
+    let large = Churn {
+        size_bytes: 4 << 20,
+        pairs: 2_000,
+        ..small
+    };
+    Ok(vec![
+        small.row(rig, "2 KiB of VRAM, every check", AtMost(60.0))?,
+        large.row(rig, "4 MiB of VRAM, every check", AtMost(3.0))?,
+    ])
 }
 
 pub fn content(rig: &Rig) -> Result<Vec<Row>> {
