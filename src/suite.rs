@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use hsa_stress_report::Shard;
+use hsa_stress_report::{ScenarioList, Shard};
 use hsa_stress_scenario::text::{UnknownWord, nearest};
 use hsa_stress_scenario::{Source, Trial, find_files};
 use hsa_stress_supervisor::known::KnownFailures;
@@ -29,14 +29,15 @@ pub(crate) struct Selection {
     #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
     pub(crate) tags: Vec<String>,
 
-    /// Keep only the Ith of N even parts, counting from 1
+    /// Keep only the Ith of N parts, counting from 1
     #[arg(long, value_name = "I/N", value_parser = parse_shard)]
     pub(crate) shard: Option<Shard>,
 }
 
 impl Selection {
-    /// The chosen trials, each once, and each with a name of its own.
-    pub(crate) fn trials(&self) -> Result<Vec<Trial>> {
+    /// The chosen trials, each once, and each with a name of its own. For a shard, also the list
+    /// that they were cut from.
+    pub(crate) fn trials(&self) -> Result<(Vec<Trial>, Option<ScenarioList>)> {
         let mut trials = Vec::new();
         if self.scenarios.is_empty() {
             trials = self.without_unwanted_soaks(expand(built_in_scenarios())?);
@@ -48,17 +49,22 @@ impl Selection {
                 trials.extend(self.without_unwanted_soaks(load(argument)?));
             }
         }
+        let identity = |trial: &Trial| (trial.source.argument.clone(), trial.combination);
         let mut seen = HashSet::new();
-        trials.retain(|trial| seen.insert((trial.source.argument.clone(), trial.combination)));
+        trials.retain(|trial| seen.insert(identity(trial)));
+        // Before namesakes are renamed, so that a new one does not move the other.
+        let in_shard = |trial: &&Trial| self.shard.is_some_and(|shard| shard.holds(&trial.name));
+        let in_shard: HashSet<_> = trials.iter().filter(in_shard).map(identity).collect();
         tell_namesakes_apart(&mut trials);
 
         self.keep_tagged(&mut trials)?;
-        if let Some(Shard { index, count }) = self.shard {
-            // Dealt out like cards, so that similar neighbours go to different shards.
-            trials.sort_by(|a, b| a.name.cmp(&b.name));
-            trials = trials.into_iter().skip(index - 1).step_by(count).collect();
+        if self.shard.is_none() {
+            return Ok((trials, None));
         }
-        Ok(trials)
+        let whole = ScenarioList::new(&trials).context("cannot read a trace's temporary file")?;
+        trials.retain(|trial| in_shard.contains(&identity(trial)));
+        trials.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok((trials, Some(whole)))
     }
 
     /// Soaks are asked for by their tag, or by an argument that names nothing else.

@@ -21,7 +21,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
-    let mut trials = args.selection.trials()?;
+    let (mut trials, _) = args.selection.trials()?;
     if args.source {
         trials.dedup_by(|a, b| a.source.argument == b.source.argument);
     }

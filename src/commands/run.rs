@@ -85,7 +85,7 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     // Bad input is reported before anything is fetched.
-    let mut trials = args.selection.trials()?;
+    let (mut trials, scenario_list) = args.selection.trials()?;
     let known = suite::known_failures(args.known_failures.as_deref())?;
     let baseline = args.baseline.as_deref().map(Results::load).transpose()?;
     let (stack, mut target) = args.target.resolve()?;
@@ -116,6 +116,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         baseline: baseline.as_ref().map(Results::baseline).unwrap_or_default(),
         expect_gpus: args.expect_gpus,
         require_checks: args.require_checks.into_iter().collect(),
+        partial: args.selection.shard.is_some_and(|shard| shard.count > 1),
         record_calls: args.trace.is_some(),
     };
 
@@ -135,6 +136,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         trials: &trials,
         options: &options,
         shard: args.selection.shard,
+        scenario_list,
         out: args.out.as_deref(),
     })?;
     let summary = run_all(&target, &trials, &options, |event| -> Result<()> {

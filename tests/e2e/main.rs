@@ -19,5 +19,6 @@ mod results;
 mod running;
 mod selecting;
 mod sequence;
+mod shards;
 mod traces;
 mod triage;

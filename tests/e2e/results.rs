@@ -10,7 +10,7 @@ use crate::support::{Run, Sandbox, repository};
 pub const PASSES: &str =
     "checks = ['status', 'leak']\nsteps = [\n  { op = 'alloc', name = 'a', size = '2 MiB' },\n]\n";
 pub const FAILS: &str = "steps = [\n  { op = 'alloc', name = 'a', size = 0 },\n]\n";
-const SKIPS: &str = "requires = ['two-gpus']\nsteps = [{ op = 'settle' }]\n";
+pub const SKIPS: &str = "requires = ['two-gpus']\nsteps = [{ op = 'settle' }]\n";
 
 /// A sandbox whose folder `set` has a scenario that passes, one that fails and one that is skipped.
 pub fn mixed_set() -> Sandbox {
@@ -163,6 +163,30 @@ fn a_scenario_that_fails_only_sometimes_fails_with_its_rate() {
 }
 
 #[test]
+fn repeats_that_never_ran_are_counted_in_every_output_and_not_stored() {
+    let sandbox = mixed_set();
+    let summary = sandbox.write("summary.md", "");
+    let options = ["--repeat=1000000", "--fail-fast", "--jobs=1", "--out=out"];
+    let ran = (sandbox.hsa_stress(["set"]).args(options))
+        .env("GITHUB_ACTIONS", "true")
+        .env("GITHUB_STEP_SUMMARY", summary)
+        .exits(1);
+    ran.says("1 failed, 2 not run");
+    let merged = sandbox
+        .hsa_stress(["report", "out", "--out=merged"])
+        .exits(1);
+    let files = ["out/junit.xml", "out/report.html", "summary.md"].map(|file| sandbox.read(file));
+    for text in files.iter().chain([&ran.stdout, &merged.stdout]) {
+        assert_holds(text, &["2999999 of 3000000 trials were not run"]);
+    }
+    for results in ["out", "merged"].map(|folder| results(&sandbox, folder)) {
+        let verdicts = json!({ "failed": 1, "not-run": 2_999_999 });
+        assert_eq!(results["summary"]["verdicts"], verdicts);
+        assert_eq!(results["runs"][0]["outcomes"].as_array().unwrap().len(), 3);
+    }
+}
+
+#[test]
 fn a_baseline_excuses_only_its_own_findings() {
     let sandbox = mixed_set();
     sandbox.hsa_stress(["set", "--out=old"]).exits(1);
@@ -182,22 +206,22 @@ fn a_baseline_excuses_only_its_own_findings() {
 #[test]
 fn report_merges_shards_and_notices_a_missing_one() {
     let sandbox = mixed_set();
-    // By name, the shards get `fails`, `passes` and `skips`.
-    for (shard, code) in [(1, 1), (2, 0), (3, 125)] {
+    // `fails` is in shard 2.
+    for (shard, code) in [(1, 0), (2, 1), (3, 0)] {
         let options = [format!("--shard={shard}/3"), format!("--out={shard}")];
         sandbox.hsa_stress(["set"]).args(options).exits(code);
     }
     let partial = sandbox
-        .hsa_stress(["report", "2", "3", "--out=partial"])
+        .hsa_stress(["report", "1", "3", "--out=partial"])
         .exits(125);
-    partial.says("missing 1 shard").says(": 1/3");
+    partial.says("missing 1 shard").says(": 2/3");
     assert_holds(
         &sandbox.read("partial/junit.xml"),
         &["errors=\"1\"", "missing 1 shard"],
     );
 
     let whole = sandbox
-        .hsa_stress(["report", "partial", "1", "2", "--out=whole"])
+        .hsa_stress(["report", "partial", "2", "1", "--out=whole"])
         .exits(1);
     whole
         .says("1 failed, 1 passed, 1 skipped")

@@ -82,21 +82,33 @@ fn a_choice_that_matches_nothing_is_an_error() {
 }
 
 #[test]
-fn shards_split_a_run_evenly_whatever_the_order_of_the_arguments() {
+fn shards_split_a_run_and_a_new_scenario_moves_no_other() {
     let sandbox = Sandbox::new();
-    let files = ["a.toml", "b.toml", "c.toml", "d.toml", "e.toml"];
-    for file in files {
-        sandbox.write(file, STEPS);
+    let shards = |args: &[&str]| {
+        ["1/3", "2/3", "3/3"].map(|shard| list(&sandbox, &[args, &["--shard", shard]].concat()))
+    };
+    let (mut whole, before) = (list(&sandbox, &[]), shards(&[]));
+    let mut joined = before.concat();
+    joined.sort();
+    whole.sort();
+    assert_eq!(joined, whole);
+    assert!(before.iter().all(|shard| shard.len() > whole.len() / 5));
+
+    for name in ["a", "b", "c", "d", "e"] {
+        sandbox.write(&format!("set/{name}.toml"), STEPS);
     }
-    for (shard, expected) in [
-        ("1/3", &["a", "d"][..]),
-        ("2/3", &["b", "e"]),
-        ("3/3", &["c"]),
-    ] {
-        assert_eq!(list(&sandbox, &["--shard", shard, "."]), expected);
-        let backwards = files.into_iter().rev().chain(["--shard", shard]);
-        assert_eq!(list(&sandbox, &Vec::from_iter(backwards)), expected);
-    }
+    // Machines must agree on this, whatever their release of hsa-stress.
+    assert_eq!(shards(&["set"]), [&[][..], &["a", "b"], &["c", "d", "e"]]);
+    sandbox.write("more/0.toml", STEPS);
+    sandbox.write("more/a.toml", STEPS);
+    assert_eq!(
+        shards(&["more", "set"]),
+        [
+            &["0"][..],
+            &["b", "more/a.toml", "set/a.toml"],
+            &["c", "d", "e"]
+        ]
+    );
 }
 
 #[test]

@@ -85,6 +85,9 @@ fn job_summary(groups: &[StackGroup], summary: &Summary) -> String {
     for problem in &summary.problems {
         parts.push(format!("**Problem:** {}\n\n", span(problem)));
     }
+    for note in &summary.notes {
+        parts.push(format!("**Note:** {}\n\n", span(note)));
+    }
     for group in groups {
         let stack = span(&group.stack.to_string());
         parts.push(format!("**{}**, with {stack}\n\n", group.totals()));

@@ -85,6 +85,7 @@ impl JournalState {
         }
         run.interrupted = true;
         let finished: HashSet<_> = run.outcomes.iter().map(|done| done.name.clone()).collect();
+        let planned = self.planned.len() as u64 * u64::from(run.repeat);
         for mut outcome in self.planned {
             if !finished.contains(&outcome.name) {
                 outcome.reason = Some("the run was interrupted".to_owned());
@@ -97,6 +98,7 @@ impl JournalState {
             problem += &format!(" during {}", some_of(&self.in_flight, self.in_flight.len()));
         }
         run.summary.problem(Conclusion::CouldNotTest, problem);
+        run.summary.count_rest_as_not_run(planned);
         run
     }
 }

@@ -19,6 +19,7 @@ pub(super) fn render(groups: &[StackGroup], summary: &Summary) -> Result<String,
             ("device", printable(&stack.device).as_str()),
             ("emulated", stack.emulated.to_string().as_str()),
         ]);
+        suite.add_properties(summary.notes.iter().map(|note| ("note", note.as_str())));
         // CI services know a case by its class and name, so the class tells the stacks apart.
         let class = printable(&format!("{} on {}", stack.runtime, stack.device));
         for trial in group.trials() {

@@ -21,6 +21,7 @@ mod markdown;
 mod merge;
 #[cfg(test)]
 mod samples;
+mod shard;
 mod signals;
 pub mod stack;
 mod stored;
@@ -42,8 +43,9 @@ use self::terminal::Terminal;
 use crate::stack::StackRecord;
 
 use self::aggregate::{StackGroup, TrialResults};
+pub use self::shard::{ScenarioList, Shard};
 use self::stored::{FORMAT_VERSION, Run};
-pub use self::stored::{LoadError, Results, Shard};
+pub use self::stored::{LoadError, Results};
 pub use self::terminal::finding_text;
 
 /// An output could not be written.
@@ -79,6 +81,8 @@ pub struct Setup<'a> {
     pub options: &'a RunOptions,
     /// Which part of a larger run this is.
     pub shard: Option<Shard>,
+    /// The trials of that larger run.
+    pub scenario_list: Option<ScenarioList>,
     /// The results folder, if one is wanted.
     pub out: Option<&'a Path>,
 }
@@ -101,6 +105,7 @@ impl Reporter {
             seed: setup.options.trial.seed,
             repeat: setup.options.repeat.max(1),
             shard: setup.shard,
+            scenario_list: setup.scenario_list,
             stack: setup.stack.clone(),
             ..Run::default()
         };

@@ -6,7 +6,7 @@ use hsa_stress_protocol::results::Verdict;
 use hsa_stress_supervisor::{Conclusion, Summary};
 
 use super::words::{self, some_of};
-use super::{FORMAT_VERSION, Results, Run, Shard};
+use super::{FORMAT_VERSION, Results, Run, ScenarioList, Shard};
 
 impl Results {
     /// Joins results. A run that is given twice counts once, and the order does not matter.
@@ -32,11 +32,11 @@ impl Results {
 
     fn summarise(&self) -> Summary {
         let mut summary = Summary::default();
-        self.outcomes().for_each(|outcome| summary.add(outcome));
+        for run in &self.runs {
+            summary.add_counts(&run.summary);
+        }
         for runs in self.runs_by_stack() {
-            for problem in missing_shards(&runs) {
-                summary.problem(Conclusion::CouldNotTest, problem);
-            }
+            check_shards(&runs, &mut summary);
         }
         for run in self.runs.iter().filter(|run| !is_idle_shard(run)) {
             summary.conclusion = summary.conclusion.max(run.summary.conclusion);
@@ -53,33 +53,57 @@ impl Results {
 }
 
 /// Whether a shard's only trouble is that it was given no trial that it could run, which is no
-/// problem for the whole run.
+/// problem for the whole run. The earliest results hold that against the shard.
 fn is_idle_shard(run: &Run) -> bool {
     let mut idle = Summary::default();
     run.outcomes.iter().for_each(|outcome| idle.add(outcome));
     idle.close();
     let skipped = idle.count(Verdict::Skipped) == run.outcomes.len() as u64;
-    run.shard.is_some() && skipped && run.summary == idle
+    run.shard.is_some() && skipped && run.summary.problems == idle.problems
 }
 
-/// What keeps the shards among one stack's runs from making whole runs.
-fn missing_shards(runs: &[&Run]) -> Vec<String> {
-    let mut present: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
-    for shard in runs.iter().filter_map(|run| run.shard) {
-        present.entry(shard.count).or_default().insert(shard.index);
-    }
-    let (runtime, device) = (&runs[0].stack.runtime, &runs[0].stack.device);
-    let mut problems = Vec::new();
-    for (count, present) in present {
-        let absent = count - present.iter().filter(|i| (1..=count).contains(i)).count();
-        if absent > 0 {
-            let missing = (1..=count).filter(|index| !present.contains(index));
-            let which = some_of(missing.map(|index| Shard { index, count }), absent);
-            let shards = words::count(absent, "shard");
-            problems.push(format!(
-                "missing {shards} of {runtime} on {device}: {which}"
-            ));
+/// What the shards of one run have in common: their count, and the list that they were cut from.
+type Split<'r> = (usize, Option<&'r ScenarioList>);
+
+/// Adds what keeps the shards among one stack's runs from making whole runs.
+fn check_shards(runs: &[&Run], summary: &mut Summary) {
+    let mut splits: BTreeMap<Split<'_>, BTreeSet<usize>> = BTreeMap::new();
+    for run in runs {
+        if let Some(Shard { index, count }) = run.shard {
+            let split = (count, run.scenario_list.as_ref());
+            splits.entry(split).or_default().insert(index);
         }
     }
-    problems
+    let stack = format!("{} on {}", runs[0].stack.runtime, runs[0].stack.device);
+    for (&(count, list), present) in &splits {
+        if list.is_none() && present.len() > 1 {
+            summary.notes.insert(format!(
+                "the shards of {stack} cannot be proven to belong together: an earlier hsa-stress \
+                 wrote them, which kept no list of scenarios"
+            ));
+        }
+        let absent = count - present.iter().filter(|i| (1..=count).contains(i)).count();
+        if absent == 0 {
+            continue;
+        }
+        let missing = (1..=count).filter(|index| !present.contains(index));
+        let which = some_of(missing.map(|index| Shard { index, count }), absent);
+        let shards = words::count(absent, "shard");
+        let mut problem = format!("missing {shards} of {stack}: {which}");
+        let misfit = splits.iter().find_map(|(&(of, other), indices)| {
+            let index = *indices.difference(present).next()?;
+            (of == count).then_some((Shard { index, count }, other))
+        });
+        if let Some((misfit, other)) = misfit {
+            let why = match list.zip(other) {
+                Some((list, other)) => format!(
+                    "was cut from another list of scenarios, which {}",
+                    list.changes_in(other)
+                ),
+                None => "was cut by another release of hsa-stress".to_owned(),
+            };
+            problem += &format!(". The {misfit} that was given {why}");
+        }
+        summary.problem(Conclusion::CouldNotTest, problem);
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Signature;
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::folder::RESULTS;
-use super::{StackGroup, journal};
+use super::{ScenarioList, Shard, StackGroup, journal};
 use crate::stack::StackRecord;
 
 /// The version of the results format that this release writes. It reads every earlier one.
@@ -46,6 +46,8 @@ pub struct Run {
     pub repeat: u32,
     /// Which part of a larger run it is.
     pub shard: Option<Shard>,
+    /// For a shard, the trials of the whole run. The earliest results lack it.
+    pub scenario_list: Option<ScenarioList>,
     /// Whether it was stopped from outside.
     pub interrupted: bool,
     /// What it adds up to.
@@ -58,23 +60,9 @@ pub struct Run {
     pub kernel_log: Option<Vec<String>>,
     /// The text of each scenario file.
     pub sources: BTreeMap<String, String>,
-    /// Every attempt at every trial, in the order that they ended.
+    /// Each attempt, in the order that they ended. Repeats that never ran are only counted, in
+    /// `summary`.
     pub outcomes: Vec<Outcome>,
-}
-
-/// One of the parts that `--shard` splits a run into.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shard {
-    /// Which part, from 1.
-    pub index: usize,
-    /// How many parts there are.
-    pub count: usize,
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.count)
-    }
 }
 
 /// Why stored results cannot be used.

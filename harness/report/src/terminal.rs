@@ -221,6 +221,9 @@ impl Terminal {
         for problem in &summary.problems {
             text += &problem_line(problem);
         }
+        for note in &summary.notes {
+            text += &format!("{YELLOW}Note{YELLOW:#}: {}\n", printable(note));
+        }
         if let Some(folder) = folder {
             let shown = |name| printable(&folder.join(name).to_string_lossy());
             text += &format!("Report: {}\n", shown(PAGE));

@@ -55,6 +55,38 @@ fn a_shard_of_another_stack_fills_no_gap() {
 }
 
 #[test]
+fn shards_that_kept_no_list_merge_with_a_note_and_only_with_each_other() {
+    let old = |index, name| shard(index, 2, [outcome(name, &[])]);
+    let merged = Results::merge([old(1, "a"), old(2, "b")]);
+    assert_eq!(merged.summary.conclusion, Conclusion::Clean);
+    let groups = merged.groups();
+    let xml = junit::render(&groups, &merged.summary).unwrap();
+    for text in [xml, html::render(&merged, &groups)] {
+        assert!(text.contains("cannot be proven to belong together"));
+    }
+
+    let mut new = old(2, "b");
+    new.runs[0].scenario_list = ScenarioList::new(&[trial("a"), trial("b")]).ok();
+    let mixed = Results::merge([old(1, "a"), new]);
+    assert_eq!(mixed.summary.conclusion, Conclusion::CouldNotTest);
+    assert!(problems(&mixed)[0].ends_with("was cut by another release of hsa-stress"));
+}
+
+#[test]
+fn an_interrupted_run_counts_the_repeats_that_it_never_reached() {
+    let folder = tempfile::tempdir().unwrap();
+    let planned = Run {
+        repeat: 1000,
+        ..Run::default()
+    };
+    let journal = Journal::create(folder.path(), planned, &[trial("a"), trial("b")]).unwrap();
+    journal.close(None).unwrap();
+    let results = Results::merge([Results::load(folder.path()).unwrap()]);
+    assert_eq!(results.outcomes().count(), 2);
+    assert_eq!(results.summary.count(Verdict::NotRun), 2000);
+}
+
+#[test]
 fn a_shards_trouble_survives_any_number_of_merges() {
     let mut hung = shard(2, 1_000_000_000, [outcome("b", &[])]);
     hung.runs[0]

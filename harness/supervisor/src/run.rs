@@ -34,8 +34,11 @@ pub struct RunOptions {
     pub baseline: HashSet<(String, Signature)>,
     /// How many GPUs there must be.
     pub expect_gpus: Option<usize>,
-    /// Checks that must not end as "not checked".
+    /// Checks that must be made, and must not end as "not checked".
     pub require_checks: BTreeSet<Check>,
+    /// The trials are part of a larger run, so another part may be the one that runs anything, or
+    /// makes a required check.
+    pub partial: bool,
     /// Send [`RunEvent::Calls`].
     pub record_calls: bool,
 }
@@ -49,7 +52,8 @@ pub enum RunEvent<'t> {
     Started(&'t Trial),
     /// Some of a trial's allocate and free calls.
     Calls(&'t Trial, Vec<CallRecord>),
-    /// A trial has ended, or will not be run.
+    /// A trial has ended, or will not be run. Its further repeats that will not be run are only
+    /// counted.
     Finished(&'t Trial, Box<Outcome>),
 }
 
@@ -80,6 +84,12 @@ pub struct Summary {
     pub verdicts: BTreeMap<Verdict, u64>,
     /// What is wrong with the run as a whole.
     pub problems: BTreeSet<String>,
+    /// What else there is to say of it.
+    #[serde(default)]
+    pub notes: BTreeSet<String>,
+    /// For each required check, how many of the outcomes that ran had it switched on.
+    #[serde(default)]
+    pub required_checks: BTreeMap<Check, u64>,
 }
 
 impl Summary {
@@ -94,6 +104,28 @@ impl Summary {
         });
     }
 
+    /// Adds the counts of another run, and not its conclusion.
+    pub fn add_counts(&mut self, other: &Self) {
+        fn add<K: Copy + Ord>(totals: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+            for (&key, &count) in more {
+                let total = totals.entry(key).or_default();
+                *total = total.saturating_add(count);
+            }
+        }
+        add(&mut self.verdicts, &other.verdicts);
+        add(&mut self.required_checks, &other.required_checks);
+    }
+
+    /// Counts the repeats that have no outcome, of `planned` runs in all.
+    pub fn count_rest_as_not_run(&mut self, planned: u64) {
+        if let Some(rest @ 1..) = planned.checked_sub(self.verdicts.values().sum()) {
+            let not_run = self.verdicts.entry(Verdict::NotRun).or_default();
+            *not_run += rest;
+            let what = format!("{not_run} of {planned} trials were not run, counting repeats");
+            self.problem(Conclusion::CouldNotTest, what);
+        }
+    }
+
     /// Records something wrong with the run as a whole.
     pub fn problem(&mut self, conclusion: Conclusion, what: String) {
         self.conclusion = self.conclusion.max(conclusion);
@@ -105,15 +137,38 @@ impl Summary {
         self.verdicts.get(&verdict).copied().unwrap_or(0)
     }
 
-    /// Ends the count. A run in which nothing ran could not test.
+    /// Ends the count of a whole run, which could not test if nothing ran or nothing made a
+    /// required check.
     pub fn close(&mut self) {
-        let ran = self.count(Verdict::Passed) + self.count(Verdict::KnownFailure);
-        if ran == 0 && self.conclusion == Conclusion::Clean {
-            self.problem(Conclusion::CouldNotTest, "no scenario ran".to_owned());
+        for what in self.omissions() {
+            self.problem(Conclusion::CouldNotTest, what);
         }
     }
 
-    fn check_requirements(&mut self, outcome: &Outcome, options: &RunOptions) {
+    /// What a run that is otherwise clean never did.
+    fn omissions(&self) -> Vec<String> {
+        if self.conclusion != Conclusion::Clean {
+            return Vec::new();
+        }
+        if self.count(Verdict::Passed) == 0 && self.count(Verdict::KnownFailure) == 0 {
+            return vec!["no scenario ran".to_owned()];
+        }
+        let never_made = self.required_checks.iter().filter(|(_, n)| **n == 0);
+        let describe = |(check, _)| {
+            format!("the `{check}` check is required, and every scenario that ran leaves it out")
+        };
+        never_made.map(describe).collect()
+    }
+
+    fn check_requirements(&mut self, trial: &Trial, outcome: &Outcome, options: &RunOptions) {
+        if matches!(
+            outcome.verdict,
+            Verdict::Passed | Verdict::KnownFailure | Verdict::Failed
+        ) {
+            for (&check, count) in &mut self.required_checks {
+                *count += u64::from(trial.scenario.runs(check));
+            }
+        }
         for (check, why) in &outcome.not_checked {
             if options.require_checks.contains(check) {
                 let what = format!("the `{check}` check is required, and could not run: {why}");
@@ -146,7 +201,10 @@ pub fn run_all<'t, E>(
     {
         stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason));
     }
-    let mut summary = Summary::default();
+    let mut summary = Summary {
+        required_checks: options.require_checks.iter().map(|&c| (c, 0)).collect(),
+        ..Summary::default()
+    };
     std::thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(16);
         for _ in 0..options.jobs.max(1).min(total) {
@@ -154,7 +212,7 @@ pub fn run_all<'t, E>(
             scope.spawn(move || {
                 loop {
                     let index = next.fetch_add(1, Ordering::Relaxed);
-                    if index >= total {
+                    if index >= total || (index >= trials.len() && stop.get().is_some()) {
                         return Ok::<_, ()>(());
                     }
                     let trial = &trials[index % trials.len()];
@@ -166,13 +224,13 @@ pub fn run_all<'t, E>(
         drop(sender);
         let mut machine_sent = false;
         receiver.into_iter().try_for_each(|event| {
-            if let RunEvent::Finished(_, outcome) = &event {
+            if let RunEvent::Finished(trial, outcome) = &event {
                 if let Some(machine) = outcome.machine.as_ref().filter(|_| !machine_sent) {
                     machine_sent = true;
                     on_event(RunEvent::Machine(machine.clone()))?;
                 }
                 summary.add(outcome);
-                summary.check_requirements(outcome, options);
+                summary.check_requirements(trial, outcome, options);
             }
             on_event(event)
         })
@@ -180,13 +238,15 @@ pub fn run_all<'t, E>(
     if let Some(EarlyStop(conclusion, reason)) = stop.into_inner() {
         summary.problem(conclusion, reason);
     }
-    let enabled = |check| trials.iter().any(|trial| trial.scenario.runs(check));
-    for check in options.require_checks.iter().filter(|c| !enabled(**c)) {
-        let what =
-            format!("the `{check}` check is required, and every scenario's `checks` leaves it out");
-        summary.problem(Conclusion::CouldNotTest, what);
+    summary.count_rest_as_not_run(total as u64);
+    if options.partial {
+        for what in summary.omissions() {
+            let note = format!("in this shard, {what}; `hsa-stress report` judges the whole run");
+            summary.notes.insert(note);
+        }
+    } else {
+        summary.close();
     }
-    summary.close();
     Ok(summary)
 }
 

@@ -23,6 +23,7 @@ pub(super) fn render(results: &Results, groups: &[StackGroup]) -> String {
             p { strong { (group.totals()) } " with " (stack_name(&group.stack)) }
         }
         @for problem in &results.summary.problems { p.problem { (problem) } }
+        @for note in &results.summary.notes { p { "Note: " (note) } }
     };
     let body = html! {
         (header("hsa-stress", results.summary.conclusion, headline, totals))
