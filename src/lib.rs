@@ -8,6 +8,7 @@ mod commands;
 mod device;
 mod embedded;
 mod exit;
+mod files;
 mod runtime;
 mod stack;
 mod suite;

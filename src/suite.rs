@@ -1,20 +1,21 @@
 //! Choosing scenarios: files, folders and the built-in suite, by name, tag and shard.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use hsa_stress_report::words::some_of;
 use hsa_stress_report::{ScenarioList, Shard};
 use hsa_stress_scenario::text::{UnknownWord, nearest};
-use hsa_stress_scenario::{Source, Trial, find_files};
+use hsa_stress_scenario::{Source, Trial};
 use hsa_stress_supervisor::known::KnownFailures;
 use hsa_stress_trace::{Trace, is_trace};
 
+use crate::commands::note;
 use crate::embedded::SCENARIO_FILES;
-
-/// The one file in a folder of scenarios that is not a scenario.
-pub(crate) const KNOWN_FAILURES_FILE: &str = "known-failures.toml";
+use crate::files::stem;
+pub(crate) use crate::files::{ScenarioFile, files};
+pub(crate) use hsa_stress_scenario::folder::KNOWN_FAILURES_FILE;
 
 /// The tag of scenarios that run for minutes, and so only when they are asked for.
 pub(crate) const SOAK: &str = "soak";
@@ -40,13 +41,22 @@ impl Selection {
     pub(crate) fn trials(&self) -> Result<(Vec<Trial>, Option<ScenarioList>)> {
         let mut trials = Vec::new();
         if self.scenarios.is_empty() {
-            trials = self.without_unwanted_soaks(expand(built_in_scenarios())?);
+            trials = expand(built_in_scenarios())?;
+            self.take_unwanted_soaks(&mut trials);
         }
         for argument in &self.scenarios {
             if is_trace(argument) {
                 trials.push(Trace::read(argument)?.into_trial(stem(argument))?);
             } else {
-                trials.extend(self.without_unwanted_soaks(load(argument)?));
+                let mut named = load(argument)?;
+                let soaks = self.take_unwanted_soaks(&mut named);
+                if !soaks.is_empty() {
+                    let names = some_of(soaks.iter().map(|soak| &soak.name), soaks.len());
+                    note(&format!(
+                        "note: left out {names}: a soak needs --tag {SOAK}"
+                    ));
+                }
+                trials.extend(named);
             }
         }
         let identity = |trial: &Trial| (trial.source.argument.clone(), trial.combination);
@@ -68,16 +78,15 @@ impl Selection {
     }
 
     /// Soaks are asked for by their tag, or by an argument that names nothing else.
-    fn without_unwanted_soaks(&self, mut trials: Vec<Trial>) -> Vec<Trial> {
+    fn take_unwanted_soaks(&self, trials: &mut Vec<Trial>) -> Vec<Trial> {
         let is_soak = |trial: &Trial| trial.scenario.has_tag(SOAK);
         let by_tag = self
             .tags
             .iter()
             .any(|tag| tag.trim().eq_ignore_ascii_case(SOAK));
-        if !by_tag && !trials.iter().all(is_soak) {
-            trials.retain(|trial| !is_soak(trial));
-        }
-        trials
+        let wanted = by_tag || trials.iter().all(is_soak);
+        let unwanted = trials.extract_if(.., |trial| !wanted && is_soak(trial));
+        unwanted.collect()
     }
 
     fn keep_tagged(&self, trials: &mut Vec<Trial>) -> Result<()> {
@@ -147,45 +156,6 @@ fn tell_namesakes_apart(trials: &mut [Trial]) {
         let Source { name, argument, .. } = &*trial.source;
         trial.name.replace_range(..name.len(), argument);
     }
-}
-
-/// A scenario file that has not been read yet.
-pub(crate) struct ScenarioFile {
-    pub(crate) name: String,
-    path: PathBuf,
-}
-
-impl ScenarioFile {
-    /// A trace is read as `import` prints it, for commands that need all its steps at once.
-    pub(crate) fn read(&self) -> Result<Source> {
-        if is_trace(&self.path) {
-            return Ok(Source::new(&self.name, Trace::read(&self.path)?.import()?));
-        }
-        Ok(Source::read(&self.name, &self.path)?)
-    }
-}
-
-/// The file at `path`, or those under it. A folder with none is an error.
-pub(crate) fn files(path: &Path) -> Result<Vec<ScenarioFile>> {
-    let found = fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-    if !found.is_dir() {
-        let (name, path) = (stem(path), path.to_owned());
-        return Ok(vec![ScenarioFile { name, path }]);
-    }
-    let files = find_files(path)?;
-    ensure!(
-        !files.is_empty(),
-        "there is no .toml scenario under {}",
-        path.display()
-    );
-    Ok(files
-        .into_iter()
-        .map(|(name, path)| ScenarioFile { name, path })
-        .collect())
-}
-
-fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().display().to_string()
 }
 
 fn built_in(is_scenario: bool) -> impl Iterator<Item = Source> {

@@ -3,16 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hsa_stress_scenario::Source;
-use hsa_stress_trace::{Trace, is_trace};
 
 use super::{print, report_error};
 use crate::exit::Exit;
-use crate::suite::{self, KNOWN_FAILURES_FILE};
+use crate::files::{self, Format};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Scenario files, folders of them, traces, or a known-failures.toml
+    /// Scenarios, lists of known failures, profiles, folders of those, or traces
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 }
@@ -38,21 +36,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 
 /// A result for each file at or under `path`.
 fn check(path: &Path) -> Vec<Result<()>> {
-    let known_failures = |path: &Path| suite::known_failures(Some(path)).map(drop);
-    if path.ends_with(KNOWN_FAILURES_FILE) {
-        return vec![known_failures(path)];
+    let validate = |file: &PathBuf| Format::of(file).validate(file);
+    match files::inputs(path) {
+        Ok(files) => files.iter().map(validate).collect(),
+        Err(error) => vec![Err(error)],
     }
-    if is_trace(path) {
-        return vec![Trace::read(path).map(drop).map_err(Into::into)];
-    }
-    let files = match suite::files(path) {
-        Ok(files) => files,
-        Err(error) => return vec![Err(error)],
-    };
-    let validate = |source: Source| Ok(source.trials().map(drop)?);
-    let list = Some(path.join(KNOWN_FAILURES_FILE)).filter(|list| list.exists());
-    let scenarios = files.iter().map(|file| file.read().and_then(validate));
-    scenarios
-        .chain(list.as_deref().map(known_failures))
-        .collect()
 }

@@ -27,6 +27,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hsa_stress_scenario as scenario;
 use hsa_stress_worker as worker;
 
+pub(crate) use self::shrink::note;
 use crate::exit::Exit;
 
 const EXIT_CODES: &str = "Exit codes: 0 nothing new found, 1 a finding, 2 bad usage or input, \
@@ -49,7 +50,7 @@ enum Command {
     Run(Box<run::Args>),
     /// List scenarios, a name a line
     List(list::Args),
-    /// Validate scenario files without running them
+    /// Validate scenarios, traces, known failures and profiles without running anything
     Check(check::Args),
     /// Print the JSON Schema of scenario files
     Schema,

@@ -127,7 +127,7 @@ impl Args {
 }
 
 /// Tells the user something, beside the output.
-pub(super) fn note(text: &str) {
+pub(crate) fn note(text: &str) {
     // The output itself is what must not be lost in silence.
     let _ = writeln!(io::stderr(), "{}", printable(text));
 }

@@ -104,7 +104,7 @@ impl Emulated {
     }
 }
 
-fn read_profile(path: &Path) -> Result<Profile> {
+pub(crate) fn read_profile(path: &Path) -> Result<Profile> {
     let file = File::open(path).with_context(|| {
         let names = Profile::BUILT_IN.join(", ");
         format!(

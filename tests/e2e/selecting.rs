@@ -133,6 +133,66 @@ fn check_reports_every_bad_file() {
 }
 
 #[test]
+fn check_knows_a_list_of_known_failures_and_a_profile_by_their_keys() {
+    let sandbox = Sandbox::new();
+    let known = fs::read_to_string(repository("scenarios/known-failures.toml")).unwrap();
+    let profile = hsa_stress(["profiles", "tiny"]).exits(0).stdout;
+    sandbox.write("set/mine.toml", &known);
+    sandbox.write("set/card.toml", &profile);
+    sandbox.write("set/one.toml", STEPS);
+    let check = |path| sandbox.hsa_stress(["check", path]);
+    for (path, valid) in [("set/mine.toml", 1), ("set/card.toml", 1), ("set", 3)] {
+        check(path)
+            .exits(0)
+            .says(&format!("{valid} valid, 0 invalid"));
+    }
+    assert_eq!(list(&sandbox, &["set"]), ["one"]);
+
+    for (text, message) in [
+        (
+            known.replace("reason =", "raeson ="),
+            "did you mean `reason`?",
+        ),
+        (
+            known.replace("[[failure]]", "[[failures]]"),
+            "did you mean `failure`?",
+        ),
+        (
+            profile.replace("256 MiB\"", "much\""),
+            "`vram` must be a size",
+        ),
+        (format!("{STEPS}[gpu]"), "unknown key `gpu`"),
+    ] {
+        sandbox.write("set/bad.toml", text);
+        check("set").exits(2).says("set/bad.toml").says(message);
+        sandbox.hsa_stress(["list", "set"]).exits(2);
+    }
+}
+
+#[test]
+fn whatever_could_run_in_a_folder_runs_or_is_mentioned() {
+    let sandbox = Sandbox::new();
+    let left_out = [
+        "set/app.csv",
+        "set/.draft.toml",
+        "set/.old/b.toml",
+        "set/sub/results.json",
+        "set/sub/failures/a/scenario.toml",
+    ];
+    let scenarios = ["set/sub/a.toml", "set/sub/failures/mine.toml"];
+    for file in left_out.iter().chain(&scenarios).chain(&["set/README.md"]) {
+        sandbox.write(file, STEPS);
+    }
+    sandbox.write("set/long.toml", format!("tags = ['soak']\n{STEPS}"));
+    let ran = sandbox.hsa_stress(["list", "set"]).exits(0);
+    assert_eq!(ran.stdout, "sub/a\nsub/failures/mine\n");
+    for name in left_out.into_iter().chain(["long: a soak"]) {
+        ran.says(name);
+    }
+    ran.never_says("README");
+}
+
+#[test]
 fn the_published_schema_is_current() {
     let published = fs::read_to_string(repository("docs/scenario.schema.json")).unwrap();
     let current = hsa_stress(["schema"]).exits(0).stdout;

@@ -136,7 +136,10 @@ fn is_timing_dependent(scenario: &Scenario) -> bool {
 
 fn built_in(release: Option<&'static str>, folder: &str) -> usize {
     let rig = Rig::new(release);
-    let files = find_files(&repository(folder)).unwrap().into_iter();
+    let files = find_files(&repository(folder))
+        .unwrap()
+        .scenarios
+        .into_iter();
     let trials =
         files.flat_map(|(name, path)| Source::read(name, &path).unwrap().trials().unwrap());
     trials

@@ -6,11 +6,11 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use hsa_stress_protocol::results::Verdict;
+use hsa_stress_scenario::folder::RESULTS;
 use serde::Serialize;
 
 use super::{ReportError, Results, bug, html, junit};
 
-pub(super) const RESULTS: &str = "results.json";
 pub(super) const PAGE: &str = "report.html";
 pub(super) const FAILURES: &str = "failures";
 const JUNIT: &str = "junit.xml";

@@ -8,12 +8,11 @@ use std::{fs, io};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::results::Outcome;
-use hsa_stress_scenario::JOURNAL;
+use hsa_stress_scenario::folder::{JOURNAL, RESULTS};
 use hsa_stress_supervisor::Summary;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::folder::RESULTS;
 use super::{ScenarioList, Shard, StackGroup, journal};
 use crate::stack::StackRecord;
 

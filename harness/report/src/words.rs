@@ -17,7 +17,7 @@ pub fn count(number: usize, noun: &str) -> String {
 }
 
 /// The first few of `total` items, and how many more there are.
-pub(crate) fn some_of(items: impl IntoIterator<Item = impl Display>, total: usize) -> String {
+pub fn some_of(items: impl IntoIterator<Item = impl Display>, total: usize) -> String {
     let named = items.into_iter().take(NAMED).map(|item| item.to_string());
     let named = named.collect::<Vec<_>>().join(", ");
     match total.saturating_sub(NAMED) {

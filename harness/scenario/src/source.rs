@@ -9,9 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{InputError, Problem, Scenario, limits, parse};
 
-/// The file by which a results folder is known while its run is unfinished.
-pub const JOURNAL: &str = "journal.jsonl";
-
 /// The temporary file of a trace's calls. A copy sent to a worker is good while the original lives.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stream {
@@ -136,34 +133,4 @@ impl Trial {
             .trials()?
             .swap_remove(0))
     }
-}
-
-/// The scenario files under a folder, sorted, each with its name: its path without the folder
-/// and `.toml`. Hidden files, results folders and `known-failures.toml` are not scenarios.
-pub fn find_files(folder: &Path) -> Result<Vec<(String, PathBuf)>, InputError> {
-    let visible = |entry: &walkdir::DirEntry| {
-        let holds = |file| entry.file_type().is_dir() && entry.path().join(file).exists();
-        let is_results = holds("results.json") || holds(JOURNAL);
-        entry.depth() == 0
-            || !(is_results || entry.file_name().as_encoded_bytes().starts_with(b"."))
-    };
-    let walk = walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .sort_by_file_name();
-    let mut found = Vec::new();
-    for entry in walk.into_iter().filter_entry(visible) {
-        let entry = entry.map_err(|error| InputError::Unreadable {
-            path: error.path().unwrap_or(folder).to_owned(),
-            cause: error.into(),
-        })?;
-        let path = entry.path();
-        let is_toml = path
-            .extension()
-            .is_some_and(|end| end.eq_ignore_ascii_case("toml"));
-        if entry.file_type().is_file() && is_toml && entry.file_name() != "known-failures.toml" {
-            let name = path.strip_prefix(folder).unwrap_or(path).with_extension("");
-            found.push((name.display().to_string(), path.to_owned()));
-        }
-    }
-    Ok(found)
 }

@@ -34,7 +34,7 @@ fn steps(list: &[&str]) -> String {
 
 fn built_in_trials() -> Vec<Trial> {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scenarios");
-    let files = find_files(folder.as_ref()).unwrap().into_iter();
+    let files = find_files(folder.as_ref()).unwrap().scenarios.into_iter();
     files
         .flat_map(|(name, path)| Source::read(name, &path).unwrap().trials().unwrap())
         .collect()
