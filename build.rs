@@ -20,12 +20,12 @@ const LIBRARIES: &[Library] = &[
     Library {
         constant: "PRELOAD",
         package: "hsa-stress-preload",
-        sources: &["emulator"],
+        sources: &["emulator", "harness/write-error"],
     },
     Library {
         constant: "RECORDER",
         package: "hsa-stress-recorder",
-        sources: &["recorder", "hsa-sys"],
+        sources: &["recorder", "hsa-sys", "harness/write-error"],
     },
     Library {
         constant: "HANDOVER",

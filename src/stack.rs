@@ -135,6 +135,7 @@ impl StackArgs {
             gpu_count = launch.profile.gpu_count() as usize;
         }
         env.extend(loading.env()?);
+        env.extend(hsa_stress_write_error::env());
         let mut visible = Visible::inherited(gpu_count);
         if !self.gpus.is_empty() {
             visible = visible.pick(&self.gpus)?;

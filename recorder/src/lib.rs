@@ -36,8 +36,7 @@ unsafe extern "C" fn OnLoad(
         log::complain("this runtime's table of functions has an unknown version");
         return false;
     };
-    if let Err(error) = log::open(Topology::read(&tables)) {
-        log::complain(error);
+    if log::open(Topology::read(&tables)).is_none() {
         return false;
     }
     hooks::install(&tables);

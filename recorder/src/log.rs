@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
 use hsa_sys::hsa_status_t;
@@ -13,20 +14,28 @@ use crate::topology::Topology;
 const FILE_VARIABLE: &str = "HSA_STRESS_RECORDING";
 
 struct Log {
+    path: PathBuf,
     file: File,
     topology: Topology,
 }
 
 static LOG: RwLock<Option<Log>> = RwLock::new(None);
 
-/// Opens the file, and notes that the runtime has started.
-pub(crate) fn open(topology: Topology) -> io::Result<()> {
-    let path = std::env::var_os(FILE_VARIABLE)
-        .ok_or_else(|| io::Error::other(format!("{FILE_VARIABLE} is not set")))?;
-    let file = File::options().append(true).open(path)?;
-    *LOG.write().unwrap_or_else(PoisonError::into_inner) = Some(Log { file, topology });
+/// Opens the file, and notes that the runtime has started. A failure has been reported.
+pub(crate) fn open(topology: Topology) -> Option<()> {
+    let Some(path) = std::env::var_os(FILE_VARIABLE).map(PathBuf::from) else {
+        complain(format_args!("{FILE_VARIABLE} is not set"));
+        return None;
+    };
+    let file = File::options().append(true).open(&path);
+    let file = file.inspect_err(|error| report(&path, error)).ok()?;
+    *LOG.write().unwrap_or_else(PoisonError::into_inner) = Some(Log {
+        path,
+        file,
+        topology,
+    });
     append(|_| r#""call":"start","status":0"#.to_owned());
-    Ok(())
+    Some(())
 }
 
 pub(crate) fn close() {
@@ -49,20 +58,28 @@ pub(crate) fn end(status: hsa_status_t, result: u64) {
 
 fn append(members: impl FnOnce(&Topology) -> String) {
     let written = match &*LOG.read().unwrap_or_else(PoisonError::into_inner) {
-        Some(Log { file, topology }) => {
+        Some(Log {
+            path,
+            file,
+            topology,
+        }) => {
             // SAFETY: `gettid` takes no argument and touches no memory.
             let thread = unsafe { libc::syscall(libc::SYS_gettid) };
             let (process, members) = (std::process::id(), members(topology));
             let line = format!("{{\"process\":{process},\"thread\":{thread},{members}}}\n");
             // One write to a file in append mode is not interleaved with another.
-            { file }.write_all(line.as_bytes())
+            let written = { file }.write_all(line.as_bytes());
+            written.inspect_err(|error| report(path, error))
         }
         None => Ok(()),
     };
-    if let Err(error) = written {
+    if written.is_err() {
         close();
-        complain(error);
     }
+}
+
+fn report(path: &Path, error: &io::Error) {
+    hsa_stress_write_error::report(path, error).unwrap_or_else(complain);
 }
 
 /// Says why nothing more is recorded. The program goes on.

@@ -22,10 +22,12 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use hsa_stress_report::ReportError;
 use hsa_stress_scenario as scenario;
 use hsa_stress_worker as worker;
+use hsa_stress_write_error as write_error;
 
 pub(crate) use self::shrink::note;
 use crate::exit::Exit;
@@ -109,15 +111,36 @@ impl Command {
 /// The `hsa-stress` executable's `main`. Not a stable interface.
 pub fn main() -> ExitCode {
     worker::run_if_asked();
-    let words = command_first(env::args_os().collect());
-    let matches = without_empty_variables(Cli::command()).get_matches_from(words);
-    let Cli { command, run } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let command = command.unwrap_or(Command::Run(Box::new(run)));
-    let exit = command.run().unwrap_or_else(|error| {
-        report_error(&error);
+    let exit = run_command_line().unwrap_or_else(|error| {
+        // A reader that closes the pipe, as `head` does, has seen all that it wants.
+        let pipe_closed = matches!(
+            error.downcast_ref(),
+            Some(ReportError::Stdout(cause)) if cause.kind() == io::ErrorKind::BrokenPipe
+        );
+        if !pipe_closed {
+            report_error(&error);
+        }
         Exit::of_error(&error)
     });
     exit.into()
+}
+
+fn run_command_line() -> Result<Exit> {
+    let words = command_first(env::args_os().collect());
+    let matches = without_empty_variables(Cli::command()).try_get_matches_from(words);
+    let Cli { command, run } = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+        Ok(cli) => cli,
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        Err(help) => {
+            help.print().map_err(ReportError::Stdout)?;
+            return Ok(Exit::Clean);
+        }
+    };
+    // Where a sandbox forbids sockets, the libraries say it on their own standard error.
+    let _ = write_error::listen();
+    let exit = command.unwrap_or(Command::Run(Box::new(run))).run()?;
+    write_error::check()?;
+    Ok(exit)
 }
 
 /// A variable that is set to nothing, as CI systems leave them, counts as not set.
@@ -155,7 +178,7 @@ fn report_error(error: &anyhow::Error) {
 fn print(text: impl AsRef<[u8]>) -> Result<()> {
     let mut out = io::stdout().lock();
     let written = out.write_all(text.as_ref()).and_then(|()| out.flush());
-    written.context("cannot write to standard output")
+    Ok(written.map_err(ReportError::Stdout)?)
 }
 
 #[cfg(test)]

@@ -27,7 +27,7 @@ const RECORDING_EXTENSION: &str = "jsonl";
 #[derive(clap::Args)]
 #[command(
     after_help = "Exit codes: 0 the program succeeded, 1 it failed or crashed (its calls are \
-                        kept), 125 it made no HSA memory call."
+                        kept), 2 the recording could not be written, 125 it made no HSA memory call."
 )]
 pub(super) struct Args {
     /// The scenario to write; or, if it ends in .jsonl, a recording of any length that `run`
@@ -76,6 +76,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         .inspect_err(|_| _ = fs::remove_file(&recording))
         .with_context(|| format!("cannot run {}", program.display()))?;
     let status = wait(child, &mut signals)?;
+    hsa_stress_write_error::check().map_err(|error| {
+        let recording = recording.display();
+        anyhow!("{error}; the calls that were recorded are in {recording}")
+    })?;
 
     let trace = match Trace::read(&recording) {
         Err(error) if matches!(*error.cause, Cause::Empty) => {

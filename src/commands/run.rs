@@ -146,7 +146,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             (Some(trace), RunEvent::Started(_) | RunEvent::Finished(..)) => trace.next_worker(),
             (None, _) => {}
         }
-        Ok(reporter.event(&event)?)
+        reporter.event(&event)?;
+        Ok(hsa_stress_write_error::check()?)
     })?;
     reporter.finish(&summary)?;
     Ok(summary.conclusion.into())

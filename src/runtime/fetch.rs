@@ -8,6 +8,7 @@ use hsa_stress_model::release::{self, Source};
 
 use super::{Origin, Runtime, Wanted, apt, conda, debian, pip};
 use crate::cache::{Cache, Entry, Filling};
+use crate::commands::note;
 
 /// How long a Debian suite is taken to have the release that it had when last asked.
 const SUITE_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -137,7 +138,7 @@ impl<'a> Package<'a> {
         let filled = self.entry.get_or_fill(|filling| {
             ensure!(!offline, OFFLINE);
             let folder = filling.folder();
-            eprintln!("Fetching {description} into {}", folder.display());
+            note(&format!("Fetching {description} into {}", folder.display()));
             let release = (self.install)(filling)?;
             Runtime::at(folder, self.origin.clone()).context("the package holds no runtime")?;
             Ok(release)

@@ -2,6 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -9,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::results::{FAILS, PASSES, mixed_set, results};
-use crate::support::{EXECUTABLE, Ran, Run, Sandbox};
+use crate::support::{EXECUTABLE, Ran, Run, Sandbox, hsa_stress};
 
 const ENDLESS: &str = "steps = [{ op = 'repeat', for = '2m', steps = [
   { op = 'alloc', name = 'a', size = 1 }, { op = 'free', name = 'a' },
@@ -89,7 +92,7 @@ fn a_signal_leaves_no_worker_and_the_finished_results_open() {
 }
 
 #[test]
-fn a_closed_pipe_is_an_error_that_loses_no_result() {
+fn a_closed_pipe_ends_a_run_quietly_and_loses_no_result() {
     let sandbox = Sandbox::new();
     // Each pass has a line to print, and there are too many to have all run before the pipe closes.
     let sizes = Vec::from_iter(1..=1000);
@@ -105,11 +108,7 @@ fn a_closed_pipe_is_an_error_that_loses_no_result() {
     assert!(heading.unwrap().unwrap().starts_with("Testing"));
 
     let ran = Ran::from(child.wait_with_output().unwrap());
-    assert_eq!(
-        ran.says("cannot write to standard output: Broken pipe")
-            .code,
-        Some(2)
-    );
+    assert_eq!((ran.code, ran.stderr.as_str()), (Some(2), ""));
     let summary = &results(&sandbox, "out")["summary"];
     assert!(summary["verdicts"]["passed"].as_u64() >= Some(1));
     assert_eq!(summary["conclusion"], "could-not-test");
@@ -134,4 +133,36 @@ fn a_full_disk_is_an_error_that_spoils_no_earlier_file() {
     let ran = limited.current_dir(sandbox.root()).exits(2);
     ran.says("cannot write out/results.json: File too large");
     assert_eq!(sandbox.read("out/results.json"), before);
+}
+
+#[test]
+fn any_command_ends_quietly_on_a_closed_pipe_and_loudly_on_a_full_disk() {
+    for command in ["list", "info", "schema", "--help", "--version"] {
+        // Shut down, not closed, since a child that another test forks may hold a copy.
+        let (closed, _reader) = UnixStream::pair().unwrap();
+        closed.shutdown(Shutdown::Write).unwrap();
+        let ran = hsa_stress([command]).stdout(OwnedFd::from(closed)).exits(2);
+        assert_eq!(ran.stderr, "", "{command}");
+        let full = File::create("/dev/full").unwrap();
+        let ran = hsa_stress([command]).stdout(full).exits(2);
+        ran.says("cannot write to standard output: No space left");
+    }
+}
+
+#[test]
+fn a_driver_log_that_cannot_be_written_is_an_error_and_no_finding() {
+    let sandbox = mixed_set();
+    let program = "#include <hsa/hsa.h>\nint main(void) { return hsa_init(); }";
+    sandbox.compile_c("app", program, None);
+    for words in [
+        &["run", "set/passes.toml"][..],
+        &["info"],
+        &["emulate", "./app"],
+    ] {
+        let mut command = sandbox.hsa_stress(["--driver-log=/dev/full"]);
+        let ran = command.args(words).exits(2);
+        ran.says("cannot write /dev/full: No space left")
+            .never_says("finding")
+            .never_says("Nothing new");
+    }
 }

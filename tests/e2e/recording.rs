@@ -215,3 +215,21 @@ fn nothing_to_record_leaves_an_earlier_file_alone() {
     assert_eq!(sandbox.read("app.toml"), "earlier");
     assert_eq!(sandbox.root().read_dir().unwrap().count(), 1);
 }
+
+#[test]
+fn a_recording_that_lost_calls_is_an_error_and_replaces_nothing() {
+    let sandbox = with_program();
+    // The second process finds the disk full, or the file gone.
+    for (output, place, cause) in [
+        ("app.jsonl", "/dev/full", "No space left"),
+        ("app.toml", "absent", "No such file"),
+    ] {
+        let job = format!("./app blocks && HSA_STRESS_RECORDING={place} ./app blocks 2>&-");
+        sandbox.script("job", &job);
+        sandbox.write(output, "earlier");
+        command(&sandbox, &format!("record -o {output} -- ./job"))
+            .exits(2)
+            .says(&format!("cannot write {place}: {cause}"));
+        assert_eq!(sandbox.read(output), "earlier");
+    }
+}

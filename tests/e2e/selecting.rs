@@ -1,6 +1,6 @@
 //! `list`, `check` and `schema`, and choosing scenarios by name, tag and shard.
 
-use std::fs::{self, File};
+use std::fs;
 
 use crate::support::{Run, Sandbox, hsa_stress, repository};
 
@@ -200,12 +200,4 @@ fn the_published_schema_is_current() {
         published == current,
         "run: cargo run -- schema > docs/scenario.schema.json"
     );
-}
-
-#[test]
-fn a_full_disk_is_a_clear_error() {
-    (hsa_stress(["list"])
-        .stdout(File::create("/dev/full").unwrap())
-        .exits(2))
-    .says("cannot write to standard output: No space left");
 }

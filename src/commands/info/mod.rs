@@ -57,7 +57,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     }
     let target = args.target.target(&stack)?;
     let machine = probe(&target)
-        .inspect_err(|error| eprint!("{}", error.output))
+        .inspect_err(|error| error.output.lines().for_each(super::note))
         .context(CannotTest)?;
     let offered = target.device.offers();
     let features = machine.features.union(&offered).map(|need| need.word());

@@ -7,8 +7,9 @@ mod storage;
 pub mod sys;
 mod user;
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, OsStr};
 use std::fmt::Display;
+use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -26,6 +27,8 @@ use crate::watched;
 
 /// The exit code when this machine cannot host the emulator: the command's "could not test".
 const CANNOT_EMULATE: i32 = 125;
+/// The exit code when the driver log cannot be written, as for any output of the command.
+const CANNOT_WRITE: i32 = 2;
 
 /// Ends the process at once, from any thread, with a message.
 pub fn exit(code: i32, message: &dyn Display) -> ! {
@@ -57,6 +60,7 @@ pub struct Linux {
     storage: Storage,
     log_path: Option<CString>,
     log_file: Private,
+    log_failed: AtomicBool,
     engines_started: AtomicBool,
 }
 
@@ -67,22 +71,24 @@ impl Linux {
             storage: Storage::default(),
             log_path: log.and_then(|path| CString::new(path.as_os_str().as_bytes()).ok()),
             log_file: Private::default(),
+            log_failed: AtomicBool::new(false),
             engines_started: AtomicBool::new(false),
         };
-        if let (Some(path), Err(errno)) = (log, host.log_fd()) {
-            let cause = std::io::Error::from_raw_os_error(errno.code());
-            complain(&format_args!(
-                "cannot write the driver log {}: {cause}",
-                path.display()
-            ));
-        }
+        // This opens the log, before the program counts its descriptors or runs out of them.
+        host.log("");
         host
     }
 
-    fn log_fd(&self) -> Result<Fd> {
+    fn append_to_log(&self, path: &CStr, mut bytes: &[u8]) -> Result {
         let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_CLOEXEC;
-        self.log_file
-            .get(|| sys::open(self.log_path.as_ref().ok_or(Errno::ENOENT)?, flags))
+        let fd = self.log_file.get(|| sys::open(path, flags))?;
+        while !bytes.is_empty() {
+            let arguments = [fd as u64, bytes.as_ptr() as u64, bytes.len() as u64];
+            // SAFETY: the kernel reads only within `bytes`.
+            let written = unsafe { sys::call(libc::SYS_write, arguments) }?;
+            bytes = &bytes[written as usize..];
+        }
+        Ok(())
     }
 }
 
@@ -213,8 +219,17 @@ impl Host for Linux {
     }
 
     fn log(&self, line: &str) {
-        if let Ok(fd) = self.log_fd() {
-            sys::write(fd, line.as_bytes(), None);
+        if let Some(path) = &self.log_path
+            && !self.log_failed.load(Relaxed)
+            && let Err(errno) = self.append_to_log(path, line.as_bytes())
+        {
+            self.log_failed.store(true, Relaxed);
+            let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+            let cause = io::Error::from_raw_os_error(errno.code());
+            // Under `emulate`, this process's exit code is the only one that there is.
+            if let Err(message) = hsa_stress_write_error::report(path, &cause) {
+                exit(CANNOT_WRITE, &message);
+            }
         }
     }
 
