@@ -139,14 +139,18 @@ fn our_trace_imports_back_to_the_same_allocations() {
 #[ignore = "needs ROCr 6.3.3"]
 fn handles_and_agents_of_a_large_machine_import_back() {
     let steps = r#"
+        { op = "alloc", name = "near", agent = "cpu", size = 100 },
         { op = "alloc", name = "host", agent = "cpu:1", size = 100 },
-        { op = "create", name = "handle", agent = "gpu:5", size = "2 MiB", count = 2 },
+        { op = "alloc", name = "first", agent = "gpu", size = 100 },
+        { op = "create", name = "handle", agent = "gpu:1", size = "2 MiB", count = 2 },
         { op = "release", name = "handle" },
+        { op = "free", name = "first" },
+        { op = "free", name = "near" },
         { op = "free", name = "host" }"#;
     round_trip(
         steps,
         &["--runtime", "6.3.3", "--device", "emulated:mi300x-8"],
-        6,
+        10,
     );
 }
 
@@ -189,6 +193,14 @@ fn a_stream_says_what_it_guessed() {
     let ran = sandbox.hsa_stress(["run", "T.CSV"]).exits(0);
     ran.says("guessed that agent 1 is gpu")
         .says("3 objects still live");
+}
+
+#[test]
+fn a_trace_of_the_fourth_gpu_replays_on_a_machine_with_one() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.csv", trace([4096; 4], 2).replace("Agent 1", "GPU 3"));
+    let ran = sandbox.hsa_stress(["run", "t.csv"]).exits(0);
+    ran.says("1 passed").says("replayed gpu:3 as gpu");
 }
 
 #[test]

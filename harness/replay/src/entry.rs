@@ -105,6 +105,19 @@ pub enum Request {
 }
 
 impl Request {
+    /// The agents that it names.
+    pub fn agents_mut(&mut self) -> Vec<&mut AgentRef> {
+        match self {
+            Self::Alloc { place, .. } | Self::Create { place, .. } => vec![&mut place.agent],
+            // A lock's pool is replayed on the first CPU, whichever it was on.
+            Self::AllowAccess { agents, .. } | Self::Lock { agents, .. } => {
+                agents.iter_mut().collect()
+            }
+            Self::SetAccess { access, .. } => access.iter_mut().map(|(agent, _)| agent).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether the call takes effect as it returns, not as it begins.
     ///
     /// One thread can be given an address while another's free of it has yet to return. Placing

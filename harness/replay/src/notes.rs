@@ -24,7 +24,7 @@ impl Note {
             Self::NotAnAllocation => [
                 "row",
                 "rows",
-                "of scratch memory or of no operation: left out",
+                "of scratch memory, of RECLAIM or REALLOC, or of no operation: left out",
             ],
             Self::NullFree => ["free", "frees", "of null: left out"],
             Self::UnknownObject => [

@@ -8,6 +8,7 @@
 //! a temporary file, from which they become steps one at a time, as often as needed. Memory then
 //! grows with what the application had live, not with the length of the trace.
 
+mod agents;
 mod error;
 mod lines;
 mod recording;

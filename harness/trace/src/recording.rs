@@ -1,7 +1,7 @@
 //! Reads what the recorder wrote: a header, then a line of JSON as each call begins and another
 //! as it returns.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::BufRead;
 
 use hsa_stress_replay::entry::{Ending, Entry, Request};
@@ -10,7 +10,7 @@ use hsa_stress_scenario::Status;
 use serde::Deserialize;
 
 use super::lines::LineReader;
-use super::{Cause, Entries};
+use super::{Cause, Entries, agents};
 use crate::sort::Sorter;
 
 /// The first line of a recording, which gives the version of the format.
@@ -47,10 +47,11 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
     let mut lines = LineReader::new(input);
     let mut sorter = Sorter::new();
     let mut processes = HashMap::new();
+    let mut used = BTreeSet::new();
     // A callback can make a call within a call, so each thread has a stack of them.
     let mut in_flight = BTreeMap::<(u32, u64), Vec<Entry>>::new();
     while let Some(line) = lines.next()? {
-        let record: Record = match serde_json::from_str(line.text) {
+        let mut record: Record = match serde_json::from_str(line.text) {
             Ok(record) => record,
             Err(_) if line.text.trim().is_empty() => continue,
             Err(_) if version(line.text.as_bytes()).is_some() => continue,
@@ -60,6 +61,8 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
             }
             Err(error) => return Err(Cause::from_json(&error, line.number)),
         };
+        let named = record.call.iter_mut().flat_map(Request::agents_mut);
+        used.extend(named.map(|agent| *agent));
         let next = processes.len() as u32;
         let process = *processes.entry(record.process).or_insert(next);
         let stack = in_flight.entry((process, record.thread)).or_default();
@@ -89,7 +92,7 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
     for entry in in_flight.into_values().flatten() {
         push(&mut sorter, entry, u32::MAX)?;
     }
-    Ok(Box::new(sorter.finish()?))
+    Ok(agents::renumber(Box::new(sorter.finish()?), used, notes))
 }
 
 /// Adds a call at the moment that it took effect. Line numbers serve as the clock.

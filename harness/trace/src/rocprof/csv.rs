@@ -96,7 +96,7 @@ impl Columns {
             None
         };
         let address = match operation {
-            Operation::None => 0,
+            Operation::None => return rows.pass_over(),
             Operation::VmemAllocate | Operation::VmemFree => number("handle", self.address)?,
             Operation::Allocate | Operation::Free => cells.read(self.address, block_address)?,
         };

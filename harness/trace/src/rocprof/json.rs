@@ -28,7 +28,8 @@ struct AgentRecord {
     node_id: Option<Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct AllocationRecord {
     operation: Value,
     thread_id: Option<Value>,
@@ -37,7 +38,6 @@ struct AllocationRecord {
     agent_id: Option<Id>,
     #[serde(alias = "starting_address")]
     address: Value,
-    #[serde(default)]
     allocation_size: Value,
 }
 
@@ -115,6 +115,9 @@ impl JsonReader<'_> {
     fn record(&mut self, record: &AllocationRecord) -> Result<(), Cause> {
         self.records += 1;
         let operation = Operation::read(&text(&record.operation))?;
+        if operation == Operation::None {
+            return self.rows.pass_over();
+        }
         let request = match &record.agent_id {
             _ if !operation.allocates() => None,
             None => return Err(Cause::Missing("agent")),

@@ -17,10 +17,13 @@ use hsa_stress_replay::notes::{Note, Notes};
 use hsa_stress_scenario::{AgentKind, AgentRef, Via, keywords};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Entries};
+use super::{Cause, Entries, agents};
 use crate::sort::Sorter;
 
 pub use self::write::CsvWriter;
+
+/// The types of row that are neither an allocation nor a free.
+const NOT_REPLAYED: [&str; 3] = ["REALLOC", "RECLAIM", ""];
 
 keywords! {
     /// What a row records, in the order of rocprofv3's numbers.
@@ -34,8 +37,8 @@ keywords! {
 }
 
 impl Operation {
-    /// Reads a name, with or without its prefix, or a number. Scratch memory is the runtime's
-    /// own, so it reads as no operation.
+    /// Reads a name, with or without its prefix, or a number. What a replay cannot do reads as no
+    /// operation: scratch memory, which is the runtime's own, and rocpd's other types of row.
     fn read(text: &str) -> Result<Self, Cause> {
         let name = text.trim().to_ascii_uppercase().replace([' ', '-'], "_");
         let short = |word| str::trim_start_matches(word, "MEMORY_ALLOCATION_");
@@ -45,7 +48,7 @@ impl Operation {
         match index.and_then(|index| Self::ALL.get(index)) {
             Some(&operation) => Ok(operation),
             None if name.starts_with("SCRATCH_MEMORY") => Ok(Self::None),
-            None if name.is_empty() => Err(Cause::Missing("operation")),
+            None if NOT_REPLAYED.contains(&short(&name)) => Ok(Self::None),
             None => Err(Cause::unknown("operation", text, Self::WORDS)),
         }
     }
@@ -130,12 +133,14 @@ impl<'n> RowCollector<'n> {
         }
     }
 
+    /// Counts a row of no operation, whose other fields may hold anything.
+    fn pass_over(&mut self) -> Result<(), Cause> {
+        self.notes.count(Note::NotAnAllocation);
+        Ok(())
+    }
+
     /// Adds a row at the moment that it took effect; see [`Request::counts_at_end`].
     fn push(&mut self, row: TraceRow, start: u64, end: u64) -> Result<(), Cause> {
-        if row.operation == Operation::None {
-            self.notes.count(Note::NotAnAllocation);
-            return Ok(());
-        }
         self.used.extend(row.request.map(|(agent, _)| agent));
         let time = if row.operation.allocates() {
             end.max(start)
@@ -176,7 +181,7 @@ impl<'n> RowCollector<'n> {
         // Node 0 is always a CPU. Most others are GPUs, and are numbered as they are used.
         let mut gpus = 0_u16;
         let mut guesses = Vec::new();
-        for agent in self.used {
+        for &agent in &self.used {
             self.known.entry(agent).or_insert_with(|| match agent {
                 TraceAgent::Named(name) => name,
                 TraceAgent::Listed(_, key) => {
@@ -197,8 +202,9 @@ impl<'n> RowCollector<'n> {
                 guesses.join(", ")
             ));
         }
+        let used = self.used.iter().map(|agent| self.known[agent]).collect();
         let rows = self.sorter.finish()?;
         let entries = rows.map(move |row| Ok(row?.into_entry(&self.known)));
-        Ok(Box::new(entries))
+        Ok(agents::renumber(Box::new(entries), used, self.notes))
     }
 }

@@ -12,7 +12,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 
 use super::number::integer;
-use super::{Operation, RowCollector, TraceAgent, TraceRow};
+use super::{NOT_REPLAYED, Operation, RowCollector, TraceAgent, TraceRow};
 use crate::{Cause, Entries};
 
 const ALLOCATIONS: &str = "rocpd_memory_allocate";
@@ -133,7 +133,7 @@ impl ProcessSchema<'_> {
     ) -> Result<(), Cause> {
         let (kind, level) = (word(record, "type")?, word(record, "level")?);
         let operation = match (kind.as_str(), level.as_str()) {
-            (_, "SCRATCH") | ("REALLOC" | "RECLAIM" | "", _) => Operation::None,
+            _ if level == "SCRATCH" || NOT_REPLAYED.contains(&&*kind) => return rows.pass_over(),
             ("ALLOC", "REAL") => Operation::Allocate,
             ("ALLOC", "VIRTUAL") => Operation::VmemAllocate,
             ("FREE", "REAL") => Operation::Free,

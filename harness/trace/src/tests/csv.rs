@@ -162,12 +162,36 @@ fn a_list_of_agents_replaces_the_guess() {
         assert_eq!(
             told.steps,
             [
-                "alloc block.1 size=1 agent=cpu:1",
-                "alloc block.2 size=1 agent=gpu:1"
+                "alloc block.1 size=1 agent=cpu",
+                "alloc block.2 size=1 agent=gpu"
             ]
         );
+        told.notes("replayed cpu:1 as cpu, gpu:1 as gpu");
         assert!(!told.notes.concat().contains("guessed"));
     }
+}
+
+#[test]
+fn the_agents_in_use_keep_their_order_and_lose_their_gaps() {
+    let rows = ["ALLOCATE,GPU 6,1,0x1000,1,2", "ALLOCATE,GPU 3,1,0x2000,3,4"];
+    let expected = [
+        "alloc block.1 size=1 agent=gpu:1",
+        "alloc block.2 size=1 agent=gpu",
+    ];
+    assert_eq!(import(&short(&rows)).unwrap().steps, expected);
+}
+
+#[test]
+fn a_row_that_is_no_allocation_or_free_is_passed_over_whatever_else_it_holds() {
+    let imported = import(&short(&[
+        "RECLAIM,GPU 1,64,0x1000,1,2",
+        "ALLOCATE,GPU 0,1,0x1000,3,4",
+        "MEMORY_ALLOCATION_REALLOC,,,,,",
+        ",GPU 2,,null,5,",
+    ]))
+    .unwrap();
+    assert_eq!(imported.steps, ["alloc block.1 size=1 agent=gpu"]);
+    imported.notes("3 rows of scratch memory, of RECLAIM");
 }
 
 #[test]

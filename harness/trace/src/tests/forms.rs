@@ -86,6 +86,18 @@ fn a_database_gives_its_steps() {
 }
 
 #[test]
+fn a_record_that_is_no_allocation_or_free_is_passed_over_whatever_else_it_holds() {
+    let list = r#""memory_allocation": ["#;
+    let records = r#"{"operation": "RECLAIM"}, {"operation": "", "address": null},"#;
+    let json = JSON.replacen(list, &format!("{list}{records}"), 1);
+    let sql = format!("{SQL} INSERT INTO rocpd_memory_allocate_1a (type) VALUES ('RECLAIM');");
+    for imported in [import(&json).unwrap(), import_database(&sql).unwrap()] {
+        assert_eq!(imported.steps, STEPS);
+        imported.notes("2 rows of scratch memory, of RECLAIM");
+    }
+}
+
+#[test]
 fn errors_have_their_position_and_their_cause() {
     for (result, message) in [
         (

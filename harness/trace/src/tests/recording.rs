@@ -52,6 +52,18 @@ fn the_call_in_flight_is_kept() {
 }
 
 #[test]
+fn a_recording_of_a_later_gpu_replays_on_the_first() {
+    let alloc = ALLOC.replace("gpu:0", "gpu:3");
+    let grant = r#""call":{"allow-access":{"address":4096,"agents":["gpu:3"]}},"status":0"#;
+    let imported = import(&recording(&[(1, &alloc), (1, GRANTED), (1, grant)])).unwrap();
+    let expected = [
+        "alloc block.1 size=8 agent=gpu memory=coarse",
+        "allow-access block.1 agents=gpu",
+    ];
+    assert_eq!(imported.steps, expected);
+}
+
+#[test]
 fn a_second_start_is_a_restart() {
     let text = recording(&[
         (1, START),
