@@ -12,11 +12,11 @@ use crate::table::Tables;
 /// Declares hooks: the position, the C signature, the argument that receives a new address or
 /// handle, and the name and arguments to log. Addresses are `usize`, since we never follow one.
 macro_rules! hooks {
-    ($(
+    ($install:ident: $(
         $position:expr => fn $function:ident($($argument:ident: $type:ty),*) $(-> *$result:ident)?,
         $name:literal, |$topology:pat_param| $arguments:expr;
     )*) => {
-        pub(crate) fn install(tables: &Tables) {$({
+        fn $install(tables: &Tables) {$({
             static ORIGINAL: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
 
             unsafe extern "C" fn $function($($argument: $type),*) -> hsa_status_t {
@@ -79,7 +79,14 @@ fn without(flags: u64, arguments: String) -> Option<String> {
     (flags == 0).then_some(arguments)
 }
 
+pub(crate) fn install(tables: &Tables) {
+    install_replayed(tables);
+    install_unsupported(tables);
+}
+
 hooks! {
+    install_replayed:
+
     Core(33) => fn memory_allocate(region: u64, size: usize, block: *mut u64) -> *block,
     "alloc", |names| format!(
         r#""place":{},"via":"region","size":{size},"flags":0"#, names.pool(region)?
@@ -161,4 +168,62 @@ hooks! {
     "reserve", |_| format!(
         r#""size":{size},"align":{align},"flags":{}"#, u32::try_from(flags).ok()?
     );
+}
+
+/// Declares hooks for the calls that change memory and that a replay never makes. Only the name and
+/// the purpose are logged, for a note on what was left out.
+macro_rules! unsupported {
+    ($($purpose:literal { $($position:expr => fn $function:ident $arguments:tt;)* })*) => {
+        hooks! {
+            install_unsupported:
+            $($(
+                $position => fn $function $arguments,
+                "unsupported", |_| format!(
+                    r#""function":"{}","purpose":"{}""#, stringify!($function), $purpose
+                );
+            )*)*
+        }
+    };
+}
+
+unsupported! {
+    "managed memory" {
+        Amd(46) => fn hsa_amd_svm_attributes_set(
+            address: usize, size: usize, list: usize, count: usize
+        );
+        Amd(48) => fn hsa_amd_svm_prefetch_async(
+            address: usize, size: usize, agent: u64, count: u32, signals: usize, completion: u64
+        );
+    }
+    "registering memory" {
+        Core(31) => fn hsa_memory_register(address: usize, size: usize);
+        Core(32) => fn hsa_memory_deregister(address: usize, size: usize);
+    }
+    "moving memory" {
+        Core(36) => fn hsa_memory_assign_agent(address: usize, agent: u64, access: u32);
+        Amd(21) => fn hsa_amd_memory_migrate(address: usize, pool: u64, flags: u32);
+    }
+    "sharing memory" {
+        Amd(25) => fn hsa_amd_interop_map_buffer(
+            count: u32, agents: usize, descriptor: c_int, flags: u32, size: usize, block: usize,
+            metadata_size: usize, metadata: usize
+        );
+        Amd(26) => fn hsa_amd_interop_unmap_buffer(address: usize);
+        Amd(30) => fn hsa_amd_ipc_memory_create(address: usize, size: usize, handle: usize);
+        Amd(31) => fn hsa_amd_ipc_memory_attach(
+            handle: usize, size: usize, count: u32, agents: usize, block: usize
+        );
+        Amd(32) => fn hsa_amd_ipc_memory_detach(address: usize);
+        Amd(53) => fn hsa_amd_portable_export_dmabuf(
+            address: usize, size: usize, descriptor: usize, offset: usize
+        );
+        Amd(54) => fn hsa_amd_portable_close_dmabuf(descriptor: c_int);
+        Amd(63) => fn hsa_amd_vmem_export_shareable_handle(
+            descriptor: usize, handle: u64, flags: u64
+        );
+        Amd(64) => fn hsa_amd_vmem_import_shareable_handle(descriptor: c_int, handle: usize);
+        Amd(73) => fn hsa_amd_portable_export_dmabuf_v2(
+            address: usize, size: usize, descriptor: usize, offset: usize, flags: u64
+        );
+    }
 }

@@ -1,6 +1,5 @@
 //! `hsa-stress import`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -21,13 +20,13 @@ pub(super) struct Args {
 pub(super) fn run(args: Args) -> Result<Exit> {
     let trace = Trace::read(&args.trace)?;
     super::print(trace.import()?)?;
-    print_notes(&trace);
+    print_notes(trace.notes());
     Ok(Exit::Clean)
 }
 
 /// Says what had to be guessed or left out.
-pub(super) fn print_notes(trace: &Trace) {
-    for note in trace.notes() {
-        let _ = writeln!(io::stderr(), "note: {note}");
+pub(super) fn print_notes(notes: &[String]) {
+    for note in notes {
+        super::note(&format!("note: {note}"));
     }
 }

@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::import::print_notes;
 use crate::embedded::RECORDER;
 use crate::exit::{CannotTest, Exit};
 use crate::stack::StackArgs;
@@ -82,7 +83,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     })?;
 
     let trace = match Trace::read(&recording) {
-        Err(error) if matches!(*error.cause, Cause::Empty) => {
+        Err(ref error) if let Cause::Empty(notes) = &*error.cause => {
+            print_notes(notes);
             fs::remove_file(&recording)?;
             let why = anyhow!(
                 "{} made no HSA memory call that can be replayed ({status})",
@@ -92,7 +94,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         }
         other => other?,
     };
-    super::import::print_notes(&trace);
+    print_notes(trace.notes());
     let saved = if keep_recording {
         fs::rename(&recording, output).map_err(Into::into)
     } else {

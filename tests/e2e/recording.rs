@@ -131,12 +131,29 @@ fn a_hip_program_replays_on_other_releases() {
     for keys in [
         r#"size = "64 MiB", agent = "gpu", memory = "coarse""#,
         r#"size = "1 MiB", agent = "cpu""#,
+        "of hsa_amd_svm_attributes_set, for managed memory: left out",
     ] {
         assert!(scenario.contains(keys), "{keys} in\n{scenario}");
     }
     for release in releases() {
         command(&sandbox, &format!("run hip.toml --runtime {release}")).exits(0);
     }
+}
+
+#[test]
+fn calls_that_no_step_replays_are_named_even_if_there_are_no_others() {
+    let sandbox = Sandbox::new();
+    let program = "#include <hsa/hsa.h>
+        int main(void) {
+            static char page[4096];
+            return hsa_init() || hsa_memory_register(page, 0) != HSA_STATUS_ERROR_INVALID_ARGUMENT
+                || hsa_memory_register(page, sizeof page);
+        }";
+    sandbox.compile_c("app", program, None);
+    command(&sandbox, "record -o app.toml -- ./app")
+        .exits(125)
+        .says("2 calls of hsa_memory_register, for registering memory: left out")
+        .says("exit status: 0");
 }
 
 #[test]

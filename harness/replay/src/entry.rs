@@ -102,6 +102,11 @@ pub enum Request {
     },
     /// A call with an argument that has no name, such as a pool that the runtime never listed.
     Other,
+    /// A call of a function that a replay never makes.
+    Unsupported {
+        function: String,
+        purpose: String,
+    },
 }
 
 impl Request {

@@ -71,6 +71,8 @@ impl Note {
 pub struct Notes {
     said: Vec<String>,
     counted: BTreeMap<Note, u64>,
+    /// The calls of each function that a replay never makes.
+    unsupported: BTreeMap<String, usize>,
 }
 
 impl Notes {
@@ -88,6 +90,12 @@ impl Notes {
         }
     }
 
+    /// Counts a call of a function that a replay never makes.
+    pub fn unsupported(&mut self, function: &str, purpose: &str) {
+        let what = format!("{function}, for {purpose}");
+        *self.unsupported.entry(what).or_default() += 1;
+    }
+
     /// Says that the file stops in the middle of a line.
     pub fn cut_short(&mut self, line: u32) {
         self.say(format!("line {line}, the last, is cut short: left out"));
@@ -98,6 +106,11 @@ impl Notes {
             let [one, many, rest] = note.words();
             format!("{count} {} {rest}", if count == 1 { one } else { many })
         });
-        self.said.into_iter().chain(counted).collect()
+        let unsupported = self.unsupported.into_iter().map(|(what, count)| {
+            let calls = if count == 1 { "call" } else { "calls" };
+            format!("{count} {calls} of {what}: left out")
+        });
+        let said = self.said.into_iter();
+        said.chain(unsupported).chain(counted).collect()
     }
 }

@@ -60,8 +60,9 @@ pub enum Cause {
         mib = limits::FILE_BYTES >> 20
     )]
     TooLongToPrint(u64),
+    /// With the notes on what it does hold.
     #[error("it holds no allocation to replay")]
-    Empty,
+    Empty(Vec<String>),
     #[error(
         "this is not an allocation trace: it has no {0}; rocprofv3 writes one with \
          --memory-allocation-trace"

@@ -93,10 +93,10 @@ impl Trace {
                 return Err(Cause::TooManyLive);
             }
         }
-        if outline.steps() == 0 {
-            return Err(Cause::Empty);
-        }
         let mut notes = translator.finish();
+        if outline.steps() == 0 {
+            return Err(Cause::Empty(notes.into_sentences()));
+        }
         if threaded {
             notes.say(
                 "the calls of several threads are replayed on one, in the order they took effect",

@@ -73,6 +73,10 @@ impl Translator {
         match entry.call {
             Request::Start => {}
             Request::Other => return Err(Note::NoStep),
+            Request::Unsupported {
+                ref function,
+                ref purpose,
+            } => self.notes.unsupported(function, purpose),
             Request::Alloc {
                 place,
                 via,
