@@ -1,5 +1,5 @@
 # The suite in four shards, a GPU each. Needs AMD's device plugin, an image with ROCm and
-# hsa-stress, and a ReadWriteMany claim. Afterwards: hsa-stress report /results/* --out report
+# hsa-stress, and a ReadWriteMany claim. Afterwards: hsa-stress report /results/shard-* --out report
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -22,9 +22,13 @@ spec:
             - >
               shard=`expr "$JOB_COMPLETION_INDEX" + 1`;
               exec hsa-stress run --device hardware --expect-gpus 1
-              --shard "$shard/4" --out "/results/$shard"
+              --shard "$shard/4" --out "/results/shard-$shard"
           resources:
+            requests:
+              cpu: 4
+              memory: 16Gi
             limits:
+              memory: 16Gi
               amd.com/gpu: 1
           volumeMounts:
             - { name: results, mountPath: /results }

@@ -1,9 +1,10 @@
-//! Shards, and the verdict that `report` gives on them together.
+//! Shards: the verdict that `report` gives on them together, and the templates that run them.
 
+use std::fs;
 use std::process::Command;
 
 use crate::results::{PASSES, SKIPS};
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, repository};
 
 const TRACE: &str = "Operation,Agent_Id,Allocation_Size,Address\nALLOCATE,CPU 0,100,0x1000\n";
 
@@ -67,5 +68,56 @@ fn merged_shards_have_the_verdict_of_the_whole_run_on_a_required_check() {
             .exits(code);
         let problem = format!("Problem: the `{check}` check is required");
         assert_eq!(merged.stdout.contains(&problem), code != 0, "{merged}");
+    }
+}
+
+#[test]
+fn a_resubmitted_slurm_index_runs_the_same_shard_into_the_same_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.script("hsa-stress", r#"echo "$@""#);
+    let task = |job, tasks, args: &[&str]| {
+        let mut script = Command::new("/bin/sh");
+        script
+            .arg(repository("ci/templates/slurm-array.sh"))
+            .args(args);
+        script.env("PATH", sandbox.root()).envs([
+            ("SLURM_ARRAY_JOB_ID", job),
+            ("SLURM_ARRAY_TASK_COUNT", tasks),
+            ("SLURM_ARRAY_TASK_ID", "3"),
+        ]);
+        script.exits(0).stdout
+    };
+    let first = task("70", "4", &[]);
+    assert!(
+        first.ends_with("--shard 3/4 --out shards-70/3\n"),
+        "{first}"
+    );
+    assert_eq!(task("71", "1", &["70"]), first);
+}
+
+#[test]
+fn templates_ask_for_their_resources_and_set_nothing_for_other_jobs() {
+    let template = |name| fs::read_to_string(repository("ci/templates").join(name)).unwrap();
+    for (name, requests) in [
+        (
+            "slurm-array.sh",
+            ["#SBATCH --cpus-per-task=", "#SBATCH --mem="],
+        ),
+        ("kubernetes-job.yaml", [" cpu: ", " memory: "]),
+    ] {
+        assert!(
+            requests
+                .iter()
+                .all(|request| template(name).contains(request)),
+            "{name}"
+        );
+    }
+    // An included file shares its top level with the pipeline that includes it.
+    for line in template("gitlab.yml").lines() {
+        let is_ours = line.trim_start_matches('.').starts_with("hsa-stress");
+        assert!(
+            is_ours || line.is_empty() || line.starts_with([' ', '#']),
+            "{line}"
+        );
     }
 }
