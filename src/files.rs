@@ -12,7 +12,7 @@ use hsa_stress_scenario::{Source, read_table};
 use hsa_stress_trace::{Trace, is_trace};
 use serde::de::IgnoredAny;
 
-use crate::commands::note;
+use crate::note::note;
 use crate::{device, suite};
 
 /// The format of a file.

@@ -9,6 +9,7 @@ mod device;
 mod embedded;
 mod exit;
 mod files;
+mod note;
 mod runtime;
 mod stack;
 mod suite;

@@ -11,10 +11,10 @@ use hsa_stress_scenario::{Source, Trial};
 use hsa_stress_supervisor::known::KnownFailures;
 use hsa_stress_trace::{Trace, is_trace};
 
-use crate::commands::note;
 use crate::embedded::SCENARIO_FILES;
 use crate::files::stem;
 pub(crate) use crate::files::{ScenarioFile, files};
+use crate::note::note;
 pub(crate) use hsa_stress_scenario::folder::KNOWN_FAILURES_FILE;
 
 /// The tag of scenarios that run for minutes, and so only when they are asked for.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use hsa_stress_trace::Trace;
 
 use crate::exit::Exit;
+use crate::note::note;
 
 #[derive(clap::Args)]
 #[command(
@@ -26,7 +27,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 
 /// Says what had to be guessed or left out.
 pub(super) fn print_notes(notes: &[String]) {
-    for note in notes {
-        super::note(&format!("note: {note}"));
+    for text in notes {
+        note(&format!("note: {text}"));
     }
 }

@@ -29,7 +29,6 @@ use hsa_stress_scenario as scenario;
 use hsa_stress_worker as worker;
 use hsa_stress_write_error as write_error;
 
-pub(crate) use self::shrink::note;
 use crate::exit::Exit;
 
 const EXIT_CODES: &str = "Exit codes: 0 nothing new found, 1 a finding, 2 bad usage or input, \

@@ -12,9 +12,9 @@ use hsa_stress_supervisor::{RunEvent, RunOptions, Target, TrialOptions, run_all}
 use hsa_stress_trace::CsvWriter;
 use hsa_stress_triage::sweep;
 
-use super::shrink::note;
 use crate::device::Device;
 use crate::exit::Exit;
+use crate::note::note;
 use crate::suite::{self, Selection};
 use crate::target::TargetArgs;
 

@@ -1,7 +1,6 @@
 //! `hsa-stress shrink`, and the search for a failure that it shares with `repro`.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -16,6 +15,7 @@ use hsa_stress_triage::{Failure, Runner};
 
 use super::print;
 use crate::exit::{CannotTest, Exit};
+use crate::note::note;
 use crate::stack::Stack;
 use crate::suite;
 use crate::target::TargetArgs;
@@ -124,12 +124,6 @@ impl Args {
         note(&format!("shrunk from {before} to {}", summary(&shrunk)));
         Ok(shrunk)
     }
-}
-
-/// Tells the user something, beside the output.
-pub(crate) fn note(text: &str) {
-    // The output itself is what must not be lost in silence.
-    let _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
 pub(super) fn summary(shrunk: &Shrunk) -> String {

@@ -8,7 +8,7 @@ use hsa_stress_model::release::{self, Source};
 
 use super::{Origin, Runtime, Wanted, apt, conda, debian, pip};
 use crate::cache::{Cache, Entry, Filling};
-use crate::commands::note;
+use crate::note::note;
 
 /// How long a Debian suite is taken to have the release that it had when last asked.
 const SUITE_MEMORY: Duration = Duration::from_secs(24 * 60 * 60);

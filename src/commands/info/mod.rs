@@ -12,6 +12,7 @@ use hsa_stress_supervisor::probe;
 use super::{print, report_error};
 use crate::device::{Device, DeviceSpec, Machine};
 use crate::exit::{CannotTest, Exit};
+use crate::note::note;
 use crate::runtime::Runtime;
 use crate::target::TargetArgs;
 
@@ -57,7 +58,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     }
     let target = args.target.target(&stack)?;
     let machine = probe(&target)
-        .inspect_err(|error| error.output.lines().for_each(super::note))
+        .inspect_err(|error| error.output.lines().for_each(note))
         .context(CannotTest)?;
     let offered = target.device.offers();
     let features = machine.features.union(&offered).map(|need| need.word());
