@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hsa_stress_emulator::{KERNEL_DISPATCH_EXIT_CODE, Launch, Profile};
+use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE, KERNEL_DISPATCH_EXIT_CODE, Launch, Profile};
 
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, releases, repository};
 
@@ -210,6 +210,22 @@ fn the_driver_answers_as_each_release_of_linux_does() {
         ),
     ] {
         cases.on_driver(profile, name).exits(0).says(expected);
+    }
+}
+
+#[test]
+fn an_unknown_packet_is_named_and_is_no_kernel_dispatch() {
+    let cases = Cases::without_runtime(include_str!("emulator/driver.c"));
+    for (name, packet) in [
+        ("unknown_sdma", "DMA packet 0x0000007e"),
+        ("unknown_aql", "AQL packet 0x0000007e"),
+        ("unknown_pm4", "PM4 packet 0xc0004900"),
+        ("unknown_pm4_in_aql", "PM4 packet 0xc0033700"),
+    ] {
+        cases
+            .case(name, &[])
+            .exits(CANNOT_EMULATE_EXIT_CODE)
+            .says(packet);
     }
 }
 

@@ -23,6 +23,9 @@ pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";
 
 /// The exit code of a process that dispatched a GPU kernel, which the emulator cannot run.
 pub const KERNEL_DISPATCH_EXIT_CODE: i32 = 86;
+/// The exit code of a process that gave the GPU a packet that the emulator does not know, or that
+/// runs on a machine that cannot host the emulator. It is the command's "could not test".
+pub const CANNOT_EMULATE_EXIT_CODE: i32 = 125;
 
 /// The settings of an emulated process.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

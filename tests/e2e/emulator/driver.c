@@ -47,7 +47,7 @@ struct create_queue {
 enum { VA_MAP = 1, VA_UNMAP = 2, DELAY_UPDATE = 1, READ_WRITE = 6 };
 enum { WAIT_ALL = 1, WAIT_FOR_SUBMIT = 2 };
 enum { SET_METADATA = 1, GET_METADATA = 2 };
-enum { QUEUE_AQL = 2, QUEUE_SDMA_BY_ENGINE = 4 };
+enum { QUEUE_PM4 = 0, QUEUE_SDMA = 1, QUEUE_AQL = 2, QUEUE_SDMA_BY_ENGINE = 4 };
 enum { GTT = 2, USER_PAGES = 4, PUBLIC = 1 << 29 };
 
 static int new_dmabuf(uint32_t flags) {
@@ -235,11 +235,13 @@ static void no_profiler(void) {
     FAILS(ioctl(kfd, PROFILER, &(struct profiler){2}), ENOTTY);
 }
 
+static uint32_t *ring;
+
 /* Maps a ring of two pages, and a page for its pointers. */
 static struct create_queue prepare_queue(uint32_t type) {
     acquire();
-    EQUAL(ioctl(kfd, MAP_MEMORY, &(struct map_memory){new_buffer(MIB, 8192).handle, &gpu_id, 1}), 0);
-    EQUAL(ioctl(kfd, MAP_MEMORY, &(struct map_memory){new_buffer(2 * MIB, 4096).handle, &gpu_id, 1}), 0);
+    ring = (uint32_t *)map_buffer(new_gpu_mapping(MIB, 8192), 8192);
+    new_gpu_mapping(2 * MIB, 4096);
     return (struct create_queue){MIB, 2 * MIB, 2 * MIB + 8, 0, 8192, gpu_id, type, 100};
 }
 
@@ -261,6 +263,23 @@ static void compute_queues(void) {
     queue.metadata_ring_size = 4095;
     FAILS(ioctl(kfd, CREATE_QUEUE, &queue), EINVAL);
 }
+
+/* Needs a gfx1030. Submits a packet, and waits for the emulator to end the process. */
+static void submit(uint32_t type, uint32_t header) {
+    struct create_queue queue = prepare_queue(type);
+    queue.control_stack_size = 0x7000, queue.save_area_size = 0x17ef000;
+    EQUAL(ioctl(kfd, CREATE_QUEUE, &queue), 0);
+    /* An AQL packet of PM4 points to its commands, which here follow it. */
+    ring[0] = header, ring[2] = MIB + 64, ring[16] = 0xc0033700;
+    volatile uint64_t *doorbells = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_SHARED, kfd, queue.doorbell);
+    *doorbells = 64;
+    pause();
+}
+
+static void unknown_sdma(void) { submit(QUEUE_SDMA, 0x7e); }
+static void unknown_aql(void) { submit(QUEUE_AQL, 0x7e); }
+static void unknown_pm4(void) { submit(QUEUE_PM4, 0xc0004900); }
+static void unknown_pm4_in_aql(void) { submit(QUEUE_AQL, 0x10000); }
 
 /* Needs a GPU with 16 engines of 8 queues. */
 static void queues_by_engine(void) {
@@ -305,5 +324,6 @@ int main(int argc, char **argv) {
     CASE(versions); CASE(timeline); CASE(ignored_timeline); CASE(syncobjs); CASE(metadata);
     CASE(create_info); CASE(engines); CASE(profiler); CASE(no_profiler); CASE(compute_queues);
     CASE(queues_by_engine); CASE(private_mapping); CASE(user_pointers);
+    CASE(unknown_sdma); CASE(unknown_aql); CASE(unknown_pm4); CASE(unknown_pm4_in_aql);
     return 2;
 }

@@ -39,6 +39,12 @@ static struct alloc_memory new_buffer(uint64_t va, uint64_t size) {
     return args;
 }
 
-static char *map_buffer(struct alloc_memory buffer, size_t size) {
+static inline struct alloc_memory new_gpu_mapping(uint64_t va, uint64_t size) {
+    struct alloc_memory buffer = new_buffer(va, size);
+    EQUAL(ioctl(kfd, MAP_MEMORY, &(struct map_memory){buffer.handle, &gpu_id, 1}), 0);
+    return buffer;
+}
+
+static inline char *map_buffer(struct alloc_memory buffer, size_t size) {
     return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, render, buffer.mmap_offset);
 }

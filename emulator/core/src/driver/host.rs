@@ -99,5 +99,5 @@ pub trait Host: Send + Sync {
     /// Sees to it that some thread is in [`run_engines`](super::Driver::run_engines).
     fn start_engines(&self) -> Result;
     /// Ends the process, because it gave the GPU work that cannot be emulated.
-    fn give_up(&self, message: &str) -> !;
+    fn give_up(&self, exit_code: i32, message: &str) -> !;
 }

@@ -18,15 +18,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use hsa_stress_emulator::driver::{CopyFault, Fd, Host, Location, NewFile, Result};
-use hsa_stress_emulator::{Errno, KERNEL_DISPATCH_EXIT_CODE};
+use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE as CANNOT_EMULATE, Errno};
 use private::Private;
 use storage::Storage;
 pub use sys::{errno, set_errno};
 
 use crate::watched;
 
-/// The exit code when this machine cannot host the emulator: the command's "could not test".
-const CANNOT_EMULATE: i32 = 125;
 /// The exit code when the driver log cannot be written, as for any output of the command.
 const CANNOT_WRITE: i32 = 2;
 
@@ -243,7 +241,7 @@ impl Host for Linux {
         Ok(())
     }
 
-    fn give_up(&self, message: &str) -> ! {
-        exit(KERNEL_DISPATCH_EXIT_CODE, &message)
+    fn give_up(&self, exit_code: i32, message: &str) -> ! {
+        exit(exit_code, &message)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::bus::{Bus, Outcome, Stop};
 use super::queue::Queue;
+use super::unknown_pm4;
 use crate::driver::abi::Layout;
 
 const PACKET_BYTES: u64 = 64;
@@ -72,7 +73,7 @@ fn is_satisfied(bus: &Bus<'_>, packet: &[u8]) -> Outcome<bool> {
             let header = bus.load_u32(field(1) & ((1 << 48) - 4))?;
             match header.to_le_bytes()[1] {
                 PM4_ACQUIRE_MEM => Ok(true),
-                _ => Err(Stop::Unsupported(format!("the PM4 command {header:#010x}"))),
+                _ => Err(unknown_pm4(header)),
             }
         }
         _ => Err(Stop::Unsupported(format!(

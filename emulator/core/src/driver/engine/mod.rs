@@ -18,6 +18,7 @@ use queue::Format;
 use super::abi::kfd::MemoryException;
 use super::kernel::Kernel;
 use super::{Driver, PAGE, sleep};
+use crate::{CANNOT_EMULATE_EXIT_CODE, KERNEL_DISPATCH_EXIT_CODE};
 
 pub(super) use queue::Queue;
 
@@ -79,7 +80,7 @@ impl Kernel {
                     _ if doorbell == queue::NEVER_RUNG => Ok(()),
                     Format::Sdma { .. } => sdma::run(bus, queue, doorbell),
                     Format::Aql => aql::run(bus, queue),
-                    Format::Pm4 => Err(Stop::Unsupported("PM4 commands".into())),
+                    Format::Pm4 => Err(unknown_pm4(bus.load_u32(queue.ring)?)),
                 });
             worked |= before != (queue.read_index, queue.packet_progress);
             if let Err(stop) = outcome {
@@ -106,13 +107,19 @@ impl Kernel {
                 });
             }
             Stop::KernelDispatch => self.host.give_up(
+                KERNEL_DISPATCH_EXIT_CODE,
                 "the program dispatched a GPU kernel, which the emulated GPU cannot run. \
                  The runtime itself uses kernels for hsa_memory_copy and hsa_amd_memory_fill on \
                  GPU memory, for large copies within one GPU, and when HSA_ENABLE_SDMA=0",
             ),
-            Stop::Unsupported(what) => self.host.give_up(&format!(
-                "the program gave the GPU {what}, which the emulated GPU cannot run"
-            )),
+            Stop::Unsupported(what) => self.host.give_up(
+                CANNOT_EMULATE_EXIT_CODE,
+                &format!("the program gave the GPU {what}, which the emulator does not know"),
+            ),
         }
     }
+}
+
+fn unknown_pm4(header: u32) -> Stop {
+    Stop::Unsupported(format!("the PM4 packet {header:#010x}"))
 }

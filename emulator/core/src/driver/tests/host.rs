@@ -155,10 +155,10 @@ impl Host for FakeHost {
         Ok(())
     }
 
-    fn give_up(&self, message: &str) -> ! {
+    fn give_up(&self, exit_code: i32, message: &str) -> ! {
         // Unlike `panic!`, this prints nothing, and tests can tell it from a real panic.
-        std::panic::resume_unwind(Box::new(GaveUp(message.to_owned())))
+        std::panic::resume_unwind(Box::new(GaveUp(exit_code, message.to_owned())))
     }
 }
 
-pub struct GaveUp(pub String);
+pub struct GaveUp(pub i32, pub String);

@@ -6,11 +6,11 @@ use proptest::prelude::*;
 
 use super::host::GaveUp;
 use super::{ARRAY, Process, seeded};
-use crate::Call;
-use crate::driver::abi::kfd::{CreateQueue, alloc_flags};
+use crate::driver::abi::kfd::{CreateQueue, alloc_flags, queue_type};
 use crate::driver::kernel::GpuIndex;
 use crate::driver::memory::doorbell_offset;
 use crate::driver::{Caller, Host, Location, PAGE};
+use crate::{CANNOT_EMULATE_EXIT_CODE, Call, KERNEL_DISPATCH_EXIT_CODE};
 
 const RING: u64 = 1 << 32;
 
@@ -93,7 +93,7 @@ proptest! {
 
     #[test]
     fn packets(
-        kind in 1..=2u32,
+        kind in 0..=2u32,
         header in prop::sample::select(&[0u64, 1, 2, 3, 5, 6, 0x401, 0x8000_0008, 0x5e00_000a, 11, 0x20d, 0x2_0000]),
         words in prop::collection::vec(word(), 16),
         doorbell in word(),
@@ -103,8 +103,12 @@ proptest! {
         process.host.write(Location::Process(RING), &ring).unwrap();
         process.host.write(Location::Storage(doorbell_offset(GpuIndex(0))), &bytes(&[doorbell])).unwrap();
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| process.driver.lock().run_queues())) {
-            let GaveUp(message) = *panic.downcast().expect("it refused, and did not panic");
-            prop_assert!(message.contains("cannot run"));
+            let GaveUp(exit_code, message) = *panic.downcast().expect("it refused, and did not panic");
+            if exit_code == KERNEL_DISPATCH_EXIT_CODE {
+                prop_assert!(kind == queue_type::COMPUTE_AQL && message.contains("GPU kernel"));
+            } else {
+                prop_assert!(exit_code == CANNOT_EMULATE_EXIT_CODE && message.contains(" packet 0x"));
+            }
         }
     }
 }
