@@ -178,7 +178,12 @@ fn the_shim_survives_rough_use() {
 fn the_driver_answers_as_each_release_of_linux_does() {
     let cases = Cases::without_runtime(include_str!("emulator/driver.c"));
     let (linux_7_2, linux_6_12) = ("radeon", "mi300x-8");
-    for name in ["syncobjs", "private_mapping", "user_pointers"] {
+    for name in [
+        "syncobjs",
+        "private_mapping",
+        "user_pointers",
+        "no_legacy_ipc",
+    ] {
         cases.on_driver(linux_7_2, name).exits(0);
         cases.on_driver(linux_6_12, name).exits(0);
     }
@@ -264,6 +269,23 @@ fn a_copy_between_mi300s_takes_the_engines_that_the_links_suggest() {
             let queues = cases.sandbox.read("log").matches(queue).count();
             assert_eq!(queues, expected, "{profile} on {release}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs the recent releases"]
+fn legacy_ipc_fails_as_on_a_mainline_kernel() {
+    // 0x1001 is HSA_STATUS_ERROR_INVALID_ARGUMENT.
+    let (refused, shared) = ("status 0x1001\n", "status 0\n");
+    for (release, by_default) in [("6.3.3", refused), ("7.2.4", shared)] {
+        if has_left_archive(release) {
+            continue;
+        }
+        let cases = Cases::on_runtime(Some(release));
+        let (mut ipc, legacy) = (cases.case("ipc", &[]), "HSA_ENABLE_IPC_MODE_LEGACY");
+        ipc.env_remove(legacy).exits(0).says(by_default);
+        ipc.env(legacy, "1").exits(0).says(refused);
+        ipc.env(legacy, "0").exits(0).says(shared);
     }
 }
 

@@ -235,6 +235,13 @@ static void no_profiler(void) {
     FAILS(ioctl(kfd, PROFILER, &(struct profiler){2}), ENOTTY);
 }
 
+/* Only AMD's own driver has these two, to import and export. Linux does not read their argument. */
+static void no_legacy_ipc(void) {
+    acquire();
+    FAILS(ioctl(kfd, KFD(0x80, char[48]), NULL), ENOTTY);
+    FAILS(ioctl(kfd, KFD(0x81, char[32]), NULL), ENOTTY);
+}
+
 static uint32_t *ring;
 
 /* Maps a ring of two pages, and a page for its pointers. */
@@ -323,7 +330,7 @@ int main(int argc, char **argv) {
     alarm(60);
     CASE(versions); CASE(timeline); CASE(ignored_timeline); CASE(syncobjs); CASE(metadata);
     CASE(create_info); CASE(engines); CASE(profiler); CASE(no_profiler); CASE(compute_queues);
-    CASE(queues_by_engine); CASE(private_mapping); CASE(user_pointers);
+    CASE(queues_by_engine); CASE(private_mapping); CASE(user_pointers); CASE(no_legacy_ipc);
     CASE(unknown_sdma); CASE(unknown_aql); CASE(unknown_pm4); CASE(unknown_pm4_in_aql);
     return 2;
 }

@@ -299,6 +299,13 @@ static void barrier(void) {
     OK(hsa_queue_destroy(queue));
 }
 
+/* Prints the status with which a block of VRAM is offered to other processes. */
+static void ipc(void) {
+    hsa_amd_ipc_memory_t handle;
+    start();
+    printf("status %#x\n", hsa_amd_ipc_memory_create(allocate(GPU, 4 * MIB), 4 * MIB, &handle));
+}
+
 static void kernel(void) {
     start();
     hsa_amd_memory_fill(allocate(GPU, 4096), 7, 1024);
@@ -362,6 +369,6 @@ int main(int argc, char **argv) {
     alarm(60);
     CASE(round_trip); CASE(batches); CASE(rectangle); CASE(locked); CASE(managed); CASE(unmapped_page);
     CASE(read_only_page); CASE(exhaust); CASE(counters); CASE(barrier); CASE(kernel); CASE(vmem);
-    CASE(shared_memory); CASE(interop); CASE(peers);
+    CASE(shared_memory); CASE(interop); CASE(peers); CASE(ipc);
     return 2;
 }
