@@ -51,6 +51,13 @@ impl Cases {
         self.case(name, &["--device", &format!("emulated:{profile}")])
     }
 
+    /// On a gfx1030 of 1 GiB, with `settings` as its `[untidy]` table.
+    fn untidy(&self, settings: &str, name: &str) -> Command {
+        let profile = format!("[gpu]\nchip = 'gfx1030'\nvram = '1 GiB'\n[untidy]\n{settings}");
+        self.sandbox.write("profile.toml", profile);
+        self.on("./profile.toml", name)
+    }
+
     /// As [`on`](Self::on), for a case that uses no runtime, so that none is too old for `profile`.
     fn on_driver(&self, profile: &str, name: &str) -> Command {
         let launch = Launch {
@@ -143,6 +150,14 @@ fn the_runtime_absorbs_one_injected_failure_but_not_many() {
         .case("counters", &options("alloc-memory-of-gpu:100+"))
         .exits(1)
         .says("is 4104");
+}
+
+#[test]
+fn a_dead_copy_engine_leaves_the_rest_working() {
+    let cases = Cases::on_runtime(None);
+    for name in ["stuck_copy", "barrier", "exhaust"] {
+        cases.untidy("dead-copy-engine = true", name).exits(0);
+    }
 }
 
 #[test]

@@ -306,6 +306,18 @@ static void ipc(void) {
     printf("status %#x\n", hsa_amd_ipc_memory_create(allocate(GPU, 4 * MIB), 4 * MIB, &handle));
 }
 
+/* A copy is accepted, and never begins. */
+static void stuck_copy(void) {
+    start();
+    char *host = allocate(CPU, MIB), *vram = allocate(GPU, MIB);
+    hsa_signal_t done = new_signal(1);
+    *host = 1;
+    OK(hsa_amd_memory_async_copy(host, agents[CPU], vram, agents[GPU], MIB, 0, NULL, done));
+    usleep(200000);
+    EQUAL(hsa_signal_load_scacquire(done), 1);
+    EQUAL(*host, 1);
+}
+
 static void kernel(void) {
     start();
     hsa_amd_memory_fill(allocate(GPU, 4096), 7, 1024);
@@ -369,6 +381,6 @@ int main(int argc, char **argv) {
     alarm(60);
     CASE(round_trip); CASE(batches); CASE(rectangle); CASE(locked); CASE(managed); CASE(unmapped_page);
     CASE(read_only_page); CASE(exhaust); CASE(counters); CASE(barrier); CASE(kernel); CASE(vmem);
-    CASE(shared_memory); CASE(interop); CASE(peers); CASE(ipc);
+    CASE(shared_memory); CASE(interop); CASE(peers); CASE(ipc); CASE(stuck_copy);
     return 2;
 }

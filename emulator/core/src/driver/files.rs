@@ -32,7 +32,7 @@ impl Kernel {
         let (fd, file) = match node {
             Node::Kfd => {
                 self.host.start_engines()?;
-                if self.profile.per_process_counter {
+                if self.profile.untidy.per_process_counter {
                     self.tree.add_process(self.host.pid(), &self.profile);
                 }
                 (create(self, NewFile::Sized(0))?, File::Kfd)

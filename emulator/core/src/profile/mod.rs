@@ -2,12 +2,13 @@
 
 mod chip;
 mod parse;
+mod untidy;
 
 use std::fmt;
-use std::time::Duration;
 
 pub(crate) use chip::{Chip, Package};
 pub use parse::ProfileError;
+use untidy::Untidy;
 
 macro_rules! built_in {
     ($($name:literal),*) => {
@@ -52,10 +53,7 @@ pub struct Profile {
     pub(crate) xgmi: bool,
     /// Whether the firmware is new enough to serve a debugger.
     pub(crate) debug_firmware: bool,
-    pub(crate) late_free: Duration,
-    pub(crate) neighbour_bytes: u64,
-    pub(crate) per_process_counter: bool,
-    pub(crate) partitions: u32,
+    pub(crate) untidy: Box<Untidy>,
 }
 
 /// A runtime that predates a profile's GPU.
@@ -196,16 +194,6 @@ impl fmt::Display for Profile {
         if let Some(bar) = self.bar_bytes {
             writeln!(f, "bar = {bar}")?;
         }
-        writeln!(
-            f,
-            "[untidy]\nlate-free = \"{}\"",
-            humantime::format_duration(self.late_free)
-        )?;
-        writeln!(
-            f,
-            "neighbour = {}\npartitions = {}",
-            self.neighbour_bytes, self.partitions
-        )?;
-        writeln!(f, "per-process-counter = {}", self.per_process_counter)
+        write!(f, "[untidy]\n{}", self.untidy)
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Chip, Linux, Package, Profile};
+use super::{Chip, Linux, Package, Profile, Untidy};
 use crate::names::choose;
 
 pub(super) const VERSION: u32 = 1;
@@ -212,15 +212,6 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
             "debug-firmware",
         ],
     )?;
-    let [late_free, neighbour, per_process, partitions] = section(
-        untidy,
-        [
-            "late-free",
-            "neighbour",
-            "per-process-counter",
-            "partitions",
-        ],
-    )?;
 
     let missing = |key| {
         let at = gpu.map_or(0, |gpu| gpu.value.span().start);
@@ -259,7 +250,6 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
         Package::UnifiedApu => 4,
     };
     let gpus = count.map_or(Ok(1), |s| s.count(most_gpus))?;
-    let most_neighbour_bytes = if unified { TIB } else { vram_bytes / 2 };
     Ok(Profile {
         description: description.map_or(Ok(""), Setting::string)?.to_owned(),
         kfd_minor,
@@ -277,9 +267,35 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
         debug_firmware: debug_firmware.map_or(Ok(chip.debug_firmware), |s| {
             s.flag_if(chip.debug_firmware, chip)
         })?,
+        untidy: Box::new(self::untidy(untidy, vram_bytes)?),
+    })
+}
+
+fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
+    let [
+        late_free,
+        neighbour,
+        per_process,
+        dead_copy_engine,
+        partitions,
+    ] = section(
+        table,
+        [
+            "late-free",
+            "neighbour",
+            "per-process-counter",
+            "dead-copy-engine",
+            "partitions",
+        ],
+    )?;
+    let size = |setting: Option<Setting<'_>>, most| setting.map_or(Ok(0), |s| s.size(0..=most));
+    // A GPU with no VRAM of its own serves it from RAM, whose size we may not know yet.
+    let most_neighbour_bytes = if vram_bytes == 0 { TIB } else { vram_bytes / 2 };
+    Ok(Untidy {
         late_free: late_free.map_or(Ok(Duration::ZERO), Setting::delay)?,
-        neighbour_bytes: neighbour.map_or(Ok(0), |s| s.size(0..=most_neighbour_bytes))?,
+        neighbour_bytes: size(neighbour, most_neighbour_bytes)?,
         per_process_counter: per_process.map_or(Ok(true), Setting::flag)?,
+        dead_copy_engine: dead_copy_engine.map_or(Ok(false), Setting::flag)?,
         partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
     })
 }

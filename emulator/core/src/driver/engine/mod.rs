@@ -66,7 +66,9 @@ impl Kernel {
         let mut queues = std::mem::take(&mut self.queues);
         let mut worked = false;
         for queue in queues.values_mut().filter(|queue| queue.enabled) {
-            if self.gpus[queue.gpu.0].faulted {
+            let is_hung =
+                self.profile.untidy.dead_copy_engine && matches!(queue.format, Format::Sdma { .. });
+            if is_hung || self.gpus[queue.gpu.0].faulted {
                 continue;
             }
             let before = (queue.read_index, queue.packet_progress);

@@ -124,11 +124,11 @@ impl Budgets {
     }
 
     pub fn release(&mut self, charge: Charge, now: Duration) {
-        if self.profile.late_free.is_zero() || matches!(charge, Charge::UserPages(_)) {
+        if self.profile.untidy.late_free.is_zero() || matches!(charge, Charge::UserPages(_)) {
             self.apply(charge, |used, bytes| *used -= bytes);
         } else {
             self.returning
-                .push_back((now + self.profile.late_free, charge));
+                .push_back((now + self.profile.untidy.late_free, charge));
         }
     }
 
@@ -183,7 +183,7 @@ impl Budgets {
     fn neighbour(&self, gpu: GpuIndex, now: Duration) -> u64 {
         let step = (now.as_nanos() / NEIGHBOUR_PERIOD.as_nanos()) as u64 + gpu.0 as u64;
         let scrambled = step.wrapping_mul(step).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let blocks = scrambled % (self.profile.neighbour_bytes / BLOCK + 1);
+        let blocks = scrambled % (self.profile.untidy.neighbour_bytes / BLOCK + 1);
         blocks.min((self.vram_limit - self.gpus[gpu.0].vram) / BLOCK) * BLOCK
     }
 
@@ -205,7 +205,7 @@ impl Budgets {
         if self.profile.vram_in_host_ram {
             return self.pinned_bytes;
         }
-        let card = |gpu: GpuIndex| gpu.0 / self.profile.partitions as usize;
+        let card = |gpu: GpuIndex| gpu.0 / self.profile.untidy.partitions as usize;
         let partitions = GpuIndex::all(&self.profile).filter(|other| card(*other) == card(gpu));
         self.pinned_bytes
             + partitions

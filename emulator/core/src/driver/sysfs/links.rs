@@ -106,7 +106,7 @@ impl Link {
         };
         // Two links join each pair of APUs, which makes the runtime split a copy between engines.
         let links = if is_apu { 2 } else { 1 };
-        let engines = if !is_apu && profile.gpus == 8 && profile.partitions == 1 {
+        let engines = if !is_apu && profile.gpus == 8 && profile.untidy.partitions == 1 {
             1 << (NEAREST_ENGINES[from] >> (28 - 4 * to) & 0xf)
         } else {
             mask(profile.chip.xgmi_sdma_engines())

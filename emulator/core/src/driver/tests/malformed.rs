@@ -5,14 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use proptest::prelude::*;
 
 use super::host::GaveUp;
+use super::queues::RING;
 use super::{ARRAY, Process, seeded};
-use crate::driver::abi::kfd::{CreateQueue, alloc_flags, queue_type};
+use crate::driver::abi::kfd::{alloc_flags, queue_type};
 use crate::driver::kernel::GpuIndex;
-use crate::driver::memory::doorbell_offset;
-use crate::driver::{Caller, Host, Location, PAGE};
+use crate::driver::{Caller, PAGE};
 use crate::{CANNOT_EMULATE_EXIT_CODE, Call, KERNEL_DISPATCH_EXIT_CODE};
-
-const RING: u64 = 1 << 32;
 
 /// Mostly values that get past the first check: ids, handles, addresses, flags and extremes.
 fn word() -> impl Strategy<Value = u64> {
@@ -38,32 +36,6 @@ fn bytes(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-/// A process with a queue of `kind`, whose ring is the page at [`RING`].
-fn with_queue(kind: u32) -> Process {
-    let process = Process::on("tiny");
-    for va in [RING, RING + PAGE] {
-        let handle = process
-            .allocate(0, va, PAGE, alloc_flags::USERPTR)
-            .unwrap()
-            .handle;
-        process.page_table(Call::MapMemoryToGpu, handle, 0).unwrap();
-    }
-    let queue = CreateQueue {
-        ring: RING,
-        read_pointer: RING + PAGE,
-        write_pointer: RING + PAGE + 8,
-        ring_size: PAGE as u32,
-        gpu_id: GpuIndex(0).id(),
-        kind,
-        percentage: 100,
-        save_area_size: u32::MAX,
-        control_stack_size: 0x7000,
-        ..Default::default()
-    };
-    process.call(Call::CreateQueue, queue).unwrap();
-    process
-}
-
 proptest! {
     #![proptest_config(seeded(128))]
 
@@ -71,7 +43,7 @@ proptest! {
     fn requests(requests in prop::collection::vec(
         (prop::sample::select(Call::ALL), prop::collection::vec(word(), 0..14)), 0..64,
     )) {
-        let process = with_queue(1);
+        let process = Process::with_queue("tiny", queue_type::SDMA);
         let buffer = process.allocate(0, RING << 1, PAGE, alloc_flags::VRAM).unwrap();
         let dmabuf = process.export(buffer.handle).unwrap();
         for (call, mut words) in requests {
@@ -98,10 +70,9 @@ proptest! {
         words in prop::collection::vec(word(), 16),
         doorbell in word(),
     ) {
-        let process = with_queue(kind);
+        let process = Process::with_queue("tiny", kind);
         let ring = [&bytes(&[header])[..4], &bytes(&words)].concat();
-        process.host.write(Location::Process(RING), &ring).unwrap();
-        process.host.write(Location::Storage(doorbell_offset(GpuIndex(0))), &bytes(&[doorbell])).unwrap();
+        process.submit(&ring, doorbell);
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| process.driver.lock().run_queues())) {
             let GaveUp(exit_code, message) = *panic.downcast().expect("it refused, and did not panic");
             if exit_code == KERNEL_DISPATCH_EXIT_CODE {

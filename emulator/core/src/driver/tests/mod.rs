@@ -6,6 +6,7 @@ mod headers;
 mod host;
 mod machines;
 mod malformed;
+mod queues;
 
 use std::sync::Arc;
 

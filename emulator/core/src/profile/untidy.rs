@@ -1,0 +1,28 @@
+//! The `[untidy]` table: the ways in which a real machine is less tidy than an emulator need be.
+
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Untidy {
+    /// How long a freed buffer stays charged.
+    pub late_free: Duration,
+    /// The most VRAM that another compute program holds.
+    pub neighbour_bytes: u64,
+    /// Whether KFD lists its processes in sysfs.
+    pub per_process_counter: bool,
+    /// Whether the SDMA engines have hung.
+    pub dead_copy_engine: bool,
+    pub partitions: u32,
+}
+
+impl fmt::Display for Untidy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let late_free = humantime::format_duration(self.late_free);
+        writeln!(f, "late-free = \"{late_free}\"")?;
+        writeln!(f, "neighbour = {}", self.neighbour_bytes)?;
+        writeln!(f, "per-process-counter = {}", self.per_process_counter)?;
+        writeln!(f, "dead-copy-engine = {}", self.dead_copy_engine)?;
+        writeln!(f, "partitions = {}", self.partitions)
+    }
+}
