@@ -160,6 +160,21 @@ fn a_dead_copy_engine_leaves_the_rest_working() {
     }
 }
 
+const UNTIDY: &str = include_str!("emulator/untidy.c");
+
+#[test]
+fn a_noisy_counter_has_quiet_ones_beside_it() {
+    let cases = Cases::without_runtime(UNTIDY);
+    for (key, moved) in [
+        ("neighbour", "vram 1, gtt 0, available 1"),
+        ("graphics-neighbour", "vram 1, gtt 0, available 0"),
+        ("gtt-neighbour", "vram 0, gtt 1, available 0"),
+    ] {
+        let setting = format!("{key} = '256 MiB'");
+        cases.untidy(&setting, "noise").exits(0).says(moved);
+    }
+}
+
 #[test]
 fn the_shim_survives_rough_use() {
     let cases = Cases::without_runtime(include_str!("emulator/shim.c"));

@@ -37,6 +37,15 @@ static inline long long figure(int fd) {
     return atoll(text);
 }
 
+static inline long long read_figure(const char *path) {
+    int fd = open(path, O_RDONLY);
+    long long value = figure(fd);
+    close(fd);
+    return value;
+}
+
+static inline long long vram_used(void) { return read_figure(CARD "mem_info_vram_used"); }
+
 static inline int count_entries(const char *path) {
     DIR *directory = opendir(path);
     int count = -2;

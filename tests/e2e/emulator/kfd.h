@@ -24,16 +24,14 @@ static void acquire(void) {
     for (int node = 0; !gpu_id; node++) {
         char path[80];
         sprintf(path, "/sys/class/kfd/kfd/topology/nodes/%d/gpu_id", node);
-        int fd = open(path, O_RDONLY);
-        gpu_id = figure(fd);
-        close(fd);
+        gpu_id = read_figure(path);
     }
     kfd = open("/dev/kfd", O_RDWR);
     render = open("/dev/dri/renderD128", O_RDWR);
     EQUAL(ioctl(kfd, ACQUIRE_VM, &(struct acquire_vm){render, gpu_id}), 0);
 }
 
-static struct alloc_memory new_buffer(uint64_t va, uint64_t size) {
+static inline struct alloc_memory new_buffer(uint64_t va, uint64_t size) {
     struct alloc_memory args = {.va = va, .size = size, .gpu_id = gpu_id, .flags = WRITABLE_VRAM};
     EQUAL(ioctl(kfd, ALLOC_MEMORY, &args), 0);
     return args;

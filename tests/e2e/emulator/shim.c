@@ -1,13 +1,6 @@
 /* Uses the libc shim as no well-behaved runtime would. */
 #include <dlfcn.h>
 
-static long long vram_used(void) {
-    int fd = open(CARD "mem_info_vram_used", O_RDONLY);
-    long long used = figure(fd);
-    close(fd);
-    return used;
-}
-
 static void malformed(void) {
     acquire();
     char *guarded = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

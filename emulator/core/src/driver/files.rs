@@ -163,11 +163,10 @@ impl Kernel {
     }
 
     fn counter_text(&mut self, counter: Counter) -> String {
-        let now = self.host.now();
         let bytes = match counter {
-            Counter::Vram(gpu) => self.budgets.card_vram_used(gpu, now),
-            Counter::VisibleVram(gpu) => self.budgets.card_visible_vram_used(gpu, now),
-            Counter::Gtt(gpu) => self.budgets.gtt_used(gpu, now),
+            Counter::Vram(gpu) => self.card_vram_used(gpu),
+            Counter::VisibleVram(gpu) => self.card_visible_vram_used(gpu),
+            Counter::Gtt(gpu) => self.gtt_used(gpu),
             Counter::ProcessVram(gpu) => self.gpus[gpu.0].process_vram_bytes,
         };
         format!("{bytes}\n")

@@ -142,6 +142,11 @@ impl Profile {
         self
     }
 
+    /// The VRAM of a whole card, of which a GPU may be one partition.
+    pub(crate) fn card_vram_bytes(&self) -> u64 {
+        self.vram_bytes * u64::from(self.untidy.partitions)
+    }
+
     /// Whether the CPU can reach all that a GPU offers as VRAM.
     pub(crate) fn large_bar(&self) -> bool {
         self.bar_bytes.is_none() || self.vram_in_host_ram

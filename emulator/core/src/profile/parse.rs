@@ -277,6 +277,8 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         neighbour,
         per_process,
         dead_copy_engine,
+        graphics_neighbour,
+        gtt_neighbour,
         partitions,
     ] = section(
         table,
@@ -285,6 +287,8 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
             "neighbour",
             "per-process-counter",
             "dead-copy-engine",
+            "graphics-neighbour",
+            "gtt-neighbour",
             "partitions",
         ],
     )?;
@@ -296,6 +300,8 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         neighbour_bytes: size(neighbour, most_neighbour_bytes)?,
         per_process_counter: per_process.map_or(Ok(true), Setting::flag)?,
         dead_copy_engine: dead_copy_engine.map_or(Ok(false), Setting::flag)?,
+        graphics_neighbour_bytes: size(graphics_neighbour, vram_bytes / 2)?,
+        gtt_neighbour_bytes: size(gtt_neighbour, TIB)?,
         partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
     })
 }

@@ -13,6 +13,10 @@ pub(crate) struct Untidy {
     pub per_process_counter: bool,
     /// Whether the SDMA engines have hung.
     pub dead_copy_engine: bool,
+    /// The most VRAM that a graphics client holds.
+    pub graphics_neighbour_bytes: u64,
+    /// The most GTT that a graphics client holds.
+    pub gtt_neighbour_bytes: u64,
     pub partitions: u32,
 }
 
@@ -23,6 +27,8 @@ impl fmt::Display for Untidy {
         writeln!(f, "neighbour = {}", self.neighbour_bytes)?;
         writeln!(f, "per-process-counter = {}", self.per_process_counter)?;
         writeln!(f, "dead-copy-engine = {}", self.dead_copy_engine)?;
+        writeln!(f, "graphics-neighbour = {}", self.graphics_neighbour_bytes)?;
+        writeln!(f, "gtt-neighbour = {}", self.gtt_neighbour_bytes)?;
         writeln!(f, "partitions = {}", self.partitions)
     }
 }

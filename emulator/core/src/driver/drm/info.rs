@@ -43,17 +43,16 @@ impl Kernel {
         if args.size == 0 || args.pointer == 0 {
             return Err(Errno::EINVAL);
         }
-        let (gpu, now) = (self.clients[&client].gpu, self.host.now());
-        let budgets = &mut self.budgets;
+        let gpu = self.clients[&client].gpu;
         let mut answer = match args.query {
             info_query::ACCEL_WORKING => 1u32.to_bytes(),
             info_query::HW_IP_INFO if args.count == 0 => {
                 self.engine_info(args.register)?.to_bytes()
             }
             info_query::HW_IP_COUNT => self.engine_count(args.register)?.to_bytes(),
-            info_query::VRAM_USAGE => budgets.card_vram_used(gpu, now).to_bytes(),
-            info_query::VIS_VRAM_USAGE => budgets.card_visible_vram_used(gpu, now).to_bytes(),
-            info_query::GTT_USAGE => budgets.gtt_used(gpu, now).to_bytes(),
+            info_query::VRAM_USAGE => self.card_vram_used(gpu).to_bytes(),
+            info_query::VIS_VRAM_USAGE => self.card_visible_vram_used(gpu).to_bytes(),
+            info_query::GTT_USAGE => self.gtt_used(gpu).to_bytes(),
             info_query::READ_MMR_REG if args.count <= 128 => vec![0; 4 * args.count as usize],
             info_query::DEV_INFO => self.device_info().to_bytes(),
             _ => return Err(Errno::EINVAL),

@@ -1,8 +1,10 @@
-//! The kernel's three budgets, VRAM, system memory and TTM, and the figures derived from them.
+//! The kernel's three budgets, VRAM, system memory and TTM, against which KFD admits a buffer.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::neighbour::Neighbour;
+use super::usage::Placed;
 use crate::driver::kernel::GpuIndex;
 use crate::driver::{PAGE, Result};
 use crate::profile::{Linux, Package};
@@ -10,14 +12,12 @@ use crate::{Errno, Profile};
 
 const MIB: u64 = 1 << 20;
 /// `AVAILABLE_MEMORY` counts in blocks of this size on a discrete GPU.
-const BLOCK: u64 = 2 * MIB;
+pub(super) const BLOCK: u64 = 2 * MIB;
 /// VRAM that the driver pins for itself, so that an idle card never reads zero.
 const PINNED: u64 = 4 * MIB;
 const SYSTEM_RESERVE: u64 = 1536 * MIB;
 /// Linux describes each page of VRAM with a `struct page` of this size, in RAM.
 const PAGE_STRUCTURE_BYTES: u64 = 64;
-/// How often the neighbour changes what it holds.
-const NEIGHBOUR_PERIOD: Duration = Duration::from_millis(5);
 
 /// Memory as the budgets see it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub(in crate::driver) struct Budgets {
     vram_limit: u64,
     /// Less the page structures of VRAM.
     system_limit: u64,
-    pinned_bytes: u64,
+    pub(super) pinned_bytes: u64,
     gpus: Vec<GpuUsage>,
     system_used: u64,
     ttm_used: u64,
@@ -179,12 +179,10 @@ impl Budgets {
         }
     }
 
-    /// What another process holds just now: an erratic number of blocks, if they are free.
+    /// The VRAM that the other compute program holds just now.
     fn neighbour(&self, gpu: GpuIndex, now: Duration) -> u64 {
-        let step = (now.as_nanos() / NEIGHBOUR_PERIOD.as_nanos()) as u64 + gpu.0 as u64;
-        let scrambled = step.wrapping_mul(step).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let blocks = scrambled % (self.profile.untidy.neighbour_bytes / BLOCK + 1);
-        blocks.min((self.vram_limit - self.gpus[gpu.0].vram) / BLOCK) * BLOCK
+        let room = (self.vram_limit - self.gpus[gpu.0].vram) / BLOCK * BLOCK;
+        Neighbour::Compute.demand(&self.profile, gpu, now).min(room)
     }
 
     /// The answer to `AVAILABLE_MEMORY`.
@@ -199,37 +197,16 @@ impl Budgets {
         }
     }
 
-    /// `mem_info_vram_used`, which covers every partition of the card.
-    pub fn card_vram_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
+    /// Where the buffers that KFD has made on `gpu` lie.
+    pub(super) fn placed(&mut self, gpu: GpuIndex, now: Duration) -> Placed {
         self.settle(now);
-        if self.profile.vram_in_host_ram {
-            return self.pinned_bytes;
-        }
-        let card = |gpu: GpuIndex| gpu.0 / self.profile.untidy.partitions as usize;
-        let partitions = GpuIndex::all(&self.profile).filter(|other| card(*other) == card(gpu));
-        self.pinned_bytes
-            + partitions
-                .map(|p| self.gpus[p.0].vram + self.neighbour(p, now))
-                .sum::<u64>()
-    }
-
-    /// `mem_info_vis_vram_used`. With a small BAR, compute buffers lie outside it.
-    pub fn card_visible_vram_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
-        match self.profile.bar_bytes {
-            Some(bar) => self.pinned_bytes.min(bar),
-            None => self.card_vram_used(gpu, now),
-        }
-    }
-
-    /// `mem_info_gtt_used`.
-    pub fn gtt_used(&mut self, gpu: GpuIndex, now: Duration) -> u64 {
-        self.settle(now);
-        let neighbour = if self.profile.vram_in_host_ram {
-            self.neighbour(gpu, now)
+        let (usage, neighbour) = (self.gpus[gpu.0], self.neighbour(gpu, now));
+        let (vram, gtt) = if self.profile.vram_in_host_ram {
+            (0, usage.gtt + neighbour)
         } else {
-            0
+            (usage.vram + neighbour, usage.gtt)
         };
-        self.gpus[gpu.0].gtt + neighbour
+        Placed { vram, gtt }
     }
 
     /// What is taken from the system and TTM budgets.

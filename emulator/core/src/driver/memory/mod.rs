@@ -5,8 +5,10 @@ mod budget;
 mod buffer;
 mod cpu_mapping;
 mod dmabuf;
+mod neighbour;
 mod page_table;
 mod svm;
+mod usage;
 
 pub(super) use allocation::Allocation;
 pub(super) use budget::Budgets;

@@ -33,7 +33,7 @@ fn add_card(tree: &mut Tree, profile: &Profile, budgets: &Budgets, gpu: GpuIndex
     tree.link(format!("/sys/bus/pci/devices/{address}"), &device);
     tree.link(format!("{device}/subsystem"), "/sys/bus/pci");
 
-    let card_vram = profile.vram_bytes * u64::from(profile.untidy.partitions);
+    let card_vram = profile.card_vram_bytes();
     let uevent = format!(
         "DRIVER=amdgpu\nPCI_ID={AMD:04X}:{:04X}\nPCI_SLOT_NAME={address}",
         chip.pci_device

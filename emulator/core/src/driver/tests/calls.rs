@@ -1,7 +1,5 @@
 //! Particular answers that Linux gives.
 
-use std::time::Duration;
-
 use super::{ARGUMENT, MIB, Process};
 use crate::driver::abi::drm::{GemVa, Prime};
 use crate::driver::abi::kfd::alloc_flags::{GTT, PUBLIC, USERPTR, VRAM};
@@ -157,57 +155,6 @@ fn a_gem_handle_takes_its_mappings_with_it() {
         .unwrap();
     assert_eq!(va(handle, 1, MIB), Some(Errno::ENOENT));
     assert_eq!(va(import(), 1, MIB), None);
-}
-
-#[test]
-fn memory_returns_late_but_in_time_for_an_allocation() {
-    let process =
-        Process::on("untidy.late-free = '30 ms'\n[gpu]\nchip = 'gfx1030'\nvram = '256 MiB'");
-    let cycle = || {
-        process
-            .free(process.allocate(0, VA, 200 * MIB, VRAM).unwrap().handle)
-            .unwrap()
-    };
-    cycle();
-    cycle();
-    process.host.state().now = Duration::from_millis(29);
-    assert_eq!(
-        (process.card(0, "vram_used"), process.available(0)),
-        (204 * MIB, 44 * MIB)
-    );
-    assert_eq!(process.process_vram(0), Ok(0));
-    process.host.state().now = Duration::from_millis(30);
-    assert_eq!(
-        (process.card(0, "vram_used"), process.available(0)),
-        (4 * MIB, 244 * MIB)
-    );
-}
-
-#[test]
-fn a_busy_card_has_a_neighbour_and_no_per_process_counter() {
-    let process = Process::on("busy");
-    let readings = (0..50).map(|step| {
-        process.host.state().now = Duration::from_millis(5 * step);
-        let used = process.card(0, "vram_used");
-        assert!(used <= 260 * MIB);
-        assert_eq!(used + process.available(0), 16 * GIB - 8 * MIB);
-        used
-    });
-    assert!(readings.collect::<std::collections::BTreeSet<_>>().len() > 25);
-    assert_eq!(process.process_vram(0), Err(Errno::ENOENT));
-}
-
-#[test]
-fn a_partition_reports_the_whole_card() {
-    let process =
-        Process::on("untidy.partitions = 2\n[gpu]\nchip = 'gfx942'\ncount = 4\nvram = '1 GiB'");
-    process.allocate(1, VA, 10 * MIB, VRAM).unwrap();
-    assert_eq!(process.card(0, "vram_total"), 2 * GIB);
-    assert_eq!(
-        [0, 1, 2].map(|gpu| process.card(gpu, "vram_used") / MIB),
-        [14, 14, 4]
-    );
-    assert_eq!(process.available(0) - process.available(1), 10 * MIB);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod calls;
+mod counters;
 mod headers;
 mod host;
 mod machines;

@@ -1,0 +1,116 @@
+//! What each untidy setting does to each counter.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{MIB, Process};
+use crate::Errno;
+use crate::driver::abi::kfd::alloc_flags::VRAM;
+
+const VA: u64 = 1 << 32;
+const GIB: u64 = 1 << 30;
+
+impl Process {
+    /// On a card of 256 MiB, of which 4 MiB is pinned and 244 MiB can be allocated.
+    fn untidy(settings: &str) -> Self {
+        Self::on(&format!(
+            "[gpu]\nchip = 'gfx1030'\nvram = '256 MiB'\n[untidy]\n{settings}"
+        ))
+    }
+
+    fn set_clock(&self, millis: u64) {
+        self.host.state().now = Duration::from_millis(millis);
+    }
+
+    /// The values that `read` gives in a quarter of a second.
+    fn watch(&self, read: impl Fn() -> u64) -> BTreeSet<u64> {
+        let at = |step: u64| {
+            self.set_clock(5 * step);
+            read()
+        };
+        (0..50).map(at).collect()
+    }
+}
+
+#[test]
+fn memory_returns_late_but_in_time_for_an_allocation() {
+    let process = Process::untidy("late-free = '30 ms'");
+    let cycle = || {
+        process
+            .free(process.allocate(0, VA, 200 * MIB, VRAM).unwrap().handle)
+            .unwrap()
+    };
+    cycle();
+    cycle();
+    process.set_clock(29);
+    assert_eq!(
+        (process.card(0, "vram_used"), process.available(0)),
+        (204 * MIB, 44 * MIB)
+    );
+    assert_eq!(process.process_vram(0), Ok(0));
+    process.set_clock(30);
+    assert_eq!(
+        (process.card(0, "vram_used"), process.available(0)),
+        (4 * MIB, 244 * MIB)
+    );
+}
+
+#[test]
+fn a_busy_card_has_a_neighbour_and_no_per_process_counter() {
+    let process = Process::on("busy");
+    let readings = process.watch(|| {
+        let used = process.card(0, "vram_used");
+        assert!(used <= 260 * MIB);
+        assert_eq!(used + process.available(0), 16 * GIB - 8 * MIB);
+        used
+    });
+    assert!(readings.len() > 25);
+    assert_eq!(process.process_vram(0), Err(Errno::ENOENT));
+}
+
+#[test]
+fn a_partition_reports_the_whole_card() {
+    let process =
+        Process::on("untidy.partitions = 2\n[gpu]\nchip = 'gfx942'\ncount = 4\nvram = '1 GiB'");
+    process.allocate(1, VA, 10 * MIB, VRAM).unwrap();
+    assert_eq!(process.card(0, "vram_total"), 2 * GIB);
+    assert_eq!(
+        [0, 1, 2].map(|gpu| process.card(gpu, "vram_used") / MIB),
+        [14, 14, 4]
+    );
+    assert_eq!(process.available(0) - process.available(1), 10 * MIB);
+}
+
+#[test]
+fn each_neighbour_moves_only_the_counters_that_see_it() {
+    for (key, expected) in [
+        ("neighbour", [true, false, true, false]),
+        ("graphics-neighbour", [true, false, false, false]),
+        ("gtt-neighbour", [false, true, false, false]),
+    ] {
+        let process = Process::untidy(&format!("{key} = '64 MiB'"));
+        let readings = [
+            process.watch(|| process.card(0, "vram_used")),
+            process.watch(|| process.card(0, "gtt_used")),
+            process.watch(|| process.available(0)),
+            process.watch(|| process.process_vram(0).unwrap()),
+        ];
+        for (values, moves) in readings.iter().zip(expected) {
+            let spread = values.last().unwrap() - values.first().unwrap();
+            let allowed = if moves { 32 * MIB..=64 * MIB } else { 0..=0 };
+            assert!(allowed.contains(&spread), "{key}: {readings:?}");
+        }
+    }
+}
+
+#[test]
+fn a_graphics_client_gives_way() {
+    let process = Process::untidy("graphics-neighbour = '128 MiB'");
+    let used = process.watch(|| {
+        let handle = process.allocate(0, VA, 244 * MIB, VRAM).unwrap().handle;
+        let used = process.card(0, "vram_used");
+        process.free(handle).unwrap();
+        used
+    });
+    assert_eq!(used.last(), Some(&(256 * MIB)));
+}
