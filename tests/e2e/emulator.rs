@@ -176,6 +176,13 @@ fn a_noisy_counter_has_quiet_ones_beside_it() {
 }
 
 #[test]
+fn a_process_in_a_container_finds_its_counter_by_moving_it() {
+    Cases::without_runtime(UNTIDY)
+        .untidy("container = true\nneighbour = '64 MiB'", "container")
+        .exits(0);
+}
+
+#[test]
 fn the_shim_survives_rough_use() {
     let cases = Cases::without_runtime(include_str!("emulator/shim.c"));
     for name in [

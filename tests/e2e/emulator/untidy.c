@@ -22,8 +22,35 @@ static void noise(void) {
     printf("vram %d, gtt %d, available %d\n", vram_moved, gtt_moved, room_moved);
 }
 
+/* Counts the processes that hold `bytes`. None of them has the PID that this one knows. */
+static int holders(long long bytes) {
+    DIR *directory = opendir("/sys/class/kfd/kfd/proc");
+    int count = 0;
+    CHECK(directory);
+    for (struct dirent *entry; (entry = readdir(directory));) {
+        char path[320];
+        if (entry->d_name[0] == '.') continue;
+        CHECK(entry->d_type == DT_DIR && atoi(entry->d_name) != getpid());
+        sprintf(path, "/sys/class/kfd/kfd/proc/%s/vram_%u", entry->d_name, gpu_id);
+        count += read_figure(path) == bytes;
+    }
+    closedir(directory);
+    return count;
+}
+
+/* The process finds its own counter by moving it. */
+static void container(void) {
+    EQUAL(count_entries("/sys/class/kfd/kfd/proc"), 3);
+    acquire();
+    EQUAL(count_entries("/sys/class/kfd/kfd/proc"), 4);
+    struct alloc_memory buffer = new_buffer(0, 3 * MIB);
+    EQUAL(holders(3 * MIB), 1);
+    EQUAL(ioctl(kfd, FREE_MEMORY, &buffer.handle), 0);
+    EQUAL(holders(3 * MIB), 0);
+}
+
 int main(int argc, char **argv) {
     alarm(60);
-    CASE(noise);
+    CASE(noise); CASE(container);
     return 2;
 }

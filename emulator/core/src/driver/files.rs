@@ -32,9 +32,7 @@ impl Kernel {
         let (fd, file) = match node {
             Node::Kfd => {
                 self.host.start_engines()?;
-                if self.profile.untidy.per_process_counter {
-                    self.tree.add_process(self.host.pid(), &self.profile);
-                }
+                self.add_own_process();
                 (create(self, NewFile::Sized(0))?, File::Kfd)
             }
             Node::Render(gpu) => (
@@ -168,6 +166,7 @@ impl Kernel {
             Counter::VisibleVram(gpu) => self.card_visible_vram_used(gpu),
             Counter::Gtt(gpu) => self.gtt_used(gpu),
             Counter::ProcessVram(gpu) => self.gpus[gpu.0].process_vram_bytes,
+            Counter::NeighbourVram(gpu) => self.budgets.neighbour(gpu, self.host.now()),
         };
         format!("{bytes}\n")
     }

@@ -98,7 +98,7 @@ impl Kernel {
         let ram_bytes = profile.ram_bytes.unwrap_or_else(|| host.ram_bytes());
         let profile = profile.booted_with(ram_bytes);
         let budgets = Budgets::new(&profile, ram_bytes);
-        Self {
+        let mut kernel = Self {
             logging: log.is_some(),
             injector: Injector::new(faults),
             tree: Tree::new(&profile, &budgets, ram_bytes, host.cpu_count()),
@@ -118,7 +118,9 @@ impl Kernel {
             runtime_enabled: false,
             profile,
             host,
-        }
+        };
+        kernel.add_other_processes();
+        kernel
     }
 
     pub fn gpu(&self, gpu_id: u32) -> Result<GpuIndex> {

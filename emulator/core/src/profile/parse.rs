@@ -279,6 +279,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         dead_copy_engine,
         graphics_neighbour,
         gtt_neighbour,
+        container,
         partitions,
     ] = section(
         table,
@@ -289,6 +290,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
             "dead-copy-engine",
             "graphics-neighbour",
             "gtt-neighbour",
+            "container",
             "partitions",
         ],
     )?;
@@ -302,6 +304,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         dead_copy_engine: dead_copy_engine.map_or(Ok(false), Setting::flag)?,
         graphics_neighbour_bytes: size(graphics_neighbour, vram_bytes / 2)?,
         gtt_neighbour_bytes: size(gtt_neighbour, TIB)?,
+        container: container.map_or(Ok(false), Setting::flag)?,
         partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
     })
 }

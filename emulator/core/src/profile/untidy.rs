@@ -17,6 +17,8 @@ pub(crate) struct Untidy {
     pub graphics_neighbour_bytes: u64,
     /// The most GTT that a graphics client holds.
     pub gtt_neighbour_bytes: u64,
+    /// Whether the process has a PID namespace of its own, on a machine that others share.
+    pub container: bool,
     pub partitions: u32,
 }
 
@@ -29,6 +31,7 @@ impl fmt::Display for Untidy {
         writeln!(f, "dead-copy-engine = {}", self.dead_copy_engine)?;
         writeln!(f, "graphics-neighbour = {}", self.graphics_neighbour_bytes)?;
         writeln!(f, "gtt-neighbour = {}", self.gtt_neighbour_bytes)?;
+        writeln!(f, "container = {}", self.container)?;
         writeln!(f, "partitions = {}", self.partitions)
     }
 }

@@ -180,7 +180,7 @@ impl Budgets {
     }
 
     /// The VRAM that the other compute program holds just now.
-    fn neighbour(&self, gpu: GpuIndex, now: Duration) -> u64 {
+    pub fn neighbour(&self, gpu: GpuIndex, now: Duration) -> u64 {
         let room = (self.vram_limit - self.gpus[gpu.0].vram) / BLOCK * BLOCK;
         Neighbour::Compute.demand(&self.profile, gpu, now).min(room)
     }

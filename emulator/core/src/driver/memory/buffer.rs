@@ -155,7 +155,7 @@ impl Kernel {
         buffer.kind == Kind::Vram && !self.profile.vram_in_host_ram
     }
 
-    pub(super) fn reserve(&mut self, charge: Charge) -> Result {
+    pub fn reserve(&mut self, charge: Charge) -> Result {
         let now = self.host.now();
         self.budgets.reserve(charge, now).or_else(|_| {
             self.drop_vanished_svm();

@@ -11,7 +11,7 @@ mod svm;
 mod usage;
 
 pub(super) use allocation::Allocation;
-pub(super) use budget::Budgets;
+pub(super) use budget::{Budgets, Charge};
 pub(super) use buffer::{BufferId, Buffers, EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET, doorbell_offset};
 pub(super) use cpu_mapping::CpuMapping;
 pub use cpu_mapping::MapRequest;

@@ -5,6 +5,7 @@
 mod claim;
 mod devices;
 mod links;
+mod processes;
 mod topology;
 
 use std::collections::BTreeMap;
@@ -28,6 +29,7 @@ pub(super) enum Counter {
     VisibleVram(GpuIndex),
     Gtt(GpuIndex),
     ProcessVram(GpuIndex),
+    NeighbourVram(GpuIndex),
 }
 
 #[derive(Debug, Clone)]
@@ -85,22 +87,6 @@ impl Tree {
         devices::add(&mut tree, profile, budgets);
         topology::add(&mut tree, profile, budgets, ram_bytes, cpus);
         tree
-    }
-
-    /// Adds the directory that a process gets when it first opens `/dev/kfd`.
-    pub fn add_process(&mut self, pid: u32, profile: &Profile) {
-        let process = format!("{KFD}/proc/{pid}");
-        self.text(format!("{process}/pasid"), 32768);
-        self.add(format!("{process}/queues"), Node::Directory);
-        for gpu in GpuIndex::all(profile) {
-            let id = gpu.id();
-            self.add(
-                format!("{process}/vram_{id}"),
-                Node::Counter(Counter::ProcessVram(gpu)),
-            );
-            self.text(format!("{process}/sdma_{id}"), 0);
-            self.text(format!("{process}/stats_{id}/cu_occupancy"), 0);
-        }
     }
 
     fn add(&mut self, path: String, node: Node) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{MIB, Process};
 use crate::Errno;
 use crate::driver::abi::kfd::alloc_flags::VRAM;
+use crate::driver::kernel::GpuIndex;
 
 const VA: u64 = 1 << 32;
 const GIB: u64 = 1 << 30;
@@ -113,4 +114,38 @@ fn a_graphics_client_gives_way() {
         used
     });
     assert_eq!(used.last(), Some(&(256 * MIB)));
+}
+
+/// The `vram_GPUID` file of each process that KFD lists.
+fn process_counters(process: &Process) -> Vec<String> {
+    let driver = &process.driver;
+    let directory = driver.open("/sys/class/kfd/kfd/proc", false, true).unwrap();
+    let entries = std::iter::from_fn(|| driver.next_entry(directory).unwrap()).skip(2);
+    entries
+        .map(|entry| format!("{}/vram_{}", entry.path, GpuIndex(0).id()))
+        .collect()
+}
+
+#[test]
+fn a_container_is_listed_under_another_pid_among_others() {
+    let process = Process::untidy("container = true\nneighbour = '64 MiB'");
+    assert_eq!(process.process_vram(0), Err(Errno::ENOENT));
+    let paths = process_counters(&process);
+    let figures = || paths.iter().map(|path| process.figure(path).unwrap());
+    process.allocate(0, VA, 10 * MIB, VRAM).unwrap();
+    assert_eq!(figures().collect::<Vec<_>>(), [0, 0, 10 * MIB, 6 * MIB]);
+    let totals = process.watch(|| {
+        let total = figures().sum();
+        assert_eq!(process.available(0), 244 * MIB - total);
+        total
+    });
+    assert!(totals.len() > 10);
+
+    for (settings, listed) in [
+        ("", 1),
+        ("container = true", 3),
+        ("container = true\nper-process-counter = false", 0),
+    ] {
+        assert_eq!(process_counters(&Process::untidy(settings)).len(), listed);
+    }
 }
