@@ -183,6 +183,13 @@ fn a_process_in_a_container_finds_its_counter_by_moving_it() {
 }
 
 #[test]
+fn a_large_free_takes_time_to_be_wiped() {
+    Cases::without_runtime(UNTIDY)
+        .untidy("wipe-rate = '2 GiB/s'", "wipe")
+        .exits(0);
+}
+
+#[test]
 fn the_shim_survives_rough_use() {
     let cases = Cases::without_runtime(include_str!("emulator/shim.c"));
     for name in [

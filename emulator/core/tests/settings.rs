@@ -70,6 +70,14 @@ fn a_bad_profile_is_refused_at_its_line_and_column() {
                 + "vram-in-host-ram = true\n[driver]\nkfd-interface = '1.18'",
             "line 5, column 20: `vram-in-host-ram` must be left out after interface 1.17",
         ),
+        (
+            format!("{CLEAN}[untidy]\nwipe-rate = '4 GiB/h'"),
+            "line 6, column 13: `wipe-rate` must be 0, or from \"1 MiB/s\"",
+        ),
+        (
+            format!("{CLEAN}[untidy]\ngraphics-neighbour = '1 GiB'"),
+            "`graphics-neighbour` must be from 0 MiB to 256 MiB",
+        ),
         (format!("{CLEAN}Vram = 1"), "`vram` is set twice"),
         (format!("{CLEAN}[gpu"), "line 5, column 5: "),
         (

@@ -1,4 +1,5 @@
 /* What a program sees of an untidy machine with 1 GiB of VRAM. */
+#include <time.h>
 
 struct available_memory { uint64_t bytes; uint32_t gpu_id, pad; };
 
@@ -49,8 +50,31 @@ static void container(void) {
     EQUAL(holders(3 * MIB), 0);
 }
 
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+/* Needs a wipe rate of 2 GiB/s, at which the buffer takes 3/8 of a second. */
+static void wipe(void) {
+    size_t size = 768 * MIB;
+    acquire();
+    long long idle = vram_used(), room = available();
+    struct alloc_memory buffer = new_buffer(0, size);
+    double freed = seconds();
+    EQUAL(ioctl(kfd, FREE_MEMORY, &buffer.handle), 0);
+    EQUAL(available(), room);
+    buffer = new_buffer(0, size);
+    CHECK(seconds() - freed >= 0.375);
+    freed = seconds();
+    EQUAL(ioctl(kfd, FREE_MEMORY, &buffer.handle), 0);
+    while (vram_used() != idle) usleep(1000);
+    CHECK(seconds() - freed >= 0.375);
+}
+
 int main(int argc, char **argv) {
     alarm(60);
-    CASE(noise); CASE(container);
+    CASE(noise); CASE(container); CASE(wipe);
     return 2;
 }

@@ -86,7 +86,7 @@ impl<'a> Request<'a, '_> {
             Call::SetXnackMode => self.answer(Kernel::set_xnack_mode),
             Call::RuntimeEnable => self.answer(Kernel::runtime_enable),
             Call::Profiler => self.answer(Kernel::profiler),
-            Call::AllocMemoryOfGpu => self.answer(Kernel::alloc_memory),
+            Call::AllocMemoryOfGpu => self.exchange(Driver::alloc_memory),
             Call::FreeMemoryOfGpu => self.answer(Kernel::free_memory),
             Call::MapMemoryToGpu => self.answer(Kernel::map_memory),
             Call::UnmapMemoryFromGpu => self.answer(Kernel::unmap_memory),

@@ -115,16 +115,28 @@ impl<'a> Setting<'a> {
             .ok_or_else(|| self.must(format_args!("be a whole number from 1 to {most}")))
     }
 
-    fn size(self, range: RangeInclusive<u64>) -> Result<u64> {
-        let from_text = || {
-            let text = self.string().ok()?.trim();
+    /// A number of bytes, or a size in quotes that may end in `suffix`.
+    fn bytes(self, suffix: &str) -> Option<u64> {
+        self.integer().or_else(|| {
+            let text = self.string().ok()?.trim().to_ascii_lowercase();
+            let size = text.strip_suffix(suffix).unwrap_or(&text).trim_end();
             parse_size::Config::new()
                 .with_binary()
-                .parse_size(text)
+                .parse_size(size)
                 .ok()
-        };
-        let size = self.integer().or_else(from_text);
-        let size = size.ok_or_else(|| self.must("be a size, such as \"16 GiB\""))?;
+        })
+    }
+
+    fn rate(self) -> Result<u64> {
+        self.bytes("/s")
+            .filter(|rate| *rate == 0 || (MIB..=TIB).contains(rate))
+            .ok_or_else(|| self.must("be 0, or from \"1 MiB/s\" to \"1 TiB/s\""))
+    }
+
+    fn size(self, range: RangeInclusive<u64>) -> Result<u64> {
+        let size = self
+            .bytes("")
+            .ok_or_else(|| self.must("be a size, such as \"16 GiB\""))?;
         if !range.contains(&size) {
             let (least, most) = (range.start() / MIB, range.end() / MIB);
             return Err(self.must(format_args!("be from {least} MiB to {most} MiB")));
@@ -280,6 +292,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         graphics_neighbour,
         gtt_neighbour,
         container,
+        wipe_rate,
         partitions,
     ] = section(
         table,
@@ -291,6 +304,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
             "graphics-neighbour",
             "gtt-neighbour",
             "container",
+            "wipe-rate",
             "partitions",
         ],
     )?;
@@ -305,6 +319,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         graphics_neighbour_bytes: size(graphics_neighbour, vram_bytes / 2)?,
         gtt_neighbour_bytes: size(gtt_neighbour, TIB)?,
         container: container.map_or(Ok(false), Setting::flag)?,
+        wipe_bytes_per_second: wipe_rate.map_or(Ok(0), Setting::rate)?,
         partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
     })
 }

@@ -19,6 +19,8 @@ pub(crate) struct Untidy {
     pub gtt_neighbour_bytes: u64,
     /// Whether the process has a PID namespace of its own, on a machine that others share.
     pub container: bool,
+    /// How fast released VRAM is wiped. Zero stands for no time at all.
+    pub wipe_bytes_per_second: u64,
     pub partitions: u32,
 }
 
@@ -32,6 +34,7 @@ impl fmt::Display for Untidy {
         writeln!(f, "graphics-neighbour = {}", self.graphics_neighbour_bytes)?;
         writeln!(f, "gtt-neighbour = {}", self.gtt_neighbour_bytes)?;
         writeln!(f, "container = {}", self.container)?;
+        writeln!(f, "wipe-rate = {}", self.wipe_bytes_per_second)?;
         writeln!(f, "partitions = {}", self.partitions)
     }
 }

@@ -1,5 +1,7 @@
 //! KFD's memory calls: allocate, free, and map into or out of a GPU's page table.
 
+use std::sync::{Condvar, MutexGuard};
+
 use super::buffer::{BufferId, DOORBELL_BYTES, Kind};
 use super::page_table::Pte;
 use crate::Errno;
@@ -7,7 +9,7 @@ use crate::driver::abi::kfd::{
     AllocMemory, AvailableMemory, Handle, MapMemory, alloc_flags, kfd_offset,
 };
 use crate::driver::kernel::{GpuIndex, Kernel};
-use crate::driver::{PAGE, Result};
+use crate::driver::{Driver, PAGE, Result, sleep};
 
 /// What a KFD handle names: a buffer, and the address at which GPUs map it.
 #[derive(Clone, Copy)]
@@ -33,8 +35,23 @@ impl Allocation {
     }
 }
 
+impl Driver {
+    /// A buffer that takes the place of freed ones has to wait until they are wiped.
+    pub(in crate::driver) fn alloc_memory<'a>(
+        mut kernel: MutexGuard<'a, Kernel>,
+        args: &mut AllocMemory,
+    ) -> (MutexGuard<'a, Kernel>, Result) {
+        let result = kernel.alloc_memory(args);
+        let wait = kernel.budgets.wiped_at.saturating_sub(kernel.host.now());
+        if !wait.is_zero() {
+            kernel = sleep(&Condvar::new(), kernel, Some(wait));
+        }
+        (kernel, result)
+    }
+}
+
 impl Kernel {
-    pub fn alloc_memory(&mut self, args: &mut AllocMemory) -> Result {
+    fn alloc_memory(&mut self, args: &mut AllocMemory) -> Result {
         let &mut AllocMemory {
             va,
             size,

@@ -1,9 +1,9 @@
 //! The kernel's three budgets, VRAM, system memory and TTM, against which KFD admits a buffer.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::neighbour::Neighbour;
+use super::returning::{Returning, Wipes};
 use super::usage::Placed;
 use crate::driver::kernel::GpuIndex;
 use crate::driver::{PAGE, Result};
@@ -51,8 +51,12 @@ pub(in crate::driver) struct Budgets {
     gpus: Vec<GpuUsage>,
     system_used: u64,
     ttm_used: u64,
-    /// Freed memory that is still counted, with the time at which it returns.
-    returning: VecDeque<(Duration, Charge)>,
+    /// Freed memory that is still charged.
+    late: Returning<Charge>,
+    /// For each GPU.
+    wipes: Vec<Wipes>,
+    /// When the VRAM of every buffer admitted so far will have been wiped for it.
+    pub(super) wiped_at: Duration,
 }
 
 /// The most RAM that programs may have the driver allocate or pin.
@@ -105,7 +109,9 @@ impl Budgets {
             gpus: vec![GpuUsage::default(); profile.gpus as usize],
             system_used: 0,
             ttm_used: 0,
-            returning: VecDeque::new(),
+            late: Returning::default(),
+            wipes: GpuIndex::all(profile).map(|_| Wipes::default()).collect(),
+            wiped_at: Duration::ZERO,
         }
     }
 
@@ -114,30 +120,45 @@ impl Budgets {
         self.settle(now);
         if !self.fits(charge, now) {
             // Rather than fail, the kernel waits for memory that is on its way back.
-            self.settle(Duration::MAX);
+            while let Some((_, late)) = self.late.pop(Duration::MAX) {
+                self.uncharge(late, now);
+            }
             if !self.fits(charge, now) {
                 return Err(Errno::ENOMEM);
             }
         }
         self.apply(charge, |used, bytes| *used += bytes);
+        if let Charge::Vram(gpu, _) = charge {
+            let room = self.vram_limit - self.gpus[gpu.0].vram;
+            self.wiped_at = self.wiped_at.max(self.wipes[gpu.0].reduce_to(room, now));
+        }
         Ok(())
     }
 
     pub fn release(&mut self, charge: Charge, now: Duration) {
-        if self.profile.untidy.late_free.is_zero() || matches!(charge, Charge::UserPages(_)) {
-            self.apply(charge, |used, bytes| *used -= bytes);
+        let delay = self.profile.untidy.late_free;
+        if delay.is_zero() || matches!(charge, Charge::UserPages(_)) {
+            self.uncharge(charge, now);
         } else {
-            self.returning
-                .push_back((now + self.profile.untidy.late_free, charge));
+            self.late.push(now + delay, charge);
         }
     }
 
     fn settle(&mut self, now: Duration) {
-        while let Some((_, charge)) = self.returning.pop_front_if(|(due, _)| *due <= now) {
-            self.apply(charge, |used, bytes| *used -= bytes);
+        while let Some((due, charge)) = self.late.pop(now) {
+            self.uncharge(charge, due);
         }
-        if self.returning.is_empty() {
-            self.returning.shrink_to(16);
+    }
+
+    /// The budgets have a buffer back before its wipe begins. Only a GPU's own memory is wiped.
+    fn uncharge(&mut self, charge: Charge, time: Duration) {
+        self.apply(charge, |used, bytes| *used -= bytes);
+        let rate = self.profile.untidy.wipe_bytes_per_second;
+        if let Charge::Vram(gpu, bytes) = charge
+            && rate > 0
+            && !self.profile.vram_in_host_ram
+        {
+            self.wipes[gpu.0].submit(bytes, rate, time);
         }
     }
 
@@ -204,7 +225,8 @@ impl Budgets {
         let (vram, gtt) = if self.profile.vram_in_host_ram {
             (0, usage.gtt + neighbour)
         } else {
-            (usage.vram + neighbour, usage.gtt)
+            let wiping = self.wipes[gpu.0].pending_bytes(now);
+            (usage.vram + neighbour + wiping, usage.gtt)
         };
         Placed { vram, gtt }
     }

@@ -7,6 +7,7 @@ mod cpu_mapping;
 mod dmabuf;
 mod neighbour;
 mod page_table;
+mod returning;
 mod svm;
 mod usage;
 

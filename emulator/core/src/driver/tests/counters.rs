@@ -1,7 +1,7 @@
 //! What each untidy setting does to each counter.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{MIB, Process};
 use crate::Errno;
@@ -148,4 +148,68 @@ fn a_container_is_listed_under_another_pid_among_others() {
     ] {
         assert_eq!(process_counters(&Process::untidy(settings)).len(), listed);
     }
+}
+
+#[test]
+fn freed_vram_is_available_at_once_and_in_use_until_it_is_wiped() {
+    for late in [0, 30] {
+        let process = Process::untidy(&format!("wipe-rate = '100 MiB/s'\nlate-free = '{late} ms'"));
+        let buffers = [100, 50].map(|mib| process.allocate(0, VA, mib * MIB, VRAM).unwrap());
+        for buffer in buffers {
+            process.free(buffer.handle).unwrap();
+        }
+        for (millis, wiping) in [(0, 150), (999, 150), (1000, 50), (1499, 50), (1500, 0)] {
+            process.set_clock(late + millis);
+            assert_eq!(
+                process.card(0, "vram_used") / MIB,
+                4 + wiping,
+                "at {millis} ms"
+            );
+            assert_eq!(process.available(0), 244 * MIB);
+            assert_eq!(process.process_vram(0), Ok(0));
+        }
+    }
+}
+
+#[test]
+fn only_an_allocation_that_needs_the_room_waits_for_a_wipe() {
+    let process = Process::untidy("wipe-rate = '10 MiB/s'");
+    let timed = |mib| {
+        let began = Instant::now();
+        (
+            process.allocate(0, VA, mib * MIB, VRAM).err(),
+            began.elapsed(),
+        )
+    };
+    // These are wiped after 0.2 and 20.2 seconds.
+    for mib in [2, 200] {
+        process
+            .free(process.allocate(0, VA, mib * MIB, VRAM).unwrap().handle)
+            .unwrap();
+    }
+    for (mib, error, least_millis, used) in [
+        (246, Some(Errno::ENOMEM), 0, 206),
+        (42, None, 0, 248),
+        (2, None, 200, 248),
+    ] {
+        let (result, took) = timed(mib);
+        assert_eq!((result, process.card(0, "vram_used") / MIB), (error, used));
+        assert!(
+            (least_millis..20_000).contains(&took.as_millis()),
+            "{took:?}"
+        );
+    }
+}
+
+#[test]
+fn host_ram_is_not_wiped() {
+    let process = Process::on(
+        "untidy.wipe-rate = '1 MiB/s'\n[gpu]\nchip = 'gfx1035'\nvram = '512 MiB'\nvram-in-host-ram = true",
+    );
+    let figures = || ["vram_used", "gtt_used"].map(|name| process.card(0, name));
+    let before = figures();
+    process
+        .free(process.allocate(0, VA, GIB, VRAM).unwrap().handle)
+        .unwrap();
+    assert_eq!(figures(), before);
 }
