@@ -10,7 +10,8 @@ use crate::{Fault, FaultError, Profile, ProfileError};
 /// with tabs between them.
 pub const DRIVER_LOG_VARIABLE: &str = "HSA_STRESS_DRIVER_LOG";
 const PROFILE_VARIABLE: &str = "HSA_STRESS_DRIVER_PROFILE";
-const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
+/// Holds the [`Fault`]s that count every call, with commas between them.
+pub const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
 
 /// `int (const char *spec)`: arms a [`Fault`] that counts, from now, the calls made inside a scope.
 /// Null disarms all such faults. Returns 0, or -1 for a bad spec.
@@ -20,6 +21,8 @@ pub const INJECT_SYMBOL: &CStr = c"hsa_stress_driver_inject";
 pub const SCOPE_SYMBOL: &CStr = c"hsa_stress_driver_scope";
 /// `uint64_t (void)`: how many of the calling thread's driver calls injection has failed.
 pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";
+/// `uint64_t (void)`: how many of the process's faults, armed or disarmed, have failed no call.
+pub const UNFIRED_SYMBOL: &CStr = c"hsa_stress_driver_unfired";
 
 /// The exit code of a process that dispatched a GPU kernel, which the emulator cannot run.
 pub const KERNEL_DISPATCH_EXIT_CODE: i32 = 86;
@@ -64,6 +67,11 @@ impl Launch {
             env.push((DRIVER_LOG_VARIABLE.into(), log.into()));
         }
         env
+    }
+
+    /// The settings of this process, if it is an emulated one.
+    pub fn inherited() -> Option<Self> {
+        env::var_os(PROFILE_VARIABLE).and_then(|_| Self::from_env().ok())
     }
 
     /// Reads back what [`env`](Self::env) gave this process. What is unset takes its default.

@@ -61,3 +61,9 @@ unsafe extern "C" fn hsa_stress_driver_scope(label: *const c_char) {
 extern "C" fn hsa_stress_driver_injected() -> u64 {
     INJECTED.get()
 }
+
+/// See [`hsa_stress_emulator::UNFIRED_SYMBOL`].
+#[unsafe(no_mangle)]
+extern "C" fn hsa_stress_driver_unfired() -> u64 {
+    with_driver(Driver::unfired).unwrap_or(0)
+}

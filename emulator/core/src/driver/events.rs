@@ -1,5 +1,6 @@
 //! KFD events: how a thread sleeps until a signal changes or the GPU faults.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Condvar, MutexGuard};
 use std::time::Duration;
@@ -47,6 +48,8 @@ pub(super) struct Events {
     page: Option<Location>,
     /// The allocation that the program gave as the event page. It can never be freed.
     pub page_handle: Option<u64>,
+    /// That allocation's address on the GPU, where the CPU usually has it mapped too.
+    page_address: u64,
 }
 
 impl Default for Events {
@@ -57,6 +60,7 @@ impl Default for Events {
             other_ids: Numbers::starting_at(FIRST_OTHER_ID),
             page: None,
             page_handle: None,
+            page_address: 0,
         }
     }
 }
@@ -100,6 +104,7 @@ impl Kernel {
             if self.events.page.is_some() || !in_storage || buffer.bytes < EVENT_PAGE_BYTES {
                 return Err(Errno::EINVAL);
             }
+            self.events.page_address = allocation.va;
             self.set_event_page(buffer.location)?;
             self.events.page_handle = Some(args.page);
         }
@@ -162,21 +167,39 @@ impl Kernel {
     /// An interrupt from the GPU, which has written to some event's slot: probably that of `hint`.
     pub fn interrupt(&mut self, hint: u32) {
         let Some(page) = self.events.page else { return };
-        let host = &self.host;
+        let mut events = std::mem::take(&mut self.events.by_id);
         let acknowledge = |(&id, event): (&u32, &mut Event)| {
-            let (slot, mut word) = (page.after(8 * u64::from(id)), [0; 8]);
-            let written = host.read(slot, &mut word).is_ok() && u64::decode(&word) != UNSIGNALLED;
-            if written && host.write(slot, &UNSIGNALLED.to_le_bytes()).is_ok() {
+            let offset = 8 * u64::from(id);
+            let written = self.clear_slot(page.after(offset), self.events.page_address + offset);
+            if written {
                 event.set();
             }
             written
         };
-        let events = &mut self.events.by_id;
         if hint >= SIGNAL_EVENT_LIMIT || !events.range_mut(hint..=hint).any(acknowledge) {
             events
                 .range_mut(..SIGNAL_EVENT_LIMIT)
                 .for_each(|event| _ = acknowledge(event));
         }
+        self.events.by_id = events;
+    }
+
+    /// Resets a slot of the event page, and says whether it had been written. Through the CPU's own
+    /// mapping that takes no system call.
+    fn clear_slot(&self, slot: Location, likely_address: u64) -> bool {
+        let before = Cell::new(UNSIGNALLED);
+        let clear = |word| {
+            before.set(word);
+            UNSIGNALLED
+        };
+        let view = self.cpu_view(likely_address, slot);
+        if view.is_some_and(|address| self.host.update(address, &clear).is_ok()) {
+            return before.get() != UNSIGNALLED;
+        }
+        let mut word = [0; 8];
+        self.host.read(slot, &mut word).is_ok()
+            && u64::decode(&word) != UNSIGNALLED
+            && self.host.write(slot, &UNSIGNALLED.to_le_bytes()).is_ok()
     }
 
     /// Reads what the program waits for, and joins the sleepers of each event yet to fire.

@@ -59,9 +59,11 @@ pub trait Host: Send + Sync {
     /// Copies `length` bytes.
     fn copy(&self, to: Location, from: Location, length: u64)
     -> std::result::Result<(), CopyFault>;
-    /// While this is on, the calling thread holds the driver's lock and only runs queues. So a page
-    /// or a descriptor that it has found to be valid need not be checked again.
-    fn remember_checks(&self, _on: bool) {}
+    /// From now on the calling thread holds the driver's lock and only runs queues. So a page or a
+    /// descriptor that it has found to be valid need not be checked again.
+    fn begin_shift(&self) {}
+    /// Ends that, except for the pages that `is_followed`: those cannot go without our hearing of it.
+    fn end_shift(&self, _is_followed: &dyn Fn(u64) -> bool) {}
     /// Atomically reads the aligned word at an address of the process.
     fn load(&self, address: u64) -> Result<u64>;
     /// Atomically changes the aligned word at an address of the process.

@@ -22,11 +22,18 @@ struct Armed {
     seen: u64,
 }
 
-pub(super) struct Injector(Vec<Armed>);
+pub(super) struct Injector {
+    armed: Vec<Armed>,
+    /// How many faults, armed or disarmed, have failed no call.
+    pub unfired: u64,
+}
 
 impl Injector {
     pub fn new(faults: Vec<Fault>) -> Self {
-        let mut injector = Self(Vec::new());
+        let mut injector = Self {
+            armed: Vec::new(),
+            unfired: 0,
+        };
         faults
             .into_iter()
             .for_each(|fault| injector.arm(fault, false));
@@ -34,7 +41,8 @@ impl Injector {
     }
 
     pub fn arm(&mut self, fault: Fault, scoped: bool) {
-        self.0.push(Armed {
+        self.unfired += 1;
+        self.armed.push(Armed {
             fault,
             scoped,
             seen: 0,
@@ -42,7 +50,7 @@ impl Injector {
     }
 
     pub fn disarm_scoped(&mut self) {
-        self.0.retain(|armed| !armed.scoped);
+        self.armed.retain(|armed| !armed.scoped);
     }
 
     /// Counts a call against every fault, and fails it for the first that is due.
@@ -52,11 +60,12 @@ impl Injector {
             fault,
             scoped,
             seen,
-        } in &mut self.0
+        } in &mut self.armed
         {
             if fault.call == call && (!*scoped || caller.scope.is_some()) {
                 *seen += 1;
                 let nth = fault.nth.get();
+                self.unfired -= u64::from(*seen == nth);
                 if *seen == nth || (fault.persistent && *seen > nth) {
                     verdict = verdict.and(Err(fault.errno));
                 }

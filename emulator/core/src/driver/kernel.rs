@@ -84,6 +84,11 @@ pub(super) struct Kernel {
     pub queues: BTreeMap<u32, Queue>,
     /// When a queue was last made, or last did any work.
     pub queues_last_active: std::time::Duration,
+    /// When a thread of the program last did their work.
+    pub queues_last_lent: std::time::Duration,
+    /// The ordinary memory that the program has mapped at addresses of its own choosing. Unlike the C
+    /// library's heap, that goes only by a call which we see.
+    pub fixed_mappings: Ranges<()>,
     pub xnack: bool,
     pub runtime_enabled: bool,
 }
@@ -114,6 +119,8 @@ impl Kernel {
             events: Events::default(),
             queues: BTreeMap::new(),
             queues_last_active: host.now(),
+            queues_last_lent: std::time::Duration::ZERO,
+            fixed_mappings: Ranges::default(),
             xnack: false,
             runtime_enabled: false,
             profile,

@@ -22,8 +22,7 @@ mod sysfs;
 mod tests;
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use kernel::Kernel;
@@ -47,8 +46,7 @@ pub struct Driver {
     kernel: Mutex<Kernel>,
     /// Wakes the thread in [`run_engines`](Self::run_engines).
     engines: Condvar,
-    /// How many threads are waiting for the lock.
-    waiting: AtomicU32,
+
     /// Wakes the threads that wait on sync objects.
     fences: Condvar,
 }
@@ -59,16 +57,13 @@ impl Driver {
         Self {
             kernel: Mutex::new(Kernel::new(launch, host)),
             engines: Condvar::new(),
-            waiting: AtomicU32::new(0),
+
             fences: Condvar::new(),
         }
     }
 
     fn lock(&self) -> MutexGuard<'_, Kernel> {
-        self.waiting.fetch_add(1, Relaxed);
-        let kernel = self.kernel.lock();
-        self.waiting.fetch_sub(1, Relaxed);
-        kernel.unwrap_or_else(PoisonError::into_inner)
+        self.kernel.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Arms a fault that counts only calls made inside a scope.
@@ -79,6 +74,11 @@ impl Driver {
     /// Disarms every fault given to [`arm`](Self::arm).
     pub fn disarm(&self) {
         self.lock().injector.disarm_scoped();
+    }
+
+    /// How many faults, armed or disarmed, have failed no call.
+    pub fn unfired(&self) -> u64 {
+        self.lock().injector.unfired
     }
 
     /// Finds an absolute path, following a link at its end if `follow` is set.
@@ -138,6 +138,13 @@ impl Driver {
     /// Notes that whatever was mapped at `addresses` is going, or has been mapped over.
     pub fn unmapped(&self, addresses: Range<u64>) {
         self.lock().unmapped(addresses);
+    }
+
+    /// Notes that the program has mapped ordinary memory at exactly `addresses`.
+    pub fn mapped_fixed(&self, addresses: Range<u64>) {
+        let mut kernel = self.lock();
+        kernel.unmapped(addresses.clone());
+        kernel.fixed_mappings.insert(addresses, ());
     }
 
     /// Runs `change` while no engine is at work, since one remembers which pages it could reach.

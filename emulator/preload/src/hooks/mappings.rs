@@ -9,7 +9,7 @@ use libc::{MAP_FAILED, off_t};
 use super::or_errno;
 use crate::control::as_caller;
 use crate::instance::{with_descriptor, with_driver};
-use crate::linux::sys;
+use crate::linux::{checked, sys};
 
 /// The whole pages that a call names. Empty if the kernel will refuse the call for its range.
 fn pages(address: *mut c_void, length: usize) -> Range<u64> {
@@ -24,8 +24,9 @@ fn pages(address: *mut c_void, length: usize) -> Range<u64> {
 }
 
 /// Makes a call that may take pages away from the engines, which must not be using them.
-fn between_shifts<T: Copy + PartialEq>(pass: impl Fn() -> T, failure: T) -> T {
+fn between_shifts<T: Copy + PartialEq>(pages: Range<u64>, pass: impl Fn() -> T, failure: T) -> T {
     let call = || {
+        checked::forget(pages);
         Some(pass())
             .filter(|&it| it != failure)
             .ok_or_else(sys::errno)
@@ -38,6 +39,7 @@ hook!(mmap, mmap64:
     |pass| {
     let map = |storage: c_int, offset: u64| {
         let arguments = [address as u64, length as u64, protection as u64, flags as u64, storage as u64, offset];
+        checked::forget(pages(address, length));
         // SAFETY: it is the mapping that our caller asked for, of the file that holds those bytes.
         unsafe { sys::call(libc::SYS_mmap, arguments) }
     };
@@ -53,8 +55,10 @@ hook!(mmap, mmap64:
     if let Some(mapped) = ours {
         return or_errno(mapped.map(|address| address as *mut c_void), MAP_FAILED);
     }
-    let mapped = if flags & libc::MAP_FIXED == 0 { pass() } else { between_shifts(pass, MAP_FAILED) };
-    if mapped != MAP_FAILED {
+    let mapped = if flags & libc::MAP_FIXED == 0 { pass() } else { between_shifts(pages(address, length), pass, MAP_FAILED) };
+    if mapped != MAP_FAILED && flags & libc::MAP_FIXED != 0 && protection != libc::PROT_NONE {
+        with_driver(|driver| driver.mapped_fixed(pages(mapped, length)));
+    } else if mapped != MAP_FAILED {
         with_driver(|driver| driver.unmapped(pages(mapped, length)));
     }
     mapped
@@ -63,19 +67,22 @@ hook!(mmap, mmap64:
 // The driver must hear first: afterwards another thread may be given the addresses.
 hook!(munmap: fn(address: *mut c_void, length: usize) -> c_int = |pass| {
     with_driver(|driver| driver.unmapped(pages(address, length)));
-    between_shifts(pass, -1)
+    between_shifts(pages(address, length), pass, -1)
 });
 
 hook!(mprotect: fn(address: *mut c_void, length: usize, protection: c_int) -> c_int = |pass| {
-    between_shifts(pass, -1)
+    between_shifts(pages(address, length), pass, -1)
 });
 
 hook!(mremap:
     fn(address: *mut c_void, length: usize, new_length: usize, flags: c_int, target: *mut c_void) -> *mut c_void =
     |pass| {
-    let remap = || match pass() {
-        MAP_FAILED => Err(sys::errno()),
-        moved => Ok(pages(moved, new_length)),
+    let remap = || {
+        checked::forget(0..u64::MAX);
+        match pass() {
+            MAP_FAILED => Err(sys::errno()),
+            moved => Ok(pages(moved, new_length)),
+        }
     };
     with_driver(|driver| driver.remap(pages(address, length), remap))
         .map_or_else(pass, |moved| or_errno(moved.map(|address| address as *mut c_void), MAP_FAILED))

@@ -38,6 +38,7 @@ mod directories;
 mod mappings;
 mod open;
 mod path;
+mod scheduling;
 mod shared_memory;
 mod status;
 

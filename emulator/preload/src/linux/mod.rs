@@ -1,6 +1,6 @@
 //! The driver's [`Host`]: this process, on Linux.
 
-mod checked;
+pub mod checked;
 mod engine_thread;
 mod private;
 mod storage;
@@ -64,6 +64,8 @@ pub struct Linux {
 
 impl Linux {
     pub fn new(log: Option<&Path>) -> Self {
+        // A child of `fork` lacks some of its parent's pages.
+        checked::forget(0..u64::MAX);
         let host = Self {
             pid: std::process::id(),
             storage: Storage::default(),
@@ -94,6 +96,12 @@ impl Linux {
 // argument, or as memory for the GPU. Like the kernel, we take the program's word for it.
 impl Host for Linux {
     fn read(&self, from: Location, bytes: &mut [u8]) -> Result {
+        if let Location::Process(address) = from
+            && checked::is_in_shift()
+            && user::load_all(address, bytes).is_ok()
+        {
+            return Ok(());
+        }
         let to = Location::Process(bytes.as_mut_ptr() as u64);
         self.copy(to, from, bytes.len() as u64)
             .map_err(|_| Errno::EFAULT)
@@ -131,8 +139,12 @@ impl Host for Linux {
         }
     }
 
-    fn remember_checks(&self, on: bool) {
-        checked::remember(on);
+    fn begin_shift(&self) {
+        checked::begin_shift();
+    }
+
+    fn end_shift(&self, is_followed: &dyn Fn(u64) -> bool) {
+        checked::end_shift(is_followed);
     }
 
     fn load(&self, address: u64) -> Result<u64> {

@@ -4,8 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use hsa_stress_emulator::driver::{Fd, Result};
 
-use super::checked::{self, Checked};
-use super::sys;
+use super::{checked, sys};
 
 /// A descriptor that the program does not know of, and so may close along with all its others.
 ///
@@ -19,9 +18,7 @@ impl Private {
     pub fn get(&self, open: impl FnOnce() -> Result<Fd>) -> Result<Fd> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((fd, identity)) = *held
-            && checked::holds(Checked::Descriptor { fd, identity }, || {
-                identity == sys::identity(fd)
-            })
+            && checked::descriptor(fd, || identity == sys::identity(fd))
         {
             return Ok(fd);
         }

@@ -101,7 +101,11 @@ pub fn status(directory: Fd, path: &CStr) -> Result<libc::stat> {
 
 /// Tells the file behind `fd` from any other.
 pub fn identity(fd: Fd) -> Option<u64> {
-    // As a descriptor, `AT_FDCWD` is as bad as any other negative number.
-    let status = status(fd.max(-1), c"").ok()?;
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: as in `status`, which is slower by the copy of a path.
+    let status = unsafe {
+        call(libc::SYS_fstat, [fd as u64, status.as_mut_ptr() as u64]).ok()?;
+        status.assume_init()
+    };
     Some(status.st_ino ^ status.st_dev.rotate_right(20))
 }

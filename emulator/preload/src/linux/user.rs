@@ -1,13 +1,13 @@
 //! The program's memory, reached so that a bad address is an error and never a crash.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use hsa_stress_emulator::Errno;
 use hsa_stress_emulator::driver::{CopyFault, Result};
 
-use super::checked::{self, Checked};
+use super::checked;
 use super::{CANNOT_EMULATE, exit, sys};
 
 /// An address and a length, laid out as an `iovec`.
@@ -109,16 +109,32 @@ unsafe fn probe<'a>(address: u64, write: bool) -> Result<&'a AtomicU64> {
         let result = unsafe { sys::call(libc::SYS_futex, arguments) };
         matches!(result, Ok(_) | Err(Errno::EAGAIN))
     };
-    let page = address / 4096;
-    let what = match write {
-        true => Checked::Writable { page },
-        false => Checked::Readable { page },
-    };
-    if !checked::holds(what, touch) {
+    if !checked::page(address, write, touch) {
         return Err(Errno::EFAULT);
     }
     // SAFETY: it is aligned, the kernel has reached it, and the caller keeps it mapped.
     Ok(unsafe { AtomicU64::from_ptr(address as *mut u64) })
+}
+
+/// Reads whole, aligned 32-bit words. That takes no system call if their pages have been reached
+/// before.
+pub fn load_all(address: u64, bytes: &mut [u8]) -> Result {
+    let ((words, []), 0) = (bytes.as_chunks_mut::<4>(), address % 4) else {
+        return Err(Errno::EINVAL);
+    };
+    for (word, at) in words.iter_mut().zip((address..).step_by(4)) {
+        // SAFETY: the word is aligned, and its page has been probed. Calls that unmap or protect wait
+        // for the lock that we hold.
+        unsafe {
+            if at == address || at % 4096 == 0 {
+                probe(at & !7, false)?;
+            }
+            *word = AtomicU32::from_ptr(at as *mut u32)
+                .load(Relaxed)
+                .to_ne_bytes();
+        }
+    }
+    Ok(())
 }
 
 pub fn load(address: u64) -> Result<u64> {

@@ -225,6 +225,10 @@ impl Thread<'_> {
         let Channel {
             in_flight, signals, ..
         } = &self.channel;
+        if let Some(&(site, ..)) = in_flight.first() {
+            // The runtime waits by spinning, so others get their turn first.
+            self.showing(site, |_| std::thread::yield_now());
+        }
         for (&(site, staged, read), &signal) in in_flight.iter().zip(signals) {
             if self.await_signal(site, signal)
                 && let Some(read) = read

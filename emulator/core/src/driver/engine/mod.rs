@@ -1,15 +1,14 @@
 //! The engines that work through the program's queues.
 //!
 //! A doorbell is a plain store to memory, so nothing tells us of new work. One thread polls, often
-//! just after there was work and ever less often while there is none. A thread that goes to sleep
-//! on an event runs the queues first, so it never waits for a poll.
+//! just after there was work and ever less often while there is none. A thread that yields its CPU, or
+//! goes to sleep on an event, runs the queues first, so it never waits for a poll.
 
 mod aql;
 mod bus;
 mod queue;
 mod sdma;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bus::{Bus, Stop};
@@ -24,8 +23,9 @@ pub(super) use queue::Queue;
 
 /// The thread naps this often even during a long copy, so that others can make calls.
 const LONGEST_SHIFT: Duration = Duration::from_millis(1);
-/// After work it goes on looking for this long, unless another thread wants the driver.
-const LINGER: Duration = Duration::from_micros(20);
+/// For this long after another thread has done the work, the thread stands back. Each change of core
+/// costs more than a small copy.
+const DEFERENCE: Duration = Duration::from_millis(4);
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// A nap is this fraction of the time that the queues have been idle.
@@ -36,31 +36,42 @@ impl Driver {
     pub fn run_engines(&self) -> ! {
         let mut kernel = self.lock();
         loop {
-            self.run_shift(&mut kernel);
-            let idle = kernel.host.now().saturating_sub(kernel.queues_last_active);
-            let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP);
+            let nap = if kernel.host.now() < kernel.queues_last_lent + DEFERENCE {
+                DEFERENCE
+            } else {
+                kernel.run_shift();
+                let idle = kernel.host.now().saturating_sub(kernel.queues_last_active);
+                (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP)
+            };
             let nap = (!kernel.queues.is_empty()).then_some(nap);
             kernel = sleep(&self.engines, kernel, nap);
         }
     }
 
-    fn run_shift(&self, kernel: &mut Kernel) {
-        let ends = kernel.host.now() + LONGEST_SHIFT;
-        kernel.host.remember_checks(true);
-        loop {
-            let worked = kernel.run_queues();
-            let now = kernel.host.now();
-            let lingers =
-                now < kernel.queues_last_active + LINGER && self.waiting.load(Relaxed) == 0;
-            if now >= ends || !(worked || lingers) {
-                break;
-            }
+    /// Lends the calling thread to the queues, and says whether any got further.
+    pub fn lend_thread(&self) -> bool {
+        let mut kernel = self.lock();
+        let worked = kernel.run_shift();
+        if worked {
+            kernel.queues_last_lent = kernel.queues_last_active;
         }
-        kernel.host.remember_checks(false);
+        worked
     }
 }
 
 impl Kernel {
+    /// Runs the queues until they are idle or the shift is over, and says whether any got further.
+    fn run_shift(&mut self) -> bool {
+        let ends = self.host.now() + LONGEST_SHIFT;
+        self.host.begin_shift();
+        let worked = self.run_queues();
+        while worked && self.queues_last_active < ends && self.run_queues() {}
+        let is_followed =
+            |page| self.cpu_mappings.get(page).is_some() || self.fixed_mappings.get(page).is_some();
+        self.host.end_shift(&is_followed);
+        worked
+    }
+
     /// Gives every queue a bounded turn, and says whether any got further.
     pub fn run_queues(&mut self) -> bool {
         let mut queues = std::mem::take(&mut self.queues);

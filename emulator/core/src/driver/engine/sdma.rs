@@ -28,6 +28,9 @@ pub(super) fn run(bus: &mut Bus<'_>, queue: &mut Queue, write_index: u64) -> Out
     let pending = write_index
         .saturating_sub(queue.read_index)
         .min(queue.ring_bytes);
+    if pending == 0 {
+        return Ok(());
+    }
     let mut fetched = [0; FETCH_BYTES];
     let fetched = &mut fetched[..pending.min(FETCH_BYTES as u64) as usize];
     let start = queue.read_index % queue.ring_bytes;

@@ -16,7 +16,7 @@ use crate::driver::{Driver, PAGE, Result, sleep};
 pub(in crate::driver) struct Allocation {
     pub buffer: BufferId,
     pub(super) gpu: GpuIndex,
-    pub(super) va: u64,
+    pub va: u64,
     pub(super) writable: bool,
     /// Whether it is mapped twice, end to end, as some rings are.
     pub(super) doubled: bool,

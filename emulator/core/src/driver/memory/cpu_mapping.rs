@@ -124,6 +124,7 @@ impl Kernel {
                 self.release_buffer(buffer, range.end - range.start);
             }
         }
+        self.fixed_mappings.take(addresses.clone());
         self.drop_svm(addresses);
     }
 
