@@ -6,7 +6,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use hsa_stress_emulator::Fault;
+use hsa_stress_emulator::{Fault, Launch};
 use hsa_stress_report::stack::StackRecord;
 
 use crate::device::visible::{self, Visible};
@@ -164,15 +164,33 @@ pub(crate) struct Stack {
 }
 
 impl Stack {
+    /// The emulator's settings. Inside `hsa-stress emulate`, even the hardware is emulated.
+    pub(crate) fn launch(&self) -> Option<Launch> {
+        match &self.device {
+            Device::Emulated(emulated) => Some(emulated.launch.clone()),
+            Device::Hardware => Launch::inherited(),
+        }
+    }
+
+    fn device_name(&self) -> String {
+        match self.device {
+            Device::Hardware if self.launch().is_some() => "emulated hardware".to_owned(),
+            _ => self.device.to_string(),
+        }
+    }
+
     /// The stack's names and the emulator's settings, for reports.
     pub(crate) fn record(&self) -> StackRecord {
-        let emulated = matches!(self.device, Device::Emulated(_));
-        let mut record =
-            StackRecord::new(self.runtime.to_string(), self.device.to_string(), emulated);
+        let launch = self.launch();
+        let mut record = StackRecord::new(
+            self.runtime.to_string(),
+            self.device_name(),
+            launch.is_some(),
+        );
         if let Some(folder) = self.loading.newer_libc() {
             record.fact("runtime.c-library", folder.display());
         }
-        if let Device::Emulated(Emulated { launch, .. }) = &self.device {
+        if let Some(launch) = launch {
             record.add_profile(&launch.profile.to_string());
             if !launch.faults.is_empty() {
                 let faults: Vec<_> = launch.faults.iter().map(Fault::to_string).collect();
@@ -185,6 +203,6 @@ impl Stack {
 
 impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {}", self.runtime, self.device)
+        write!(f, "{} on {}", self.runtime, self.device_name())
     }
 }

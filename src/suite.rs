@@ -77,6 +77,50 @@ impl Selection {
         Ok((trials, Some(whole)))
     }
 
+    /// Fails if a known failure's `scenario` is no trial at all, since it could never be seen to pass.
+    /// One that was not chosen may be built in, or lie beside `list` or in a chosen folder.
+    pub(crate) fn find_named_trials(
+        &self,
+        known: &KnownFailures,
+        list: &Path,
+        chosen: &[Trial],
+    ) -> Result<()> {
+        let mut names = HashSet::<_>::from_iter(chosen.iter().map(|trial| trial.name.clone()));
+        names.extend(
+            expand(built_in_scenarios())?
+                .into_iter()
+                .map(|trial| trial.name),
+        );
+        let homes = self
+            .scenarios
+            .iter()
+            .flat_map(|path| path.ancestors().take(2));
+        for failure in known.all() {
+            let Some(name) = failure
+                .scenario
+                .as_ref()
+                .filter(|name| !names.contains(*name))
+            else {
+                continue;
+            };
+            let file = name.split_once('[').map_or(&name[..], |(file, _)| file);
+            let has_it = |folder: &Path| {
+                let source = Source::read(file, &folder.join(format!("{file}.toml")));
+                source.is_ok_and(|it| {
+                    it.trials()
+                        .is_ok_and(|all| all.iter().any(|it| it.name == *name))
+                })
+            };
+            ensure!(
+                homes.clone().chain(list.parent()).any(has_it),
+                "the known failure `{}` in {} names the scenario `{name}`, and there is no such trial",
+                failure.id,
+                list.display()
+            );
+        }
+        Ok(())
+    }
+
     /// Soaks are asked for by their tag, or by an argument that names nothing else.
     fn take_unwanted_soaks(&self, trials: &mut Vec<Trial>) -> Vec<Trial> {
         let is_soak = |trial: &Trial| trial.scenario.has_tag(SOAK);

@@ -62,9 +62,14 @@ impl TargetArgs {
             }
             Device::Emulated(_) => {
                 device.capabilities.insert(Need::Disruptive);
-                device.kernel_dispatch_exit_code = Some(emulator::KERNEL_DISPATCH_EXIT_CODE);
+
                 device.hooks = Some(emulator_hooks());
             }
+        }
+        if stack.launch().is_some() {
+            device.kernel_dispatch_exit_code = Some(emulator::KERNEL_DISPATCH_EXIT_CODE);
+            device.cannot_attach = true;
+            device.refusal_exit_code = Some(emulator::CANNOT_EMULATE_EXIT_CODE);
         }
         let worker = env::current_exe().context("cannot find this executable, to start workers");
         Ok(Target {
@@ -100,6 +105,8 @@ fn emulator_hooks() -> DriverHooks {
         inject: name(emulator::INJECT_SYMBOL),
         scope: name(emulator::SCOPE_SYMBOL),
         injected: name(emulator::INJECTED_SYMBOL),
+        unfired: name(emulator::UNFIRED_SYMBOL),
+        faults_variable: emulator::FAULTS_VARIABLE.to_owned(),
         log_variable: emulator::DRIVER_LOG_VARIABLE.to_owned(),
     }
 }

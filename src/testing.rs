@@ -1,22 +1,25 @@
 //! Scenarios as the tests of `cargo test` and `cargo nextest`.
 
-use std::env;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::{env, fs, process};
 
-use anyhow::{Context, Result};
-use clap::Parser;
+use anyhow::{Context, Result, anyhow};
+use clap::{CommandFactory, FromArgMatches, Parser};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::plan;
 use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_report::finding_text;
-use hsa_stress_report::words::printable_lines;
-use hsa_stress_scenario::Trial;
-use hsa_stress_supervisor::{RunEvent, RunOptions, Target, probe, run_all};
+use hsa_stress_report::words::{printable_lines, unchecked};
+use hsa_stress_scenario::{Check, Trial};
+use hsa_stress_supervisor::{Conclusion, RunEvent, RunOptions, Target, probe, run_all};
 use hsa_stress_worker as worker;
 use libtest_mimic::{Arguments, Completion, Failed, Trial as Test};
 
+use crate::commands::without_empty_variables;
+use crate::exit::Exit;
 use crate::suite::{self, KNOWN_FAILURES_FILE, SOAK};
 use crate::target::TargetArgs;
 
@@ -45,7 +48,9 @@ use crate::target::TargetArgs;
 /// holds the word `soak`.
 ///
 /// A scenario that needs something the machine lacks is ignored, never passed. If there is no
-/// usable runtime or device, every test fails with the reason.
+/// usable runtime or device, or not as many GPUs as `HSA_STRESS_EXPECT_GPUS` says, every test fails
+/// with the reason. A test prints what it could not check, and fails if that is among
+/// `HSA_STRESS_REQUIRE_CHECKS`. If the device becomes unhealthy, the process exits with 3.
 pub fn test_scenarios(folder: impl AsRef<Path>) -> ExitCode {
     worker::run_if_asked();
     let arguments = Arguments::from_args();
@@ -68,6 +73,12 @@ struct Settings {
 
     #[arg(long, env = "HSA_STRESS_KNOWN_FAILURES")]
     known_failures: Option<PathBuf>,
+
+    #[arg(long, env = "HSA_STRESS_EXPECT_GPUS")]
+    expect_gpus: Option<usize>,
+
+    #[arg(long, env = "HSA_STRESS_REQUIRE_CHECKS", value_delimiter = ',')]
+    require_checks: Vec<Check>,
 }
 
 /// What all the tests share.
@@ -75,11 +86,15 @@ struct Setup {
     target: Target,
     machine: Machine,
     options: RunOptions,
+    required: Vec<Check>,
+    /// The file through which the processes of one nextest run learn that the device is unhealthy.
+    notice: Option<PathBuf>,
 }
 
 impl Setup {
     fn new(folder: &Path) -> Result<Self> {
-        let settings = Settings::try_parse_from(["hsa-stress"])?;
+        let command = without_empty_variables(Settings::command());
+        let settings = Settings::from_arg_matches(&command.try_get_matches_from(["hsa-stress"])?)?;
         let own_list = Some(folder.join(KNOWN_FAILURES_FILE)).filter(|list| list.exists());
         let mut options = RunOptions {
             known: suite::known_failures(settings.known_failures.or(own_list).as_deref())?,
@@ -91,7 +106,18 @@ impl Setup {
         let machine = probe(&target).with_context(|| format!("cannot start {stack}"))?;
         stack.runtime.learn_from(&machine);
         eprintln!("Testing {stack}");
+        if let Some(expected) = settings.expect_gpus {
+            machine.expect_gpus(expected).map_err(anyhow::Error::msg)?;
+        }
+        let notice = |run| {
+            settings
+                .target
+                .lock_dir
+                .join(format!("hsa-stress-unhealthy-{run}"))
+        };
         Ok(Self {
+            required: settings.require_checks,
+            notice: env::var("NEXTEST_RUN_ID").ok().map(notice),
             target,
             machine,
             options,
@@ -107,6 +133,9 @@ impl Setup {
     }
 
     fn run(&self, trial: Trial) -> Result<Completion, Failed> {
+        if let Some(Ok(why)) = self.notice.as_ref().map(fs::read_to_string) {
+            stop_as_unhealthy(&why);
+        }
         let mut finished = None;
         let summary = run_all(&self.target, &[trial], &self.options, |event| {
             if let RunEvent::Finished(_, outcome) = event {
@@ -116,16 +145,29 @@ impl Setup {
         })?;
         let outcome = finished.ok_or("the scenario did not run")?;
         let reason = outcome.reason.as_deref().unwrap_or_default();
+        let problems = Vec::from_iter(summary.problems).join("\n");
+        if summary.conclusion == Conclusion::Unhealthy {
+            // Without the notice, each later test finds out for itself.
+            let _ = self.notice.as_ref().map(|file| fs::write(file, &problems));
+            stop_as_unhealthy(&format!("{}{problems}", explain(&outcome)));
+        }
+        let unchecked = |check: &&Check| outcome.not_checked.contains_key(check);
         match outcome.verdict {
-            Verdict::Passed => Ok(Completion::Completed),
-            Verdict::KnownFailure => {
-                eprint!(
-                    "{} has known failures:\n{}",
-                    outcome.name,
-                    explain(&outcome)
-                );
-                Ok(Completion::Completed)
-            }
+            Verdict::Passed | Verdict::KnownFailure => match self.required.iter().find(unchecked) {
+                Some(check) => {
+                    Err(format!("{}the `{check}` check is required", explain(&outcome)).into())
+                }
+                None => {
+                    if !outcome.findings.is_empty() || !outcome.not_checked.is_empty() {
+                        eprint!(
+                            "{} passes with reservations:\n{}",
+                            outcome.name,
+                            explain(&outcome)
+                        );
+                    }
+                    Ok(Completion::Completed)
+                }
+            },
             // To nextest, a test that starts and does not fail has passed.
             Verdict::Skipped if env::var_os("NEXTEST").is_some() => Err(format!(
                 "skipped, which nextest would show as a pass: {reason}\n\
@@ -133,12 +175,14 @@ impl Setup {
             )
             .into()),
             Verdict::Skipped => Ok(Completion::ignored_with(reason)),
-            _ => {
-                let problems = Vec::from_iter(summary.problems).join("\n");
-                Err(format!("{}{problems}", explain(&outcome)).into())
-            }
+            _ => Err(format!("{}{problems}", explain(&outcome)).into()),
         }
     }
+}
+
+fn stop_as_unhealthy(why: &str) -> ! {
+    eprintln!("{why}");
+    process::exit(Exit::Unhealthy as i32)
 }
 
 fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>, filter: Option<&str>) -> Vec<Test> {
@@ -152,12 +196,27 @@ fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>, filter: Option<&st
         Ok(setup) => setup.test(trial),
         Err(error) => failing(trial.name, error),
     };
-    let mut tests = Vec::new();
+    let (mut tests, mut made) = (Vec::new(), BTreeSet::<Check>::new());
     for file in files {
         match file.read().and_then(|source| Ok(source.trials()?)) {
-            Ok(trials) => tests.extend(trials.into_iter().filter(is_wanted).map(test)),
+            Ok(trials) => {
+                for trial in trials.into_iter().filter(is_wanted) {
+                    made.extend(
+                        Check::ALL
+                            .iter()
+                            .filter(|&&check| trial.scenario.runs(check)),
+                    );
+                    tests.push(test(trial));
+                }
+            }
             Err(error) => tests.push(failing(file.name.clone(), &error)),
         }
+    }
+    let required = setup.iter().flat_map(|setup| &setup.required);
+    for check in required.filter(|check| !made.contains(check)) {
+        let error =
+            anyhow!("the `{check}` check is required, and every scenario's `checks` leaves it out");
+        tests.push(failing(format!("required-check-{check}"), &error));
     }
     tests
 }
@@ -171,8 +230,13 @@ fn failing(name: String, error: &anyhow::Error) -> Test {
 fn explain(outcome: &Outcome) -> String {
     let reason = outcome.reason.iter().map(|why| format!("{why}\n"));
     let findings = outcome.findings.iter().map(finding_text);
+    let unchecked = unchecked(&outcome.not_checked)
+        .into_iter()
+        .map(|what| format!("  not checked: {what}\n"));
+    let notes = outcome.notes.iter().map(|note| format!("  note: {note}\n"));
     reason
         .chain(findings)
+        .chain(unchecked.chain(notes).map(|line| printable_lines(&line)))
         .chain([printable_lines(&outcome.output)])
         .collect()
 }

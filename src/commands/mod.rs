@@ -143,7 +143,7 @@ fn run_command_line() -> Result<Exit> {
 }
 
 /// A variable that is set to nothing, as CI systems leave them, counts as not set.
-fn without_empty_variables(command: clap::Command) -> clap::Command {
+pub(crate) fn without_empty_variables(command: clap::Command) -> clap::Command {
     let is_empty = |arg: &clap::Arg| {
         arg.get_env()
             .and_then(env::var_os)

@@ -72,11 +72,16 @@ pub(super) struct Args {
     strict: bool,
 
     /// Exit 125 unless the runtime sees exactly this many GPUs
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, env = "HSA_STRESS_EXPECT_GPUS", value_name = "COUNT")]
     expect_gpus: Option<usize>,
 
     /// Exit 125 if any of these checks could not be made, as in `leak,cost`
-    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "HSA_STRESS_REQUIRE_CHECKS",
+        value_name = "CHECK",
+        value_delimiter = ','
+    )]
     require_checks: Vec<Check>,
 
     #[command(flatten)]
@@ -87,6 +92,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     // Bad input is reported before anything is fetched.
     let (mut trials, scenario_list) = args.selection.trials()?;
     let known = suite::known_failures(args.known_failures.as_deref())?;
+    if let Some(list) = args.known_failures.as_deref().filter(|_| args.strict) {
+        args.selection.find_named_trials(&known, list, &trials)?;
+    }
     let baseline = args.baseline.as_deref().map(Results::load).transpose()?;
     let (stack, mut target) = args.target.resolve()?;
     if let Some(file) = &args.known_failures {

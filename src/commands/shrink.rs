@@ -74,7 +74,7 @@ impl Args {
             let mut any_ran = false;
             for trial in &trials {
                 let mut outcome = target.run(trial, &options)?;
-                known.apply(&mut outcome);
+                known.apply(&mut outcome, &target, trial, &options);
                 let findings = || outcome.findings.iter().filter(wanted);
                 let is_named = |f: &&Finding| trial.source.text.contains(&f.signature.to_string());
                 let found = findings()

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::debian::Unpacked;
 use super::layout::{LINKER_NAME, SONAME};
-use super::{Runtime, debian, fetch};
+use super::{Origin, Runtime, debian, fetch};
 use crate::cache::Cache;
 use crate::embedded;
 
@@ -53,6 +53,10 @@ impl Loading {
             loading.folders.push(link(SONAME, library)?);
         }
 
+        // conda-forge builds for old C libraries and brings all else, and a listing takes a process.
+        if runtime.origin == Origin::CondaForge {
+            return Ok(loading);
+        }
         // The fetched runtime may be a dependency of the library, as of a wrapper around it.
         let listing = loading.list(library);
         let mut files = [library].into_iter().chain(&listing.files);

@@ -3,24 +3,16 @@
 use std::collections::BTreeSet;
 
 use hsa_stress_protocol::results::{Outcome, Refuser, Verdict};
-use hsa_stress_report::Results;
 
 use crate::support::{Run, Sandbox, has_left_archive, releases, repository};
 
 /// Runs `args` and returns the outcomes, whatever they are.
 fn outcomes(sandbox: &Sandbox, args: &[&str]) -> Vec<Outcome> {
-    let out = tempfile::tempdir_in(sandbox.root()).unwrap();
-    let ran = sandbox
-        .hsa_stress(["run", "--out"])
-        .arg(out.path())
-        .args(args)
-        .run();
-    let results = Results::load(out.path()).unwrap_or_else(|error| panic!("{error}\n{ran}"));
-    results.outcomes().cloned().collect()
+    sandbox.outcomes(sandbox.hsa_stress(["run"]).args(args))
 }
 
 /// Runs one scenario's text.
-fn outcome(text: &str, args: &[&str]) -> Outcome {
+pub fn outcome(text: &str, args: &[&str]) -> Outcome {
     let sandbox = Sandbox::new();
     sandbox.write("case.toml", text);
     outcomes(&sandbox, &[&["case.toml"], args].concat()).remove(0)
@@ -222,6 +214,11 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
     known("fixed");
     run(&["fixed.toml"]).exits(0).says("fill");
     run(&["fixed.toml", "--strict"]).exits(1).says("now passes");
+    run(&["only.toml", "--strict"]).exits(0);
+    known("fxed");
+    run(&["fixed.toml", "--strict"])
+        .exits(2)
+        .says("no such trial");
 }
 
 #[test]
@@ -246,8 +243,7 @@ fn a_known_failure_takes_rocm_numbers_and_a_bad_range_is_named() {
 #[test]
 fn every_known_failure_is_explained_and_names_a_built_in_trial() {
     let read = |path| std::fs::read_to_string(repository(path)).unwrap();
-    let source = hsa_stress_scenario::Source::new("known", read("scenarios/known-failures.toml"));
-    let known = hsa_stress_supervisor::known::KnownFailures::parse(&source).unwrap();
+    let known = crate::excuses::built_in();
     let (page, trials) = (
         read("docs/defects.md"),
         crate::support::hsa_stress(["list"]).exits(0).stdout,

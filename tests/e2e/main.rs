@@ -3,16 +3,19 @@
 mod support;
 
 mod bench;
+mod blame;
 mod browser;
 mod checks;
 mod compare;
 mod devices;
 mod emulate;
 mod emulator;
+mod excuses;
 mod fetching;
 mod interrupted;
 mod library;
 mod manual;
+mod pairs;
 mod planted;
 mod recording;
 mod results;

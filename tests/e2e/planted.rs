@@ -10,7 +10,7 @@ use hsa_stress_report::Results;
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
 /// A fault, a trial that shows it, and how the signature of its finding starts.
-type Case = (&'static str, &'static str, &'static str);
+pub type Case = (&'static str, &'static str, &'static str);
 
 #[rustfmt::skip]
 const IN_ANY_RELEASE: &[Case] = &[
@@ -26,6 +26,7 @@ const IN_ANY_RELEASE: &[Case] = &[
     ("interior-base", "alloc/around-2-mib[of=pool]", "query/hsa_amd_pointer_info/"),
     ("callback-stays", "query/deallocation-callbacks[via=pool]", "query/"),
     ("rare-vram-leak", "churn/every-pool[of=pool]", "leak/"),
+    ("leaks-once", "alloc/around-2-mib[of=pool]", "leak/"),
     ("guard-page-leak", "alloc/every-memory[of=pool]", "leak/"),
     ("lock-leaks-heap", "threads/lock-and-copy", "leak/"),
     ("double-charge", "alloc/large[agent=gpu,size=48MiB]", "cost/hsa_amd_memory_pool_allocate/vram/"),
@@ -35,12 +36,14 @@ const IN_ANY_RELEASE: &[Case] = &[
 #[rustfmt::skip]
 const IN_NEWER_CALLS: &[Case] = &[
     ("grant-dropped", "access/host-memory", "query/hsa_amd_pointer_info/host/wrong-agents"),
+    ("never-revokes", "access/revoke[size=8KiB]", "query/hsa_amd_pointer_info/host/extra-agents"),
     ("alignment-capped", "vmem/aligned-reservations", "alignment/hsa_amd_vmem_address_reserve_align/"),
     ("free-overstated", "exhaustion/free-memory", "query/"),
     ("free-understated", "exhaustion/free-memory", "query/hsa_agent_get_info/vram/free-memory"),
     ("read-only-writable", "vmem/cpu-access", "access/hsa_amd_vmem_set_access/vmem/allowed"),
     ("access-leaks-dmabuf", "vmem/memory-returns-at-release", "leak/"),
     ("freed-at-unreserve", "vmem/memory-returns-at-release", "leak/"),
+    ("release-dropped", "vmem/many-handles", "leak/"),
     ("handle-holds-descriptor", "vmem/many-handles", "cost/hsa_amd_vmem_handle_create/vmem/descriptors"),
 ];
 
@@ -50,6 +53,11 @@ const FATAL: &[Case] = &[
     ("abort", "lock/pages[svm=1]", "crash/hsa_amd_memory_unlock/system/signal-6"),
     ("hang", "access/grant-cycles[agent=cpu]", "timeout/hsa_amd_agents_allow_access/host/hung"),
 ];
+
+/// Every fault that a check catches.
+pub fn all_cases() -> Vec<Case> {
+    [IN_ANY_RELEASE, IN_NEWER_CALLS, FATAL].concat()
+}
 
 /// The library of planted faults, built around a real runtime.
 pub struct Planted {
@@ -162,7 +170,7 @@ fn every_fault_is_tested_and_documented() {
     let mut planted: Vec<&str> = header.split('"').skip(1).step_by(2).collect();
     planted.sort_unstable();
 
-    let cases = [IN_ANY_RELEASE, IN_NEWER_CALLS, FATAL].concat();
+    let cases = all_cases();
     // No check judges how latency grows. `bench` shows it.
     let mut tested: Vec<&str> = cases
         .iter()

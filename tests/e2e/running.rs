@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::support::{Run, Sandbox, hsa_stress, releases, repository};
 
@@ -105,7 +106,19 @@ fn the_smoke_scenarios_run_on_every_release() {
     }
 }
 
-/// `tests/scenarios.rs`, which tests whichever `scenarios` folder it is started beside.
+/// Runs `tests/scenarios.rs` on the `scenarios` folder of a sandbox, as `cargo test ARGS` would.
+pub fn cargo_test(sandbox: &Sandbox, args: &[&str]) -> Command {
+    static EXECUTABLE: LazyLock<String> = LazyLock::new(test_executable);
+    let mut command = Command::new(&*EXECUTABLE);
+    command.args(args).current_dir(sandbox.root());
+    command
+        .env("HSA_STRESS_DEVICE", "emulated")
+        .env("HSA_STRESS_RUNTIME", crate::support::pinned_runtime())
+        .env_remove("NEXTEST")
+        .env_remove("NEXTEST_RUN_ID");
+    command
+}
+
 fn test_executable() -> String {
     let build = [
         "test",
@@ -125,16 +138,8 @@ fn test_executable() -> String {
 #[test]
 #[ignore = "needs Cargo to build another test"]
 fn cargo_test_lists_filters_and_never_passes_a_skip() {
-    let (executable, sandbox) = (test_executable(), Sandbox::new());
-    let test = |args: &[&str]| {
-        let mut command = Command::new(&executable);
-        command.args(args).current_dir(sandbox.root());
-        command
-            .env("HSA_STRESS_DEVICE", "emulated")
-            .env("HSA_STRESS_RUNTIME", crate::support::pinned_runtime())
-            .env_remove("NEXTEST");
-        command
-    };
+    let sandbox = Sandbox::new();
+    let test = |args: &[&str]| cargo_test(&sandbox, args);
     test(&[]).exits(101).says("cannot read scenarios");
 
     sandbox.write("scenarios/good.toml", PASSES);

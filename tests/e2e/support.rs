@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 use std::{env, fs, thread};
 
 use hsa_stress_model::release;
+use hsa_stress_protocol::results::Outcome;
+use hsa_stress_report::Results;
 use tempfile::TempDir;
 
 /// The command under test.
@@ -128,7 +130,7 @@ impl Sandbox {
         command
     }
 
-    /// The same, without root's privileges if we have them, and with this folder as home.
+    /// [`Self::hsa_stress`] without root's privileges if we have them, and with this folder as home.
     pub fn hsa_stress_as_ordinary_user(&self, args: &[&str]) -> Command {
         const NOBODY: u32 = 65534;
         if !self.path("hsa-stress").exists() {
@@ -147,6 +149,15 @@ impl Sandbox {
             command.uid(NOBODY).gid(NOBODY);
         }
         command
+    }
+
+    /// Gives a `run` command a results folder, and returns its outcomes, whatever they are.
+    #[track_caller]
+    pub fn outcomes(&self, run: &mut Command) -> Vec<Outcome> {
+        let out = tempfile::tempdir_in(self.root()).unwrap();
+        let ran = run.arg("--out").arg(out.path()).run();
+        let results = Results::load(out.path()).unwrap_or_else(|error| panic!("{error}\n{ran}"));
+        results.outcomes().cloned().collect()
     }
 
     /// Compiles C `source` against the headers and library of `runtime` (`None` for the pinned one),

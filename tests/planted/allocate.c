@@ -76,6 +76,7 @@ static size_t before_allocating(size_t size) {
 
 /* The faults that spoil a block which the runtime has granted. */
 static void after_allocating(hsa_amd_memory_pool_t pool, size_t size, void **block) {
+    static atomic_flag has_table = ATOMIC_FLAG_INIT;
     void *hidden;
     switch (planted) {
     case NULL_RESULT: /* One allocation in 700 reports success and gives nothing. */
@@ -96,6 +97,10 @@ static void after_allocating(hsa_amd_memory_pool_t pool, size_t size, void **blo
     case RARE_VRAM_LEAK: /* One large VRAM allocation in 32 leaves 2 MiB behind. */
         if (size > 2 * MIB && !is_host(pool) && EVERY(32))
             REAL(hsa_amd_memory_pool_allocate)(pool, 2 * MIB, 0, &hidden);
+        break;
+    case LEAKS_ONCE: /* The first host block of over 2 MiB brings a table of 64 MiB, for good. */
+        if (size > 2 * MIB && is_host(pool) && !atomic_flag_test_and_set(&has_table))
+            mmap(NULL, 64 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         break;
     case GUARD_PAGE_LEAK: /* Each host block gets a guard page that is never unmapped. */
         if (is_host(pool)) mmap(NULL, PAGE, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -32,11 +32,14 @@
     X(FREE_OVERSTATED, "free-overstated")                   \
     X(FREE_UNDERSTATED, "free-understated")                 \
     X(GRANT_DROPPED, "grant-dropped")                       \
+    X(NEVER_REVOKES, "never-revokes")                       \
     X(READ_ONLY_WRITABLE, "read-only-writable")             \
     X(ACCESS_LEAKS_DMABUF, "access-leaks-dmabuf")           \
     X(FREED_AT_UNRESERVE, "freed-at-unreserve")             \
     X(HANDLE_HOLDS_DESCRIPTOR, "handle-holds-descriptor")   \
+    X(RELEASE_DROPPED, "release-dropped")                   \
     X(RARE_VRAM_LEAK, "rare-vram-leak")                     \
+    X(LEAKS_ONCE, "leaks-once")                             \
     X(GUARD_PAGE_LEAK, "guard-page-leak")                   \
     X(LOCK_LEAKS_HEAP, "lock-leaks-heap")                   \
     X(DOUBLE_CHARGE, "double-charge")                       \

@@ -33,6 +33,23 @@ static size_t size_of_block(const void *block) {
     return info.type == HSA_EXT_POINTER_TYPE_HSA ? info.sizeInBytes : 0;
 }
 
+/* A grant adds to the agents that have access, where it should replace them. */
+static hsa_status_t grant_also(uint32_t count, const hsa_agent_t *agents, const void *block) {
+    hsa_amd_pointer_info_t info = {.size = sizeof info};
+    uint32_t all_count = 0;
+    hsa_agent_t *all = NULL;
+    REAL(hsa_amd_pointer_info)((void *)block, &info, malloc, &all_count, &all);
+    all = realloc(all, (all_count + count) * sizeof *all);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t place = 0;
+        while (place < all_count && all[place].handle != agents[i].handle) place++;
+        if (place == all_count) all[all_count++] = agents[i];
+    }
+    hsa_status_t status = REAL(hsa_amd_agents_allow_access)(all_count, all, NULL, block);
+    free(all);
+    return status;
+}
+
 hsa_status_t hsa_amd_agents_allow_access(uint32_t agent_count, const hsa_agent_t *agents,
                                          const uint32_t *flags, const void *block) {
     /* The 500th grant waits for a lock that nobody will release. */
@@ -41,6 +58,7 @@ hsa_status_t hsa_amd_agents_allow_access(uint32_t agent_count, const hsa_agent_t
     /* A grant of less than a page rounds down to nothing. */
     if (planted == GRANT_DROPPED && agent_count && agents && !flags && size_of_block(block) - 1 < PAGE - 1)
         return HSA_STATUS_SUCCESS;
+    if (planted == NEVER_REVOKES && agent_count && agents && !flags) return grant_also(agent_count, agents, block);
     return REAL(hsa_amd_agents_allow_access)(agent_count, agents, flags, block);
 }
 

@@ -38,6 +38,8 @@ hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
 hsa_status_t hsa_amd_vmem_handle_release(handle_t handle) {
     uint64_t descriptor;
     if (planted == HANDLE_HOLDS_DESCRIPTOR && take_note(handle.handle, 1, &descriptor)) close(descriptor);
+    /* One release in 8 does nothing, which leaks VRAM and nothing else. */
+    if (planted == RELEASE_DROPPED && EVERY(8)) return HSA_STATUS_SUCCESS;
     return REAL(hsa_amd_vmem_handle_release)(handle);
 }
 

@@ -28,15 +28,20 @@ impl<B> Detector<B> {
         let per_gpu = [ProcessVram, DeviceVram, DeviceGtt, RuntimeVram];
         let of_gpu = |&gpu| per_gpu.map(|metric| Counter::new(metric, Some(gpu)));
         let mut found: Vec<_> = gpus.iter().flat_map(of_gpu).collect();
-        let mut conclusions = Vec::new();
+        let (mut conclusions, mut refused) = (Vec::new(), Vec::new());
         for &gpu in gpus {
-            let falls = run_trials(counters, &mut found, gpu).unwrap_or_default();
-            conclusions.extend(judge_free_memory(counters, &found, gpu, &falls));
+            match run_trials(counters, &mut found, gpu) {
+                Some(falls) => conclusions.extend(judge_free_memory(counters, &found, gpu, &falls)),
+                None => refused.push(gpu),
+            }
         }
         found.retain(|c| c.gpu.is_some_and(|gpu| c.follows.contains(&gpu)));
         for &gpu in gpus {
             if !found.iter().any(|c| c.follows.contains(&gpu)) {
-                conclusions.push(Conclusion::NoCounter(gpu));
+                conclusions.push(match refused.contains(&gpu) {
+                    true => Conclusion::NoRoom(gpu),
+                    false => Conclusion::NoCounter(gpu),
+                });
             }
         }
         found.splice(..0, own.map(|metric| Counter::new(metric, None)));

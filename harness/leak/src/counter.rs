@@ -40,6 +40,10 @@ pub struct Counter<B> {
     pub active: bool,
     /// Whether this pass still reads it between steps.
     pub between_steps: bool,
+    /// Whether a reading between steps was left out, for lack of time to wait for late frees.
+    pub missed_steps: bool,
+    /// Whether a reading has failed.
+    pub unreadable: bool,
     pub baseline: i64,
     /// How far the baseline is above that of the first pass.
     pub carried: i64,
@@ -62,6 +66,8 @@ impl<B> Counter<B> {
             noisy: false,
             active: true,
             between_steps: true,
+            missed_steps: false,
+            unreadable: false,
             baseline: 0,
             carried: 0,
             level: 0,
@@ -92,7 +98,7 @@ impl<B> Counter<B> {
 
     pub fn take_baseline(&mut self, counters: &impl Counters) {
         let baseline = self.read(counters);
-        self.active = baseline.is_some();
+        self.unreadable |= baseline.is_none();
         // The harness's own objects are on the heap, so it can be judged only when none is live.
         self.between_steps = self.metric != Metric::Heap && !self.noisy;
         if !self.history.is_empty() {
@@ -101,23 +107,26 @@ impl<B> Counter<B> {
         (self.baseline, self.level, self.excess) = (baseline.unwrap_or(0), 0, 0);
     }
 
-    /// Takes a reading. While the excess is greater than before, waits for late frees.
-    pub fn poll(&mut self, counters: &impl Counters, timeout: Duration) {
+    /// Takes a reading. While the excess is greater than before, waits for late frees, for as long as
+    /// `timeout` says for the bytes that are still to come.
+    pub fn poll(&mut self, counters: &impl Counters, timeout: impl Fn(u64) -> Duration) {
         let allowed = self.allowed(counters) as i64;
         let started = counters.now();
-        let (mut previous, mut interval) = (i64::MAX, FIRST_POLL);
+        let (mut previous, mut interval, mut most) = (i64::MAX, FIRST_POLL, 0);
         while let Some(now) = self.read(counters) {
             // This process is idle, so another one has raised it.
             self.noisy |= self.is_shared() && now > previous;
             let excess = (now - self.baseline).saturating_sub(allowed).max(0) as u64;
             let waited = counters.now() - started;
-            let timed_out = waited >= timeout || (self.noisy && waited >= self.settle_time());
+            most = excess.saturating_sub(self.excess).max(most);
+            let timed_out = waited >= timeout(most) || (self.noisy && waited >= self.settle_time());
             if excess <= self.excess || timed_out {
                 (self.level, self.excess) = (now - self.baseline, excess);
-                break;
+                return;
             }
             counters.sleep(interval);
             (previous, interval) = (now, (interval * 2).min(LONGEST_POLL));
         }
+        self.unreadable = true;
     }
 }

@@ -9,8 +9,17 @@ use crate::{Blame, Counters, Metric};
 
 /// How long memory may take to be released after its free.
 pub const FREE_TIMEOUT: Duration = Duration::from_secs(1);
+/// What each GiB adds. Linux wipes VRAM before it counts as free.
+const WIPE_TIME_PER_GIB: Duration = Duration::from_secs(1);
+const LONGEST_WIPE: Duration = Duration::from_secs(60);
 /// How long a thread that has finished may take to exit.
 const THREAD_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// How long the driver may take to wipe this much freed VRAM.
+pub fn wipe_time(bytes: u64) -> Duration {
+    let nanos = (WIPE_TIME_PER_GIB.as_nanos() * u128::from(bytes)) >> 30;
+    Duration::from_nanos(nanos as u64).min(LONGEST_WIPE)
+}
 
 /// The counters, and what has been read from them. Rises are blamed on a `B`.
 pub struct Detector<B> {
@@ -56,19 +65,27 @@ impl<B: Blame> Detector<B> {
         self.rate.count_calls(calls)
     }
 
-    /// Reads the counters after a step, and blames any rise on it unless it is `None`. A `forced`
-    /// reading waits for late frees even when the pass's time for that is used up.
-    pub fn read(&mut self, counters: &impl Counters, step: Option<B>, forced: bool) {
+    /// Counts a step that has run for the first time. It earns a reading, however many calls came before.
+    pub fn count_new_step(&mut self) {
+        self.rate.count_batch();
+    }
+
+    /// Reads the counters after a step, and blames any rise on it. A `forced` reading is taken even
+    /// when the pass's time for waiting is used up.
+    pub fn read(&mut self, counters: &impl Counters, step: B, forced: bool) {
+        let is_thorough = self.passes == 0 || evidence::is_deciding(self.passes);
         for index in 0..self.counters.len() {
-            let counter = &self.counters[index];
-            let can_wait = forced || !self.wait_budget.is_zero() || !counter.is_shared();
-            if !(counter.active && counter.between_steps && can_wait) {
+            let counter = &mut self.counters[index];
+            if !(counter.active && counter.between_steps) {
+                continue;
+            } else if counter.is_shared() && self.wait_budget.is_zero() && !forced {
+                counter.missed_steps = true;
                 continue;
             }
             let before = counter.excess;
-            self.settle(counters, index, forced);
+            self.settle(counters, index, is_thorough);
             let counter = &mut self.counters[index];
-            if let Some(step) = step.filter(|_| counter.excess > before && !counter.noisy) {
+            if counter.excess > before && !counter.noisy {
                 let amount = counter.excess - before;
                 counter.pass.add(Rise { step, amount });
                 // Each rise of a shared counter takes a wait to confirm, and one is enough.
@@ -79,18 +96,17 @@ impl<B: Blame> Detector<B> {
     }
 
     /// Reads one counter, with as long a wait for late frees as it deserves.
-    pub(crate) fn settle(&mut self, counters: &impl Counters, index: usize, forced: bool) {
+    pub(crate) fn settle(&mut self, counters: &impl Counters, index: usize, is_thorough: bool) {
         let (earlier, rest) = self.counters.split_at_mut(index);
         let counter = &mut rest[0];
         let confirms = |c: &Counter<B>| c.active && c.excess > 0 && c.gpu == counter.gpu;
         let confirmed = earlier.iter().any(confirms);
-        let thorough = self.passes == 0 || evidence::is_deciding(self.passes);
-        let timeout = match counter.metric {
+        let (metric, settle_time) = (counter.metric, counter.settle_time());
+        let is_patient = is_thorough && counter.is_shared() && !confirmed;
+        let timeout = |bytes| match metric {
             Metric::Threads => THREAD_TIMEOUT,
-            _ if !counter.is_shared() => Duration::ZERO,
-            _ if confirmed || counter.noisy || !thorough => counter.settle_time(),
-            _ if forced => FREE_TIMEOUT,
-            _ => self.wait_budget.max(counter.settle_time()),
+            _ if is_patient => FREE_TIMEOUT + wipe_time(bytes),
+            _ => settle_time,
         };
         let started = counters.now();
         counter.poll(counters, timeout);

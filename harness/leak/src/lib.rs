@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use self::calibrate::TRIAL_BYTES;
 pub use self::counter::Metric;
-pub use self::detector::Detector;
+pub use self::detector::{Detector, wipe_time};
 pub use self::rate::Samples;
 pub use self::stale::Stale;
 pub use self::verdict::{Conclusion, Excess, PassInfo, Symptom};

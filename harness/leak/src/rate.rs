@@ -39,6 +39,11 @@ impl RateLimit {
         self.tokens >= self.cost
     }
 
+    /// Counts as much as a whole batch of calls.
+    pub fn count_batch(&mut self) {
+        self.count_calls(self.batch);
+    }
+
     /// The more mappings and descriptors there are to list, the later the next reading is.
     pub fn count_reading(&mut self, live_entries: u64) {
         self.tokens = self.tokens.saturating_sub(self.cost);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Metric::*;
 use crate::counter::Counter;
-use crate::detector::FREE_TIMEOUT;
+
 use crate::evidence::{self, Judgement, Pass};
 use crate::{Blame, Counters, Detector, Gpu, Metric};
 
@@ -12,9 +12,11 @@ use crate::{Blame, Counters, Detector, Gpu, Metric};
 const HEAP_FLOOR_BYTES: u64 = 64 << 10;
 /// The runtime may retain less memory or address space than this with no visible reason.
 const RETAINED_BYTES: u64 = 4 << 20;
-const RETAINED_POLL: Duration = Duration::from_millis(20);
-/// The address space that the C library reserves for a thread's heap.
-const ARENA_BYTES: u64 = 64 << 20;
+/// The same for the heap, where the harness's own tables keep their capacity.
+const RETAINED_HEAP_BYTES: u64 = 16 << 20;
+/// How long a counter that has been noisy is watched, to see whether another moves with it.
+const NOISE_TIMEOUT: Duration = Duration::from_millis(250);
+const NOISE_POLL: Duration = Duration::from_millis(1);
 /// A shared counter that ends further than this below its baseline was moved by another process.
 const FOREIGN_FALL_BYTES: i64 = 32 << 20;
 /// The longest pause in which drift is measured.
@@ -32,8 +34,16 @@ pub enum Conclusion<B> {
     },
     /// No counter follows this GPU's memory.
     NoCounter(Gpu),
-    /// Other processes move this GPU's counters, and it has no private one.
+    /// This GPU refused the trial allocation, so none of its counters is trusted.
+    NoRoom(Gpu),
+    /// Other processes move every one of this GPU's counters.
     Noisy(Gpu),
+    /// This GPU has no private counter, and the time for waiting between steps ran out.
+    Slow(Gpu),
+    /// This shared counter rose by this much once and for good, as another process may have made it.
+    RoseOnce(Metric, u64),
+    /// This counter could not be read at the end of a pass.
+    Unreadable(Metric),
     /// This counter rose, and there is no time for another pass.
     OutOfTime(Metric),
 }
@@ -68,8 +78,6 @@ pub struct PassInfo {
     pub timed: Duration,
     /// When all passes must have ended, on the [`Clock`](crate::Clock).
     pub deadline: Duration,
-    /// Whether anything has run that initialises threads or queues at first use, and keeps them.
-    pub lazy_init: bool,
 }
 
 impl<B: Blame> Detector<B> {
@@ -79,18 +87,23 @@ impl<B: Blame> Detector<B> {
         counters: &impl Counters,
         info: PassInfo,
     ) -> (Vec<Conclusion<B>>, bool) {
-        self.read_residuals(counters);
+        let mut conclusions = self.read_residuals(counters);
         self.passes += 1;
         // The first pass only raises a suspicion, and may be long.
         if self.passes > 1 {
             self.measure_drift(counters, info);
         }
-        let mut conclusions = self.close_decided(counters, info);
+        self.prefer_quiet(counters);
+        conclusions.extend(self.close_decided());
         let Some(undecided) = self.counters.iter().find(|c| c.active) else {
-            let noisy = self
-                .by_gpu()
-                .filter(|all| all.iter().all(Counter::is_shared) && all.iter().any(|c| c.noisy));
-            conclusions.extend(noisy.filter_map(|all| all[0].gpu).map(Conclusion::Noisy));
+            let gap = |all: &[Counter<B>]| match all[0].gpu? {
+                gpu if all.iter().all(|c| c.noisy) => Some(Conclusion::Noisy(gpu)),
+                gpu => all
+                    .iter()
+                    .all(|c| c.noisy || c.missed_steps)
+                    .then_some(Conclusion::Slow(gpu)),
+            };
+            conclusions.extend(self.by_gpu().filter_map(gap));
             return (conclusions, false);
         };
         let expected = match self.passes {
@@ -104,26 +117,76 @@ impl<B: Blame> Detector<B> {
         (conclusions, fits)
     }
 
-    fn read_residuals(&mut self, counters: &impl Counters) {
+    fn read_residuals(&mut self, counters: &impl Counters) -> Vec<Conclusion<B>> {
+        let mut unreadable = Vec::new();
         for index in 0..self.counters.len() {
             let counter = &mut self.counters[index];
             if !counter.active {
                 continue;
             }
-            let waited_already = counter.is_shared() && !counter.pass.rises.is_empty();
-            counter.excess = 0;
-            self.settle(counters, index, !waited_already);
+            // An excess that has outlasted one long wait is not waited for again.
+            let known = match counter.history.last() {
+                Some(last) if !evidence::is_deciding(self.passes) => last.residual.max(0) as u64,
+                _ => counter.excess,
+            };
+            counter.excess = if counter.is_shared() { known } else { 0 };
+            self.settle(counters, index, true);
             let counter = &mut self.counters[index];
+            if (1..=known).contains(&counter.excess) {
+                counter.excess = 0;
+                let settle_time = counter.settle_time();
+                counter.poll(counters, |_| settle_time);
+            }
+            if counter.unreadable {
+                counter.active = false;
+                unreadable.push(Conclusion::Unreadable(counter.metric));
+            }
             let mut pass = Pass::left(counter.level - counter.allowed(counters) as i64);
             pass.rises = std::mem::take(&mut counter.pass.rises);
+            let fell = counter.level < -FOREIGN_FALL_BYTES;
+            counter.noisy |= counter.is_shared() && fell;
             counter.history.push(pass);
         }
+        unreadable
+    }
+
+    /// Drops a GPU's noisy counters if another shared one is seen to hold still while they rise.
+    fn prefer_quiet(&mut self, counters: &impl Counters) {
+        let mut dropped = Vec::new();
+        for group in self.counters.chunk_by_mut(|a, b| a.gpu == b.gpu) {
+            let mut shared = Vec::from_iter(group.iter_mut().filter(|c| c.is_shared()));
+            if shared.iter().all(|c| c.noisy) || !shared.iter().any(|c| c.noisy) {
+                continue;
+            }
+            let read_all = || Vec::from_iter(shared.iter().map(|c| c.read(counters)));
+            let (started, mut before) = (counters.now(), read_all());
+            let mut rises = vec![0; shared.len()];
+            // A second rise shows that the first did not fall between two counters' readings.
+            while counters.now() - started < NOISE_TIMEOUT && rises.iter().all(|&count| count < 2) {
+                counters.sleep(NOISE_POLL);
+                let now = read_all();
+                for (count, (now, before)) in rises.iter_mut().zip(now.iter().zip(before)) {
+                    *count += u32::from(*now > before);
+                }
+                before = now;
+            }
+            let has_shown = rises.contains(&2);
+            shared
+                .iter_mut()
+                .zip(rises)
+                .for_each(|(c, count)| c.noisy |= count > 0 || !has_shown);
+            if shared.iter().any(|c| !c.noisy) {
+                dropped.push(shared[0].gpu);
+            }
+        }
+        self.counters
+            .retain(|c| !(c.noisy && dropped.contains(&c.gpu)));
     }
 
     /// Pauses for as long as the pass took, to see what suspect shared counters do by themselves.
     fn measure_drift(&mut self, counters: &impl Counters, info: PassInfo) {
         let suspects: Vec<_> = (self.counters.iter_mut())
-            .filter(|c| c.active && c.is_shared() && !matches!(c.judge(info), Judgement::Cleared))
+            .filter(|c| c.active && c.is_shared() && !matches!(c.judge(), Judgement::Cleared))
             .map(|counter| (counter.read(counters), counter))
             .collect();
         if let Some(settle_time) = suspects.iter().map(|(_, c)| c.settle_time()).max() {
@@ -140,20 +203,21 @@ impl<B: Blame> Detector<B> {
     }
 
     /// Stops reading every counter that is decided. A resource is reported by one counter only.
-    fn close_decided(&mut self, counters: &impl Counters, info: PassInfo) -> Vec<Conclusion<B>> {
+    fn close_decided(&mut self) -> Vec<Conclusion<B>> {
         let (mut conclusions, mut reported) = (Vec::new(), Vec::new());
         for counter in self.counters.iter_mut().filter(|c| c.active) {
             let resource = match counter.metric {
                 DeviceVram | RuntimeVram => (counter.gpu, ProcessVram),
                 metric => (counter.gpu, metric),
             };
-            let judgement = match reported.contains(&resource) {
-                true => Judgement::Cleared,
-                false => counter.judge(info),
+            let is_new = !reported.contains(&resource);
+            let judgement = if is_new {
+                counter.judge()
+            } else {
+                Judgement::Cleared
             };
             counter.active = matches!(judgement, Judgement::Open);
-            let fell = |pass: &Pass<B>| pass.residual < -FOREIGN_FALL_BYTES;
-            counter.noisy |= counter.is_shared() && counter.history.iter().any(fell);
+
             let mut report = |symptom, amount, step| {
                 reported.push(resource);
                 conclusions.push(Conclusion::Excess(Excess {
@@ -175,8 +239,11 @@ impl<B: Blame> Detector<B> {
                         report(symptom, rise.amount, Some(rise.step));
                     }
                 }
-                Judgement::Cleared if let Some(amount) = counter.retained(counters, info) => {
-                    report(Symptom::Retained, amount, counter.history[0].culprit());
+                Judgement::Cleared if is_new && let Some(amount) = counter.retained() => {
+                    match counter.is_shared() {
+                        true => conclusions.push(Conclusion::RoseOnce(counter.metric, amount)),
+                        false => report(Symptom::Retained, amount, counter.history[0].culprit()),
+                    }
                 }
                 Judgement::Cleared | Judgement::Open => {}
             }
@@ -186,42 +253,26 @@ impl<B: Blame> Detector<B> {
 }
 
 impl<B: Blame> Counter<B> {
-    fn judge(&self, info: PassInfo) -> Judgement<B> {
-        // The C library's caches of small blocks and of thread stacks take a few passes to fill,
-        // so the counters that they move need as many as a shared one.
-        let (cached, floor) = match self.metric {
-            Heap => (true, HEAP_FLOOR_BYTES),
-            AddressSpace | Mappings => (info.lazy_init, 0),
-            _ => (false, 0),
-        };
-        evidence::judge(&self.history, cached || self.is_shared(), floor)
+    fn judge(&self) -> Judgement<B> {
+        // The C library's caches of small blocks take a few passes to fill, so the heap needs as
+        // many as a shared counter.
+        match self.metric {
+            Heap => evidence::judge(&self.history, true, HEAP_FLOOR_BYTES),
+            _ => evidence::judge(&self.history, self.is_shared(), 0),
+        }
     }
 
-    /// What the first pass left for good, where a private counter shows it and no first use
-    /// explains it. That is a leak which does not recur, or a cache bounded only by its first size.
-    fn retained(&self, counters: &impl Counters, info: PassInfo) -> Option<u64> {
+    /// What the first pass left for good. That is a leak which does not recur, or a cache bounded only
+    /// by its first size.
+    fn retained(&self) -> Option<u64> {
         let least = match self.metric {
-            _ if info.lazy_init => return None,
             ProcessVram | AddressSpace => RETAINED_BYTES,
+            _ if self.is_shared() && !self.noisy => RETAINED_BYTES,
+            Heap => RETAINED_HEAP_BYTES,
             Descriptors => 1,
             _ => return None,
         };
-        let significant = |amount: i64| {
-            let amount = u64::try_from(amount).ok()?;
-            // Any thread of the runtime may be given an arena, whenever it first allocates.
-            let is_arenas = |count: u64| amount.abs_diff(count * ARENA_BYTES) < RETAINED_BYTES;
-            let explained = self.metric == AddressSpace && (1..=2).any(is_arenas);
-            (amount >= least && !explained).then_some(amount)
-        };
-        let at_end = self.carried + self.history.last()?.residual;
-        let mut amount = significant(at_end)?;
-        // A thread that is making its arena holds more for a moment, which on a loaded machine can
-        // outlast both passes. What is retained is still there after a wait.
-        let started = counters.now();
-        while counters.now() - started < FREE_TIMEOUT {
-            counters.sleep(RETAINED_POLL);
-            amount = significant(at_end + self.read(counters)? - (self.baseline + self.level))?;
-        }
-        Some(amount)
+        let amount = u64::try_from(self.carried + self.history.last()?.residual);
+        amount.ok().filter(|&amount| amount >= least)
     }
 }

@@ -1,7 +1,7 @@
 //! The most of each resource that the live objects may cost.
 //!
-//! Every figure is an upper bound, so that no honest runtime exceeds it, and every one is zero
-//! once nothing is live.
+//! Every figure is an upper bound, so that no honest runtime exceeds it. All but that for page tables
+//! are zero once nothing is live.
 
 use std::collections::HashMap;
 
@@ -116,6 +116,9 @@ impl Fragments {
 pub struct Allowance {
     buffers: HashMap<Option<AgentId>, Cost>,
     fragments: HashMap<MemoryId, Fragments>,
+    /// The addresses that GPUs may have mapped, and the most that there have been.
+    mapped_bytes: u64,
+    most_mapped_bytes: u64,
 }
 
 impl Allowance {
@@ -133,6 +136,19 @@ impl Allowance {
             ..Cost::NOTHING
         });
         *sum = sum.combine(cost, how);
+        let span_bytes = cost
+            .memory_bytes
+            .saturating_add(cost.mappings * GUARD_BYTES);
+        self.mapped_bytes = how(self.mapped_bytes, span_bytes);
+        self.most_mapped_bytes = self.most_mapped_bytes.max(self.mapped_bytes);
+    }
+
+    /// What the GPU's page tables may take: 8 bytes a page, and a few tables for each mapping. Linux
+    /// frees a table only when one update covers all of its range, so they outlive their objects.
+    pub fn page_table_bytes(&self) -> u64 {
+        /// The upper tables, and those for the addresses of an object that was short-lived.
+        const SPARE_BYTES: u64 = 256 << 10;
+        self.most_mapped_bytes / 256 + self.total(|_| true).mappings * (8 << 10) + SPARE_BYTES
     }
 
     pub fn charge_fragment(&mut self, gpu: AgentId, memory: MemoryId, fragment: Extent) {

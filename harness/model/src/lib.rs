@@ -46,6 +46,8 @@ pub enum Stop {
     CouldNotTest(String),
     /// The runtime can take no more calls, and cannot be shut down. Any finding has been reported.
     RuntimeUnusable,
+    /// A GPU has faulted as it was meant to, and so the driver has stopped all of the process's queues.
+    Faulted,
 }
 
 /// How a step ends.

@@ -54,6 +54,9 @@ pub struct Agent {
     pub uses_host_ram: bool,
     /// A GPU's free memory when the runtime started, where anything reports it.
     pub free_bytes: Option<u64>,
+    /// Whether that is the driver's figure, as the runtime gives none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub free_is_drivers: bool,
     /// Its pools, in the runtime's order.
     pub pools: Vec<MemoryId>,
     /// Its regions, in the runtime's order. These include other agents' memories.
@@ -114,6 +117,16 @@ pub struct Place {
 pub struct Unmet(pub String);
 
 impl Machine {
+    /// Says so if there are not exactly this many GPUs.
+    pub fn expect_gpus(&self, expected: usize) -> Result<(), String> {
+        match self.agents_of(AgentKind::Gpu).count() {
+            found if found == expected => Ok(()),
+            found => Err(format!(
+                "expected {expected} GPUs, and the runtime sees {found}"
+            )),
+        }
+    }
+
     /// Which ROCm release the runtime is.
     pub fn identity(&self) -> Identity {
         Identity::new(self.release, (self.version.major, self.version.minor))
@@ -222,6 +235,7 @@ impl Machine {
             node: id as u32,
             uses_host_ram: id == 0,
             free_bytes: (id == 1).then_some(16 << 20),
+            free_is_drivers: false,
             pools: vec![id],
             regions: vec![id],
         };

@@ -50,6 +50,10 @@ pub(crate) struct Run<'r, E> {
     pub vacated: Vec<(u64, MemoryKind)>,
     /// How many `random` workloads and threads this one has started.
     pub spawned: u64,
+    /// What the step asks for that the headers forbid, though it expects success.
+    pub mistake: Option<Stop>,
+    /// A rule of the headers that the call in flight breaks, and that not every release enforces.
+    broken_rule: Option<&'static str>,
     /// A thread that is alone keeps the state locked, and so pays nothing to use it.
     held: Option<MutexGuard<'r, State>>,
     last_identity: u64,
@@ -97,6 +101,8 @@ impl<'r, E: Executor> Run<'r, E> {
             rng: ChaCha8Rng::seed_from_u64(world.seed),
             vacated: Vec::new(),
             spawned: 0,
+            mistake: None,
+            broken_rule: None,
             held: None,
             keeps_site: world.counts() || world.inspects(),
             last_identity: world.next_identity.fetch_add(1 << 32, Relaxed),
@@ -202,15 +208,38 @@ impl<'r, E: Executor> Run<'r, E> {
             let (expected, actual) = ("an error, or a usable result", "SUCCESS, and a result of 0");
             self.flag(Check::Status, *site, Flaw::NullResult, expected, actual);
             self.state().refused = true;
+            self.note_missing(context);
             return Err(Status::SUCCESS);
         } else if reply.is_err() || context.expect.is_some() {
             self.judge(context, *site, status_of(&reply));
         }
-        reply.map(|[result, _]| result)
+        reply
+            .map(|[result, _]| result)
+            .inspect_err(|_| self.note_missing(context))
+    }
+
+    /// Says that later steps lack an object, unless the scenario allows for that.
+    #[cold]
+    fn note_missing(&mut self, context: &Context) {
+        if context.must_succeed() && !self.executor.was_injected() {
+            let line = context.line;
+            let why = || {
+                format!(
+                    "line {line} failed to make an object, so the steps on that were passed over"
+                )
+            };
+            self.not_checked(Check::Status, why);
+        }
     }
 
     #[inline(never)]
     fn judge(&mut self, context: &Context, site: Site, status: Status) {
+        if self
+            .broken_rule
+            .is_some_and(|rule| status != Status::SUCCESS && self.objects_to(context, rule))
+        {
+            return;
+        }
         let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
         if allowed.contains(&status) {
             if status != Status::SUCCESS && context.may_succeed() {
@@ -244,9 +273,45 @@ impl<'r, E: Executor> Run<'r, E> {
         self.executor.report(Report::Circumstance(circumstance));
     }
 
+    /// Whether this is the control run that leaves out calls which bring `circumstance` about. Later
+    /// steps then go on as after a failed call.
+    pub fn omits(&mut self, circumstance: Circumstance) -> bool {
+        let omits = self.world.without.contains(&circumstance);
+        if omits {
+            self.state().call_failed = true;
+        }
+        omits
+    }
+
     /// The end of a scenario that asks for something impossible.
     pub fn invalid(&self, why: impl std::fmt::Display) -> Stop {
         Stop::Invalid(format!("line {}: {why}", self.position.line))
+    }
+
+    /// Ends the scenario after this step, as the author's mistake, unless the step says what it
+    /// expects of the call that the runtime must refuse. Returns whether the call is to be left out.
+    #[cold]
+    pub fn objects_to(&mut self, context: &Context, why: &str) -> bool {
+        let unmeant = context.expect.is_none() && context.is_written();
+        // After a refusal, objects may be otherwise than the author had in mind.
+        if unmeant && self.state().all_succeeded() {
+            let why =
+                format!("{why}; to test that the call is refused, give the error in `expect`");
+            self.mistake = Some(self.invalid(why));
+        }
+        unmeant
+    }
+
+    /// Makes a call that may break a rule. A refusal is then the author's mistake, and no finding.
+    pub fn despite<T>(
+        &mut self,
+        broken_rule: Option<&'static str>,
+        call: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        self.broken_rule = broken_rule;
+        let result = call(self);
+        self.broken_rule = None;
+        result
     }
 
     /// Changes the allowance, if resources are counted.

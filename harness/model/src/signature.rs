@@ -7,8 +7,8 @@ use hsa_stress_scenario::text::UnknownWord;
 use hsa_stress_scenario::{Call, Check, Status, keywords, text_form};
 
 keywords! {
-    /// Something that the scenario had done by the time of a finding. It is no part of the
-    /// signature, so that a shrinker may take it away, but a known failure can insist on it.
+    /// Something that holds for a finding. It is no part of the signature, so that a shrinker may
+    /// take it away, but a known failure can insist on it.
     pub enum Circumstance: "circumstance" {
         /// Several threads had run.
         Threads = "threads",
@@ -45,6 +45,36 @@ keywords! {
         AlignedUnregistered = "aligned-unregistered",
         /// The runtime was restarted on a machine with a GPU whose firmware cannot serve a debugger.
         NoDebugFirmware = "no-debug-firmware",
+    }
+}
+
+impl Circumstance {
+    /// How a control run avoids it, if it is something that earlier steps did. That it came before a
+    /// finding proves nothing: the finding must vanish without it. The others belong to one call.
+    pub fn control(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Threads => "with one call at a time",
+            Self::RacingHandles => "with one vmem call at a time",
+            Self::InjectedFault | Self::FailedReturn => "with no injected fault",
+            Self::Reinit => "with no restart",
+            Self::CpuSpan => "with no grant to the CPU over several mappings",
+            Self::PeerGrant => "with no grant to a peer GPU",
+            Self::AfterImport => "with no imported block",
+            Self::OddSize
+            | Self::Unlisted
+            | Self::Span
+            | Self::CpuAccess
+            | Self::BeyondRam
+            | Self::ReservedFlags
+            | Self::StaleMapping
+            | Self::AlignedUnregistered
+            | Self::NoDebugFirmware => return None,
+        })
+    }
+
+    /// Whether its control run has no injected fault.
+    pub fn is_injected(self) -> bool {
+        matches!(self, Self::InjectedFault | Self::FailedReturn)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::machine::{AgentId, Machine, Place, Unmet};
 use crate::object::Reservation;
 use crate::plan::Demand;
 use crate::release::Contract;
+use crate::signature::Circumstance;
 
 /// What refers to one vmem handle.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -51,8 +52,6 @@ pub struct State {
     pub(crate) refused: bool,
     /// A call that was to succeed did not, so later steps may not meet the errors that they expect.
     pub(crate) call_failed: bool,
-    /// Something has run that sets things up at its first use, and keeps them.
-    pub first_use: bool,
 }
 
 impl State {
@@ -91,6 +90,8 @@ pub struct World<'s> {
     pub fragments: bool,
     /// Where the identities of patterns start. Memory may still hold an earlier process's.
     pub next_identity: AtomicU64,
+    /// What the steps avoid, if this is a [control run](Circumstance::control).
+    pub without: BTreeSet<Circumstance>,
     pub(crate) contract: Contract,
     pub(crate) seed: u64,
     pub(crate) disruptive: bool,
@@ -121,6 +122,7 @@ impl<'s> World<'s> {
             host: host.ok_or_else(|| Unmet("a CPU agent that has a pool".into()))?,
             fragments: scenario.env.get(&Tuning::DisableFragmentAllocator) != Some(&TuningValue(1)),
             next_identity: AtomicU64::new(0),
+            without: BTreeSet::new(),
             contract: machine.contract(),
             seed,
             disruptive,

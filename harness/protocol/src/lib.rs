@@ -37,9 +37,13 @@ pub struct DriverHooks {
     pub scope: String,
     /// `uint64_t (void)`: how many of this thread's driver calls injection has failed.
     pub injected: String,
+    /// `uint64_t (void)`: how many faults, armed or disarmed, have failed no call.
+    pub unfired: String,
     /// The variable that names a file to log to. A step's calls are labelled `step N line L`,
     /// where N is its place in [`walk`](hsa_stress_scenario::walk) order.
     pub log_variable: String,
+    /// The variable that holds the faults of the command line.
+    pub faults_variable: String,
 }
 
 /// Which calls go into a trial's latencies. Every call is watched for stalls regardless.
@@ -63,8 +67,12 @@ pub struct Job {
     pub seed: u64,
     /// What the device and the user offer, beside the runtime's own features.
     pub offered: BTreeSet<Need>,
+    /// Whether the device lets IPC handles be made, but has no way to attach one.
+    pub cannot_attach: bool,
     pub hooks: Option<DriverHooks>,
     pub timing: Timing,
+    /// What to avoid, in a [control run](Circumstance::control).
+    pub without: BTreeSet<Circumstance>,
     pub record_calls: bool,
     pub time_limit: std::time::Duration,
 }
@@ -88,6 +96,8 @@ pub enum Event {
     Stopped(Verdict, String),
     /// The steps have run once.
     Measured(Measurements),
+    /// Every step has run, and every check has come to its end.
+    Checked,
     Finished,
 }
 

@@ -176,10 +176,9 @@ impl TrialResults {
         })
     }
 
-    /// Each check that could not be made, as `leak: no counter`.
+    /// The checks that could not be made, by reason, as `leak, cost: no counter`.
     pub fn unchecked(&self) -> Vec<String> {
-        let describe = |(check, why)| format!("{check}: {why}");
-        self.not_checked.iter().map(describe).collect()
+        words::unchecked(&self.not_checked)
     }
 
     /// Why the first excused finding does not fail the run.

@@ -24,7 +24,7 @@ impl SharedJournal {
         // Without a handler a signal still leaves the journal, which `report` reads.
         if let Ok(signals) = Signals::new([SIGINT, SIGTERM]) {
             let shared = Arc::clone(&shared);
-            std::thread::spawn(move || close_on_signal(signals, &shared));
+            let _ = std::thread::Builder::new().spawn(move || close_on_signal(signals, &shared));
         }
         Self(shared)
     }

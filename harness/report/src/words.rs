@@ -1,10 +1,12 @@
 //! Wording that every report shares, so that they all say the same thing the same way.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
 use hsa_stress_model::signature::Resource;
 use hsa_stress_protocol::results::{Ceiling, Excuse, Finding, Verdict};
+use hsa_stress_scenario::Check;
 use hsa_stress_scenario::text::bytes;
 use hsa_stress_supervisor::Conclusion;
 
@@ -67,6 +69,16 @@ pub fn printable(text: &str) -> String {
 /// [`printable`], for text that has lines.
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(|line| printable(line) + "\n").collect()
+}
+
+/// A line for each reason that checks could not be made.
+pub fn unchecked(reasons: &BTreeMap<Check, String>) -> Vec<String> {
+    let mut checks = BTreeMap::<_, Vec<_>>::new();
+    for (check, why) in reasons {
+        checks.entry(why).or_default().push(check.word());
+    }
+    let describe = |(why, checks): (_, Vec<_>)| format!("{}: {why}", checks.join(", "));
+    checks.into_iter().map(describe).collect()
 }
 
 /// A verdict as words.

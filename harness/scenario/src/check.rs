@@ -25,3 +25,10 @@ keywords! {
         Expect = "expect",
     }
 }
+
+impl Check {
+    /// Whether its findings end the worker.
+    pub fn is_fatal(self) -> bool {
+        matches!(self, Self::Crash | Self::Timeout)
+    }
+}

@@ -186,7 +186,7 @@ pub struct Totals {
 impl Scenario {
     /// Whether `check` is to run.
     pub fn runs(&self, check: Check) -> bool {
-        let always = matches!(check, Check::Crash | Check::Timeout | Check::Expect);
+        let always = check.is_fatal() || check == Check::Expect;
         always
             || self
                 .checks

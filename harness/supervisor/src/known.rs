@@ -1,5 +1,6 @@
 //! Known failures: findings that a range of runtime versions is known to have.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use hsa_stress_model::release::ReleaseRange;
@@ -7,8 +8,10 @@ use hsa_stress_model::signature::{
     Circumstance, MemoryKind, Mismatch, Signature, SignatureError, optional, parts,
 };
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome};
-use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, read_table};
+use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, Trial, read_table};
 use serde::{Deserialize, Deserializer};
+
+use crate::{Target, TrialOptions, run_trial};
 
 /// The version of the known-failures format that this release reads.
 const FORMAT_VERSION: u32 = 1;
@@ -39,6 +42,8 @@ pub struct KnownFailure {
     reason: String,
     /// The upstream report or fix.
     link: Option<String>,
+    /// The only scenarios in which it is excused: trials, files or folders.
+    scenarios: Option<OneOrMore<String>>,
     /// A trial that shows it every time. If that passes, the defect may have been fixed.
     pub scenario: Option<String>,
 }
@@ -99,11 +104,66 @@ impl Pattern {
 }
 
 impl KnownFailure {
-    /// Whether a finding is this defect, whatever the runtime's version.
+    fn matches(&self, signature: Signature) -> bool {
+        self.signature.iter().any(|it| it.matches(signature))
+    }
+
+    /// Whether a finding could be this defect, whatever the runtime's version.
     fn explains(&self, finding: &Finding) -> bool {
-        let matches = |pattern: &Pattern| pattern.matches(finding.signature);
         let applies = |only| finding.circumstances.contains(&only);
-        self.signature.iter().any(matches) && self.only.is_none_or(applies)
+        self.matches(finding.signature) && self.only.is_none_or(applies)
+    }
+
+    /// Whether it may be excused in a trial, on the runtime that this ran on.
+    fn is_in_force(&self, outcome: &Outcome) -> bool {
+        let holds = |range: &ReleaseRange| {
+            let machine = outcome.machine.as_ref();
+            machine.is_some_and(|it| range.holds(it.identity(), &it.version))
+        };
+        let covers = |name: &String| {
+            let rest = outcome.name.strip_prefix(name.trim_end_matches('/'));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '/']))
+        };
+        self.versions.iter().any(holds)
+            && self
+                .scenarios
+                .as_ref()
+                .is_none_or(|all| all.iter().any(covers))
+    }
+
+    /// The circumstance that it insists on, if a control run must show that this is the cause.
+    fn suspect(&self) -> Option<Circumstance> {
+        self.only.filter(|only| only.control().is_some())
+    }
+
+    /// Whether it excuses what `check` finds at any call, on no evidence. Leaks and crashes of one
+    /// kind are too much alike for that to be one bug.
+    fn waives(&self, check: Check) -> bool {
+        let is_blanket = |it: &Pattern| {
+            let any_kind = it.mismatch.is_none() || check == Check::Leak || check.is_fatal();
+            (it.check, it.call, it.memory) == (check, None, None) && any_kind
+        };
+        self.only.is_none() && self.signature.iter().any(is_blanket)
+    }
+
+    /// Whether a trial was to show it, had every chance to, and did not.
+    fn is_missing_from(&self, outcome: &Outcome) -> bool {
+        // After a call has failed, the steps that would have shown a defect may never have run.
+        let is_doubt = |it: &Finding| it.signature.check == Check::Status || self.explains(it);
+        let unchecked = |it: &Pattern| outcome.not_checked.contains_key(&it.check);
+        self.scenario.as_ref() == Some(&outcome.name)
+            && outcome.is_complete
+            && outcome.reason.is_none()
+            && !outcome.findings.iter().any(is_doubt)
+            && !self.signature.iter().any(unchecked)
+    }
+
+    fn excuse(&self) -> Excuse {
+        Excuse::Known {
+            id: self.id.clone(),
+            reason: self.reason.clone(),
+            link: self.link.clone(),
+        }
     }
 }
 
@@ -132,37 +192,84 @@ impl KnownFailures {
         &self.failures
     }
 
-    /// Excuses the findings that are known for the runtime that a trial ran on, notes the
-    /// entries that it should have shown, and judges it again.
-    pub fn apply(&self, outcome: &mut Outcome) {
-        let Some(machine) = &outcome.machine else {
-            return;
+    /// Excuses the findings that are known for the runtime that a trial ran on, notes the entries
+    /// that it should have shown, and judges it again. This may run the trial again, as a control.
+    pub fn apply(
+        &self,
+        outcome: &mut Outcome,
+        target: &Target,
+        trial: &Trial,
+        options: &TrialOptions,
+    ) {
+        let in_force = Vec::from_iter(self.failures.iter().filter(|it| it.is_in_force(outcome)));
+        let missing = in_force.iter().filter(|it| it.is_missing_from(outcome));
+        outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
+
+        let is_met = |known: &&&KnownFailure| outcome.findings.iter().any(|it| known.explains(it));
+        let without: BTreeSet<_> = in_force
+            .iter()
+            .filter(is_met)
+            .flat_map(|it| it.suspect())
+            .collect();
+        let how = Vec::from_iter(without.iter().flat_map(|it| it.control())).join(" and ");
+        let mut control = (!without.is_empty()).then(|| {
+            run_trial(
+                target,
+                trial,
+                &TrialOptions {
+                    without,
+                    ..options.clone()
+                },
+            )
+        });
+        let is_plainly_known = |it: &Finding| {
+            in_force
+                .iter()
+                .any(|known| known.suspect().is_none() && known.explains(it))
         };
-        let holds = |range: &ReleaseRange| range.holds(machine.identity(), &machine.version);
-        // After a call has failed, the steps that would have shown a defect may never have run.
-        let call_failed = |finding: &Finding| {
-            [Check::Status, Check::Crash, Check::Timeout].contains(&finding.signature.check)
-        };
-        let complete = outcome.reason.is_none()
-            && !outcome.steps.is_empty()
-            && !outcome.findings.iter().any(call_failed);
-        for known in &self.failures {
-            if !known.versions.iter().any(holds) {
+        control
+            .iter_mut()
+            .for_each(|control| control.findings.retain(|it| !is_plainly_known(it)));
+
+        let mut findings = std::mem::take(&mut outcome.findings);
+        for finding in &mut findings {
+            let candidates = in_force.iter().filter(|known| known.explains(finding));
+            let Some(known) = candidates.min_by_key(|known| known.suspect().is_some()) else {
                 continue;
+            };
+            let Signature {
+                check, mismatch, ..
+            } = finding.signature;
+            if let Some((suspect, control)) = known.suspect().zip(control.as_ref()) {
+                // A leak or a crash may be laid at another call there.
+                let mut all = control.findings.iter().map(|it| it.signature);
+                if let Some(rest) = all.find(|it| (it.check, it.mismatch) == (check, mismatch)) {
+                    finding.circumstances.remove(&suspect);
+                    let note =
+                        format!("`{}` is no excuse, since {rest} also shows {how}", known.id);
+                    outcome
+                        .notes
+                        .extend(Some(note).filter(|note| !outcome.notes.contains(note)));
+                    continue;
+                } else if !control.is_complete {
+                    outcome.waive(
+                        check,
+                        format!(
+                            "a run {how} ended early, so `{}` may hide another bug",
+                            known.id
+                        ),
+                    );
+                }
             }
-            let mut seen = false;
-            for finding in outcome.findings.iter_mut().filter(|f| known.explains(f)) {
-                finding.excuse.get_or_insert_with(|| Excuse::Known {
-                    id: known.id.clone(),
-                    reason: known.reason.clone(),
-                    link: known.link.clone(),
-                });
-                seen = true;
-            }
-            let unchecked = |pattern: &Pattern| outcome.not_checked.contains_key(&pattern.check);
-            let checked = !known.signature.iter().any(unchecked);
-            if !seen && complete && checked && known.scenario.as_ref() == Some(&outcome.name) {
-                outcome.unexpected_passes.push(known.id.clone());
+            finding.excuse = Some(known.excuse());
+        }
+        outcome.findings = findings;
+        for known in &in_force {
+            for &check in Check::ALL.iter().filter(|&&check| known.waives(check)) {
+                outcome.waive(
+                    check,
+                    format!("the known failure `{}` excuses it at any call", known.id),
+                );
             }
         }
         outcome.judge();

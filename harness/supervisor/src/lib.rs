@@ -1,7 +1,9 @@
 //! Runs each trial in a fresh worker process, because the thing under test crashes, hangs and
 //! aborts. The supervisor never loads the runtime.
 
+mod clock;
 mod crash;
+mod health;
 pub mod known;
 mod lock;
 mod process;
@@ -15,11 +17,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hsa_stress_model::release::RocmVersion;
+use hsa_stress_model::signature::Circumstance;
 use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
+pub use self::health::{ailment, ailment_after};
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
-pub use self::trial::{ProbeError, is_healthy, probe, run_trial};
+pub use self::trial::{ProbeError, probe, run_trial};
 
 /// What trials run on.
 #[derive(Debug, Clone)]
@@ -45,6 +49,10 @@ pub struct Device {
     pub capabilities: BTreeSet<Need>,
     /// The exit code with which it ends a worker that dispatches a kernel, if it cannot run one.
     pub kernel_dispatch_exit_code: Option<i32>,
+    /// The exit code with which it ends a worker that it cannot serve, once it has printed why.
+    pub refusal_exit_code: Option<i32>,
+    /// Whether it lets IPC handles be made, but has no way to attach one.
+    pub cannot_attach: bool,
     /// How to inject faults and read the driver's log, if it can be done.
     pub hooks: Option<DriverHooks>,
     /// The PCI addresses of GPUs that workers share with other processes, and so must lock.
@@ -72,4 +80,6 @@ pub struct TrialOptions {
     pub timing: Timing,
     /// A file to append the driver's log to, where the device has one.
     pub driver_log: Option<PathBuf>,
+    /// What to avoid, for a [control run](Circumstance::control).
+    pub without: BTreeSet<Circumstance>,
 }

@@ -11,14 +11,14 @@ use hsa_stress_protocol::{Event, Job, WORKER_ARGUMENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::clock::{Clock, TICK};
 use super::shared_memory::{SharedMemory, Snapshot};
 
 /// How long one call may be in flight before it counts as hung, whatever the scenario's limit.
 const CALL_TIME_LIMIT: Duration = Duration::from_secs(120);
 /// When time runs out, a call in flight this long is stuck. A shorter one may just be slow.
 const STUCK: Duration = Duration::from_secs(5);
-/// How often the watchdog checks the calls in flight.
-const TICK: Duration = Duration::from_millis(250);
+
 /// How long a worker gets to die of each signal. Freeing a full GPU takes the driver a while.
 const GRACE: [(Signal, Duration); 2] = [
     (Signal::TERM, Duration::from_secs(1)),
@@ -93,12 +93,12 @@ impl Worker {
         limit: Duration,
         on_event: &mut dyn FnMut(Event),
     ) -> io::Result<(Termination, Snapshot)> {
-        let started = Instant::now();
-        let mut next_tick = TICK.min(limit);
+        let (mut clock, tick) = (Clock::start(self.child.id()), TICK.min(limit));
+        let mut next_tick = Instant::now() + tick;
         let mut watchdog = Watchdog::default();
         let mut backoff = Duration::from_micros(50);
         loop {
-            let timeout = next_tick.saturating_sub(started.elapsed());
+            let timeout = next_tick.saturating_duration_since(Instant::now());
             let open = self.child.stdout.is_some() || self.child.stderr.is_some();
             let readable = open && self.poll_pipes(timeout, on_event)?;
             if !readable && let Some(status) = self.child.try_wait()? {
@@ -110,11 +110,12 @@ impl Worker {
                 std::thread::sleep(backoff.min(timeout));
                 backoff = (backoff + backoff / 4).min(TICK);
             }
-            let elapsed = started.elapsed();
-            if elapsed >= next_tick {
+            if Instant::now() >= next_tick {
                 let snapshot = shared.snapshot()?;
-                let longest = watchdog.longest(&snapshot, elapsed);
-                if elapsed >= limit || longest.is_some_and(|(_, time)| time >= CALL_TIME_LIMIT) {
+                let longest = watchdog.longest(&snapshot, clock.advance());
+                if clock.has_reached(limit)
+                    || longest.is_some_and(|(_, time)| time >= CALL_TIME_LIMIT)
+                {
                     let stuck = longest.filter(|&(_, time)| time >= STUCK.min(limit / 4));
                     let termination = match stuck {
                         Some((thread, time)) => Termination::Hung(thread, time),
@@ -122,7 +123,7 @@ impl Worker {
                     };
                     return Ok((termination, snapshot));
                 }
-                next_tick = (elapsed + TICK).min(limit);
+                next_tick = Instant::now() + tick;
             }
         }
     }

@@ -7,13 +7,13 @@ use std::sync::{OnceLock, mpsc};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Signature;
 use hsa_stress_model::tally::CallRecord;
-use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
-use hsa_stress_scenario::{AgentKind, Check, Trial, keywords};
+use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
+use hsa_stress_scenario::{Check, Trial, keywords};
 use serde::{Deserialize, Serialize};
 
 use crate::known::KnownFailures;
 use crate::trial::run_trial_recording;
-use crate::{Target, TrialOptions, is_healthy, probe};
+use crate::{Target, TrialOptions, ailment_after, probe};
 
 /// How to run a list of trials.
 #[derive(Debug, Clone, Default)]
@@ -197,7 +197,9 @@ pub fn run_all<'t, E>(
     let next = AtomicUsize::new(0);
     let stop = OnceLock::new();
     if let Some(expected) = options.expect_gpus
-        && let Err(reason) = count_gpus(target, expected)
+        && let Err(reason) = probe(target)
+            .map_err(|error| error.reason)
+            .and_then(|it| it.expect_gpus(expected))
     {
         stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason));
     }
@@ -207,9 +209,9 @@ pub fn run_all<'t, E>(
     };
     std::thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(16);
-        for _ in 0..options.jobs.max(1).min(total) {
+        for job in 0..options.jobs.max(1).min(total) {
             let (sender, next, stop) = (sender.clone(), &next, &stop);
-            scope.spawn(move || {
+            let started = std::thread::Builder::new().spawn_scoped(scope, move || {
                 loop {
                     let index = next.fetch_add(1, Ordering::Relaxed);
                     if index >= total || (index >= trials.len() && stop.get().is_some()) {
@@ -220,6 +222,11 @@ pub fn run_all<'t, E>(
                     run_attempt(target, trial, attempt, options, stop, &sender)?;
                 }
             });
+            // Fewer jobs will do.
+            if let (Err(error), 0) = (started, job) {
+                let reason = format!("cannot start a thread (see `ulimit -u`): {error}");
+                stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason));
+            }
         }
         drop(sender);
         let mut machine_sent = false;
@@ -248,17 +255,6 @@ pub fn run_all<'t, E>(
         summary.close();
     }
     Ok(summary)
-}
-
-fn count_gpus(target: &Target, expected: usize) -> Result<(), String> {
-    let machine = probe(target).map_err(|error| error.reason)?;
-    let found = machine.agents_of(AgentKind::Gpu).count();
-    if found != expected {
-        return Err(format!(
-            "expected {expected} GPUs, and the runtime sees {found}"
-        ));
-    }
-    Ok(())
 }
 
 /// Runs a trial once and sends its events. Fails if the receiver has been dropped.
@@ -292,7 +288,13 @@ fn run_attempt<'t>(
     };
     let mut outcome = run_trial_recording(target, trial, &seeded, on_calls);
     outcome.attempt = attempt;
-    options.known.apply(&mut outcome);
+    let ailment = ailment_after(target, &outcome);
+    if let Some(ailment) = ailment {
+        let reason = format!("the device is unhealthy after {}: {ailment}", outcome.name);
+        stop.get_or_init(|| EarlyStop(Conclusion::Unhealthy, reason));
+    } else {
+        options.known.apply(&mut outcome, target, trial, &seeded);
+    }
     for finding in &mut outcome.findings {
         let key = (outcome.name.clone(), finding.signature);
         if options.baseline.contains(&key) {
@@ -308,15 +310,7 @@ fn run_attempt<'t>(
 
 fn reason_to_stop(target: &Target, outcome: &Outcome, options: &RunOptions) -> Option<EarlyStop> {
     let name = &outcome.name;
-    let fatal =
-        |finding: &Finding| matches!(finding.signature.check, Check::Crash | Check::Timeout);
-    if outcome.unkillable {
-        let reason = format!("the driver is hung: the worker of {name} cannot be killed");
-        Some(EarlyStop(Conclusion::Unhealthy, reason))
-    } else if outcome.findings.iter().any(fatal) && !is_healthy(target) {
-        let reason = format!("the device is unhealthy: a trial allocation failed after {name}");
-        Some(EarlyStop(Conclusion::Unhealthy, reason))
-    } else if outcome.verdict == Verdict::CouldNotTest && outcome.machine.is_none() {
+    if outcome.verdict == Verdict::CouldNotTest && outcome.machine.is_none() {
         // The scenario's own limits or variables may be what kept the runtime from starting.
         Some(EarlyStop(
             Conclusion::CouldNotTest,

@@ -1,17 +1,22 @@
 //! Runs one trial, and gathers its worker's events into an outcome.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use hsa_stress_model::machine::Machine;
+
 use hsa_stress_model::tally::CallRecord;
-use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
+use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_protocol::{Event, Job};
 use hsa_stress_replay::OpenStream;
-use hsa_stress_scenario::{Call, Source, Stream, Trial};
+use hsa_stress_scenario::{Check, Source, Stream, Trial};
 
-use super::process::{Termination, supervise};
-use super::{Target, TrialOptions, crash, lock};
+use super::process::{Termination, WorkerExit, supervise};
+use super::{Device, Target, TrialOptions, crash, lock};
+
+/// The variable that configures the C library.
+const TUNABLES: &str = "GLIBC_TUNABLES";
 
 /// The runtime did not start.
 #[derive(Debug, thiserror::Error)]
@@ -27,8 +32,18 @@ pub struct ProbeError {
 fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Command, Job) {
     let mut command = Command::new(&target.worker);
     command.envs(target.device.env.iter().cloned());
+    // A cache that overflows keeps other stacks each time, which merge into more or fewer mappings.
+    let mut tunables = std::env::var_os(TUNABLES).unwrap_or_default();
+    tunables.push(if tunables.is_empty() { "" } else { ":" });
+    tunables.push("glibc.pthread.stack_cache_size=0x10000000000");
+    command.env(TUNABLES, tunables);
     if let (Some(hooks), Some(log)) = (&target.device.hooks, &options.driver_log) {
         command.env(&hooks.log_variable, log);
+    }
+    if let Some(hooks) = &target.device.hooks
+        && options.without.iter().any(|it| it.is_injected())
+    {
+        command.env(&hooks.faults_variable, "");
     }
     let job = Job {
         supervisor_pid: std::process::id(),
@@ -37,8 +52,10 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
         work: None,
         seed: options.seed,
         offered: target.device.offers(),
+        cannot_attach: target.device.cannot_attach,
         hooks: target.device.hooks.clone(),
         timing: options.timing,
+        without: options.without.clone(),
         record_calls: false,
         time_limit,
     };
@@ -59,6 +76,9 @@ pub fn probe(target: &Target) -> Result<Machine, ProbeError> {
         output: String::new(),
     })?;
     let crashed = || {
+        if let Some((_, reason)) = outside_cause(&target.device, &exit) {
+            return Err(reason);
+        }
         let finding = crash::finding(&exit.termination, &exit.snapshot, job.time_limit);
         Err(format!("in {}, {}", finding.call, finding.actual))
     };
@@ -66,21 +86,6 @@ pub fn probe(target: &Target) -> Result<Machine, ProbeError> {
         reason,
         output: exit.output,
     })
-}
-
-/// Whether the runtime still starts and every GPU still grants a small allocation.
-pub fn is_healthy(target: &Target) -> bool {
-    const TRIAL_ALLOCATION: &str = r#"
-        timeout = "60s"
-        checks = ["status"]
-        steps = [{ op = "each", of = "agent", on = "gpu", steps = [
-          { op = "alloc", name = "block", size = "4 KiB" },
-        ] }]"#;
-    let trials = Source::new("health", TRIAL_ALLOCATION).trials();
-    let trial = &trials.expect("the text is valid")[0];
-    let outcome = run_trial(target, trial, &TrialOptions::default());
-    let in_allocation = |finding: &Finding| finding.signature.call == Some(Call::PoolAllocate);
-    outcome.machine.is_some() && !outcome.unkillable && !outcome.findings.iter().any(in_allocation)
 }
 
 /// Runs a trial. No known failure is applied to the outcome.
@@ -119,19 +124,26 @@ pub fn run_trial_recording(
             stop(&mut outcome, Verdict::CouldNotTest, reason);
         }
         Ok(exit) => {
-            let code = match &exit.termination {
-                Termination::Exited(status) => status.code(),
-                Termination::Hung(..) | Termination::OutOfTime => None,
-            };
-            if code.is_some() && code == target.device.kernel_dispatch_exit_code {
-                let reason = "needs kernel dispatch: the runtime chose a GPU kernel for a step";
-                stop(&mut outcome, Verdict::Skipped, reason.to_owned());
-            } else if code != Some(0) || outcome.verdict == Verdict::NotRun {
+            let exited_well =
+                matches!(exit.termination, Termination::Exited(status) if status.success());
+            if let Some((verdict, reason)) = outside_cause(&target.device, &exit) {
+                stop(&mut outcome, verdict, reason);
+            } else if !exited_well || outcome.verdict == Verdict::NotRun {
                 let finding = crash::finding(&exit.termination, &exit.snapshot, limit);
                 outcome.findings.push(finding);
             }
             outcome.unkillable = exit.unkillable;
             outcome.output = exit.output;
+        }
+    }
+
+    if !outcome.is_complete && outcome.stopped.is_none() {
+        let skipped = |&&check: &&Check| match check {
+            Check::Expect => trial.scenario.expect.is_some(),
+            _ => trial.scenario.runs(check) && !check.is_fatal(),
+        };
+        for &check in Check::ALL.iter().filter(skipped) {
+            outcome.waive(check, "a finding ended the trial early".to_owned());
         }
     }
 
@@ -147,6 +159,33 @@ pub fn run_trial_recording(
     }
     outcome.judge();
     outcome
+}
+
+/// Why a worker ended, if that was the doing of the device or of the user's limits.
+fn outside_cause(device: &Device, exit: &WorkerExit) -> Option<(Verdict, String)> {
+    let Termination::Exited(status) = exit.termination else {
+        return None;
+    };
+    let (verdict, reason) = match (status.code(), status.signal()) {
+        (code @ Some(_), _) if code == device.kernel_dispatch_exit_code => (
+            Verdict::Skipped,
+            "needs kernel dispatch: the runtime chose a GPU kernel for a step",
+        ),
+        (code @ Some(_), _) if code == device.refusal_exit_code => {
+            let mut lines = exit.output.lines().rev();
+            (
+                Verdict::CouldNotTest,
+                lines.find_map(|line| line.strip_prefix("hsa-stress: "))?,
+            )
+        }
+        (_, Some(libc::SIGXCPU)) => (
+            Verdict::Skipped,
+            "needs more CPU time than `ulimit -t` allows",
+        ),
+        (_, Some(libc::SIGXFSZ)) => (Verdict::CouldNotTest, "a file grew past `ulimit -f`"),
+        _ => return None,
+    };
+    Some((verdict, reason.to_owned()))
 }
 
 /// Adds a trace's notes to an outcome, and shows each finding with the step that its line became.
@@ -178,7 +217,8 @@ fn apply_event(outcome: &mut Outcome, event: Event) {
     match event {
         Event::Started(machine) => outcome.machine = Some(machine),
         Event::Finding(finding) => outcome.findings.push(finding),
-        Event::NotChecked(check, why) => drop(outcome.not_checked.entry(check).or_insert(why)),
+        Event::NotChecked(check, why) => outcome.waive(check, why),
+        Event::Checked => outcome.is_complete = true,
         Event::Ceiling(ceiling) => outcome.ceilings.push(ceiling),
         Event::Calls(_) => {}
         Event::Stopped(verdict, reason) => stop(outcome, verdict, reason),

@@ -13,8 +13,8 @@ use std::fmt;
 
 use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::results::{Finding, Outcome};
-use hsa_stress_scenario::{Check, Step, Trial, walk};
-use hsa_stress_supervisor::{Target, TrialOptions, is_healthy, run_trial};
+use hsa_stress_scenario::{Step, Trial, walk};
+use hsa_stress_supervisor::{Target, TrialOptions, ailment_after, run_trial};
 
 /// The device stopped working, so nothing more can be learnt from it.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -34,14 +34,10 @@ impl Runner for Target {
     }
 }
 
-/// Fails if a trial has hung the driver, or has died and left a GPU that grants nothing.
+/// Fails if a trial has left the device unusable.
 fn check_health(target: &Target, outcome: &Outcome) -> Result<(), Unhealthy> {
-    let mut checks = outcome.findings.iter().map(|f| f.signature.check);
-    let died = checks.any(|check| matches!(check, Check::Crash | Check::Timeout));
-    if outcome.unkillable || (died && !is_healthy(target)) {
-        return Err(Unhealthy(outcome.name.clone()));
-    }
-    Ok(())
+    let unhealthy = |ailment| Err(Unhealthy(format!("{}: {ailment}", outcome.name)));
+    ailment_after(target, outcome).map_or(Ok(()), unhealthy)
 }
 
 /// One finding, with the run that showed it.

@@ -26,6 +26,7 @@ pub struct Hooks {
     inject: unsafe extern "C" fn(*const c_char) -> c_int,
     scope: unsafe extern "C" fn(*const c_char),
     injected: unsafe extern "C" fn() -> u64,
+    unfired: unsafe extern "C" fn() -> u64,
     /// Whether the device is keeping a log.
     logging: bool,
     armed: AtomicBool,
@@ -41,6 +42,7 @@ impl Hooks {
                 inject: *process.get(names.inject.as_str())?,
                 scope: *process.get(names.scope.as_str())?,
                 injected: *INJECTED.get_or_init(|| injected),
+                unfired: *process.get(names.unfired.as_str())?,
                 logging: std::env::var_os(&names.log_variable).is_some(),
                 armed: AtomicBool::new(false),
             })
@@ -76,6 +78,12 @@ impl Hooks {
         // SAFETY: null means outside any step.
         unsafe { (self.scope)(std::ptr::null()) };
         result
+    }
+
+    /// How many faults have failed no call.
+    pub fn unfired(&self) -> u64 {
+        // SAFETY: it takes nothing and reads a counter.
+        unsafe { (self.unfired)() }
     }
 
     /// How many of this thread's driver calls injection has failed.

@@ -1,8 +1,8 @@
 //! The process that loads the runtime and runs one scenario.
 //!
 //! `session` has the model go through the steps, and `executor` performs the actions that it lowers
-//! them to. `resources` feeds the leak detector. Only `hsa`, `cpu`, `board`, `hooks`, `process` and
-//! `resources::host` are `unsafe`.
+//! them to. `resources` feeds the leak detector. Only `hsa`, `cpu`, `board`, `hooks`, `process`,
+//! `threads` and `resources::host` are `unsafe`.
 
 mod board;
 mod cpu;
@@ -14,6 +14,7 @@ mod process;
 mod resources;
 mod session;
 mod stopwatch;
+mod threads;
 
 use hsa_stress_protocol::WORKER_ARGUMENT;
 

@@ -17,6 +17,7 @@ use super::outbox::Outbox;
 /// Takes the job, and ties this process's life to the supervisor's.
 pub fn become_worker() -> io::Result<(Job, &'static Board, &'static Outbox)> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    super::threads::configure();
     let (board, job) = Board::open()?;
     if getppid().map(|parent| parent.as_raw_pid()) != Some(job.supervisor_pid as i32) {
         return Err(io::Error::other("the supervisor has gone"));

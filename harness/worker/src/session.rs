@@ -20,12 +20,15 @@ use hsa_stress_scenario::{Call, Check, Step, Tuning, walk};
 
 use crate::board::Board;
 use crate::cpu::Prober;
-use crate::executor::Thread;
+use crate::executor::{Thread, UserLimits};
 use crate::hooks::Hooks;
 use crate::hsa::{Hsa, Survey};
 use crate::outbox::Outbox;
 use crate::resources::{self, Host};
-use crate::{process, stopwatch};
+use crate::{process, stopwatch, threads};
+
+/// How many threads the runtime and an emulated driver start for themselves.
+const RUNTIME_THREADS: u32 = 3;
 
 /// What all of a worker's threads share. While several run, none holds a lock across an HSA call.
 pub struct Session<'s> {
@@ -38,10 +41,16 @@ pub struct Session<'s> {
     pub prober: Prober,
     pub host: Host,
     pub host_budget: hsa_mem::Budget,
+    pub user_limits: UserLimits,
     pub tally: Mutex<Tally>,
     pub last_correlation_id: AtomicU64,
+    /// When the driver will have wiped the VRAM that has been freed, at the latest, by
+    /// [`stopwatch::awake_ns`].
+    pub wiped_at_ns: AtomicU64,
     /// The steps are running again, to look at a counter.
     pub rerun: AtomicBool,
+    /// Held across a call, in the control runs that keep threads from racing.
+    pub turn: Mutex<()>,
     /// What runs in place of the scenario's steps, if they only outline a trace.
     trace: Option<OpenStream>,
 }
@@ -81,6 +90,7 @@ pub fn run(job: Job, board: &'static Board, outbox: &'static Outbox) -> ! {
     let stopped = |verdict, why| outbox.send(&Event::Stopped(verdict, why));
     match done.clone() {
         Ok(()) | Err(Stop::RuntimeUnusable) => {}
+        Err(Stop::Faulted) => outbox.send(&Event::Checked),
         Err(Stop::Skipped(why)) => stopped(Verdict::Skipped, why),
         Err(Stop::Invalid(why)) => stopped(Verdict::Invalid, why),
         Err(Stop::CouldNotTest(why)) => stopped(Verdict::CouldNotTest, why),
@@ -125,6 +135,11 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
     let scenario = scenario.transpose().map_err(cannot_test)?;
     let host = Host::open().map_err(cannot_test)?;
     let prober = Prober::new().map_err(cannot_test)?;
+    // ROCr aborts when it cannot start a thread.
+    let threads = stopwatch::start_heartbeat().and_then(|()| threads::rehearse(RUNTIME_THREADS));
+    threads.map_err(|error| {
+        cannot_test(format!("cannot start a thread (see `ulimit -u`): {error}"))
+    })?;
     if let Some(limits) = scenario.as_ref().and_then(|it| it.limits.as_ref()) {
         process::restrict(limits)?;
     }
@@ -142,6 +157,7 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         World::new(scenario, machine, demand, &job.offered, job.seed).map_err(cannot_test)?;
     // The user's environment can turn the fragment allocator off too, by the exact value 1.
     world.fragments = std::env::var(Tuning::DisableFragmentAllocator.word()).as_deref() != Ok("1");
+    world.without.clone_from(&job.without);
     world.next_identity = stopwatch::now_ns().into();
     let hooks = job.hooks.as_ref().map(Hooks::find).transpose();
     let trace = job.stream().map(OpenStream::new).transpose();
@@ -155,27 +171,48 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         prober,
         host,
         host_budget,
+        user_limits: UserLimits::read(scenario.limits.as_ref()),
         tally: Mutex::default(),
         last_correlation_id: AtomicU64::default(),
+        wiped_at_ns: AtomicU64::default(),
         rerun: AtomicBool::default(),
+        turn: Mutex::default(),
         trace: trace.map_err(cannot_test)?,
     };
     // A trace's outline never runs, so its steps get no records.
     let recorded = walk(&scenario.steps).filter(|_| session.trace.is_none());
     let thread = &mut Thread::new(&session, None, recorded.count());
     thread.judge_survey(&survey);
-    thread.prepare();
+    thread.prepare()?;
     resources::start(thread);
 
     let started = Instant::now();
     let done = pass(thread, &plan);
     let took = started.elapsed();
-    if done.is_ok() {
+    if matches!(done, Ok(()) | Err(Stop::Faulted)) {
         check_totals(thread);
+        if session
+            .hooks
+            .as_ref()
+            .is_some_and(|hooks| hooks.unfired() > 0)
+        {
+            let why = || {
+                "an injected fault never fired, as the runtime made too few such driver calls"
+                    .into()
+            };
+            session.not_checked(Check::Status, why);
+        }
     }
     send_measurements(thread, took);
+    if done == Err(Stop::Faulted) {
+        let why = || "`fault` ends a scenario before anything is given back".into();
+        session.not_checked(Check::Leak, why);
+        session.not_checked(Check::Cost, why);
+    }
     done?;
     resources::conclude(thread, took, deadline, |thread| pass(thread, &plan))?;
+
+    outbox.send(&Event::Checked);
 
     thread.enter(Position::default());
     thread.close_channel();

@@ -1,6 +1,9 @@
 //! Times calls: all of them roughly, to catch stalls, and a sample of them precisely.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use hsa_stress_model::action::Site;
@@ -16,10 +19,32 @@ const SAMPLE_EVERY: u64 = 61;
 /// The range of each histogram, past which a call counts as hung. It is fixed, so that a long run
 /// does not grow with each slower call.
 const LONGEST_NS: u64 = 120_000_000_000;
-/// How old the reading of the time spent waiting for a CPU may get.
-const QUEUE_REFRESH_NS: u64 = 20_000_000;
+
 /// Being kept off the CPU takes longer than this.
 const SHORTEST_PREEMPTION_NS: u64 = 1_000_000;
+
+/// How often [`AWAKE_NS`] advances.
+const HEARTBEAT_NS: u64 = 20_000_000;
+
+/// A clock that costs one load to read. It all but stands still while the whole process does: when
+/// that is stopped or frozen, or its machine is paused.
+static AWAKE_NS: AtomicU64 = AtomicU64::new(1);
+
+/// Reads [`AWAKE_NS`].
+#[inline(always)]
+pub fn awake_ns() -> u64 {
+    AWAKE_NS.load(Relaxed)
+}
+
+/// Starts the thread that keeps [`AWAKE_NS`].
+pub fn start_heartbeat() -> std::io::Result<()> {
+    let beat = || loop {
+        let before = now_ns();
+        std::thread::sleep(Duration::from_nanos(HEARTBEAT_NS));
+        AWAKE_NS.fetch_add((now_ns() - before).min(2 * HEARTBEAT_NS), Relaxed);
+    };
+    crate::threads::builder().spawn(beat).map(drop)
+}
 
 #[inline]
 fn read(clock: ClockId) -> u64 {
@@ -54,43 +79,50 @@ fn queued_ns() -> Option<u64> {
 #[derive(Default)]
 pub struct Stopwatch {
     histograms: HashMap<(Call, Option<MemoryKind>, u64), Histogram<u32>>,
-    until_sample: u64,
-    sampled: u64,
+    /// The number of the next call to time precisely.
+    next_sample: u64,
+    /// [`AWAKE_NS`] as the latest call began, and the wait for a CPU up to that heartbeat.
+    awake_ns: u64,
     queued_ns: Option<u64>,
-    refresh_at_ns: u64,
 }
 
 impl Stopwatch {
-    /// Whether the next call is one to time precisely.
-    #[inline]
-    pub fn is_due(&mut self) -> bool {
-        if self.until_sample > 0 {
-            self.until_sample -= 1;
-            return false;
-        }
-        self.sampled += 1;
-        self.until_sample = if self.sampled < FIRST_CALLS {
-            0
-        } else {
-            SAMPLE_EVERY - 1
-        };
-        true
-    }
-
-    /// Reads the coarse clock before a call.
+    /// Whether the call of this number is one to time precisely.
     #[inline(always)]
-    pub fn start(&mut self) -> u64 {
-        let now = coarse_ns();
-        if now >= self.refresh_at_ns {
-            (self.queued_ns, self.refresh_at_ns) = (queued_ns(), now + QUEUE_REFRESH_NS);
-            return coarse_ns();
-        }
-        now
+    pub fn is_due(&self, call: u64) -> bool {
+        call >= self.next_sample
     }
 
-    /// What is left of a slow call's time without the wait for a CPU, which on a loaded machine
-    /// is no fault of the runtime's.
-    pub fn own_share_ns(&self, elapsed_ns: u64) -> u64 {
+    /// Notes that it has been.
+    pub fn count_sample(&mut self, call: u64) {
+        self.next_sample = call + if call < FIRST_CALLS { 1 } else { SAMPLE_EVERY };
+    }
+
+    /// Precedes each call.
+    #[inline(always)]
+    pub fn start(&mut self) {
+        if self.awake_ns != awake_ns() {
+            self.refresh();
+        }
+    }
+
+    #[cold]
+    fn refresh(&mut self) {
+        (self.queued_ns, self.awake_ns) = (queued_ns(), awake_ns());
+    }
+
+    /// How long the call has taken, to within a heartbeat.
+    #[inline(always)]
+    pub fn rough_ns(&self) -> u64 {
+        awake_ns() - self.awake_ns
+    }
+
+    /// What is left of a slow call's time without a pause and without the wait for a CPU, which are no
+    /// fault of the runtime's.
+    pub fn own_share_ns(&self, mut elapsed_ns: u64) -> u64 {
+        if self.rough_ns() + 2 * HEARTBEAT_NS < elapsed_ns {
+            elapsed_ns = self.rough_ns().saturating_sub(3 * HEARTBEAT_NS);
+        }
         match (self.queued_ns, queued_ns()) {
             (Some(before), Some(now)) if elapsed_ns > SHORTEST_PREEMPTION_NS => {
                 elapsed_ns.saturating_sub(now.saturating_sub(before))

@@ -132,8 +132,9 @@ fn describe_agent(agent: &Agent, machine: &machine::Machine) -> Result<()> {
             format!("{kind}, {}, {terms}", bytes(pool.size_bytes)),
         )?;
     }
-    if let Some(free) = agent.free_bytes {
-        row("  runtime", format!("{} free", bytes(free)))?;
+    match agent.free_bytes.filter(|_| !agent.free_is_drivers) {
+        Some(free) => row("  runtime", format!("{} free", bytes(free))),
+        None if agent.is_gpu() => row("  runtime", "does not report free memory"),
+        None => Ok(()),
     }
-    Ok(())
 }

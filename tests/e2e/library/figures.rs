@@ -4,7 +4,7 @@ use hsa_mem::smi::{Smi, SmiError};
 use hsa_mem::{PciAddress, Runtime};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{MIB, THREE_GPUS, assert_error, in_emulator, is_inside, on};
+use super::{MIB, THREE_GPUS, assert_error, in_emulator, is_inside, on, without_page_tables};
 
 #[test]
 fn sysfs_follows_an_allocation_to_the_right_gpu() {
@@ -18,7 +18,7 @@ fn sysfs_follows_an_allocation_to_the_right_gpu() {
         Vec::from_iter(runtime.gpus().map(|gpu| {
             let sysfs = gpu.sysfs().unwrap();
             [
-                sysfs.vram().unwrap().used_bytes,
+                without_page_tables(sysfs.vram().unwrap().used_bytes),
                 sysfs.process_vram_bytes(process::id()).unwrap(),
             ]
         }))
@@ -41,7 +41,8 @@ fn free_memory_falls_with_an_allocation() {
         let gpu = runtime.gpu()?;
         let before = gpu.free_bytes()?;
         let _block = gpu.default_pool()?.allocate(64 * MIB)?;
-        assert_eq!(before - gpu.free_bytes()?, 64 * MIB as u64);
+        // Where the figure is sysfs's, page tables count too.
+        assert_eq!((before - gpu.free_bytes()?) / MIB as u64, 64);
         Ok(())
     });
 }
@@ -78,7 +79,7 @@ fn smi_agrees_with_sysfs_on_every_gpu() {
             let before = read();
             blocks.push(gpu.default_pool()?.allocate(count * 4 * MIB)?);
             assert_eq!(
-                read().used_bytes - before.used_bytes,
+                without_page_tables(read().used_bytes) - without_page_tables(before.used_bytes),
                 (count * 4 * MIB) as u64
             );
             assert_eq!(read(), gpu.sysfs()?.vram()?);

@@ -125,5 +125,4 @@ const INFO: PassInfo = PassInfo {
     took: ms(1000),
     timed: ms(0),
     deadline: Duration::MAX,
-    lazy_init: false,
 };

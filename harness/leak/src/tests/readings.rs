@@ -18,7 +18,7 @@ fn readings_are_batched_after_a_burst_and_slow_down_with_more_to_read() {
         detector.count_calls(1 << 20);
         for _ in 0..burst {
             assert!(detector.count_calls(0));
-            detector.read(&fake, None, false);
+            detector.read(&fake, "step", false);
         }
         for (live_entries, calls) in [
             (251, batch),
@@ -27,9 +27,19 @@ fn readings_are_batched_after_a_burst_and_slow_down_with_more_to_read() {
         ] {
             assert!(!detector.count_calls(calls - 1) && detector.count_calls(1));
             fake.live_entries = live_entries;
-            detector.read(&fake, None, false);
+            detector.read(&fake, "step", false);
         }
     }
+}
+
+#[test]
+fn a_new_step_earns_a_reading_after_the_burst() {
+    let (fake, mut detector) = Fake::default().start();
+    while detector.count_calls(0) {
+        detector.read(&fake, "step", false);
+    }
+    detector.count_new_step();
+    assert!(detector.count_calls(0));
 }
 
 #[test]
@@ -53,7 +63,7 @@ fn wait(
     forced: bool,
 ) -> Duration {
     fake.hold(metric, MIB, late);
-    fake.time(|| detector.read(fake, None, forced))
+    fake.time(|| detector.read(fake, "step", forced))
 }
 
 #[test]
@@ -73,11 +83,11 @@ fn a_rise_is_polled_until_it_goes_or_times_out() {
 }
 
 #[test]
-fn a_pass_waits_for_a_second_in_all_unless_a_reading_is_forced() {
+fn after_a_second_of_waiting_only_forced_readings_are_taken() {
     let (fake, mut detector) = Fake::with(&[DeviceVram], ms(0)).start();
     let waits = [false, false, false, true]
         .map(|forced| wait(&fake, &mut detector, DeviceVram, ms(602), forced).as_millis());
-    assert_eq!(waits[..3], [602, 398, 0]);
+    assert_eq!(waits[..3], [602, 602, 0]);
     assert!(waits[3] > 200);
 }
 

@@ -21,15 +21,11 @@ fn run(
 }
 
 /// The conclusions if the first pass leaves `first` behind, and each later one `later`.
-fn leaving(metric: Metric, first: i64, later: i64, lazy_init: bool) -> Vec<Conclusion<Step>> {
-    run(
-        &[metric],
-        PassInfo { lazy_init, ..INFO },
-        |fake, detector| {
-            let amount = if detector.passes == 0 { first } else { later };
-            fake.add(metric, amount, ms(0));
-        },
-    )
+fn leaving(metric: Metric, first: i64, later: i64) -> Vec<Conclusion<Step>> {
+    run(&[metric], INFO, |fake, detector| {
+        let amount = if detector.passes == 0 { first } else { later };
+        fake.add(metric, amount, ms(0));
+    })
 }
 
 fn excess(
@@ -51,17 +47,16 @@ fn excess(
 
 #[test]
 fn growth_takes_three_passes_or_six_if_the_counter_is_shared_or_cached() {
-    for (metric, floor, lazy_init, passes) in [
-        (ProcessVram, 0, true, 3),
-        (Mappings, 0, false, 3),
-        (Mappings, 0, true, 6),
-        (AddressSpace, 0, true, 6),
-        (DeviceGtt, 0, false, 6),
-        (Heap, 64 << 10, false, 6),
+    for (metric, floor, passes) in [
+        (ProcessVram, 0, 3),
+        (Mappings, 0, 3),
+        (AddressSpace, 0, 3),
+        (DeviceGtt, 0, 6),
+        (Heap, 64 << 10, 6),
     ] {
-        assert_eq!(leaving(metric, floor, floor, lazy_init), []);
+        assert_eq!(leaving(metric, floor, floor), []);
         let grows = excess(Grows, metric, floor + 1, passes, None);
-        assert_eq!(leaving(metric, floor + 1, floor + 1, lazy_init), grows);
+        assert_eq!(leaving(metric, floor + 1, floor + 1), grows);
     }
 }
 
@@ -71,7 +66,7 @@ fn a_passing_excess_is_blamed_on_its_step_by_one_counter() {
     for (step, symptom) in [("free", ReleasedLate), ("alloc", Costly)] {
         let found = run(&both, INFO, |fake, detector| {
             both.iter().for_each(|&metric| fake.hold(metric, 9, ms(5)));
-            detector.read(fake, Some(step), false);
+            detector.read(fake, step, false);
             fake.sleep(ms(5));
         });
         assert_eq!(found, excess(symptom, ProcessVram, 9, 3, Some(step)));
@@ -79,34 +74,88 @@ fn a_passing_excess_is_blamed_on_its_step_by_one_counter() {
 }
 
 #[test]
-fn what_only_the_first_pass_leaves_is_a_leak_if_large_and_unexplained() {
+fn what_only_the_first_pass_leaves_is_a_leak_if_large() {
     // Each pair is the nearest amounts that are and are not reported.
     for (metric, leak, harmless) in [
         (Descriptors, 1, 0),
         (ProcessVram, 4 * MIB, 4 * MIB - 1),
         (AddressSpace, 4 * MIB, 4 * MIB - 1),
-        (AddressSpace, 60 * MIB, 60 * MIB + 1),
-        (AddressSpace, 68 * MIB, 68 * MIB - 1),
-        (AddressSpace, 192 * MIB, 128 * MIB),
-        (ProcessVram, 64 * MIB, 0),
+        (Heap, 16 * MIB, 16 * MIB - 1),
     ] {
         let retained = excess(Retained, metric, leak, 2, None);
-        assert_eq!(leaving(metric, leak, 0, false), retained);
-        assert_eq!(leaving(metric, leak, 0, true), []);
-        assert_eq!(leaving(metric, harmless, 0, false), []);
+        assert_eq!(leaving(metric, leak, 0), retained);
+
+        assert_eq!(leaving(metric, harmless, 0), []);
     }
 }
 
 #[test]
-fn what_is_retained_must_outlast_a_second_of_polls() {
-    for (held, found, waited) in [(1, 0, 20), (1000, 0, 1000), (1001, 1, 1000)] {
-        let (fake, mut detector) = Fake::default().start();
-        fake.hold(Descriptors, 1, ms(held));
-        detector.end_pass(&fake, INFO);
-        detector.begin_pass(&fake);
-        assert_eq!(detector.end_pass(&fake, INFO).0.len(), found);
-        assert_eq!(fake.now(), ms(waited) + Duration::from_nanos(1));
+fn one_rise_of_a_shared_counter_is_neither_a_finding_nor_a_pass() {
+    let rose = [Conclusion::RoseOnce(DeviceVram, 4 << 20)];
+    assert_eq!(leaving(DeviceVram, 4 * MIB, 0), rose);
+    assert_eq!(leaving(DeviceVram, 4 * MIB - 1, 0), []);
+}
+
+#[test]
+fn a_quiet_counter_is_used_in_place_of_a_noisy_one() {
+    let beside_neighbour = |moved: &[Metric], leak| {
+        run(&[DeviceVram, RuntimeVram], INFO, |fake, detector| {
+            fake.add(RuntimeVram, leak, ms(0));
+            for turn in 0..500 {
+                moved
+                    .iter()
+                    .for_each(|&metric| fake.add(metric, MIB, ms(5 * turn)));
+            }
+            detector.read(fake, "free", false);
+        })
+    };
+    assert_eq!(beside_neighbour(&[DeviceVram], 0), []);
+    assert_eq!(
+        beside_neighbour(&[DeviceVram], 9),
+        excess(Grows, RuntimeVram, 9, 6, Some("free"))
+    );
+    let both = beside_neighbour(&[DeviceVram, RuntimeVram], 0);
+    assert_eq!(both.last(), Some(&Conclusion::Noisy(0)));
+}
+
+#[test]
+fn a_free_gets_a_second_more_for_each_gib_up_to_a_minute() {
+    for (gib, in_time, too_late) in [(1, 1990, 2010), (8, 8990, 9010), (100, 60_990, 61_010)] {
+        for (late, is_suspect) in [(in_time, false), (too_late, true)] {
+            let (fake, mut detector) = Fake::with(&[DeviceVram], ms(0)).start();
+            fake.hold(DeviceVram, gib << 30, ms(late));
+            assert_eq!(
+                detector.end_pass(&fake, INFO).1,
+                is_suspect,
+                "{gib} GiB, {late} ms"
+            );
+        }
     }
+}
+
+#[test]
+fn steps_that_no_counter_had_time_for_are_said_to_be_unchecked() {
+    let slow = |gpu: &[Metric], frees| {
+        run(gpu, INFO, |fake, detector| {
+            for _ in 0..frees {
+                fake.hold(DeviceVram, MIB, ms(600));
+                detector.read(fake, "free", false);
+            }
+        })
+    };
+    assert_eq!(slow(&[DeviceVram], 2), []);
+    assert_eq!(slow(&[DeviceVram], 3), [Conclusion::Slow(0)]);
+    assert_eq!(slow(&[ProcessVram, DeviceVram], 3), []);
+}
+
+#[test]
+fn a_counter_that_vanishes_is_said_to_be_unreadable() {
+    let (mut fake, mut detector) = Fake::with(&[ProcessVram], ms(0)).start();
+    fake.gpu.clear();
+    assert_eq!(
+        detector.end_pass(&fake, INFO),
+        (vec![Conclusion::Unreadable(ProcessVram)], false)
+    );
 }
 
 #[test]
@@ -142,9 +191,9 @@ fn drift_is_measured_for_as_long_as_the_pass_took_up_to_20_seconds() {
 
 #[test]
 fn a_fall_of_over_32_mib_is_another_process() {
-    assert_eq!(leaving(DeviceVram, -32 * MIB, 0, false), []);
+    assert_eq!(leaving(DeviceVram, -32 * MIB, 0), []);
     let noisy = [Conclusion::Noisy(0)];
-    assert_eq!(leaving(DeviceVram, -32 * MIB - 1, 0, false), noisy);
+    assert_eq!(leaving(DeviceVram, -32 * MIB - 1, 0), noisy);
 }
 
 #[test]

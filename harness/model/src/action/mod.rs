@@ -162,6 +162,11 @@ pub trait Executor: Sized {
         None
     }
 
+    /// The limit that the user has set on the process, if a request would come too close to it.
+    fn user_limit(&self, _bytes: u64) -> Option<String> {
+        None
+    }
+
     /// The limit of the process that a request has met, if any.
     fn process_shortage(&self, _bytes: u64) -> Option<String> {
         None

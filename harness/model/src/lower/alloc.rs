@@ -53,6 +53,7 @@ pub fn all(
 #[inline(always)]
 pub fn admit(run: &Run<impl Executor>, memory: MemoryId, bytes: u64) -> Result<(), String> {
     run.world.budget.admit(memory, bytes)?;
+    run.executor.user_limit(bytes).map_or(Ok(()), Err)?;
     if bytes >= LARGE_BYTES && run.world.machine.vram_of(memory).is_none() {
         return run.executor.host_shortage(bytes).map_or(Ok(()), Err);
     }
@@ -179,6 +180,12 @@ fn create(
     bytes: u64,
 ) -> Result<Handle, Status> {
     let (memory, flags) = (place.memory, keys.flag_bits().into());
+    let granule = run.world.machine.memories[memory].granule_bytes.max(1);
+    if (bytes == 0 || !bytes.is_multiple_of(granule))
+        && run.objects_to(context, "a handle's size must be whole granules")
+    {
+        return Err(Status::INVALID_ARGUMENT);
+    }
     let (pinned, memory_type) = match keys.handle_type.unwrap_or_default() {
         HandleType::None => (false, Literal("MEMORY_TYPE_NONE", 0)),
         HandleType::Pinned => (true, Literal("MEMORY_TYPE_PINNED", 1)),

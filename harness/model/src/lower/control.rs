@@ -86,7 +86,7 @@ pub fn parallel<E: Executor>(
     let mut divided = BTreeSet::new();
     step.visit(&mut |inner| divided.extend(inner.exclusive_groups()));
     let divided = &Vec::from_iter(divided);
-    run.state().first_use = true;
+
     if threads > 1 {
         run.note(Circumstance::Threads);
     }

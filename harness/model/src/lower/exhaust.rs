@@ -42,6 +42,10 @@ pub fn until_refused(
     let gpu = world.machine.vram_of(place.memory);
     let reported = |run: &Run<_>| Executor::runtime_free_bytes(run.executor, gpu?);
     let runtime_free_bytes = reported(run);
+    if gpu.is_some() && runtime_free_bytes.is_none() {
+        let why = || "the runtime does not report a GPU's free memory (MEMORY_AVAIL)".into();
+        run.not_checked(Check::Query, why);
+    }
     let driver_free_bytes = gpu.and_then(|gpu| run.executor.driver_free_bytes(gpu));
     let at_least = keys
         .at_least

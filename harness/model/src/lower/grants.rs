@@ -82,12 +82,17 @@ fn grant(
         .memory()
         .and_then(|memory| world.machine.gpu_of(memory));
     let gpus = world.only_gpus(listed);
-    if gpus.iter().any(|&gpu| Some(gpu) != owner) {
-        run.note(Circumstance::PeerGrant);
-    }
+    let names_peer = gpus.iter().any(|&gpu| Some(gpu) != owner);
     let names_cpu = gpus.len() < listed.len();
-    if names_cpu && spans {
-        run.note(Circumstance::CpuSpan);
+    for (circumstance, holds) in [
+        (Circumstance::PeerGrant, names_peer),
+        (Circumstance::CpuSpan, names_cpu && spans),
+    ] {
+        if holds && run.omits(circumstance) {
+            return true;
+        } else if holds {
+            run.note(circumstance);
+        }
     }
     let spanning = site.under(Circumstance::Span, spans);
     let granted = run.attempt(&step.context, spanning, &values(span, grants));

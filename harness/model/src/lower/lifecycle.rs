@@ -23,9 +23,12 @@ pub fn tear_down(run: &mut Run<impl Executor>, groups: &mut Groups) {
 pub fn reinit(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Flow {
     let (context, shut_down) = (&step.context, Site::bare(Call::ShutDown));
     tear_down(run, groups);
+    if run.omits(Circumstance::Reinit) {
+        return Ok(());
+    }
     run.perform(Action::Detach);
     run.note(Circumstance::Reinit);
-    run.state().first_use = true;
+
     if !run.attempt(context, shut_down, &[]) {
         return Err(Stop::RuntimeUnusable);
     }
@@ -54,7 +57,8 @@ pub fn shut_down(run: &mut Run<impl Executor>, step: &Planned) {
 }
 
 pub fn inject(run: &mut Run<impl Executor>, keys: &Inject) -> Flow {
-    if run.perform(Action::Inject(keys)) {
+    let omitted = run.omits(Circumstance::InjectedFault) || run.omits(Circumstance::FailedReturn);
+    if omitted || run.perform(Action::Inject(keys)) {
         return Ok(());
     }
     Err(run.invalid(format!("the device knows no fault `{}`", keys.spec())))

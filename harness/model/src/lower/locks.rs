@@ -103,7 +103,7 @@ pub fn svm_set(run: &mut Run<impl Executor>, step: &Planned, keys: &SvmSet, bloc
             .map(SvmAttribute::PreferredLocation),
     );
     wanted.extend(keys.read_mostly.map(SvmAttribute::ReadMostly));
-    run.state().first_use = true;
+
     let site = |call| Site::on(call, MemoryKind::System, range);
     let values = [
         Address(range.address),
@@ -126,7 +126,7 @@ pub fn prefetch(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block)
     if !run.perform(Action::ResetSignal) {
         return;
     }
-    run.state().first_use = true;
+
     if run.world.machine.agents[agent].is_gpu() {
         // The driver frees the VRAM that pages moved to in its own time, so this is for good.
         run.charge(Cost::buffer(Some(agent), range.bytes));

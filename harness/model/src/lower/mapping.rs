@@ -7,6 +7,7 @@ use hsa_stress_scenario::{Call, Offset, Permission};
 
 use super::free::is_stale;
 use super::sizes::bytes_of;
+use crate::PAGE_BYTES;
 use crate::action::Value::{Address, Bytes};
 use crate::action::{Action, Executor, Site, Value, ZERO};
 use crate::allowance::Cost;
@@ -64,8 +65,24 @@ fn map_one(
     let claim = (bytes > 0).then(|| state.mapped.insert(extent.range()));
     // A place past the reservation could be in the next one, where the call would be right.
     let elsewhere = bytes > 0 && address >= within.end() && state.ledger.holds(address);
-    let blocked = matches!(claim, Some(Err(_))) && context.may_succeed() && state.call_failed;
+    let is_taken = matches!(claim, Some(Err(_)));
+    let blocked = is_taken && context.may_succeed() && state.call_failed;
     drop(state);
+    let mistakes = [
+        (is_taken, "something is mapped there already"),
+        (
+            extent.end() > within.end(),
+            "the mapping would end past the reservation",
+        ),
+        (
+            bytes == 0 || (address | bytes) % PAGE_BYTES != 0,
+            "a mapping must be whole pages",
+        ),
+    ];
+    let blocked = blocked
+        || mistakes
+            .iter()
+            .any(|&(made, why)| made && run.objects_to(context, why));
     let site = Site::on(Call::Map, Vmem, extent);
     let values = [
         Address(address),
@@ -74,7 +91,10 @@ fn map_one(
         Value::Handle(value),
         ZERO,
     ];
-    let mapped = !elsewhere && !blocked && run.attempt(context, site, &values);
+    let too_long =
+        (bytes > handle.extent().bytes).then_some("the mapping is longer than its handle");
+    let mapped =
+        !elsewhere && !blocked && run.despite(too_long, |run| run.attempt(context, site, &values));
     let backing = match (claim?, handle) {
         (Ok(()), Object::Handle(handle)) if mapped => Arc::clone(&handle.backing),
         (Ok(()), _) => {
@@ -154,6 +174,10 @@ pub fn unmap(
     mappings: Vec<Mapping>,
 ) -> Vec<Object> {
     let site = Site::on(Call::Unmap, Vmem, span);
+    let covered: u64 = mappings.iter().map(|it| it.extent.bytes).sum();
+    if covered != span.bytes && run.objects_to(context, "`size` does not cover whole mappings") {
+        return Vec::from_iter(mappings.into_iter().map(|it| Object::Mapping(it.into())));
+    }
     for mapping in &mappings {
         run.state()
             .use_handle(mapping.handle, |uses| uses.mappings -= 1);

@@ -92,6 +92,7 @@ fn step(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Fl
         Op::Settle(_) => {}
     }
     run.perform(Action::Flush);
+    run.mistake.take().map_or(Ok(()), Err)?;
     run.checkpoint(
         &step.context,
         step.releases,

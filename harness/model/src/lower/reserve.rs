@@ -31,6 +31,16 @@ pub fn reserve(
     for index in 0..keys.objects() {
         let bytes = sizes.nth(run, index);
         let total = run.state().reserved_bytes.saturating_add(bytes);
+        if let Some(why) = run
+            .executor
+            .user_limit(bytes.saturating_add(align.unwrap_or(0)))
+            && context.may_succeed()
+        {
+            return Err(Stop::Skipped(format!(
+                "needs more address space: on line {}, {why}",
+                context.line
+            )));
+        }
         if registered {
             admit(run, context, total)?;
         } else if let Some(align) = align.filter(|&to| to > PAGE_BYTES)
@@ -50,7 +60,14 @@ pub fn reserve(
             total > run.world.budget.host_left(),
         );
         let values = [&[ADDRESS_OUT, Bytes(bytes), ZERO], rest].concat();
-        let Ok(address) = run.make(context, &site, &values) else {
+        let broken_rule = if bytes == 0 || bytes % PAGE_BYTES != 0 {
+            Some("a reservation must be whole pages")
+        } else {
+            align
+                .filter(|to| !to.is_power_of_two() || *to < PAGE_BYTES)
+                .map(|_| "`align` must be a power of two, and a page or more")
+        };
+        let Ok(address) = run.despite(broken_rule, |run| run.make(context, &site, &values)) else {
             continue;
         };
         let extent = Extent::new(address, bytes);
@@ -117,11 +134,16 @@ pub fn unreserve(
     range: Extent,
     bytes: Option<u64>,
 ) -> Option<Object> {
-    let mut state = run.state();
-    if state.call_failed && state.mapped.overlapping(range.range()).is_some() {
-        // An unmap has failed, so this would only fail too.
+    let is_mapped = run.state().mapped.overlapping(range.range()).is_some();
+    let is_resized = bytes.is_some_and(|bytes| bytes != range.bytes);
+    // If an unmap has failed, this would only fail too.
+    if (is_mapped
+        && (run.state().call_failed || run.objects_to(context, "the range is still mapped")))
+        || (is_resized && run.objects_to(context, "`size` is not the reservation's"))
+    {
         return Some(Object::Reservation(range));
     }
+    let mut state = run.state();
     let reservation = state.reservations.remove(&range.address);
     let seams = Vec::from_iter(state.seams.extract_if(range.range(), |_| true));
     drop(state);

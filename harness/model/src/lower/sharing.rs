@@ -200,6 +200,9 @@ pub fn import(run: &mut Run<impl Executor>, context: &Context, object: &Object) 
         backing.state().imported = true;
         return Some(another_reference(run, value, backing));
     };
+    if run.omits(Circumstance::AfterImport) {
+        return None;
+    }
     let site = site(Call::InteropMap);
     let values = [
         Number(1),
@@ -230,10 +233,13 @@ pub fn import(run: &mut Run<impl Executor>, context: &Context, object: &Object) 
 }
 
 pub fn ipc_attach(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
+    if run.omits(Circumstance::AfterImport) {
+        return;
+    }
     derive_from_blocks(groups, step, |block| {
         let (context, Extent { address, bytes }) = (&step.context, block.extent);
         let site = |call| Site::on(call, block.kind, block.extent);
-        run.state().first_use = true;
+
         let values = [Address(address), Bytes(bytes), IpcHandle];
         run.call(context, &site(Call::IpcCreate), &values).ok()?;
         let gpus = [run.world.machine.gpu_of(block.memory())?];

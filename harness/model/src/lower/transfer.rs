@@ -134,7 +134,6 @@ impl Overwrite {
 }
 
 pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys: &Fill) -> Flow {
-    run.state().first_use = true;
     for object in groups.live(step.operands[0]) {
         let extent = object.extent();
         let size = keys.size.map(|size| bytes_of(run, size, object.memory()));
@@ -165,7 +164,6 @@ pub fn copy(
     step: &Planned,
     keys: &CopyKeys,
 ) -> Flow {
-    run.state().first_use = true;
     let [sources, destinations] = step.operands.map(|operand| groups.live(operand));
     for (to, from) in destinations.zip(sources.cycle()) {
         let backings = from.backing().zip(to.backing());
@@ -290,6 +288,5 @@ pub fn fault(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned) -> F
     if run.attempt(&step.context, site, &values) {
         run.executor.probe(site, Probe::Fault(address));
     }
-    // The driver stops all of a process's queues at a fault.
-    Err(Stop::RuntimeUnusable)
+    Err(Stop::Faulted)
 }

@@ -19,6 +19,8 @@ pub struct Demand {
     pub gpus: BTreeSet<AgentId>,
     /// The memories that it allocates blocks from.
     pub memories: BTreeSet<MemoryId>,
+    /// The GPUs at the two ends of each of its copies; none for the host.
+    pub copies: BTreeSet<[Option<AgentId>; 2]>,
     /// The most threads that it runs at once.
     pub threads: u32,
     /// Whether a step needs a signal or a staging buffer.

@@ -227,6 +227,7 @@ impl Survey<'_> {
                     .map(|size| machine.bytes(size, to.place.memory, 0));
                 let fits = from.largest_bytes.min(to.largest_bytes);
                 let gpus = [from, to].map(|held| machine.gpu_of(held.place.memory));
+                self.demand.copies.insert(gpus);
                 copy_kernel(
                     keys.how.unwrap_or_default(),
                     gpus,

@@ -85,6 +85,9 @@ pub struct Outcome {
     /// The machine as this worker saw it, if the runtime started.
     #[serde(skip)]
     pub machine: Option<Machine>,
+    /// Whether every step ran, and every check came to its end.
+    #[serde(skip)]
+    pub is_complete: bool,
     /// Whether the worker survived being killed, which means that the driver is hung.
     #[serde(skip)]
     pub unkillable: bool,
@@ -117,6 +120,7 @@ impl Outcome {
             output: String::new(),
             stopped: None,
             machine: None,
+            is_complete: false,
             unkillable: false,
         }
     }
@@ -133,6 +137,11 @@ impl Outcome {
         self.findings
             .iter()
             .any(|finding| finding.signature == signature)
+    }
+
+    /// Notes that a check could not be made in full. The first reason stands.
+    pub fn waive(&mut self, check: Check, why: String) {
+        self.not_checked.entry(check).or_insert(why);
     }
 
     /// Brings the verdict in line with the findings. A new finding outweighs everything else.

@@ -113,7 +113,8 @@ pub fn fuzz<E>(
         let (sender, events) = mpsc::channel();
         for _ in 0..options.jobs.max(1) {
             let (campaign, sender) = (&campaign, sender.clone());
-            scope.spawn(move || campaign.work(&sender));
+            // Fewer jobs will do, and with none the totals say that nothing ran.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || campaign.work(&sender));
         }
         drop(sender);
         loop {
@@ -247,7 +248,11 @@ impl Campaign<'_> {
         {
             outcome.reason = Some("it ran out of time".into());
         }
-        self.options.known.apply(&mut outcome);
+        if health.is_ok() {
+            self.options
+                .known
+                .apply(&mut outcome, self.target, &trial, &TrialOptions::default());
+        }
         if let Some(reason) = &outcome.reason {
             send(FuzzEvent::CutShort(case.seed, reason.clone()));
         }

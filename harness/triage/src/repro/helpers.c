@@ -281,6 +281,13 @@ static struct properties properties_of(hsa_amd_vmem_alloc_handle_t handle) {
 /* Whether every page is in the process's memory map, whatever its protection. */
 static int is_mapped(void *start, size_t size) { return msync(start, size, MS_ASYNC) == 0; }
 
+//# plug_hole
+#include <sys/mman.h>
+/* Some releases unmap part of a reservation when the CPU's access ends. Nothing else may land there. */
+static void plug_hole(void *start, size_t size) {
+    mmap(start, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+}
+
 //# cpu_can
 #include <fcntl.h>
 /* The kernel makes the access, so that a refusal is an error and no crash. */

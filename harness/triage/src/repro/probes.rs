@@ -6,7 +6,7 @@ use hsa_stress_model::action::{Claim, Probe, Site, Surface, Value};
 use hsa_stress_model::allowance::Allowance;
 use hsa_stress_model::pattern::Pattern;
 use hsa_stress_model::pointer::{Fact, PointerType};
-use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch, Resource};
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Resource};
 use hsa_stress_scenario::{AgentKind, Call, Check, Permission};
 
 use super::code::number;
@@ -69,6 +69,15 @@ impl Printer<'_> {
             (Probe::Attributes, _) => self.write("find_devices();"),
             (Probe::Contents(surface, part, pattern, flaw), _) => {
                 self.read_pattern(site, surface, &part, pattern, flaw)
+            }
+            (Probe::Reserved(range), _)
+                if site.under == Some(Circumstance::CpuAccess) && !self.seeks(site, Flaw::Hole) =>
+            {
+                let (start, size) = (
+                    self.address(range.address),
+                    self.value(Value::Bytes(range.bytes)),
+                );
+                self.write(&format!("plug_hole({start}, {size});"));
             }
             _ if !self.concerns(site) => {}
             (probe, _) if self.seeks_failure() => self.observe(probe),

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use hsa_stress_leak::wipe_time;
 use hsa_stress_model::action::{Reply, Site};
+use hsa_stress_model::allowance::VRAM_BLOCK_BYTES;
 use hsa_stress_model::machine::AgentId;
 use hsa_stress_model::plan::Context;
-use hsa_stress_model::signature::{Circumstance, Flaw};
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind};
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_model::{Discrepancy, lock};
 use hsa_stress_protocol::{Event, Timing};
 use hsa_stress_scenario::{Call, Check, Status};
 
 use super::Thread;
-use crate::stopwatch::{Stopwatch, coarse_ns, now_ns};
+use crate::stopwatch::{Stopwatch, awake_ns, now_ns};
 
 /// How long any call may take, before its size and the number of threads add to that.
 const DEFAULT_LATENCY_NS: u64 = Context::DEFAULT_LATENCY.as_nanos() as u64;
@@ -58,6 +60,21 @@ impl Measures {
         all.filter(|&(_, count)| count > 0).collect()
     }
 
+    #[inline(always)]
+    fn count(&mut self, step: u32, reply: &Reply) {
+        self.calls += 1;
+        match (reply, self.successes.get_mut(step as usize)) {
+            (Ok(_), Some(count)) => *count += 1,
+            (Err(status), Some(_)) => self.count_failure(step, *status),
+            (_, None) => {}
+        }
+    }
+
+    #[cold]
+    fn count_failure(&mut self, step: u32, status: Status) {
+        *self.failures.entry((step, status)).or_default() += 1;
+    }
+
     pub(super) fn absorb(&mut self, other: Self) {
         self.stopwatch.absorb(other.stopwatch);
         self.calls += other.calls;
@@ -81,38 +98,28 @@ impl Thread<'_> {
 
     #[inline(always)]
     pub(super) fn timed_call(&mut self, context: &Context, site: &Site) -> Reply {
-        let is_due = self.measures.stopwatch.is_due();
+        let is_due = self.measures.stopwatch.is_due(self.measures.calls);
+
         let reply = if is_due || self.needs_care || context.max_latency.is_some() {
             self.careful_call(context, *site, is_due)
         } else {
-            let start = self.measures.stopwatch.start();
+            self.measures.stopwatch.start();
             let reply = self.invoke(site);
-            let elapsed_ns = coarse_ns() - start;
+            let elapsed_ns = self.measures.stopwatch.rough_ns();
             if elapsed_ns > DEFAULT_LATENCY_NS {
                 self.judge_latency(context, *site, elapsed_ns);
             }
             self.injected = reply.is_err() && self.note_injection(*site);
             reply
         };
-        self.measures.calls += 1;
-        match (
-            &reply,
-            self.measures.successes.get_mut(context.index as usize),
-        ) {
-            (Ok(_), Some(count)) => *count += 1,
-            (Err(status), Some(_)) => {
-                *self
-                    .measures
-                    .failures
-                    .entry((context.index, *status))
-                    .or_default() += 1
-            }
-            (_, None) => {}
+        if site.bytes >= VRAM_BLOCK_BYTES {
+            self.count_wipe(*site);
         }
+        self.measures.count(context.index, &reply);
         reply
     }
 
-    /// Makes a call that is timed precisely, recorded, or labelled for the driver.
+    /// Makes a call that is timed precisely, recorded, labelled for the driver, or made in turn.
     #[inline(never)]
     fn careful_call(&mut self, context: &Context, site: Site, is_due: bool) -> Reply {
         let session = self.session;
@@ -120,6 +127,14 @@ impl Thread<'_> {
             Timing::Sampled => is_due,
             Timing::Marked => context.max_latency.is_some(),
         };
+        if is_due {
+            self.measures.stopwatch.count_sample(self.measures.calls);
+        }
+        let without = |circumstance| session.world.without.contains(&circumstance);
+        let on_vmem = matches!(site.memory, Some(MemoryKind::Vmem | MemoryKind::Shared));
+        let waits =
+            without(Circumstance::Threads) || (on_vmem && without(Circumstance::RacingHandles));
+        let _turn = waits.then(|| lock(&session.turn));
         self.measures.stopwatch.start();
         let hooks = session.hooks.as_ref().filter(|hooks| hooks.is_active());
         let start = now_ns();
@@ -147,14 +162,48 @@ impl Thread<'_> {
         let generous = (site.bytes.saturating_mul(LATENCY_NS_PER_BYTE))
             .saturating_add(DEFAULT_LATENCY_NS)
             .saturating_mul(u64::from(self.threads) * if starts { 30 } else { 1 });
-        let limit = context
-            .max_latency
-            .unwrap_or(Duration::from_nanos(generous));
+        let generous = Duration::from_nanos(generous) + self.wait_for_wipes(site, elapsed_ns);
+        let limit = context.max_latency.unwrap_or(generous);
         if Duration::from_nanos(self.measures.stopwatch.own_share_ns(elapsed_ns)) > limit {
             let actual = format!("it took {:.1?}", Duration::from_nanos(elapsed_ns));
             let wrong = Discrepancy::new(Flaw::Slow, format!("at most {limit:?}"), actual);
             self.flag(Check::Latency, site, wrong);
         }
+    }
+
+    /// If a call has freed VRAM, adds that to what the driver has yet to wipe.
+    #[inline(never)]
+    fn count_wipe(&self, site: Site) {
+        let frees = matches!(site.call, Call::PoolFree | Call::RegionFree | Call::Release);
+        if frees && site.memory.is_some_and(MemoryKind::is_on_gpu) {
+            let (now, wipe_ns) = (awake_ns(), wipe_time(site.bytes).as_nanos() as u64);
+            self.session
+                .wiped_at_ns
+                .update(Relaxed, Relaxed, |at| at.max(now) + wipe_ns);
+        }
+    }
+
+    /// How long a call that has just ended may have waited for room, while freed VRAM was wiped.
+    fn wait_for_wipes(&self, site: Site, elapsed_ns: u64) -> Duration {
+        let allocates = matches!(
+            site.call,
+            Call::PoolAllocate | Call::RegionAllocate | Call::Create
+        );
+        if !allocates || !site.memory.is_some_and(MemoryKind::is_on_gpu) {
+            return Duration::ZERO;
+        }
+        let backlog_ns = self
+            .session
+            .wiped_at_ns
+            .load(Relaxed)
+            .saturating_sub(awake_ns().saturating_sub(elapsed_ns));
+        let machine = self.session.world.machine;
+        let gpus = machine
+            .memories
+            .iter()
+            .filter(|it| machine.agents[it.owner].is_gpu());
+        let largest = gpus.map(|it| it.size_bytes).max();
+        Duration::from_nanos(backlog_ns).min(wipe_time(largest.unwrap_or(0)))
     }
 
     /// Whether injection has failed a driver call of this thread since this was last asked.

@@ -6,10 +6,11 @@ use hsa_stress_model::Discrepancy;
 use hsa_stress_model::action::{Executor, Report, Site};
 use hsa_stress_model::signature::{Circumstance, Mismatch, Signature};
 use hsa_stress_protocol::Event;
-use hsa_stress_protocol::results::Finding;
-use hsa_stress_scenario::{Check, Status};
+use hsa_stress_protocol::results::{Finding, Verdict};
+use hsa_stress_scenario::{Call, Check, Status};
 
 use super::Thread;
+use crate::session::Session;
 
 impl Thread<'_> {
     #[inline(never)]
@@ -29,12 +30,35 @@ impl Thread<'_> {
 
     #[cold]
     pub(super) fn wrong_status(&self, site: Site, status: Status, allowed: &[Status]) {
+        let Session {
+            user_limits,
+            host,
+            outbox,
+            ..
+        } = self.session;
+        // The steps go on, since a leak that used the limit up is still a finding.
+        if matches!(status, Status::OUT_OF_RESOURCES | Status::ERROR)
+            && let Some(why) = user_limits.reached(host, site.bytes)
+        {
+            let why = format!(
+                "needs a higher limit: on line {}, {why}",
+                self.position.line
+            );
+            return outbox.send(&Event::Stopped(Verdict::Skipped, why));
+        }
         self.flag_lazily(Check::Status, site, Mismatch::Returned(status), || {
             let mut expected = Vec::from_iter(allowed.iter().map(Status::to_string)).join(" or ");
             if self.session.world.scenario.undocumented == Some(true) {
                 expected += ", which earlier releases return, though no header promises it";
             }
+            let allocates = matches!(site.call, Call::PoolAllocate | Call::RegionAllocate);
             match status {
+                Status::INVALID_ARGUMENT if allocates && site.bytes == 0 => (
+                    expected,
+                    format!(
+                        "{status}, as the header promises for a size of 0; give that in `expect`"
+                    ),
+                ),
                 Status::OUT_OF_RESOURCES => {
                     (expected, format!("{status}: {}", self.scarcity(site)))
                 }

@@ -7,7 +7,6 @@ mod probe;
 mod scarcity;
 mod warm_up;
 
-use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -21,6 +20,7 @@ use hsa_stress_scenario::Call;
 
 use self::call::Measures;
 use self::dma::Channel;
+pub use self::scarcity::UserLimits;
 use crate::board::OwnSlot;
 use crate::cpu;
 use crate::hooks::Hooks;
@@ -28,9 +28,8 @@ use crate::hsa::{self, Arguments, Hsa};
 use crate::resources::{self, LeakCheck};
 use crate::session::Session;
 use crate::stopwatch::coarse_ns;
+use crate::threads;
 
-/// The stack of each thread of a `parallel`.
-const STACK_BYTES: usize = 512 << 10;
 /// The longest that a timed step runs when the steps are run again to look at a counter.
 const LONGEST_RERUN: Duration = Duration::from_secs(15);
 
@@ -50,7 +49,7 @@ pub struct Thread<'s> {
     /// How many of its driver calls injection has failed, and whether one was in the latest call.
     injections: u64,
     injected: bool,
-    /// Whether calls may have to be recorded, or labelled for the driver.
+    /// Whether calls may have to be recorded, labelled for the driver, or made in turn.
     needs_care: bool,
 }
 
@@ -70,6 +69,7 @@ impl<'s> Thread<'s> {
             injections: session.hooks.as_ref().map_or(0, |hooks| hooks.injected()),
             injected: false,
             needs_care: session.is_recording()
+                || !session.world.without.is_empty()
                 || session.hooks.as_ref().is_some_and(Hooks::is_active),
         }
     }
@@ -101,11 +101,10 @@ impl<'s> Thread<'s> {
             self.judge_survey(&survey);
         }
         let usable = same_shape(self.session.world.machine, &survey.machine);
-        if usable {
+        usable && {
             self.session.hsa.renew(&survey);
-            self.prepare();
+            self.prepare().is_ok()
         }
-        usable
     }
 
     /// The actions that are not on the path of every step.
@@ -182,33 +181,21 @@ impl Executor for Thread<'_> {
 
     fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
         let (session, threads, steps) = (self.session, jobs.len() as u32, self.measures.steps());
-        let gate = &RwLock::new(());
-        let ended = std::thread::scope(|scope| {
-            // Every thread is started before any begins.
-            let closed = gate.write();
-            let mut started = Vec::new();
-            for (number, job) in (0..).zip(jobs) {
-                let channel = self.channel.share(number, threads);
-                let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
-                started.push(builder.spawn_scoped(scope, move || {
-                    let mut thread = Self {
-                        threads,
-                        channel,
-                        ..Self::new(session, Some(number), steps)
-                    };
-                    drop(gate.read());
-                    let result = job(&mut thread);
-                    thread.send_records();
-                    (result, thread.measures)
-                }));
+        let on_threads = (0..).zip(jobs).map(|(number, job)| {
+            let channel = self.channel.share(number, threads);
+            move || {
+                let mut thread = Self {
+                    threads,
+                    channel,
+                    ..Self::new(session, Some(number), steps)
+                };
+                let result = job(&mut thread);
+                thread.send_records();
+                (result, thread.measures)
             }
-            let started: Result<Vec<_>, _> = started.into_iter().collect();
-            let started = started.inspect_err(|_| session.world.stop());
-            drop(closed);
-            started.map(|all| Vec::from_iter(all.into_iter().flat_map(|it| it.join())))
         });
-        let ended =
-            ended.map_err(|error| Stop::Skipped(format!("needs {threads} threads: {error}")))?;
+        let ended = threads::run_together(on_threads)
+            .map_err(|error| Stop::Skipped(format!("needs {threads} threads: {error}")))?;
         let (results, measures): (_, Vec<_>) = ended.into_iter().unzip();
         measures.into_iter().for_each(|it| self.measures.absorb(it));
         Ok(results)
@@ -263,6 +250,14 @@ impl Executor for Thread<'_> {
 
     fn host_shortage(&self, bytes: u64) -> Option<String> {
         Some(self.session.host_budget.check(bytes).err()?.to_string())
+    }
+
+    #[inline(always)]
+    fn user_limit(&self, bytes: u64) -> Option<String> {
+        let limits = &self.session.user_limits;
+        limits
+            .limits_memory()
+            .then(|| limits.memory_shortage(&self.session.host, bytes))?
     }
 
     fn process_shortage(&self, bytes: u64) -> Option<String> {

@@ -2,8 +2,8 @@
 
 use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::signature::MemoryKind;
-use hsa_stress_scenario::Call;
 use hsa_stress_scenario::text::bytes;
+use hsa_stress_scenario::{Call, Limit, Limits};
 use rustix::process::{Resource, getrlimit};
 
 use super::Thread;
@@ -11,6 +11,58 @@ use crate::resources::Host;
 
 /// A call may need a few descriptors or mappings at once, so this near a limit counts as at it.
 const MARGIN: u64 = 4;
+
+/// What the runtime and the worker may need besides a request, for guard pages, alignment and heap.
+const HEADROOM_BYTES: u64 = 256 << 20;
+
+/// The limits that the worker has inherited. To meet one is no fault of the runtime's.
+pub struct UserLimits {
+    address_bytes: Option<u64>,
+    data_bytes: Option<u64>,
+    descriptors: Option<u64>,
+}
+
+impl UserLimits {
+    /// A limit that a scenario sets is part of its test, and so is none of these.
+    pub fn read(own: Option<&Limits>) -> Self {
+        let unless_own = |limit, resource| {
+            let is_own = own.is_some_and(|own| own.each().any(|(key, _)| key == limit));
+            getrlimit(resource).current.filter(|_| !is_own)
+        };
+        Self {
+            address_bytes: unless_own(Limit::AddressSpace, Resource::As),
+            data_bytes: getrlimit(Resource::Data).current,
+            descriptors: unless_own(Limit::Nofile, Resource::Nofile),
+        }
+    }
+
+    #[inline(always)]
+    pub fn limits_memory(&self) -> bool {
+        self.address_bytes.is_some() || self.data_bytes.is_some()
+    }
+
+    #[cold]
+    pub fn memory_shortage(&self, host: &Host, request_bytes: u64) -> Option<String> {
+        let shortage = |option, limit: Option<u64>, used: fn(&Host) -> Option<u64>| {
+            let (limit, used) = (limit?, used(host)?);
+            (request_bytes.saturating_add(used + HEADROOM_BYTES) > limit).then(|| {
+                let [asked, limit] = [request_bytes, limit].map(bytes);
+                format!("{asked} more would leave too little of the {limit} that `ulimit {option}` allows")
+            })
+        };
+        shortage("-v", self.address_bytes, Host::address_bytes)
+            .or_else(|| shortage("-d", self.data_bytes, Host::data_bytes))
+    }
+
+    /// The one that may be why a call has failed.
+    pub fn reached(&self, host: &Host, request_bytes: u64) -> Option<String> {
+        self.memory_shortage(host, request_bytes).or_else(|| {
+            let limit = self.descriptors?;
+            let why = || format!("the {limit} descriptors that `ulimit -n` allows ran out");
+            (host.descriptors()? + MARGIN >= limit).then(why)
+        })
+    }
+}
 
 /// The limit of this process that a request has met, if any.
 pub fn process_shortage(host: &Host, request_bytes: u64) -> Option<String> {
@@ -43,8 +95,8 @@ pub fn explain(thread: &Thread, site: Site) -> String {
     } else if reserves || !site.memory.is_some_and(MemoryKind::is_on_gpu) {
         let left = bytes(world.budget.host_left());
         return format!(
-            "no limit of the process is near, so it is the driver's limit on host memory ({asked} \
-             asked for, {left} of the budget left)"
+            "cause unknown: no limit of the process is near ({asked} asked for, {left} of the budget \
+             left)"
         );
     }
     let free = |&gpu| {

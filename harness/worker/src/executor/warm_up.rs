@@ -1,20 +1,34 @@
 //! Has the runtime make, before anything is counted, what the checks need and what it keeps from a
 //! first use.
 
-use hsa_stress_model::PAGE_BYTES;
-use hsa_stress_model::action::Value::{Address, Bytes, Pool};
-use hsa_stress_model::action::{ADDRESS_OUT, Executor, Site, Surface, ZERO};
-use hsa_stress_model::machine::MemoryId;
+use std::time::{Duration, Instant};
+
+use hsa_stress_model::action::Value::{
+    Address, Agent, Agents, Bytes, IpcHandle, Number, Pool, Signal,
+};
+use hsa_stress_model::action::{ADDRESS_OUT, Executor, NULL, Reply, Site, Surface, Value, ZERO};
+use hsa_stress_model::allowance::VRAM_BLOCK_BYTES;
+use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
+use hsa_stress_model::plan::KERNEL_COPY_BYTES;
 use hsa_stress_model::signature::{Flaw, MemoryKind};
-use hsa_stress_scenario::{Call, Check, Via};
+use hsa_stress_model::{Discrepancy, Flow, PAGE_BYTES, Stop};
+use hsa_stress_protocol::Event;
+use hsa_stress_scenario::{Call, Check, Need, Status, Via};
 
 use super::Thread;
+use crate::{process, resources, threads};
+
+/// How long a copy engine gets for its first, small copy. One that has died never signals.
+const FIRST_COPY_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_COPY_POLL: Duration = Duration::from_millis(100);
+/// Enough for ROCr to spread a copy between GPUs over several engines, and too little for a kernel.
+const DMA_BYTES: u64 = KERNEL_COPY_BYTES / 16;
 
 impl Thread<'_> {
     /// Makes what the checks need of a runtime that has just started.
-    pub fn prepare(&mut self) {
+    pub fn prepare(&mut self) -> Flow {
         let world = &self.session.world;
         if world.demand.uses_dma || (world.runs(Check::Content) && !world.demand.gpus.is_empty()) {
             self.open_channel();
@@ -22,43 +36,174 @@ impl Thread<'_> {
         if world.counts() || self.channel.has_staging() {
             self.warm_up();
         }
+        if world.counts() {
+            // ROCr makes each copy within the host on a thread of its own, which may be slow to exit.
+            let copiers = 4 * u32::from(world.demand.copies.contains(&[None, None]));
+            let own = world.demand.threads;
+            // If there is no room for them, the step that needs them says so.
+            let _ = threads::rehearse(own + copiers * own.max(1));
+        }
+        match world.demand.gpus.first() {
+            Some(&gpu) if world.demand.needs.contains_key(&Need::Ipc) => self.start_ipc(gpu),
+            _ => Ok(()),
+        }
     }
 
-    /// Has the runtime make a cached block in each GPU pool, and each GPU's copy queues.
+    /// Has the runtime make a cached block in each GPU pool, and the queues of the scenario's copies.
     pub fn warm_up(&mut self) {
-        let (machine, demand) = (self.session.world.machine, &self.session.world.demand);
+        let world = &self.session.world;
+        let (machine, demand) = (world.machine, &world.demand);
         let usual = demand
             .gpus
             .iter()
             .flat_map(|&gpu| machine.place(gpu, Via::Pool, None));
         let mut memories = demand.memories.clone();
         memories.extend(usual.map(|place| place.memory));
-        for memory in memories {
-            let gpu = machine.gpu_of(memory);
-            let Some(extent) = gpu.and_then(|_| self.trial_allocate(memory, PAGE_BYTES)) else {
-                continue;
-            };
-            if self.channel.has_staging() {
-                let (kind, pattern) = (MemoryKind::VramFragment, Pattern::Of(0));
-                let surface = Surface { extent, kind, gpu };
-                self.write(surface, 0..64, pattern);
-                self.finish_transfers();
-                let site = surface.site(&(0..64), Call::AsyncCopy);
-                self.read(site, surface, 0..64, pattern, Flaw::Corrupted);
-                self.finish_transfers();
+        memories
+            .into_iter()
+            .for_each(|memory| self.warm_up_pool(memory));
+        if !world.counts() {
+            return;
+        }
+        for &ends in &demand.copies {
+            if let [Some(from), Some(to)] = ends {
+                self.warm_up_route([from, to]);
             }
-            self.trial_free(extent);
+        }
+        if demand.needs.contains_key(&Need::KernelDispatch) {
+            demand
+                .gpus
+                .iter()
+                .for_each(|&gpu| self.warm_up_kernels(gpu));
         }
     }
 
-    /// A block of VRAM for the checks' own use; none if the memory has no room.
-    pub fn trial_allocate(&mut self, memory: MemoryId, bytes: u64) -> Option<Extent> {
-        let values = [Pool(memory), Bytes(bytes), ZERO, ADDRESS_OUT];
+    fn warm_up_pool(&mut self, memory: MemoryId) {
+        let gpu = self.session.world.machine.gpu_of(memory);
+        let Some(extent) = gpu.and_then(|_| self.trial_allocate(memory, PAGE_BYTES)) else {
+            return;
+        };
+        let (kind, pattern) = (MemoryKind::VramFragment, Pattern::Of(0));
+        let surface = Surface { extent, kind, gpu };
+        let site = surface.site(&(0..64), Call::AsyncCopy);
+        if self.channel.has_staging() && self.write(surface, 0..64, pattern) {
+            self.await_first_copy(site);
+            if self.read(site, surface, 0..64, pattern, Flaw::Corrupted) {
+                self.await_first_copy(site);
+            }
+        }
+        self.trial_free(extent);
+    }
+
+    /// Copies from one GPU to another, or within one.
+    fn warm_up_route(&mut self, gpus: [AgentId; 2]) {
+        let blocks = gpus.map(|gpu| self.trial_block(gpu, 2 * VRAM_BLOCK_BYTES));
+        if let [Some(from), Some(to)] = blocks.map(|block| block.map(|it| Address(it.address))) {
+            let grant = |block| [Value::len_of(&gpus), Agents(&gpus), NULL, block];
+            let copy = [
+                to,
+                Agent(gpus[1]),
+                from,
+                Agent(gpus[0]),
+                Bytes(DMA_BYTES),
+                ZERO,
+                NULL,
+                Signal,
+            ];
+            let site = Site::new(Call::AsyncCopy, MemoryKind::Vram, [0, DMA_BYTES], DMA_BYTES);
+            if [from, to].iter().all(|&it| {
+                self.try_call(Site::bare(Call::AllowAccess), &grant(it))
+                    .is_ok()
+            }) && self.channel.reset_signal(&self.session.hsa)
+                && self.try_call(site, &copy).is_ok()
+            {
+                self.await_first_copy(site);
+            }
+        }
+        blocks
+            .into_iter()
+            .flatten()
+            .for_each(|it| self.trial_free(it));
+    }
+
+    /// Has a GPU fill and copy by kernel: within its memory, and to and from the host's.
+    fn warm_up_kernels(&mut self, gpu: AgentId) {
+        let Some(block) = self.trial_block(gpu, 2 * VRAM_BLOCK_BYTES) else {
+            return;
+        };
+        let [low, high] = [0, VRAM_BLOCK_BYTES].map(|offset| Address(block.address + offset));
+        let _ = self.try_call(Site::bare(Call::Fill), &[low, ZERO, Number(1)]);
+        for (to, from) in [(high, low), (low, Value::Staging), (Value::Staging, low)] {
+            let _ = self.try_call(Site::bare(Call::Copy), &[to, from, Bytes(PAGE_BYTES)]);
+        }
+        self.trial_free(block);
+    }
+
+    /// Has the runtime start the thread that serves IPC handles, and finds out if it can make any.
+    fn start_ipc(&mut self, gpu: AgentId) -> Flow {
+        let Some(block) = self.trial_block(gpu, 2 * VRAM_BLOCK_BYTES) else {
+            return Ok(());
+        };
+        let site = Site::on(Call::IpcCreate, MemoryKind::Vram, block);
+        let made = self.try_call(
+            site,
+            &[Address(block.address), Bytes(block.bytes), IpcHandle],
+        );
+        self.trial_free(block);
+        let may_be_legacy =
+            std::env::var_os("HSA_ENABLE_IPC_MODE_LEGACY").is_none_or(|it| it != "0");
+        if made == Err(Status::INVALID_ARGUMENT) && may_be_legacy && resources::is_mainline_driver()
+        {
+            let why = "needs IPC: the runtime refuses it, as it does in its legacy mode on a mainline \
+                kernel; from ROCm 6.3, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
+            return Err(Stop::Skipped(why.into()));
+        } else if self.session.job.cannot_attach {
+            let why = "needs IPC: this device cannot pass a dmabuf over a socket";
+            return Err(Stop::Skipped(why.into()));
+        }
+        Ok(())
+    }
+
+    /// Waits for the one copy in flight. If that takes too long, the worker ends with a finding.
+    fn await_first_copy(&mut self, site: Site) {
+        let ticks = self.session.hsa.ticks_per_second().unwrap_or(0) / 10;
+        let mut waited = Duration::ZERO;
+        while let (Some(signal), started) = (self.channel.own_signal(), Instant::now())
+            && self
+                .showing(site, |hsa| hsa.signal_wait(signal, ticks))
+                .is_ok_and(|it| it > 0)
+        {
+            // A pause of the whole process counts as one wait.
+            waited += started.elapsed().min(2 * FIRST_COPY_POLL);
+            if waited > FIRST_COPY_TIMEOUT {
+                let actual = format!("it had not after {FIRST_COPY_TIMEOUT:?}");
+                let wrong = Discrepancy::new(Flaw::Hung, "a small copy completes", actual);
+                self.flag(Check::Timeout, site, wrong);
+                self.session.outbox.send(&Event::Finished);
+                process::exit_at_once();
+            }
+        }
+        self.finish_transfers();
+    }
+
+    /// Makes a call whose failure is no finding. A step that needs it will show that.
+    fn try_call(&mut self, site: Site, values: &[Value]) -> Reply {
         self.arguments
-            .set(&self.session.hsa, &values, || self.channel.words());
+            .set(&self.session.hsa, values, || self.channel.words());
+        self.invoke(&site)
+    }
+
+    fn trial_allocate(&mut self, memory: MemoryId, bytes: u64) -> Option<Extent> {
         let site = Site::new(Call::PoolAllocate, MemoryKind::Vram, [bytes, 0], bytes);
-        let [address, _] = self.invoke(&site).ok()?;
+        let reply = self.try_call(site, &[Pool(memory), Bytes(bytes), ZERO, ADDRESS_OUT]);
+        let [address, _] = reply.ok()?;
         (address != 0).then_some(Extent::new(address, bytes))
+    }
+
+    /// A block of a GPU's usual pool for the checks' own use; none if that has no room.
+    pub fn trial_block(&mut self, gpu: AgentId, bytes: u64) -> Option<Extent> {
+        let place = self.session.world.machine.place(gpu, Via::Pool, None);
+        self.trial_allocate(place.ok()?.memory, bytes)
     }
 
     pub fn trial_free(&mut self, block: Extent) {

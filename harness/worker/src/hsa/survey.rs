@@ -119,6 +119,7 @@ impl Hsa {
                 node: api.agent_info(handle, attr::agent::DRIVER_NODE_ID)?,
                 uses_host_ram,
                 free_bytes,
+                free_is_drivers: from_runtime.is_none() && free_bytes.is_some(),
                 pools: Vec::new(),
                 regions: Vec::new(),
             };

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::path::PathBuf;
 
 use hsa_stress_leak::Metric::{self, *};
-use hsa_stress_model::allowance::Allowance;
+use hsa_stress_model::allowance::{Allowance, VRAM_BLOCK_BYTES};
 use hsa_stress_model::machine::AgentId;
 
 use super::host::{Heap, Host, word};
+use crate::executor::Thread;
 
 /// The driver's counters in sysfs.
 #[derive(Default)]
@@ -15,15 +17,13 @@ pub struct Files(HashMap<(Metric, AgentId), File>);
 
 impl Files {
     /// Opens those that a GPU has.
-    pub fn open(&mut self, gpu: AgentId, sysfs: &hsa_mem::sysfs::Gpu) {
-        for (metric, path) in [
-            (ProcessVram, sysfs.process_vram_path(std::process::id())),
-            (DeviceVram, sysfs.vram_used_path()),
-            (DeviceGtt, sysfs.gtt_used_path()),
+    pub fn open(&mut self, thread: &mut Thread, gpu: AgentId, sysfs: &hsa_mem::sysfs::Gpu) {
+        for (metric, file) in [
+            (ProcessVram, own_counter(thread, gpu, sysfs)),
+            (DeviceVram, File::open(sysfs.vram_used_path()).ok()),
+            (DeviceGtt, File::open(sysfs.gtt_used_path()).ok()),
         ] {
-            if let Ok(file) = File::open(path) {
-                self.0.insert((metric, gpu), file);
-            }
+            self.0.extend(file.map(|file| ((metric, gpu), file)));
         }
     }
 
@@ -45,6 +45,34 @@ impl Files {
     }
 }
 
+/// The driver's count of this process's VRAM. It is filed under the host's PID, which a container
+/// does not know, so it is found as the only one that follows our allocations.
+fn own_counter(thread: &mut Thread, gpu: AgentId, sysfs: &hsa_mem::sysfs::Gpu) -> Option<File> {
+    let any = sysfs.process_vram_path(0);
+    let processes = any.ancestors().nth(2)?.read_dir().ok()?.flatten();
+    let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut candidates = Vec::from_iter(pids.map(|pid| sysfs.process_vram_path(pid)));
+    let read = |path: &PathBuf| word(&File::open(path).ok()?, 0);
+    // Sizes that differ, so that a neighbour is unlikely to match them all.
+    for blocks in [3, 5, 4] {
+        if candidates.len() <= 1 {
+            break;
+        }
+        let before = Vec::from_iter(candidates.iter().map(read));
+        let block = thread.trial_block(gpu, blocks * VRAM_BLOCK_BYTES)?;
+        let mut expected = before.into_iter().map(|bytes| Some(bytes? + block.bytes));
+        candidates.retain(|path| {
+            expected
+                .next()
+                .flatten()
+                .is_some_and(|it| read(path) == Some(it))
+        });
+        thread.trial_free(block);
+    }
+    let [own] = &candidates[..] else { return None };
+    File::open(own).ok()
+}
+
 /// How far the live objects may raise a counter that follows the memory of `gpus`.
 pub fn allowed(allowance: &Allowance, metric: Metric, gpus: &[AgentId]) -> u64 {
     let all = allowance.total(|_| true);
@@ -55,9 +83,12 @@ pub fn allowed(allowance: &Allowance, metric: Metric, gpus: &[AgentId]) -> u64 {
         AddressSpace => all.address_bytes,
         Mappings => all.mappings,
         ProcessVram | RuntimeVram => on_gpus.memory_bytes,
-        // Page tables are in VRAM: 8 bytes a page, and a few tables for each buffer.
-        DeviceVram => on_gpus.memory_bytes + all.memory_bytes / 256 + all.mappings * (8 << 10),
-        // Host pools may be GTT too.
-        DeviceGtt => on_gpus.memory_bytes + allowance.total(|gpu| gpu.is_none()).memory_bytes,
+        DeviceVram => on_gpus.memory_bytes + allowance.page_table_bytes(),
+        // Host pools may be GTT too, and on MI300A so are page tables.
+        DeviceGtt => {
+            on_gpus.memory_bytes
+                + allowance.total(|gpu| gpu.is_none()).memory_bytes
+                + allowance.page_table_bytes()
+        }
     }
 }

@@ -14,6 +14,7 @@ use rustix::fs::Dir;
 
 pub struct Host {
     stat: File,
+    statm: File,
     maps: File,
     descriptors: Mutex<Dir>,
     pub most_mappings: Option<u64>,
@@ -36,6 +37,7 @@ impl Host {
     pub fn open() -> io::Result<Self> {
         Ok(Self {
             stat: File::open("/proc/self/stat")?,
+            statm: File::open("/proc/self/statm")?,
             maps: File::open("/proc/self/maps")?,
             descriptors: Mutex::new(Dir::new(File::open("/proc/self/fd")?)?),
             most_mappings: File::open("/proc/sys/vm/max_map_count")
@@ -50,6 +52,11 @@ impl Host {
 
     pub fn address_bytes(&self) -> Option<u64> {
         word(&self.stat, 20)
+    }
+
+    /// Its private, writable memory, which `ulimit -d` limits.
+    pub fn data_bytes(&self) -> Option<u64> {
+        Some(word(&self.statm, 5)? * rustix::param::page_size() as u64)
     }
 
     pub fn mappings(&self) -> Option<u64> {
@@ -123,11 +130,15 @@ pub fn lacks_debug_firmware() -> bool {
     nodes.is_ok_and(|nodes| nodes.flatten().any(|node| lacks(node) == Some(true)))
 }
 
+/// Whether the driver is Linux's own. The one that AMD ships has a version.
+pub fn is_mainline_driver() -> bool {
+    !std::path::Path::new("/sys/module/amdgpu/version").exists()
+}
+
 /// The C heap, which Rust's allocations and the runtime's share.
 pub struct Heap {
     pub used_bytes: u64,
-    /// The address space of the main thread's heap and of large allocations, plus a constant.
-    /// Other threads' heaps lie in ranges of a fixed size, however they grow and shrink.
+    /// The address space of the one arena and of large allocations, plus a constant.
     pub held_bytes: u64,
     /// Allocations large enough to have a mapping of their own.
     pub mappings: u64,

@@ -20,6 +20,9 @@ use crate::session::Session;
 /// How each step moved the process's VRAM and descriptors, where they were read on both sides.
 type StepCosts = HashMap<u32, Option<BTreeMap<Resource, i64>>>;
 
+/// How many of a file's steps earn a reading the first time that they run.
+const EAGER_STEPS: usize = 1000;
+
 pub struct LeakCheck {
     detector: Detector<Culprit>,
     files: Files,
@@ -28,6 +31,8 @@ pub struct LeakCheck {
     costs: StepCosts,
     /// How many of the thread's calls the detector has been told of.
     counted_calls: u64,
+    /// Which of the first steps of the file have run.
+    has_run: [bool; EAGER_STEPS],
     /// Whether the counters were read after the previous step.
     read_last: bool,
     /// The latest step that released vmem, if the counters have not been read since.
@@ -46,7 +51,7 @@ pub fn start(thread: &mut Thread) {
     );
     for &gpu in &gpus {
         if let Some(sysfs) = thread.session.sysfs(gpu) {
-            files.open(gpu, &sysfs);
+            files.open(thread, gpu, &sysfs);
         }
     }
     let state = world.state();
@@ -62,6 +67,7 @@ pub fn start(thread: &mut Thread) {
         samples: Samples::default(),
         costs: HashMap::new(),
         counted_calls: 0,
+        has_run: [false; EAGER_STEPS],
         read_last: true,
         vmem_release: None,
     }));
@@ -81,6 +87,10 @@ pub fn checkpoint(thread: &mut Thread, checkpoint: Checkpoint, state: &mut State
     };
     if std::mem::take(&mut state.vmem_returned) {
         check.vmem_release = Some(step);
+    }
+    if let Some(has_run @ false) = check.has_run.get_mut(checkpoint.context.index as usize) {
+        *has_run = true;
+        check.detector.count_new_step();
     }
     let calls = thread.measures.calls - check.counted_calls;
     check.counted_calls = thread.measures.calls;
@@ -104,8 +114,7 @@ impl LeakCheck {
             process.test_stale_mappings(detector, release, &stale);
         }
         let before = [Metric::ProcessVram, Metric::Descriptors].map(|m| (m, detector.level(m)));
-        let blamed = Some(step).filter(|step| !process.reinitialises(step));
-        detector.read(&process, blamed, at.settles);
+        detector.read(&process, step, at.settles);
         if !process.thread.session.rerun.load(Relaxed) {
             let change = |(metric, before): (_, Option<i64>)| {
                 let change = detector.level(metric)? - before?;
@@ -149,7 +158,6 @@ pub fn conclude(
             took,
             timed: world.scenario.named_time(),
             deadline: process.now() + deadline.saturating_duration_since(Instant::now()),
-            lazy_init: state.first_use,
         };
         let (conclusions, again) = check.detector.end_pass(&process, info);
         process.report(conclusions);

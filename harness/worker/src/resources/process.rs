@@ -7,9 +7,9 @@ use hsa_stress_model::action::Executor;
 use hsa_stress_model::allowance::Cost;
 use hsa_stress_model::machine::AgentId;
 use hsa_stress_model::object::Extent;
-use hsa_stress_model::signature::Circumstance;
+
 use hsa_stress_model::world::State;
-use hsa_stress_scenario::{Call, Check, Via};
+use hsa_stress_scenario::Check;
 
 use super::counters::{self, Files};
 use super::findings::{self, Culprit, Worded};
@@ -54,14 +54,7 @@ impl Counters for Process<'_, '_> {
     }
 
     fn trial<T>(&mut self, gpu: AgentId, bytes: u64, during: impl FnOnce(&Self) -> T) -> Option<T> {
-        let place = self
-            .thread
-            .session
-            .world
-            .machine
-            .place(gpu, Via::Pool, None)
-            .ok()?;
-        let block = self.thread.trial_allocate(place.memory, bytes)?;
+        let block = self.thread.trial_block(gpu, bytes)?;
         let result = during(self);
         self.thread.trial_free(block);
         Some(result)
@@ -75,15 +68,6 @@ impl<'a, 'w> Process<'a, 'w> {
             files,
             state,
         }
-    }
-
-    /// Whether a step may start queues and threads again after a restart. It would do so in every
-    /// pass, so its rise proves nothing. A leak still shows at the end.
-    pub fn reinitialises(&self, step: &Culprit) -> bool {
-        let lazy = [Call::Copy, Call::AsyncCopy, Call::Fill, Call::SvmPrefetch];
-        let board = self.thread.session.board;
-        step.site.is_some_and(|site| lazy.contains(&site.call))
-            && board.circumstances().contains(&Circumstance::Reinit)
     }
 
     /// Finds out whether stale mappings hold memory that `release` should have released.
@@ -137,6 +121,25 @@ impl<'a, 'w> Process<'a, 'w> {
                      would show",
                     label(gpu)
                 )),
+                Conclusion::NoRoom(gpu) => not_checked(format!(
+                    "{} refused the block that shows which counters follow its memory",
+                    label(gpu)
+                )),
+                Conclusion::Slow(gpu) => not_checked(format!(
+                    "freed memory of {} came back too slowly to be counted after each step",
+                    label(gpu)
+                )),
+                Conclusion::Unreadable(metric) => not_checked(format!(
+                    "the count of {} could not be read",
+                    findings::describe(metric).0
+                )),
+                Conclusion::RoseOnce(metric, bytes) => {
+                    let (resource, _, counter) = findings::describe(metric);
+                    let amount = resource.amount(bytes);
+                    not_checked(format!(
+                        "{amount} stayed after the first run of the steps, but only by {counter}, which another process could have raised"
+                    ))
+                }
                 Conclusion::OutOfTime(metric) => not_checked(format!(
                     "the count of {} rose, and there was no time to run the steps again",
                     findings::describe(metric).0

@@ -1,0 +1,184 @@
+//! Red means a bug in the stack: not the user's limits, a pause or an author's mistake.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use hsa_stress_protocol::results::Verdict;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::checks::outcome;
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress};
+
+/// The same command, under `ulimit LIMIT`.
+fn limited(limit: &str, command: &Command) -> Command {
+    let mut shell = Command::new("bash");
+    shell.args(["-c", &format!("ulimit {limit}; exec \"$@\""), "-"]);
+    shell.arg(command.get_program()).args(command.get_args());
+    shell.envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    shell
+}
+
+#[test]
+fn a_users_limit_on_memory_is_a_skip() {
+    let run = hsa_stress([
+        "run",
+        "smoke",
+        "alloc/around-4-gib",
+        "exhaustion/free-memory",
+    ]);
+    limited("-v 4000000", &run).exits(0).says("`ulimit -v`");
+    limited("-d 4000000", &run).exits(0).says("`ulimit -d`");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_users_limit_on_descriptors_is_a_skip() {
+    let sandbox = Sandbox::new();
+    let steps = "steps = [{ op = 'create', name = 'h', size = '2 MiB', count = 100 }, { op = 'export', name = 'fd', from = 'h' }]";
+    let mut run = hsa_stress(["run", "--runtime=6.3.3"]);
+    run.arg(sandbox.write("case.toml", steps));
+    limited("-n 64", &run)
+        .exits(125)
+        .says("SKIP")
+        .says("`ulimit -n`");
+}
+
+#[test]
+fn a_limit_that_leaves_no_room_for_a_worker_means_that_nothing_was_tested() {
+    let run = hsa_stress(["run", "smoke"]);
+    limited("-f 1000000", &run)
+        .exits(125)
+        .says("ulimit -f")
+        .never_says("unhealthy");
+}
+
+#[test]
+#[ignore = "needs ROCr 5.2.3"]
+fn a_limit_on_processes_means_that_nothing_was_tested() {
+    let sandbox = Sandbox::new();
+    let run =
+        || sandbox.hsa_stress_as_ordinary_user(&["run", "smoke/allocation", "--runtime=5.2.3"]);
+    run().exits(0);
+    std::fs::rename(sandbox.path("hsa-stress"), sandbox.path("real")).unwrap();
+    for limit in 1..=6 {
+        sandbox.script(
+            "hsa-stress",
+            &format!("exec prlimit --nproc={limit} ./real \"$@\""),
+        );
+        run().exits(125).never_says("panicked");
+    }
+}
+
+/// The processes that any thread of a process has started.
+fn children(pid: u32) -> Vec<Pid> {
+    let tasks = std::fs::read_dir(format!("/proc/{pid}/task"))
+        .unwrap()
+        .flatten();
+    let lists = tasks.flat_map(|task| std::fs::read_to_string(task.path().join("children")));
+    let all = Vec::from_iter(lists).concat();
+    all.split_whitespace()
+        .flat_map(|pid| Pid::from_raw(pid.parse().unwrap()))
+        .collect()
+}
+
+#[test]
+fn a_pause_is_no_time_out_and_no_slow_call() {
+    let steps = "steps = [{ op = 'repeat', for = '2s', steps = [
+        { op = 'alloc', name = 'x', size = '4 MiB' }, { op = 'free', name = 'x' }] }]";
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", format!("checks = ['latency']\n{steps}"));
+    let pause = |stops_supervisor: bool, stops_worker: bool| {
+        let mut run = sandbox.hsa_stress(["run", "case.toml", "--timeout=4s"]);
+        let mut child = run.stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        lines.next();
+        while children(child.id()).is_empty() {
+            sleep(Duration::from_millis(10));
+        }
+        sleep(Duration::from_millis(500));
+        let mut stopped = children(child.id());
+        stopped.retain(|_| stops_worker);
+        stopped.extend(stops_supervisor.then(|| Pid::from_child(&child)));
+        for (signal, time) in [(Signal::STOP, 5), (Signal::CONT, 0)] {
+            stopped
+                .iter()
+                .for_each(|&pid| kill_process(pid, signal).unwrap());
+            sleep(Duration::from_secs(time));
+        }
+        let output = Vec::from_iter(lines.map_while(Result::ok));
+        assert!(child.wait().unwrap().success(), "{output:#?}");
+    };
+    std::thread::scope(|scope| {
+        for (supervisor, worker) in [(true, false), (false, true), (true, true)] {
+            scope.spawn(move || pause(supervisor, worker));
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_call_that_must_be_refused_is_the_authors_mistake() {
+    let mapped = "{ op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'v', handle = 'h', at = 'r' }";
+    #[rustfmt::skip]
+    let mistakes = [
+        ("op = 'unreserve', name = 'r'", "still mapped"),
+        ("op = 'unmap', name = 'v' }, { op = 'unreserve', name = 'r', size = '2 MiB'", "not the reservation's"),
+        ("op = 'unmap', name = 'v', size = '1 MiB'", "whole mappings"),
+        ("op = 'map', name = 'w', handle = 'h', at = 'r'", "mapped there already"),
+        ("op = 'map', name = 'w', handle = 'h', at = 'r', offset = '3 MiB'", "past the reservation"),
+        ("op = 'map', name = 'w', handle = 'h', at = 'r', offset = '2 MiB', size = 100", "whole pages"),
+        ("op = 'create', name = 'g', size = 100", "whole granules"),
+        ("op = 'reserve', name = 's', size = 100", "whole pages"),
+        ("op = 'reserve', name = 's', size = '2 MiB', align = '3 MiB'", "power of two"),
+        ("op = 'unmap', name = 'v' }, { op = 'map', name = 'w', handle = 'h', at = 'r', size = '4 MiB'", "longer than its handle"),
+    ];
+    for (step, why) in mistakes {
+        let outcome = outcome(
+            &format!("steps = [{mapped}, {{ {step} }}]"),
+            &["--runtime=6.3.3"],
+        );
+        assert_eq!(outcome.verdict, Verdict::Invalid, "{outcome:?}");
+        assert!(outcome.reason.unwrap().contains(why), "{step}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn more_threads_than_the_c_library_would_cache_leave_no_trace() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let text = "steps = [{ op = 'repeat', times = 4, steps = [
+        { op = 'parallel', threads = 200, steps = [{ op = 'init' }, { op = 'shut-down' }] }] }]";
+    let outcome = outcome(text, &["--runtime=7.2.4"]);
+    assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
+    assert!(
+        outcome.memory.iter().all(|it| it.observed == 0),
+        "{:?}",
+        outcome.memory
+    );
+}
+
+#[test]
+fn threads_that_allocate_leave_no_arena_behind() {
+    let text = "steps = [{ op = 'parallel', threads = 32, steps = [
+        { op = 'alloc', name = 'b', size = 1000, agent = 'cpu', count = 8 }] }]";
+    let outcome = outcome(text, &[]);
+    assert!(
+        outcome.new_findings().next().is_none() && outcome.not_checked.is_empty(),
+        "{outcome:?}"
+    );
+    let most_bytes = outcome
+        .memory
+        .iter()
+        .map(|it| it.observed - it.allowed)
+        .max();
+    assert!(most_bytes.unwrap() < 4 << 20, "{:?}", outcome.memory);
+}

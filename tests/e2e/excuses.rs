@@ -1,0 +1,268 @@
+//! Green means checked: an excuse covers one bug, and what was not checked is said.
+
+use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_scenario::{Check, Source};
+use hsa_stress_supervisor::known::KnownFailures;
+
+use crate::checks::outcome;
+use crate::planted::Planted;
+use crate::running::cargo_test;
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
+
+const RACE: &str = "{ op = 'create', name = 'h', size = '2 MiB' },
+    { op = 'parallel', threads = 2, steps = [{ op = 'query', name = 'h' }] },
+    { op = 'release', name = 'h' }";
+
+/// ROCr up to 7.2 crashes in the `set-access`.
+pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' },
+    { op = 'map', name = 'v', handle = 'h', at = 'r' },
+    { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
+    { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
+    { op = 'recover' }";
+
+const NEVER_FIRES: &str = "steps = [{ op = 'inject', call = 'create-queue', persistent = true },
+    { op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'alloc', name = 'b', size = '4 KiB' },
+    { op = 'copy', from = 'a', to = 'b' }, { op = 'recover' }]";
+
+/// Runs steps with a fault planted, and asserts that a new finding's signature starts so.
+#[track_caller]
+fn assert_caught(
+    planted: &Planted,
+    fault: &str,
+    steps: &str,
+    args: &[&str],
+    signature: &str,
+) -> Outcome {
+    planted
+        .sandbox
+        .write("case.toml", format!("steps = [{steps}]"));
+    let mut run = planted.hsa_stress("run", fault);
+    let outcome = planted
+        .sandbox
+        .outcomes(run.arg("case.toml").args(args))
+        .remove(0);
+    let is_caught =
+        (outcome.new_findings()).any(|it| it.signature.to_string().starts_with(signature));
+    assert!(is_caught, "{steps}\n{outcome:?}");
+    outcome
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn an_earlier_race_excuses_no_later_crash_or_leak() {
+    let planted = Planted::around(Some("6.3.3"));
+    let crash =
+        format!("{RACE}, {{ op = 'alloc', name = 'b', size = '2 MiB + 1', agent = 'cpu' }}");
+    let outcome = assert_caught(&planted, "crash", &crash, &[], "crash/");
+    assert!(outcome.notes[0].contains("also shows with one vmem call at a time"));
+    for (fault, blocks) in [
+        ("guard-page-leak", "size = 4096, agent = 'cpu', count = 500"),
+        ("rare-vram-leak", "size = '4 MiB', count = 64"),
+    ] {
+        let leak = format!(
+            "{RACE}, {{ op = 'alloc', name = 'b', {blocks} }}, {{ op = 'free', name = 'b' }}"
+        );
+        assert_caught(&planted, fault, &leak, &[], "leak/");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_known_leak_hides_no_other_even_beside_a_race() {
+    let planted = Planted::around(Some("6.3.3"));
+    let known = "{ op = 'create', name = 'k', size = '8 MiB' },
+        { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
+        { op = 'release', name = 'k' }, { op = 'recover' }";
+    let other = "{ op = 'create', name = 'o', size = '2 MiB', count = 16 }";
+    for steps in [
+        format!("{known}, {other}"),
+        format!("{RACE}, {known}, {other}"),
+    ] {
+        assert_caught(&planted, "release-dropped", &steps, &[], "leak/");
+        planted
+            .hsa_stress("run", "")
+            .arg("case.toml")
+            .exits(0)
+            .says("KNOWN");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_crash_in_a_copy_is_no_dead_device() {
+    if !has_left_archive("7.2.4") {
+        let run = [
+            "run",
+            "smoke/allocation",
+            "--runtime=7.2.4",
+            "--inject=create-queue:1+",
+        ];
+        hsa_stress(run)
+            .exits(1)
+            .says("crash/hsa_amd_memory_async_copy");
+    }
+}
+
+#[test]
+fn totals_are_checked_after_a_fault() {
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = 1, agent = 'cpu' }, { op = 'fault', name = 'a' }]";
+    let outcome = outcome(&format!("{steps}\n[expect]\nfrees = 99"), &[]);
+    assert!(
+        outcome
+            .new_findings()
+            .any(|it| it.signature.check == Check::Expect)
+    );
+    assert!(outcome.not_checked.contains_key(&Check::Leak));
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_known_finding_on_a_line_hides_no_later_one_there() {
+    let planted = Planted::around(Some("6.3.3"));
+    for sizes in ["[4097, 8192]", "[8192, 4097]"] {
+        let steps = format!(
+            "{{ op = 'alloc', name = 'b', size = {sizes}, agent = 'cpu' }},
+            {{ op = 'allow-access', name = 'b', agents = ['gpu:0'] }},
+            {{ op = 'allow-access', name = 'b', agents = ['gpu:1'] }}"
+        );
+        let device = ["--device=emulated:mi300x-8"];
+        assert_caught(&planted, "never-revokes", &steps, &device, "query/");
+    }
+}
+
+#[test]
+fn a_leak_that_happens_once_is_found_after_threads_copies_and_restarts() {
+    let planted = Planted::around(None);
+    let pair = |agent| {
+        format!(
+            "{{ op = 'alloc', name = 'a', size = '4 KiB', agent = '{agent}', count = 2 }},
+            {{ op = 'copy', from = 'a[0]', to = 'a[1]' }}"
+        )
+    };
+    let threads =
+        "{ op = 'parallel', threads = 8, steps = [{ op = 'alloc', name = 'a', size = 1 }] }";
+    for before in [threads, &pair("cpu"), &pair("gpu"), "{ op = 'reinit' }"] {
+        let steps =
+            format!("{before}, {{ op = 'alloc', name = 'b', size = '3 MiB', agent = 'cpu' }}");
+        assert_caught(&planted, "leaks-once", &steps, &[], "leak/");
+        planted.hsa_stress("run", "").arg("case.toml").exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn what_follows_an_excused_crash_is_not_checked() {
+    let sandbox = Sandbox::new();
+    let last = "{ op = 'alloc', name = 'x', size = 4096, expect = 'INVALID_ARGUMENT' }";
+    sandbox.write("case.toml", format!("steps = [{FAILED_GRANT}, {last}]"));
+    let run = |args: &[&str]| {
+        let mut command = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
+        command.args(args);
+        command
+    };
+    let required = "--require-checks=leak,status";
+    run(&[]).exits(0).says("KNOWN").says("Not checked");
+    run(&[required]).exits(125).says("ended the trial early");
+    run(&["--known-failures=none", "--out=before"]).exits(1);
+    let baseline = ["--known-failures=none", "--baseline=before", required];
+    run(&baseline).exits(125).says("ended the trial early");
+}
+
+#[test]
+fn a_fault_that_never_fires_is_not_checked() {
+    let unchecked =
+        |text: &str, args: &[&str]| outcome(text, args).not_checked.remove(&Check::Status);
+    assert!(unchecked(NEVER_FIRES, &[]).unwrap().contains("never fired"));
+    let fires = NEVER_FIRES.replace("'create-queue', persistent = true", "'alloc-memory-of-gpu'");
+    assert_eq!(
+        unchecked(
+            &fires
+                .replace("4 KiB", "4 MiB")
+                .replace("to = 'b'", "to = 'b', size = 64"),
+            &[]
+        ),
+        None
+    );
+    let plain = "steps = [{ op = 'alloc', name = 'a', size = 1 }]";
+    assert!(unchecked(plain, &["--inject=create-queue:999"]).is_some());
+}
+
+#[test]
+#[ignore = "needs ROCr 6.1.0"]
+fn free_memory_that_the_runtime_cannot_report_is_not_checked() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "old.toml",
+        "[driver]\nkfd-interface = '1.6'\n[gpu]\nchip = 'gfx1030'\nvram = '16 GiB'",
+    );
+    let stack = ["--runtime=6.1.0", "--device=emulated:old.toml"];
+    let mut run = sandbox.hsa_stress(["run", "exhaustion/free-memory"]);
+    run.args(stack)
+        .exits(0)
+        .says("Not checked")
+        .says("MEMORY_AVAIL");
+    let mut info = sandbox.hsa_stress(["info"]);
+    info.args(stack)
+        .exits(0)
+        .says("does not report free memory");
+}
+
+#[test]
+fn an_entry_can_be_limited_to_scenarios_and_a_blanket_one_waives_its_check() {
+    let sandbox = Sandbox::new();
+    let refused = "steps = [{ op = 'alloc', name = 'a', size = 1, expect = 'ERROR' }]";
+    sandbox.write("set/old/one.toml", refused);
+    sandbox.write("set/older.toml", refused);
+    let verdicts = |limit: &str| {
+        let entry =
+            "[[failure]]\nid = 'x'\nsignature = 'status/*/*/*'\nversions = '*'\nreason = 'x'";
+        sandbox.write("known.txt", format!("{entry}\n{limit}"));
+        let all = sandbox.outcomes(&mut sandbox.hsa_stress([
+            "run",
+            "set",
+            "-j1",
+            "--known-failures=known.txt",
+        ]));
+        Vec::from_iter(
+            all.iter()
+                .map(|it| (it.verdict, it.not_checked.contains_key(&Check::Status))),
+        )
+    };
+    let (known, failed) = ((Verdict::KnownFailure, true), (Verdict::Failed, false));
+    assert_eq!(verdicts("scenarios = 'old'"), [known, failed]);
+    assert_eq!(verdicts("scenarios = ['older']"), [failed, known]);
+    assert_eq!(verdicts(""), [known, known]);
+}
+
+pub fn built_in() -> KnownFailures {
+    let text = std::fs::read_to_string(repository("scenarios/known-failures.toml")).unwrap();
+    KnownFailures::parse(&Source::new("known", text)).unwrap()
+}
+
+#[test]
+fn no_built_in_entry_excuses_all_that_a_check_finds() {
+    let text = std::fs::read_to_string(repository("scenarios/known-failures.toml")).unwrap();
+    assert!(!text.contains("/*/*/*"));
+}
+
+#[test]
+#[ignore = "needs Cargo to build another test"]
+fn cargo_test_says_what_it_did_not_check_and_can_require_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "scenarios/case.toml",
+        format!("checks = ['status']\n{NEVER_FIRES}"),
+    );
+    let with = |variable: &str, value| cargo_test(&sandbox, &[]).env(variable, value).run();
+    let (required, gpus) = ("HSA_STRESS_REQUIRE_CHECKS", "HSA_STRESS_EXPECT_GPUS");
+    with(required, "")
+        .says("not checked: status")
+        .says("1 passed; 0 failed");
+    with(required, "status").says("0 passed; 1 failed");
+    with(required, "leak")
+        .says("leaves it out")
+        .says("1 failed");
+    with(gpus, "1").says("1 passed; 0 failed");
+    with(gpus, "2").says("expected 2 GPUs").says("1 failed");
+}

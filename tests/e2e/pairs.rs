@@ -1,0 +1,211 @@
+//! No known failure hides a planted fault that it meets in one trial.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hsa_stress_model::signature::Mismatch;
+use hsa_stress_protocol::results::{Excuse, Outcome};
+use hsa_stress_scenario::{Check, Scenario, Source};
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+
+use crate::excuses::{FAILED_GRANT, built_in};
+use crate::planted::{Case, Planted, all_cases};
+use crate::support::{has_left_archive, repository};
+
+/// A known failure, a release and a profile that have it, and a trial or steps that show it.
+type Defect = (&'static str, &'static str, &'static str, &'static str);
+
+#[rustfmt::skip]
+const DEFECTS: &[Defect] = &[
+    ("unmap-keeps-memory", "7.2.4", "radeon", "vmem/memory-returns-at-release"),
+    ("create-returns-no-handle", "6.1.0", "radeon", "exhaustion/second-handle"),
+    ("set-access-cannot-span", "6.0.2", "radeon", "vmem/access-across-mappings[count=2]"),
+    ("freed-fragment-still-reported", "5.2.3", "radeon", "smoke/allocation"),
+    ("size-is-rounded", "5.2.3", "radeon", "smoke/allocation"),
+    ("fill-writes-low-byte", "6.3.3", "radeon", "copy/fill-host[value=0x11223344]"),
+    ("max-size-grows-at-restart", "6.3.3", "radeon", "{ op = 'reinit' }"),
+    ("unmap-leaves-hole", "6.3.3", "radeon", "vmem/cpu-access"),
+    ("get-access-past-end", "6.3.3", "radeon", "vmem/permissions"),
+    ("handle-calls-take-no-lock", "6.3.3", "radeon", "threads/retain-release"),
+    ("reservation-is-host-memory", "6.3.3", "radeon", "vmem/permissions"),
+    ("reservation-needs-ram", "6.3.3", "radeon", "vmem/reservations"),
+    ("import-names-hidden-pool", "6.3.3", "radeon", "sharing/import-twice"),
+    ("failed-map-leaks", "6.3.3", "radeon", "driver-errors/vmem[call=prime-fd-to-handle]"),
+    ("gpu-permissions-not-enforced", "6.3.3", "radeon", "access/fault-on-mapping[permission=ro]"),
+    ("unlisted-agents-keep-access", "6.1.0", "radeon", "vmem/unlisted-agents[then=#1]"),
+    ("odd-size-keeps-agents", "6.3.3", "radeon", "access/revoke[size=8KiB+1]"),
+    ("cpu-span-maps-nothing", "6.1.0", "radeon", "vmem/cpu-across-mappings"),
+    ("failed-grant-crashes", "6.3.3", "radeon", FAILED_GRANT),
+    ("failed-free-is-not-reported", "6.3.3", "radeon", FAILED_FREE),
+    ("import-stays-in-table", "6.3.3", "radeon", STALE_IMPORT),
+    ("peer-grant-maps-owner", "6.0.2", "mi300x-8", "multi-gpu/vmem"),
+    ("unmap-cannot-span", "6.3.3", "radeon", "vmem/unmap-across-mappings"),
+    ("lock-takes-any-flags", "7.2.4", "radeon", "errors/lock-arguments"),
+    ("mapping-base-is-the-query", "7.2.4", "radeon", "vmem/permissions"),
+    ("reservation-past-end", "7.2.4", "radeon", "vmem/permissions"),
+    ("alignment-padding-leaks", "7.2.4", "radeon", "vmem/unregistered[align=2MiB]"),
+    ("restart-needs-debug-firmware", "7.2.4", "apu", "{ op = 'reinit' }"),
+];
+
+const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+    { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
+    { op = 'free', name = 'a' }, { op = 'recover' }";
+
+const STALE_IMPORT: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+    { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' },
+    { op = 'free', name = 'view' }, { op = 'close', name = 'fd' },
+    { op = 'alloc', name = 'later', size = '8 MiB', agent = 'cpu', count = 8 }";
+
+/// A built-in trial or some steps, with `prefix` before each name.
+fn scenario(what: &str, prefix: &str) -> Scenario {
+    let source = match what.split('[').next() {
+        Some(file) if !what.starts_with('{') => Source::read(
+            file.to_owned(),
+            &repository(&format!("scenarios/{file}.toml")),
+        )
+        .unwrap(),
+        _ => Source::new(what, format!("steps = [{what}]")),
+    };
+    let mut trials = source.trials().unwrap().into_iter();
+    let mut text = trials
+        .find(|it| it.name == what)
+        .expect(what)
+        .scenario
+        .to_string();
+    for key in ["name", "from", "to", "handle", "at"] {
+        text = text.replace(&format!(" {key} = \""), &format!(" {key} = \"{prefix}"));
+    }
+    Source::new("renamed", text)
+        .trials()
+        .unwrap()
+        .remove(0)
+        .scenario
+}
+
+/// The steps of both scenarios, with every check and the settings of either.
+fn joined(mut first: Scenario, second: Scenario) -> Scenario {
+    first.steps.extend(second.steps);
+    first.env.extend(second.env);
+    first.requires.extend(second.requires);
+    Scenario {
+        checks: None,
+        expect: None,
+        limits: first.limits.or(second.limits),
+        ..first
+    }
+}
+
+fn run(planted: &Planted, fault: &str, profile: &str, scenario: &Scenario) -> Outcome {
+    planted.sandbox.write("pair.toml", scenario.to_string());
+    let mut run = planted.hsa_stress("run", fault);
+    run.args(["pair.toml", &format!("--device=emulated:{profile}")]);
+    run.args((fault == "hang").then_some("--timeout=4s"));
+    planted.sandbox.outcomes(&mut run).remove(0)
+}
+
+/// What is wrong in each new finding whose signature starts so.
+fn mismatches(outcome: &Outcome, signature: &str) -> BTreeSet<Mismatch> {
+    let all = outcome.new_findings().map(|it| it.signature);
+    all.filter(|it| it.to_string().starts_with(signature))
+        .map(|it| it.mismatch)
+        .collect()
+}
+
+/// How a pair came out.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Meeting {
+    /// Both showed, and the fault was reported.
+    Reported,
+    /// The fault was reported, and the defect did not show: the fault came first, or it is a race.
+    ReportedAlone,
+    /// The defect ended the trial, which said that the fault's check was not made.
+    NotChecked,
+    /// The fault cannot show on that release and profile.
+    Impossible,
+    /// It shows without the defect's steps, and not with them.
+    Hidden,
+}
+
+/// What each fault shows by itself, on a release and a profile.
+type Alone = BTreeMap<(&'static str, &'static str, &'static str), BTreeSet<Mismatch>>;
+
+fn meet(
+    planted: &Planted,
+    alone: &mut Alone,
+    (id, release, profile, what): Defect,
+    (fault, trial, signature): Case,
+) -> Meeting {
+    let (known, own) = (scenario(what, "known."), scenario(trial, ""));
+    let expected = alone
+        .entry((release, profile, fault))
+        .or_insert_with(|| mismatches(&run(planted, fault, profile, &own), signature));
+    if expected.is_empty() {
+        return Meeting::Impossible;
+    }
+    // No step may follow a `fault`.
+    let both = match known.has_tag("gpu-fault") {
+        true => joined(own, known),
+        false => joined(known, own),
+    };
+    let outcome = run(planted, fault, profile, &both);
+    let check: Check = signature.split('/').next().unwrap().parse().unwrap();
+    let mut excuses = outcome.findings.iter().flat_map(|it| &it.excuse);
+    let met = excuses.any(|it| matches!(it, Excuse::Known { id: own, .. } if own == id));
+    let is_unchecked = outcome.not_checked.contains_key(&check)
+        || (check.is_fatal() && outcome.not_checked.contains_key(&Check::Status));
+    let found = mismatches(&outcome, signature);
+    // Each resource that leaks is a finding of its own, which an entry could excuse by itself.
+    let is_reported = match check {
+        Check::Leak => found.is_superset(expected),
+        _ => !found.is_empty(),
+    };
+    if is_reported {
+        if met {
+            Meeting::Reported
+        } else {
+            Meeting::ReportedAlone
+        }
+    } else if is_unchecked && outcome.new_findings().next().is_none() {
+        Meeting::NotChecked
+    } else {
+        Meeting::Hidden
+    }
+}
+
+/// Tries each defect with `faults` of the planted faults, and counts how the pairs came out.
+fn meet_all(faults: usize) -> BTreeMap<Meeting, u32> {
+    let (mut libraries, mut alone, mut counts) = (BTreeMap::new(), Alone::new(), BTreeMap::new());
+    let (cases, mut rng) = (all_cases(), rand_chacha::ChaCha8Rng::seed_from_u64(1));
+    for &defect @ (id, release, ..) in DEFECTS.iter().filter(|it| !has_left_archive(it.1)) {
+        let planted = libraries
+            .entry(release)
+            .or_insert_with(|| Planted::around(Some(release)));
+        for &case in cases.sample(&mut rng, faults) {
+            let meeting = meet(planted, &mut alone, defect, case);
+            eprintln!("{id} and {}: {meeting:?}", case.0);
+            *counts.entry(meeting).or_default() += 1;
+        }
+    }
+    counts
+}
+
+#[test]
+fn every_known_failure_is_paired() {
+    let known = built_in();
+    let ids = Vec::from_iter(known.all().iter().map(|it| it.id.as_str()));
+    assert_eq!(ids, Vec::from_iter(DEFECTS.iter().map(|it| it.0)));
+}
+
+/// `HSA_STRESS_ALL_PAIRS=1` makes the sample everything.
+#[test]
+#[ignore = "needs every release"]
+fn a_known_failure_hides_no_planted_fault() {
+    let all = std::env::var_os("HSA_STRESS_ALL_PAIRS").is_some();
+    let counts = meet_all(if all { usize::MAX } else { 1 });
+    eprintln!("{counts:?}");
+    assert_eq!(counts.get(&Meeting::Hidden), None);
+    assert!(
+        2 * counts[&Meeting::Reported] > counts.values().sum(),
+        "{counts:?}"
+    );
+}
