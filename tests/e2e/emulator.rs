@@ -93,6 +93,7 @@ impl Cases {
         self.case("read_only_page", &[])
             .exits(0)
             .says("fault at +4096, reason 2");
+        self.case("freed_page", &[]).exits(0).says("fault at +0");
         self.case("kernel", &[])
             .exits(KERNEL_DISPATCH_EXIT_CODE)
             .says("dispatched a GPU kernel");
@@ -112,7 +113,7 @@ fn threads_copy_more_than_the_ring_holds() {
 #[test]
 fn each_profile_copies_and_runs_out_at_its_limit() {
     let cases = Cases::on_runtime(None);
-    for profile in ["small-bar", "apu", "apu-carveout", "tiny", "busy"] {
+    for profile in ["small-bar", "apu", "apu-carveout", "tiny", "busy", "untidy"] {
         cases.on(profile, "round_trip").exits(0);
     }
     // VRAM, less 8 MiB of page tables and 4 MiB that is pinned.
@@ -187,6 +188,17 @@ fn a_large_free_takes_time_to_be_wiped() {
     Cases::without_runtime(UNTIDY)
         .untidy("wipe-rate = '2 GiB/s'", "wipe")
         .exits(0);
+}
+
+#[test]
+fn page_tables_outlive_a_small_block_and_go_with_a_large_one() {
+    let cases = Cases::without_runtime(UNTIDY);
+    for (setting, left) in [
+        ("", "12288, 8192 bytes"),
+        ("page-tables = false", "0, 0 bytes"),
+    ] {
+        cases.untidy(setting, "page_tables").exits(0).says(left);
+    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod emulate;
 mod emulator;
 mod excuses;
 mod fetching;
+mod hardware;
 mod interrupted;
 mod library;
 mod manual;

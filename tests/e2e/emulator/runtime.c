@@ -242,6 +242,9 @@ static int count_mappings(void) {
     return count;
 }
 
+/* A change in a device-wide figure, without the few page tables that came or went. */
+static long long less_tables(long long bytes) { return (bytes + MIB / 4) & -(MIB / 2); }
+
 /* The figures move through descriptors kept open, and nothing of the emulator's grows. */
 static void counters(void) {
     char path[96];
@@ -258,14 +261,14 @@ static void counters(void) {
     int descriptors = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
     int mappings = count_mappings();
     for (int i = 0; i < 500; i++) blocks[i] = allocate(GPU, 4 * MIB);
-    EQUAL(figure(device) - device_before, 2000 * MIB);
+    EQUAL(less_tables(figure(device) - device_before), 2000 * MIB);
     fflush(process);
     rewind(process);
     EQUAL(fscanf(process, "%lld", &process_after), 1);
     EQUAL(process_after - process_before, 2000 * MIB);
     EQUAL(count_entries("/proc/self/fd"), descriptors);
     for (int i = 0; i < 500; i++) OK(hsa_amd_memory_pool_free(blocks[i]));
-    EQUAL(figure(device), device_before);
+    EQUAL(less_tables(figure(device) - device_before), 0);
     /* One of the runtime's own threads may have ended meanwhile. */
     CHECK(count_mappings() <= mappings);
     CHECK(count_entries("/proc/self/task") <= threads);
@@ -318,6 +321,29 @@ static void stuck_copy(void) {
     EQUAL(*host, 1);
 }
 
+/* The C library unmaps a large block without the emulator's knowledge. The GPU has read it before. */
+static void freed_page(void) {
+    hsa_queue_t *queue;
+    void *for_gpu;
+    start();
+    OK(hsa_queue_create(agents[GPU], 64, HSA_QUEUE_TYPE_SINGLE, NULL, NULL, UINT32_MAX, UINT32_MAX, &queue));
+    char *block = calloc(64, MIB);
+    OK(hsa_amd_memory_lock(block, 64 * MIB, &agents[GPU], 1, &for_gpu));
+    uint64_t page = ((uint64_t)for_gpu / 4096 + 1) * 4096;
+    OK(hsa_amd_register_system_event_handler(report_fault, (void *)page));
+    for (int index = 0; index < 2; index++) {
+        hsa_signal_t done = new_signal(1);
+        hsa_barrier_and_packet_t *packet = (hsa_barrier_and_packet_t *)queue->base_address + index;
+        hsa_barrier_and_packet_t body = {.dep_signal = {{page}}, .completion_signal = done};
+        memcpy((char *)packet + 2, (char *)&body + 2, sizeof body - 2);
+        __atomic_store_n(&packet->header, HSA_PACKET_TYPE_BARRIER_AND, __ATOMIC_RELEASE);
+        hsa_signal_store_screlease(queue->doorbell_signal, hsa_queue_add_write_index_relaxed(queue, 1));
+        finish(done);
+        if (index == 0) free(block);
+    }
+    CHECK(!"the barrier finished");
+}
+
 static void kernel(void) {
     start();
     hsa_amd_memory_fill(allocate(GPU, 4096), 7, 1024);
@@ -348,9 +374,10 @@ static void vmem(void) {
     OK(hsa_amd_vmem_address_free(address, size));
     int duplicate = dup(exported);
     close(exported);
-    EQUAL(figure(device) - before, size);
+    long long held = figure(device);
+    EQUAL(less_tables(held - before), size);
     close(duplicate);
-    EQUAL(figure(device), before);
+    EQUAL(held - figure(device), size);
 }
 
 /* A block exported as a dmabuf shows the same bytes at the address where it is imported. */
@@ -381,6 +408,6 @@ int main(int argc, char **argv) {
     alarm(60);
     CASE(round_trip); CASE(batches); CASE(rectangle); CASE(locked); CASE(managed); CASE(unmapped_page);
     CASE(read_only_page); CASE(exhaust); CASE(counters); CASE(barrier); CASE(kernel); CASE(vmem);
-    CASE(shared_memory); CASE(interop); CASE(peers); CASE(ipc); CASE(stuck_copy);
+    CASE(shared_memory); CASE(interop); CASE(peers); CASE(ipc); CASE(stuck_copy); CASE(freed_page);
     return 2;
 }

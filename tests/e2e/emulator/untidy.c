@@ -73,8 +73,25 @@ static void wipe(void) {
     CHECK(seconds() - freed >= 0.375);
 }
 
+static void map_and_free(uint64_t va, uint64_t size) {
+    uint64_t handle = new_gpu_mapping(va, size).handle;
+    EQUAL(ioctl(kfd, UNMAP_MEMORY, &(struct map_memory){handle, &gpu_id, 1}), 0);
+    EQUAL(ioctl(kfd, FREE_MEMORY, &handle), 0);
+}
+
+/* Prints the VRAM that a small block leaves behind, and then a large one at the same address. */
+static void page_tables(void) {
+    acquire();
+    long long idle = vram_used(), room = available();
+    map_and_free(4 * MIB, 4096);
+    printf("%lld, ", vram_used() - idle);
+    map_and_free(4 * MIB, 4 * MIB);
+    printf("%lld bytes\n", vram_used() - idle);
+    EQUAL(available(), room);
+}
+
 int main(int argc, char **argv) {
     alarm(60);
-    CASE(noise); CASE(container); CASE(wipe);
+    CASE(noise); CASE(container); CASE(wipe); CASE(page_tables);
     return 2;
 }

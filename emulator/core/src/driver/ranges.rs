@@ -41,8 +41,8 @@ impl<V: Clone> Ranges<V> {
     }
 
     /// Removes the whole range that begins at `start`.
-    pub fn remove(&mut self, start: u64) {
-        self.by_start.remove(&start);
+    pub fn remove(&mut self, start: u64) -> Option<Range<u64>> {
+        self.by_start.remove(&start).map(|(end, _)| start..end)
     }
 
     /// Removes and returns, in order, what lies within `range`, cutting at its ends.

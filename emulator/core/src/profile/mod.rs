@@ -77,7 +77,8 @@ impl Profile {
         "mi300x-8",
         "mi300a",
         "tiny",
-        "busy"
+        "busy",
+        "untidy"
     );
 
     /// The longest profile that [`parse`](Self::parse) takes.

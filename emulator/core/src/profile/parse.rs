@@ -293,6 +293,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         gtt_neighbour,
         container,
         wipe_rate,
+        page_tables,
         partitions,
     ] = section(
         table,
@@ -305,6 +306,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
             "gtt-neighbour",
             "container",
             "wipe-rate",
+            "page-tables",
             "partitions",
         ],
     )?;
@@ -320,6 +322,7 @@ fn untidy(table: Option<Setting<'_>>, vram_bytes: u64) -> Result<Untidy> {
         gtt_neighbour_bytes: size(gtt_neighbour, TIB)?,
         container: container.map_or(Ok(false), Setting::flag)?,
         wipe_bytes_per_second: wipe_rate.map_or(Ok(0), Setting::rate)?,
+        page_tables: page_tables.map_or(Ok(true), Setting::flag)?,
         partitions: partitions.map_or(Ok(1), |s| s.count(8))?,
     })
 }

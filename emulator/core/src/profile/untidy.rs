@@ -21,6 +21,8 @@ pub(crate) struct Untidy {
     pub container: bool,
     /// How fast released VRAM is wiped. Zero stands for no time at all.
     pub wipe_bytes_per_second: u64,
+    /// Whether the device-wide figures count the GPUs' page tables.
+    pub page_tables: bool,
     pub partitions: u32,
 }
 
@@ -35,6 +37,7 @@ impl fmt::Display for Untidy {
         writeln!(f, "gtt-neighbour = {}", self.gtt_neighbour_bytes)?;
         writeln!(f, "container = {}", self.container)?;
         writeln!(f, "wipe-rate = {}", self.wipe_bytes_per_second)?;
+        writeln!(f, "page-tables = {}", self.page_tables)?;
         writeln!(f, "partitions = {}", self.partitions)
     }
 }

@@ -221,7 +221,9 @@ impl Kernel {
             readable: args.flags & va_flags::PAGE_READABLE != 0,
             writable: args.flags & va_flags::PAGE_WRITEABLE != 0,
         };
-        client.page_table.map(va, args.size, pte)?;
+        client
+            .page_table
+            .map(va, args.size, pte, buffer.contiguity)?;
         handle.mapped_at.push(va);
         Ok(())
     }

@@ -193,10 +193,10 @@ impl Kernel {
             readable: true,
             writable: allocation.writable,
         };
-        let bytes = buffer.bytes;
+        let (bytes, contiguity) = (buffer.bytes, buffer.contiguity);
         let table = &mut self.client_mut(vm).page_table;
         for start in allocation.starts(bytes) {
-            table.map(start, bytes, pte).inspect_err(|_| {
+            table.map(start, bytes, pte, contiguity).inspect_err(|_| {
                 if start != allocation.va {
                     table.unmap(allocation.va);
                 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use super::budget::Charge;
+use super::tables::Contiguity;
 use crate::Errno;
 use crate::driver::drm::{ClientId, Metadata};
 use crate::driver::kernel::{GpuIndex, Kernel};
@@ -48,6 +49,7 @@ pub(super) enum Kind {
 pub(in crate::driver) struct Buffer {
     pub bytes: u64,
     pub location: Location,
+    pub contiguity: Contiguity,
     pub(super) kind: Kind,
     pub gpu: GpuIndex,
     /// The flags with which KFD allocated it.
@@ -133,9 +135,15 @@ impl Kernel {
             Kind::Doorbells => Location::Storage(doorbell_offset(gpu)),
             Kind::Mmio => Location::Storage(mmio_offset(gpu)),
         };
+        let contiguity = match kind {
+            Kind::Vram if !self.profile.vram_in_host_ram => Contiguity::Whole,
+            Kind::Vram | Kind::Gtt => Contiguity::HugePage,
+            Kind::UserPages { .. } | Kind::Doorbells | Kind::Mmio => Contiguity::Page,
+        };
         let buffer = Buffer {
             bytes,
             location,
+            contiguity,
             kind,
             gpu,
             flags,

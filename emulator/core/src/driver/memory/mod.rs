@@ -9,6 +9,7 @@ mod neighbour;
 mod page_table;
 mod returning;
 mod svm;
+mod tables;
 mod usage;
 
 pub(super) use allocation::Allocation;

@@ -31,6 +31,12 @@ pub(in crate::driver) struct SvmRange {
     granularity: u32,
 }
 
+impl SvmRange {
+    fn is_accessible(self, gpu: GpuIndex) -> bool {
+        (self.access | self.in_place) & gpu.bit() != 0
+    }
+}
+
 /// An attribute that has been checked, as a change to a range.
 type Change = Box<dyn Fn(&mut SvmRange)>;
 
@@ -128,9 +134,24 @@ impl Kernel {
                 });
             changes.iter().for_each(|change| change(&mut state));
             at = piece.end;
+            self.make_svm_tables(&piece, state);
             self.svm.insert_merged(piece, state);
         }
         Ok(())
+    }
+
+    /// Without XNACK, a range is mapped at once on each GPU that has access to it.
+    fn make_svm_tables(&mut self, range: &Range<u64>, state: SvmRange) {
+        for gpu in GpuIndex::all(&self.profile) {
+            if !self.xnack
+                && state.is_accessible(gpu)
+                && let Ok(vm) = self.vm(gpu)
+            {
+                self.client_mut(vm)
+                    .page_table
+                    .make_svm_tables(range.clone());
+            }
+        }
     }
 
     /// Reports what all the known pages of `range` have in common.
@@ -238,6 +259,6 @@ impl Kernel {
             readable: true,
             writable,
         };
-        ((state.access | state.in_place) & gpu.bit() != 0).then_some((range, pte))
+        state.is_accessible(gpu).then_some((range, pte))
     }
 }

@@ -5,6 +5,7 @@
 
 use super::neighbour::Neighbour;
 use crate::driver::kernel::{GpuIndex, Kernel};
+use crate::profile::Package;
 
 /// The bytes that lie in each of a GPU's two domains.
 pub(super) struct Placed {
@@ -18,6 +19,15 @@ impl Kernel {
         let mut placed = self.budgets.placed(gpu, now);
         placed.vram += Neighbour::GraphicsVram.demand(&self.profile, gpu, now);
         placed.gtt += Neighbour::GraphicsGtt.demand(&self.profile, gpu, now);
+        if self.profile.untidy.page_tables {
+            let clients = self.clients.values().filter(|client| client.gpu == gpu);
+            let bytes: u64 = clients.map(|client| client.page_table.bytes()).sum();
+            // Other APUs keep them in the carve-out, even if no buffer goes there.
+            match self.profile.chip.package {
+                Package::UnifiedApu => placed.gtt += bytes,
+                Package::Discrete | Package::Apu => placed.vram += bytes,
+            }
+        }
         placed
     }
 

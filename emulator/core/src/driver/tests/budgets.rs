@@ -16,6 +16,7 @@ use crate::{Call, Errno};
 const DISCRETE: &str = "host.ram = '512 MiB'\n[gpu]\nchip = 'gfx1030'\ncount = 2\nvram = '128 MiB'";
 const APU: &str =
     "host.ram = '512 MiB'\n[gpu]\nchip = 'gfx1035'\nvram = '64 MiB'\nvram-in-host-ram = true";
+const NO_PAGE_TABLES: &str = "untidy.page-tables = false\n";
 const TTM_LIMIT: u64 = 256 * MIB;
 const PINNED: u64 = 4 * MIB;
 const PAGE_TABLES: u64 = 8 * MIB;
@@ -355,7 +356,7 @@ proptest! {
     #[test]
     fn budgets_are_exact_and_return_to_zero(apu: bool, steps in prop::collection::vec(step(), 0..100)) {
         let mut model = Model {
-            process: Process::on(if apu { APU } else { DISCRETE }),
+            process: Process::on(&[NO_PAGE_TABLES, if apu { APU } else { DISCRETE }].concat()),
             apu,
             references: Vec::new(),
             managed_mebibytes: BTreeSet::new(),

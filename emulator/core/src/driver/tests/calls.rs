@@ -109,9 +109,10 @@ fn a_cpu_mapping_must_fit_a_buffer_that_its_file_holds() {
     assert_eq!(process.mmap(render, offset, MIB, VA), Ok(VA));
     process.free(buffer.handle).unwrap();
     assert_eq!(process.mmap(render, offset, MIB, VA), Err(Errno::EACCES));
+    // Each of the two open render nodes has a root page table.
     assert_eq!(
         (process.card(0, "vram_used"), process.process_vram(0)),
-        (5 * MIB, Ok(0))
+        (5 * MIB + 2 * PAGE, Ok(0))
     );
 }
 

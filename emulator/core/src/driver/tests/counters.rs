@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{MIB, Process};
 use crate::Errno;
+use crate::driver::PAGE;
 use crate::driver::abi::kfd::alloc_flags::VRAM;
 use crate::driver::kernel::GpuIndex;
 
@@ -15,7 +16,7 @@ impl Process {
     /// On a card of 256 MiB, of which 4 MiB is pinned and 244 MiB can be allocated.
     fn untidy(settings: &str) -> Self {
         Self::on(&format!(
-            "[gpu]\nchip = 'gfx1030'\nvram = '256 MiB'\n[untidy]\n{settings}"
+            "[gpu]\nchip = 'gfx1030'\nvram = '256 MiB'\n[untidy]\npage-tables = false\n{settings}"
         ))
     }
 
@@ -60,7 +61,7 @@ fn memory_returns_late_but_in_time_for_an_allocation() {
 fn a_busy_card_has_a_neighbour_and_no_per_process_counter() {
     let process = Process::on("busy");
     let readings = process.watch(|| {
-        let used = process.card(0, "vram_used");
+        let used = process.card(0, "vram_used") - PAGE;
         assert!(used <= 260 * MIB);
         assert_eq!(used + process.available(0), 16 * GIB - 8 * MIB);
         used
@@ -212,4 +213,20 @@ fn host_ram_is_not_wiped() {
         .free(process.allocate(0, VA, GIB, VRAM).unwrap().handle)
         .unwrap();
     assert_eq!(figures(), before);
+}
+
+#[test]
+fn the_untidy_profile_has_quiet_counters_and_takes_two_seconds_to_wipe_8_gib() {
+    let process = Process::on("untidy");
+    assert_eq!(process.process_vram(0), Err(Errno::ENOENT));
+    assert_eq!(process.watch(|| process.available(0)).len(), 1);
+    assert!(process.watch(|| process.card(0, "vram_used")).len() > 25);
+    process.set_clock(1000);
+    process
+        .free(process.allocate(0, VA, 8 * GIB, VRAM).unwrap().handle)
+        .unwrap();
+    for (millis, gib) in [(3000, 8), (3100, 0)] {
+        process.set_clock(millis);
+        assert_eq!(process.card(0, "vram_used") / GIB, gib);
+    }
 }

@@ -149,7 +149,7 @@ fn linux_7_2_serves_an_apu_from_the_larger_of_gtt_and_the_carve_out() {
     shared.allocate(0, VA, GIB, VRAM).unwrap();
     assert_eq!(
         ["gtt_used", "vram_used"].map(|name| shared.card(0, name)),
-        [GIB, 4 * MIB]
+        [GIB, 4 * MIB + PAGE]
     );
 
     let carved = machine("1.23", "64 GiB", "chip = 'gfx1151'\nvram = '32 GiB'");
@@ -157,7 +157,7 @@ fn linux_7_2_serves_an_apu_from_the_larger_of_gtt_and_the_carve_out() {
     carved.allocate(0, VA, GIB, VRAM).unwrap();
     assert_eq!(
         ["gtt_used", "vram_used"].map(|name| carved.card(0, name)),
-        [0, GIB + 4 * MIB]
+        [0, GIB + 4 * MIB + PAGE]
     );
 }
 
@@ -174,7 +174,7 @@ fn each_mi300a_gets_its_share_of_gtt() {
     process.assert_largest(GTT, 196 * GIB);
     assert_eq!(
         [0, 1].map(|gpu| process.card(gpu, "gtt_used")),
-        [0, 60 * GIB]
+        [PAGE, 60 * GIB + PAGE]
     );
 
     let vram_total = "/sys/class/drm/card0/device/mem_info_vram_total";

@@ -7,6 +7,7 @@ mod headers;
 mod host;
 mod machines;
 mod malformed;
+mod page_tables;
 mod queues;
 
 use std::sync::Arc;
