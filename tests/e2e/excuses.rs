@@ -105,6 +105,14 @@ fn a_crash_in_a_copy_is_no_dead_device() {
 }
 
 #[test]
+fn a_failed_call_excuses_no_later_request_that_must_be_refused() {
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = 0 },
+        { op = 'alloc', name = 'b', size = 1, expect = 'INVALID_ARGUMENT' }]";
+    let lines = Vec::from_iter(outcome(steps, &[]).new_findings().map(|it| it.line));
+    assert_eq!(lines, [1, 2]);
+}
+
+#[test]
 fn totals_are_checked_after_a_fault() {
     let steps = "steps = [{ op = 'alloc', name = 'a', size = 1, agent = 'cpu' }, { op = 'fault', name = 'a' }]";
     let outcome = outcome(&format!("{steps}\n[expect]\nfrees = 99"), &[]);

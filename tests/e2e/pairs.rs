@@ -18,7 +18,7 @@ type Defect = (&'static str, &'static str, &'static str, &'static str);
 #[rustfmt::skip]
 const DEFECTS: &[Defect] = &[
     ("unmap-keeps-memory", "7.2.4", "radeon", "vmem/memory-returns-at-release"),
-    ("create-returns-no-handle", "6.1.0", "radeon", "exhaustion/second-handle"),
+    ("create-returns-no-handle", "6.1.0", "radeon", "driver-errors/vmem[call=alloc-memory-of-gpu]"),
     ("set-access-cannot-span", "6.0.2", "radeon", "vmem/access-across-mappings[count=2]"),
     ("freed-fragment-still-reported", "5.2.3", "radeon", "smoke/allocation"),
     ("size-is-rounded", "5.2.3", "radeon", "smoke/allocation"),

@@ -251,12 +251,27 @@ impl<'r, E: Executor> Run<'r, E> {
             self.state().call_failed = true;
             self.executor.was_injected()
         } else {
-            self.state().call_failed
+            self.rests_on_failure(context, site, allowed)
         };
         if !excused {
             self.executor
                 .report(Report::WrongStatus(site, status, allowed));
         }
+    }
+
+    /// Whether a call may have missed the error that it was to meet, since an earlier call failed. A
+    /// request with a wrong size must be refused whatever went before.
+    fn rests_on_failure(&mut self, context: &Context, site: Site, allowed: &[Status]) -> bool {
+        let stands_alone = site.call.allocates() && !allowed.contains(&Status::OUT_OF_RESOURCES);
+        let rests = self.state().call_failed && (!stands_alone || self.executor.was_injected());
+        if rests {
+            let line = context.line;
+            let why = || {
+                format!("line {line} did not meet its error, perhaps since an earlier call failed")
+            };
+            self.not_checked(Check::Status, why);
+        }
+        rests
     }
 
     #[cold]

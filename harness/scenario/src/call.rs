@@ -66,6 +66,14 @@ keywords! {
 }
 
 impl Call {
+    /// Whether the call allocates a block or a handle.
+    pub fn allocates(self) -> bool {
+        matches!(
+            self,
+            Self::RegionAllocate | Self::PoolAllocate | Self::Create
+        )
+    }
+
     /// Whether the call gives something back.
     pub fn gives_back(self) -> bool {
         use Call::*;

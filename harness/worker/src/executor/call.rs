@@ -185,11 +185,7 @@ impl Thread<'_> {
 
     /// How long a call that has just ended may have waited for room, while freed VRAM was wiped.
     fn wait_for_wipes(&self, site: Site, elapsed_ns: u64) -> Duration {
-        let allocates = matches!(
-            site.call,
-            Call::PoolAllocate | Call::RegionAllocate | Call::Create
-        );
-        if !allocates || !site.memory.is_some_and(MemoryKind::is_on_gpu) {
+        if !site.call.allocates() || !site.memory.is_some_and(MemoryKind::is_on_gpu) {
             return Duration::ZERO;
         }
         let backlog_ns = self
