@@ -241,9 +241,13 @@ impl KnownFailures {
                 check, mismatch, ..
             } = finding.signature;
             if let Some((suspect, control)) = known.suspect().zip(control.as_ref()) {
-                // A leak or a crash may be laid at another call there.
+                // A leak or a crash may be laid at another call there, and a leak masks a cost.
+                let is_alike = |it: &Signature| {
+                    it.mismatch == mismatch
+                        && (it.check == check || matches!(mismatch, Mismatch::Holds(_)))
+                };
                 let mut all = control.findings.iter().map(|it| it.signature);
-                if let Some(rest) = all.find(|it| (it.check, it.mismatch) == (check, mismatch)) {
+                if let Some(rest) = all.find(is_alike) {
                     finding.circumstances.remove(&suspect);
                     let note =
                         format!("`{}` is no excuse, since {rest} also shows {how}", known.id);
