@@ -4,26 +4,27 @@ use std::borrow::Cow;
 
 /// A word that is not in its vocabulary.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("unknown {what} `{word}`; {advice}")]
+#[error("unknown {what} `{word}`; {}", self.advice())]
 pub struct UnknownWord {
     what: &'static str,
     word: String,
-    advice: String,
+    valid: Vec<String>,
 }
 
 impl UnknownWord {
     /// Reports `word`, with the nearest of `valid`, or all of them when none is near.
     pub fn new<S: AsRef<str>>(what: &'static str, word: &str, valid: &[S]) -> Self {
-        let advice = match nearest(word, valid) {
-            Some(near) => format!("did you mean `{near}`?"),
-            None if valid.is_empty() => "there is none to choose from".to_owned(),
-            None => {
-                let all: Vec<&str> = valid.iter().map(AsRef::as_ref).collect();
-                format!("expected one of `{}`", all.join("`, `"))
-            }
-        };
         let word = word.to_owned();
-        Self { what, word, advice }
+        let valid = valid.iter().map(|it| it.as_ref().to_owned()).collect();
+        Self { what, word, valid }
+    }
+
+    fn advice(&self) -> String {
+        match nearest(&self.word, &self.valid) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if self.valid.is_empty() => "there is none to choose from".to_owned(),
+            None => format!("expected one of `{}`", self.valid.join("`, `")),
+        }
     }
 }
 

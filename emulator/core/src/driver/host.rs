@@ -61,7 +61,7 @@ pub trait Host: Send + Sync {
     -> std::result::Result<(), CopyFault>;
     /// From now on the calling thread holds the driver's lock and only runs queues. So a page or a
     /// descriptor that it has found to be valid need not be checked again.
-    fn begin_shift(&self) {}
+    fn begin_shift(&self, _now: Duration) {}
     /// Ends that, except for the pages that `is_followed`: those cannot go without our hearing of it.
     fn end_shift(&self, _is_followed: &dyn Fn(u64) -> bool) {}
     /// Atomically reads the aligned word at an address of the process.

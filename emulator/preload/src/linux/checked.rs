@@ -3,65 +3,72 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 /// Enough for the signals, doorbells, rings and pointers of a few queues.
-const SLOTS: usize = 61;
+const SLOTS: usize = 16;
 const WRITABLE: u64 = 1;
 /// The page is remembered from one shift to the next.
 const FOLLOWED: u64 = 2;
+/// Shifts that begin within this time of each other share the check of a descriptor.
+const DESCRIPTOR_LEASE: Duration = Duration::from_micros(200);
 
 /// The pages that have been reached: each one's address, with those bits.
 static PAGES: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
+/// How many have been added. Each replaces the oldest.
+static ADDED: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// While this thread runs the queues: the descriptor that it has checked, or -1.
-    static SHIFT: Cell<Option<i32>> = const { Cell::new(None) };
+    /// Whether this thread is running the queues.
+    static IN_SHIFT: Cell<bool> = const { Cell::new(false) };
+    /// The descriptor that it has checked there, and when that check lapses.
+    static DESCRIPTOR: Cell<Option<i32>> = const { Cell::new(None) };
+    static LEASE_ENDS: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 /// See `Host::begin_shift`.
-pub fn begin_shift() {
-    SHIFT.set(Some(-1));
+pub fn begin_shift(now: Duration) {
+    IN_SHIFT.set(true);
+    if now >= LEASE_ENDS.get() {
+        DESCRIPTOR.set(None);
+        LEASE_ENDS.set(now + DESCRIPTOR_LEASE);
+    }
 }
 
 /// See `Host::end_shift`.
 pub fn end_shift(is_followed: &dyn Fn(u64) -> bool) {
-    SHIFT.set(None);
+    IN_SHIFT.set(false);
     for slot in &PAGES {
         let page = slot.load(Relaxed);
         if page != 0 && page & FOLLOWED == 0 {
-            slot.store(
-                if is_followed(page) {
-                    page | FOLLOWED
-                } else {
-                    0
-                },
-                Relaxed,
-            );
+            let kept = is_followed(page).then_some(page | FOLLOWED);
+            slot.store(kept.unwrap_or(0), Relaxed);
         }
     }
 }
 
 pub fn is_in_shift() -> bool {
-    SHIFT.get().is_some()
+    IN_SHIFT.get()
 }
 
-/// Whether `check` holds for a descriptor. In a shift it is asked once.
+/// Whether `check` holds for a descriptor. In a shift it is asked at most once.
 pub fn descriptor(fd: i32, check: impl FnOnce() -> bool) -> bool {
-    let holds = SHIFT.get() == Some(fd) || check();
-    SHIFT.set(SHIFT.get().map(|_| if holds { fd } else { -1 }));
+    let holds = (is_in_shift() && DESCRIPTOR.get() == Some(fd)) || check();
+    DESCRIPTOR.set(holds.then_some(fd));
     holds
 }
 
 /// Whether `check` holds for the page of `address`. What a shift learns is remembered.
 pub fn page(address: u64, write: bool, check: impl FnOnce() -> bool) -> bool {
-    let (start, slot) = (address & !4095, &PAGES[(address / 4096) as usize % SLOTS]);
-    let (wanted, known) = (start | u64::from(write), slot.load(Relaxed) & !FOLLOWED);
-    let is_known = start != 0 && (known == wanted || known == start | WRITABLE);
+    let start = address & !4095;
+    let wanted = start | u64::from(write);
+    let covers = |known: u64| known == wanted || known == start | WRITABLE;
+    let is_known = start != 0 && PAGES.iter().any(|it| covers(it.load(Relaxed) & !FOLLOWED));
     let holds = is_known || check();
     if holds && !is_known && is_in_shift() {
-        slot.store(wanted, Relaxed);
+        PAGES[ADDED.fetch_add(1, Relaxed) % SLOTS].store(wanted, Relaxed);
     }
     holds
 }

@@ -139,8 +139,8 @@ impl Host for Linux {
         }
     }
 
-    fn begin_shift(&self) {
-        checked::begin_shift();
+    fn begin_shift(&self, now: Duration) {
+        checked::begin_shift(now);
     }
 
     fn end_shift(&self, is_followed: &dyn Fn(u64) -> bool) {

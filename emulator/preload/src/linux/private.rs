@@ -9,7 +9,7 @@ use super::{checked, sys};
 /// A descriptor that the program does not know of, and so may close along with all its others.
 ///
 /// Its number may then come to mean one of the program's files, so each use checks it first. An
-/// engine checks once a shift, so a program must not close it while the GPU is at work.
+/// engine checks at most once a shift, so a program must not close it while the GPU is at work.
 #[derive(Default)]
 pub struct Private(Mutex<Option<(Fd, Option<u64>)>>);
 

@@ -23,7 +23,11 @@ impl Storage {
             if limit.rlim_cur < Location::STORAGE_BYTES {
                 exit(CANNOT_EMULATE, &"emulated VRAM is a vast sparse file: lift the limit on file sizes with `ulimit -f unlimited`");
             }
-            sys::memory_file("/dev/dri/emulated", Location::STORAGE_BYTES, true)
+            let fd = sys::memory_file("/dev/dri/emulated", Location::STORAGE_BYTES, true)?;
+            let no_atime = [fd, libc::F_SETFL, libc::O_NOATIME].map(|word| word as u64);
+            // SAFETY: it takes no pointer. If it fails, reads are only slower.
+            _ = unsafe { sys::call(libc::SYS_fcntl, no_atime) };
+            Ok(fd)
         })
     }
 

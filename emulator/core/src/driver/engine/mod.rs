@@ -62,8 +62,9 @@ impl Driver {
 impl Kernel {
     /// Runs the queues until they are idle or the shift is over, and says whether any got further.
     fn run_shift(&mut self) -> bool {
-        let ends = self.host.now() + LONGEST_SHIFT;
-        self.host.begin_shift();
+        let now = self.host.now();
+        let ends = now + LONGEST_SHIFT;
+        self.host.begin_shift(now);
         let worked = self.run_queues();
         while worked && self.queues_last_active < ends && self.run_queues() {}
         let is_followed =
