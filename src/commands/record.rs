@@ -8,8 +8,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
-use hsa_stress_trace as trace;
-use hsa_stress_trace::{Cause, RECORDING_HEADER, Trace};
+use hsa_stress_trace::{Cause, RECORDING_HEADER, Trace, is_trace};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -49,7 +48,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let keep_recording = output
         .extension()
         .is_some_and(|end| end.eq_ignore_ascii_case(RECORDING_EXTENSION));
-    if output.is_dir() || (trace::is_trace(output) && !keep_recording) {
+    if output.is_dir() || (is_trace(output) && !keep_recording) {
         bail!(
             "cannot write {}: name a .toml or a .{RECORDING_EXTENSION} file",
             output.display()
@@ -133,8 +132,8 @@ fn tools(recorder: &Path) -> OsString {
     OsString::from_vec(list)
 }
 
-/// Outlives the program, so that stopping it still leaves a scenario. A terminal sends Ctrl-C to
-/// both of us; other requests to end are passed on.
+/// Waits for the program through any signal, so that stopping it still leaves a scenario. A
+/// terminal sends Ctrl-C to both processes; `SIGTERM` and `SIGHUP` are forwarded.
 fn wait(mut child: Child, signals: &mut Signals) -> io::Result<ExitStatus> {
     loop {
         if let Some(status) = child.try_wait()? {
@@ -153,8 +152,6 @@ fn wait(mut child: Child, signals: &mut Signals) -> io::Result<ExitStatus> {
 /// The description leaves out the program's folder and arguments, since scenarios get shared.
 fn write_scenario(trace: &Trace, program: &OsStr, output: &Path) -> Result<()> {
     let name = Path::new(program).file_name().unwrap_or(program).display();
-    Ok(fs::write(
-        output,
-        trace.to_toml(&format!("Recorded from {name}"))?,
-    )?)
+    let text = trace.to_toml(&format!("Recorded from {name}"))?;
+    Ok(fs::write(output, text)?)
 }

@@ -3,6 +3,8 @@
 use hsa_stress_scenario::{AgentRef, Grain, Permission, Status, Via};
 use serde::{Deserialize, Serialize};
 
+/// A shard stores a digest of the JSON of a trace's entries. If a field or a variant is renamed,
+/// new shards no longer merge with earlier ones.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     /// Its process, numbered in order of appearance.
@@ -17,6 +19,7 @@ pub struct Entry {
     pub result: u64,
 }
 
+/// How a call ended.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Ending {
     Succeeded,
@@ -127,7 +130,7 @@ impl Request {
     ///
     /// One thread can be given an address while another's free of it has yet to return. Placing
     /// frees at their start and allocations at their end keeps the two in their true order.
-    pub fn counts_at_end(&self) -> bool {
+    pub fn takes_effect_on_return(&self) -> bool {
         matches!(
             self,
             Self::Alloc { .. } | Self::Create { .. } | Self::Reserve { .. } | Self::Retain { .. }

@@ -6,10 +6,10 @@
 
 pub mod entry;
 pub mod notes;
-pub mod objects;
-pub mod outline;
+mod objects;
 pub mod spool;
 mod stream;
 pub mod translate;
 
+pub use self::objects::Naming;
 pub use self::stream::OpenStream;

@@ -8,10 +8,10 @@ pub enum Note {
     NotAnAllocation,
     NullFree,
     UnknownObject,
-    NoStep,
+    UnsupportedArguments,
     ReusedAddress,
-    FailedSomehow,
-    Refused,
+    FailedWithoutStatus,
+    OutOfMemory,
     NeverReturned,
     NextProcess,
     StillLive,
@@ -32,7 +32,7 @@ impl Note {
                 "calls",
                 "on memory that was not live, as when a trace starts midway: left out",
             ],
-            Self::NoStep => [
+            Self::UnsupportedArguments => [
                 "call",
                 "calls",
                 "with arguments that no step can pass: left out",
@@ -42,12 +42,12 @@ impl Note {
                 "addresses",
                 "given out again with no free between: the free was added",
             ],
-            Self::FailedSomehow => [
+            Self::FailedWithoutStatus => [
                 "allocation",
                 "allocations",
                 "that failed, with no status: may fail or succeed in a replay",
             ],
-            Self::Refused => [
+            Self::OutOfMemory => [
                 "request",
                 "requests",
                 "refused for want of memory: may succeed on another machine",
@@ -67,17 +67,18 @@ impl Note {
     }
 }
 
+/// The notes on one trace.
 #[derive(Debug, Default)]
 pub struct Notes {
-    said: Vec<String>,
+    sentences: Vec<String>,
     counted: BTreeMap<Note, u64>,
     /// The calls of each function that a replay never makes.
     unsupported: BTreeMap<String, usize>,
 }
 
 impl Notes {
-    pub fn say(&mut self, sentence: impl Into<String>) {
-        self.said.push(sentence.into());
+    pub fn push(&mut self, sentence: impl Into<String>) {
+        self.sentences.push(sentence.into());
     }
 
     pub fn count(&mut self, note: Note) {
@@ -98,7 +99,7 @@ impl Notes {
 
     /// Says that the file stops in the middle of a line.
     pub fn cut_short(&mut self, line: u32) {
-        self.say(format!("line {line}, the last, is cut short: left out"));
+        self.push(format!("line {line}, the last, is cut short: left out"));
     }
 
     pub fn into_sentences(self) -> Vec<String> {
@@ -110,7 +111,7 @@ impl Notes {
             let calls = if count == 1 { "call" } else { "calls" };
             format!("{count} {calls} of {what}: left out")
         });
-        let said = self.said.into_iter();
-        said.chain(unsupported).chain(counted).collect()
+        let sentences = self.sentences.into_iter();
+        sentences.chain(unsupported).chain(counted).collect()
     }
 }

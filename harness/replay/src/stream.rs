@@ -12,7 +12,7 @@ use crate::objects::Naming;
 use crate::spool;
 use crate::translate::Translator;
 
-/// A stream that can be gone through any number of times, one at a time.
+/// A stream that can be read any number of times, by one reader at a time.
 pub struct OpenStream(File);
 
 impl OpenStream {

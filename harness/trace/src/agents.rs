@@ -19,7 +19,7 @@ pub(super) fn renumber(entries: Entries, used: BTreeSet<AgentRef>, notes: &mut N
     if !moved.is_empty() {
         let moves = Vec::from_iter(moved.iter().map(|(old, new)| format!("{old} as {new}")));
         let moves = moves.join(", ");
-        notes.say(format!("unused agents are not counted: replayed {moves}"));
+        notes.push(format!("unused agents are not counted: replayed {moves}"));
     }
     Box::new(entries.map(move |entry| {
         let mut entry = entry?;

@@ -11,6 +11,7 @@
 mod agents;
 mod error;
 mod lines;
+mod outline;
 mod recording;
 mod rocprof;
 mod sort;
@@ -20,26 +21,27 @@ mod tests;
 use std::collections::HashMap;
 use std::fmt::Write as _;
 use std::fs::File;
+use std::hash::Hash;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use hsa_stress_replay::Naming;
 use hsa_stress_replay::entry::{Ending, Entry};
 use hsa_stress_replay::notes::Notes;
-use hsa_stress_replay::objects::Naming;
-use hsa_stress_replay::outline::Outline;
 use hsa_stress_replay::spool::Spool;
 use hsa_stress_replay::translate::Translator;
 use hsa_stress_scenario::{Scenario, Source, Time, Trial, limits};
 
 pub use self::error::{Cause, TraceError};
+use self::outline::Outline;
 pub use self::recording::RECORDING_HEADER;
 pub use self::rocprof::CsvWriter;
 
 /// The most calls in a trace.
 const MAX_CALLS: u64 = 100_000_000;
 
-/// The endings of the file names that are taken for traces where a scenario could stand too.
+/// The extensions that mark a file as a trace, where an argument may be a scenario or a trace.
 const EXTENSIONS: [&str; 8] = [
     "csv", "tsv", "json", "jsonl", "db", "rocpd", "sqlite", "sqlite3",
 ];
@@ -51,7 +53,7 @@ const OUTLINE_HEADING: &str =
 /// Calls in the order that they took effect.
 type Entries = Box<dyn Iterator<Item = std::io::Result<Entry>>>;
 
-/// Whether a path is named as a trace is.
+/// Whether a path has the extension of a trace, and is no folder.
 pub fn is_trace(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     let matches = |known| extension.eq_ignore_ascii_case(known);
@@ -98,7 +100,7 @@ impl Trace {
             return Err(Cause::Empty(notes.into_sentences()));
         }
         if threaded {
-            notes.say(
+            notes.push(
                 "the calls of several threads are replayed on one, in the order they took effect",
             );
         }
@@ -156,8 +158,7 @@ impl Trace {
         for entry in self.calls.read().map_err(Cause::TempFile)? {
             let entry = entry.map_err(Cause::TempFile)?;
             for step in translator.translate(&entry) {
-                let next = threads.len() + 1;
-                let thread = *threads.entry(entry.thread).or_insert(next);
+                let thread = ordinal(&mut threads, entry.thread) + 1;
                 _ = match (self.threaded, entry.ending == Ending::Never) {
                     (true, true) => writeln!(text, "  {step}, # thread {thread}, never returned"),
                     (true, false) => writeln!(text, "  {step}, # thread {thread}"),
@@ -195,7 +196,7 @@ impl Trace {
     }
 }
 
-/// Reads a file in the form that its first bytes show.
+/// Reads a file, whose format is detected from its first bytes.
 fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Cause> {
     let mut input = open(path)?;
     let start = input.fill_buf()?;
@@ -208,6 +209,12 @@ fn entries(path: &Path, notes: &mut Notes) -> Result<Entries, Cause> {
     } else {
         rocprof::csv::read(input, path, notes)
     }
+}
+
+/// Numbers processes or threads from 0, in order of first appearance.
+fn ordinal<K: Eq + Hash>(seen: &mut HashMap<K, u32>, key: K) -> u32 {
+    let next = seen.len() as u32;
+    *seen.entry(key).or_insert(next)
 }
 
 /// Opens a file, past any byte order mark.

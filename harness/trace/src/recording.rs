@@ -10,7 +10,7 @@ use hsa_stress_scenario::Status;
 use serde::Deserialize;
 
 use super::lines::LineReader;
-use super::{Cause, Entries, agents};
+use super::{Cause, Entries, agents, ordinal};
 use crate::sort::Sorter;
 
 /// The first line of a recording, which gives the version of the format.
@@ -63,8 +63,7 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
         };
         let named = record.call.iter_mut().flat_map(Request::agents_mut);
         used.extend(named.map(|agent| *agent));
-        let next = processes.len() as u32;
-        let process = *processes.entry(record.process).or_insert(next);
+        let process = ordinal(&mut processes, record.process);
         let stack = in_flight.entry((process, record.thread)).or_default();
         stack.extend(record.call.map(|call| Entry {
             process,
@@ -97,7 +96,7 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
 
 /// Adds a call at the moment that it took effect. Line numbers serve as the clock.
 fn push(sorter: &mut Sorter<Entry>, entry: Entry, last_line: u32) -> Result<(), Cause> {
-    let time = if entry.call.counts_at_end() {
+    let time = if entry.call.takes_effect_on_return() {
         last_line
     } else {
         entry.line

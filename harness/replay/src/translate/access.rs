@@ -7,9 +7,9 @@ use crate::entry::{Ending, PoolName};
 use crate::notes::Note;
 
 impl Translator {
-    /// Whether memory that is locked is a block, or else the application's own.
-    fn lockable(&mut self, address: u64) -> Kind {
-        match self.of(Kind::Block).at(address) {
+    /// A block if the runtime allocated one at `address`, or else the application's own pages.
+    fn kind_to_lock(&mut self, address: u64) -> Kind {
+        match self.table(Kind::Block).get(address) {
             Some(_) => Kind::Block,
             None => Kind::Pages,
         }
@@ -25,11 +25,11 @@ impl Translator {
     ) -> Result<(), Note> {
         // A lock fails for the state of the application's own pages, which a replay lacks.
         if matches!(ending, Ending::Failed(_)) {
-            return Err(Note::NoStep);
+            return Err(Note::UnsupportedArguments);
         }
-        let kind = self.lockable(address);
-        if self.of(kind).at(address).is_none() {
-            let name = self.of(kind).add(address, size);
+        let kind = self.kind_to_lock(address);
+        if self.table(kind).get(address).is_none() {
+            let name = self.table(kind).insert(address, size);
             let keys = op::Alloc {
                 name,
                 size: size.into(),
@@ -38,7 +38,7 @@ impl Translator {
             };
             self.push(Op::Alloc(keys), Ending::Succeeded);
         }
-        let object = self.at(kind, address)?;
+        let object = self.get(kind, address)?;
         object.locks += 1;
         let keys = op::Lock {
             name: object.name.all(),
@@ -50,14 +50,17 @@ impl Translator {
     }
 
     pub(super) fn unlock(&mut self, address: u64, ending: Ending) -> Result<(), Note> {
-        let kind = self.lockable(address);
-        let object = self.of(kind).at(address).filter(|object| object.locks > 0);
+        let kind = self.kind_to_lock(address);
+        let object = self
+            .table(kind)
+            .get(address)
+            .filter(|object| object.locks > 0);
         let object = object.ok_or(Note::UnknownObject)?;
         object.locks -= u64::from(!matches!(ending, Ending::Failed(_)));
         let (name, unused) = (object.name.all(), object.locks == 0);
         self.push(Op::Unlock(op::On { name }), ending);
         if kind == Kind::Pages && unused {
-            self.give_back(kind, address);
+            self.tear_down(kind, address);
         }
         Ok(())
     }
@@ -69,8 +72,8 @@ impl Translator {
         handle: u64,
         ending: Ending,
     ) -> Result<(), Note> {
-        let (at, offset) = self.around(Kind::Reservation, address)?;
-        let handle = self.at(Kind::Handle, handle)?;
+        let (at, offset) = self.containing(Kind::Reservation, address)?;
+        let handle = self.get(Kind::Handle, handle)?;
         let keys = op::Map {
             name: Name::default(),
             handle: handle.name.all(),
@@ -78,7 +81,7 @@ impl Translator {
             offset: (offset != 0).then_some(Offset::At(Size::bytes(offset))),
             size: (size != handle.size).then_some(Size::bytes(size)),
         };
-        self.make(Kind::Mapping, address, size, ending, |name| {
+        self.create(Kind::Mapping, address, size, ending, |name| {
             Op::Map(op::Map { name, ..keys })
         });
         Ok(())

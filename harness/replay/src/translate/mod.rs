@@ -12,22 +12,23 @@ use hsa_stress_scenario::{
 
 use super::entry::{Ending, Entry, PoolName, Request};
 use super::notes::{Note, Notes};
-use super::objects::{Naming, Objects, Traced};
+use super::objects::{LiveObject, Naming, ObjectTable};
 
+/// Translates the calls of one trace, in order.
 pub struct Translator {
     /// For each of [`Kind::ALL`].
-    objects: Vec<Objects>,
+    tables: Vec<ObjectTable>,
     process: Option<u32>,
     notes: Notes,
-    /// The steps of the call in hand.
+    /// The steps of the current call.
     steps: Vec<Step>,
 }
 
 impl Translator {
     pub fn new(naming: Naming, notes: Notes) -> Self {
-        let objects = |kind: &Kind| Objects::new(kind.prefix(), naming);
+        let table = |kind: &Kind| ObjectTable::new(kind.prefix(), naming);
         Self {
-            objects: Kind::ALL.iter().map(objects).collect(),
+            tables: Kind::ALL.iter().map(table).collect(),
             process: None,
             notes,
             steps: Vec::new(),
@@ -35,9 +36,10 @@ impl Translator {
     }
 
     pub fn live_objects(&self) -> u64 {
-        self.objects.iter().map(Objects::len).sum()
+        self.tables.iter().map(ObjectTable::len).sum()
     }
 
+    /// The notes that it started with, and those on its calls.
     pub fn finish(mut self) -> Notes {
         self.notes.add(Note::StillLive, self.live_objects());
         self.notes
@@ -48,10 +50,10 @@ impl Translator {
         match self.process.replace(entry.process) {
             Some(earlier) if earlier != entry.process => {
                 self.notes.count(Note::NextProcess);
-                self.give_all_back();
+                self.tear_down_all();
             }
             Some(_) if matches!(entry.call, Request::Start) => {
-                self.give_all_back();
+                self.tear_down_all();
                 self.push(Op::Reinit(op::Nothing {}), Ending::Succeeded);
             }
             _ => {}
@@ -72,7 +74,7 @@ impl Translator {
         let ending = entry.ending;
         match entry.call {
             Request::Start => {}
-            Request::Other => return Err(Note::NoStep),
+            Request::Other => return Err(Note::UnsupportedArguments),
             Request::Unsupported {
                 ref function,
                 ref purpose,
@@ -83,7 +85,7 @@ impl Translator {
                 size,
                 flags,
             } => {
-                self.make(Kind::Block, entry.result, size, ending, |name| {
+                self.create(Kind::Block, entry.result, size, ending, |name| {
                     let via = (via != Via::Pool).then_some(via);
                     Op::Alloc(op::Alloc {
                         via,
@@ -97,7 +99,7 @@ impl Translator {
                 flags,
                 pinned,
             } => {
-                self.make(Kind::Handle, entry.result, size, ending, |name| {
+                self.create(Kind::Handle, entry.result, size, ending, |name| {
                     let handle_type = pinned.then_some(HandleType::Pinned);
                     Op::Create(op::Alloc {
                         handle_type,
@@ -106,7 +108,7 @@ impl Translator {
                 });
             }
             Request::Reserve { size, align, flags } => {
-                self.make(Kind::Reservation, entry.result, size, ending, |name| {
+                self.create(Kind::Reservation, entry.result, size, ending, |name| {
                     let align = align.filter(|&align| align != 0).map(Size::bytes);
                     Op::Reserve(op::Reserve {
                         name,
@@ -118,28 +120,29 @@ impl Translator {
                 });
             }
             Request::Free { address: 0 } => return Err(Note::NullFree),
-            Request::Free { address } => self.undo(Kind::Block, address, None, ending)?,
-            Request::Release { handle } => self.undo(Kind::Handle, handle, None, ending)?,
+            Request::Free { address } => self.destroy(Kind::Block, address, None, ending)?,
+            Request::Release { handle } => self.destroy(Kind::Handle, handle, None, ending)?,
             Request::Unreserve { address, size } => {
-                self.undo(Kind::Reservation, address, Some(size), ending)?;
+                self.destroy(Kind::Reservation, address, Some(size), ending)?;
             }
-            Request::Unmap { address, size } => match self.of(Kind::Mapping).filling(address, size)
-            {
-                Some(starts) if ending == Ending::Succeeded => {
-                    for start in starts {
-                        self.give_back(Kind::Mapping, start);
+            Request::Unmap { address, size } => {
+                match self.table(Kind::Mapping).covering(address, size) {
+                    Some(starts) if ending == Ending::Succeeded => {
+                        for start in starts {
+                            self.tear_down(Kind::Mapping, start);
+                        }
                     }
+                    _ => self.destroy(Kind::Mapping, address, Some(size), ending)?,
                 }
-                _ => self.undo(Kind::Mapping, address, Some(size), ending)?,
-            },
+            }
             Request::AllowAccess { ref agents, .. } if agents.is_empty() => {
-                return Err(Note::NoStep);
+                return Err(Note::UnsupportedArguments);
             }
             Request::AllowAccess {
                 address,
                 ref agents,
             } => {
-                let (name, _) = self.around(Kind::Block, address)?;
+                let (name, _) = self.containing(Kind::Block, address)?;
                 let agents = OneOrMore(agents.clone());
                 self.push(Op::AllowAccess(op::AllowAccess { name, agents }), ending);
             }
@@ -152,23 +155,25 @@ impl Translator {
                 self.lock(address, size, agents, place, ending)?;
             }
             Request::Unlock { address } => self.unlock(address, ending)?,
-            Request::Map { offset: 1.., .. } => return Err(Note::NoStep),
+            Request::Map { offset: 1.., .. } => return Err(Note::UnsupportedArguments),
             Request::Map {
                 address,
                 size,
                 handle,
                 ..
             } => self.map(address, size, handle, ending)?,
-            Request::SetAccess { ref access, .. } if access.is_empty() => return Err(Note::NoStep),
+            Request::SetAccess { ref access, .. } if access.is_empty() => {
+                return Err(Note::UnsupportedArguments);
+            }
             Request::SetAccess {
                 address,
                 size,
                 ref access,
             } => {
-                let starts = self.of(Kind::Mapping).filling(address, size);
-                for start in starts.ok_or(Note::NoStep)? {
+                let starts = self.table(Kind::Mapping).covering(address, size);
+                for start in starts.ok_or(Note::UnsupportedArguments)? {
                     let keys = op::SetAccess {
-                        name: self.at(Kind::Mapping, start)?.name.all(),
+                        name: self.get(Kind::Mapping, start)?.name.all(),
                         access: access.iter().copied().collect(),
                         separately: None,
                     };
@@ -176,32 +181,36 @@ impl Translator {
                 }
             }
             Request::Retain { .. } if matches!(ending, Ending::Failed(_)) => {
-                return Err(Note::NoStep);
+                return Err(Note::UnsupportedArguments);
             }
             Request::Retain { address } => {
-                let (from, _) = self.around(Kind::Mapping, address)?;
+                let (from, _) = self.containing(Kind::Mapping, address)?;
                 // Its size is not known, so a later `map` will state one.
-                let name = self.of(Kind::Handle).add(entry.result, 0);
+                let name = self.table(Kind::Handle).insert(entry.result, 0);
                 self.push(Op::Retain(op::Derive { name, from }), ending);
             }
         }
         Ok(())
     }
 
-    fn of(&mut self, kind: Kind) -> &mut Objects {
-        &mut self.objects[kind as usize]
+    fn table(&mut self, kind: Kind) -> &mut ObjectTable {
+        &mut self.tables[kind as usize]
     }
 
-    fn at(&mut self, kind: Kind, address: u64) -> Result<&mut Traced, Note> {
-        self.of(kind).at(address).ok_or(Note::UnknownObject)
+    fn get(&mut self, kind: Kind, address: u64) -> Result<&mut LiveObject, Note> {
+        self.table(kind).get(address).ok_or(Note::UnknownObject)
     }
 
-    /// The object that holds `address`, and how far into it that is.
-    fn around(&mut self, kind: Kind, address: u64) -> Result<(Ref, u64), Note> {
-        let (object, offset) = self.of(kind).around(address).ok_or(Note::UnknownObject)?;
+    /// The object that contains `address`, and the offset into it.
+    fn containing(&mut self, kind: Kind, address: u64) -> Result<(Ref, u64), Note> {
+        let (object, offset) = self
+            .table(kind)
+            .containing(address)
+            .ok_or(Note::UnknownObject)?;
         Ok((object.name.all(), offset))
     }
 
+    /// Adds a step that expects the status that the application got.
     fn push(&mut self, op: Op, ending: Ending) {
         let expect = match ending {
             Ending::Failed(status) => status.map(OneOrMore::from),

@@ -10,7 +10,7 @@ use hsa_stress_scenario::{AgentKind, AgentRef};
 use super::csv_reader::{Cells, Column, CsvReader};
 use super::number::{block_address, integer};
 use super::{Operation, RowCollector, TraceAgent, TraceRow};
-use crate::{Cause, Entries};
+use crate::{Cause, Entries, ordinal};
 
 const OPERATION: Column = &["Operation"];
 const AGENT: Column = &["Agent_Id"];
@@ -54,8 +54,9 @@ pub(crate) fn read(input: impl BufRead, path: &Path, notes: &mut Notes) -> Resul
         process: reader.optional(PROCESS)?,
     };
     if columns.start.is_none() {
-        notes
-            .say("there is no column `Start_Timestamp`, so the rows are taken in the file's order");
+        notes.push(
+            "there is no column `Start_Timestamp`, so the rows are taken in the file's order",
+        );
     }
     let mut rows = RowCollector::new(notes);
     let mut processes = HashMap::new();
@@ -68,13 +69,8 @@ pub(crate) fn read(input: impl BufRead, path: &Path, notes: &mut Notes) -> Resul
             break;
         }
         cells.check_width()?;
-        let mut process = 0;
-        if let Some(column) = columns.process {
-            let next = processes.len() as u32;
-            let guid = cells.text(column).to_owned();
-            process = *processes.entry(guid).or_insert(next);
-        }
-        columns.add_row(&cells, process, &mut rows)?;
+        let guid = columns.process.map(|column| cells.text(column).to_owned());
+        columns.add_row(&cells, ordinal(&mut processes, guid), &mut rows)?;
     }
     if rows.lacks_agents()
         && let Some(list) = find_agents(path, rows.notes)
@@ -90,13 +86,13 @@ impl Columns {
         let optional =
             |what, column: Option<usize>| column.map_or(Ok(0), |column| number(what, column));
         let operation = cells.read(self.operation, Operation::read)?;
-        let request = if operation.allocates() {
+        let allocation = if operation.allocates() {
             Some((cells.read(self.agent, agent)?, number("size", self.size)?))
         } else {
             None
         };
         let address = match operation {
-            Operation::None => return rows.pass_over(),
+            Operation::None => return rows.skip(),
             Operation::VmemAllocate | Operation::VmemFree => number("handle", self.address)?,
             Operation::Allocate | Operation::Free => cells.read(self.address, block_address)?,
         };
@@ -105,7 +101,7 @@ impl Columns {
             thread: optional("thread", self.thread)?,
             line: cells.line,
             operation,
-            request,
+            allocation,
             address,
         };
         let start = optional("timestamp", self.start)?;
@@ -154,7 +150,7 @@ fn find_agents(trace: &Path, notes: &mut Notes) -> Option<PathBuf> {
         names.filter(|name| name.to_string_lossy().to_lowercase().ends_with(AGENTS_FILE));
     let only = lists.next().filter(|_| lists.next().is_none())?;
     let name = only.display();
-    notes.say(format!(
+    notes.push(format!(
         "took the agents from {name}, the only list in the folder"
     ));
     Some(trace.with_file_name(only))

@@ -25,14 +25,15 @@ struct AgentRecord {
     id: Id,
     #[serde(rename = "type")]
     kind: Value,
-    node_id: Option<Value>,
+    #[serde(default)]
+    node_id: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct AllocationRecord {
     operation: Value,
-    thread_id: Option<Value>,
+    thread_id: Value,
     start_timestamp: Value,
     end_timestamp: Value,
     agent_id: Option<Id>,
@@ -78,7 +79,7 @@ pub(crate) fn read(input: impl BufRead, notes: &mut Notes) -> Result<Entries, Ca
                 "the file is cut short: kept its first {} records",
                 reader.records
             );
-            reader.rows.notes.say(note);
+            reader.rows.notes.push(note);
         }
         Err(error) => return Err(Cause::from_json(&error, 1)),
         Ok(()) if reader.found_records => {}
@@ -105,10 +106,11 @@ fn number(what: &'static str, value: &Value) -> Result<u64, Cause> {
         .map_or_else(|| integer(what, &text(value)), Ok)
 }
 
-fn number_or(default: u64, what: &'static str, value: &Option<Value>) -> Result<u64, Cause> {
-    value
-        .as_ref()
-        .map_or(Ok(default), |value| number(what, value))
+fn number_or(default: u64, what: &'static str, value: &Value) -> Result<u64, Cause> {
+    match value {
+        Value::Null => Ok(default),
+        _ => number(what, value),
+    }
 }
 
 impl JsonReader<'_> {
@@ -116,9 +118,9 @@ impl JsonReader<'_> {
         self.records += 1;
         let operation = Operation::read(&text(&record.operation))?;
         if operation == Operation::None {
-            return self.rows.pass_over();
+            return self.rows.skip();
         }
-        let request = match &record.agent_id {
+        let allocation = match &record.agent_id {
             _ if !operation.allocates() => None,
             None => return Err(Cause::Missing("agent")),
             Some(id) => {
@@ -131,7 +133,7 @@ impl JsonReader<'_> {
             thread: number_or(0, "thread", &record.thread_id)?,
             line: self.records,
             operation,
-            request,
+            allocation,
             address: number("address", &record.address)?,
         };
         let start = number("timestamp", &record.start_timestamp)?;

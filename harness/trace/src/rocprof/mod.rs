@@ -73,7 +73,7 @@ struct TraceRow {
     line: u32,
     operation: Operation,
     /// The agent and the size; none for a free, where they mean nothing.
-    request: Option<(TraceAgent, u64)>,
+    allocation: Option<(TraceAgent, u64)>,
     address: u64,
 }
 
@@ -84,7 +84,7 @@ impl TraceRow {
             agent: agents[&agent],
             memory: None,
         };
-        let call = match (self.operation, self.request) {
+        let call = match (self.operation, self.allocation) {
             (Operation::Allocate, Some((agent, size))) => Request::Alloc {
                 place: place(agent),
                 via: Via::Pool,
@@ -100,7 +100,7 @@ impl TraceRow {
             (Operation::VmemFree, None) => Request::Release { handle: address },
             (_, None) => Request::Free { address },
         };
-        let ending = match self.request {
+        let ending = match self.allocation {
             Some((_, size)) if size == 0 || address == 0 => Ending::Failed(None),
             _ => Ending::Succeeded,
         };
@@ -118,7 +118,9 @@ impl TraceRow {
 /// Gathers the rows and the agents of a trace, in any order.
 struct RowCollector<'n> {
     sorter: Sorter<TraceRow>,
+    /// The agents that rows name.
     used: BTreeSet<TraceAgent>,
+    /// The agents that the trace lists, with their names in steps.
     known: HashMap<TraceAgent, AgentRef>,
     notes: &'n mut Notes,
 }
@@ -134,14 +136,14 @@ impl<'n> RowCollector<'n> {
     }
 
     /// Counts a row of no operation, whose other fields may hold anything.
-    fn pass_over(&mut self) -> Result<(), Cause> {
+    fn skip(&mut self) -> Result<(), Cause> {
         self.notes.count(Note::NotAnAllocation);
         Ok(())
     }
 
-    /// Adds a row at the moment that it took effect; see [`Request::counts_at_end`].
+    /// Adds a row at the moment that it took effect; see [`Request::takes_effect_on_return`].
     fn push(&mut self, row: TraceRow, start: u64, end: u64) -> Result<(), Cause> {
-        self.used.extend(row.request.map(|(agent, _)| agent));
+        self.used.extend(row.allocation.map(|(agent, _)| agent));
         let time = if row.operation.allocates() {
             end.max(start)
         } else {
@@ -167,7 +169,7 @@ impl<'n> RowCollector<'n> {
         }
     }
 
-    /// Whether some row has an agent that no list explains.
+    /// Whether some row has an agent that is in no list.
     fn lacks_agents(&self) -> bool {
         let unknown =
             |agent| matches!(agent, &TraceAgent::Listed(..)) && !self.known.contains_key(agent);
@@ -175,7 +177,7 @@ impl<'n> RowCollector<'n> {
     }
 
     fn finish(mut self) -> Result<Entries, Cause> {
-        self.notes.say(
+        self.notes.push(
             "rocprofv3 records no pool, flag or status, so each allocation goes to its agent's usual pool",
         );
         // Node 0 is always a CPU. Most others are GPUs, and are numbered as they are used.
@@ -196,7 +198,7 @@ impl<'n> RowCollector<'n> {
             });
         }
         if !guesses.is_empty() {
-            self.notes.say(format!(
+            self.notes.push(format!(
                 "no list of agents, such as an agent_info.csv beside the trace, says which are GPUs: \
                  guessed that {}",
                 guesses.join(", ")

@@ -13,7 +13,7 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::number::integer;
 use super::{NOT_REPLAYED, Operation, RowCollector, TraceAgent, TraceRow};
-use crate::{Cause, Entries};
+use crate::{Cause, Entries, ordinal};
 
 const ALLOCATIONS: &str = "rocpd_memory_allocate";
 const AGENTS: &str = "rocpd_info_agent";
@@ -62,9 +62,8 @@ pub(crate) fn read(path: &Path, notes: &mut Notes) -> Result<Entries, Cause> {
         let mut found = query.query([])?;
         while let Some(record) = found.next()? {
             records += 1;
-            let next = processes.len() as u32;
             let pid: Option<i64> = record.get("pid")?;
-            let process = *processes.entry((index, pid)).or_insert(next);
+            let process = ordinal(&mut processes, (index, pid));
             schema
                 .add_row(record, process, records, &mut rows)
                 .map_err(|cause| cause.in_record(records))?;
@@ -133,7 +132,7 @@ impl ProcessSchema<'_> {
     ) -> Result<(), Cause> {
         let (kind, level) = (word(record, "type")?, word(record, "level")?);
         let operation = match (kind.as_str(), level.as_str()) {
-            _ if level == "SCRATCH" || NOT_REPLAYED.contains(&&*kind) => return rows.pass_over(),
+            _ if level == "SCRATCH" || NOT_REPLAYED.contains(&&*kind) => return rows.skip(),
             ("ALLOC", "REAL") => Operation::Allocate,
             ("ALLOC", "VIRTUAL") => Operation::VmemAllocate,
             ("FREE", "REAL") => Operation::Free,
@@ -141,7 +140,7 @@ impl ProcessSchema<'_> {
             ("ALLOC" | "FREE", _) => return Err(Cause::unknown("level", &level, LEVELS)),
             _ => return Err(Cause::unknown("type", &kind, TYPES)),
         };
-        let request = if operation.allocates() {
+        let allocation = if operation.allocates() {
             let agent = TraceAgent::Listed(self.index, number(record, "agent_id")?);
             Some((agent, number(record, "size")?))
         } else {
@@ -156,7 +155,7 @@ impl ProcessSchema<'_> {
             thread: or_zero("tid")?,
             line,
             operation,
-            request,
+            allocation,
             address: or_zero("address")?,
         };
         rows.push(row, number(record, "start")?, number(record, "end")?)

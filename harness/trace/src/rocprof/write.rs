@@ -40,10 +40,9 @@ impl CsvWriter {
             writeln!(file, "{HEADER}")?;
             file.flush().map(|()| file)
         };
-        let file = start().map_err(|error| Cause::Unwritable(error).in_file(path))?;
         Ok(Self {
             path: path.to_owned(),
-            file,
+            file: start().map_err(unwritable(path))?,
             last_id: 0,
             base_id: 0,
         })
@@ -56,14 +55,12 @@ impl CsvWriter {
 
     /// Adds calls of the current worker.
     pub fn calls(&mut self, calls: &[CallRecord]) -> Result<(), TraceError> {
-        let written = self.write_calls(calls);
-        written.map_err(|error| Cause::Unwritable(error).in_file(&self.path))
+        self.write_calls(calls).map_err(unwritable(&self.path))
     }
 
     /// Writes the list that tells which `Agent N` is a GPU, unless the trace goes to a pipe.
     pub fn agents(&self, machine: &Machine) -> Result<(), TraceError> {
-        let written = self.write_agents(machine);
-        written.map_err(|error| Cause::Unwritable(error).in_file(&self.path))
+        self.write_agents(machine).map_err(unwritable(&self.path))
     }
 
     fn write_calls(&mut self, calls: &[CallRecord]) -> io::Result<()> {
@@ -99,4 +96,8 @@ impl CsvWriter {
         }
         fs::write(agents_path(&self.path), text)
     }
+}
+
+fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> TraceError {
+    move |error| Cause::Unwritable(error).in_file(path)
 }

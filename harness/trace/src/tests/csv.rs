@@ -154,20 +154,20 @@ fn a_list_of_agents_replaces_the_guess() {
         "ALLOCATE,Agent 3,1,0x2000,3,4",
     ]);
     let guessed = import(&trace).unwrap();
-    guessed.notes("guessed that agent 1 is gpu, agent 3 is gpu:1");
+    guessed.assert_note("guessed that agent 1 is gpu, agent 3 is gpu:1");
 
     let list = b"Node_Id,Logical_Node_Id,Agent_Type\n0,0,CPU\n1,1,CPU\n4,2,GPU\n7,3,GPU\n";
     for name in ["77_memory_allocation_trace.csv", "renamed.csv"] {
-        let told = import_with(&[(name, trace.as_bytes()), ("77_agent_info.csv", list)]).unwrap();
+        let listed = import_with(&[(name, trace.as_bytes()), ("77_agent_info.csv", list)]).unwrap();
         assert_eq!(
-            told.steps,
+            listed.steps,
             [
                 "alloc block.1 size=1 agent=cpu",
                 "alloc block.2 size=1 agent=gpu"
             ]
         );
-        told.notes("replayed cpu:1 as cpu, gpu:1 as gpu");
-        assert!(!told.notes.concat().contains("guessed"));
+        listed.assert_note("replayed cpu:1 as cpu, gpu:1 as gpu");
+        assert!(!listed.notes.concat().contains("guessed"));
     }
 }
 
@@ -182,7 +182,7 @@ fn the_agents_in_use_keep_their_order_and_lose_their_gaps() {
 }
 
 #[test]
-fn a_row_that_is_no_allocation_or_free_is_passed_over_whatever_else_it_holds() {
+fn a_row_that_is_no_allocation_or_free_is_skipped_whatever_else_it_holds() {
     let imported = import(&short(&[
         "RECLAIM,GPU 1,64,0x1000,1,2",
         "ALLOCATE,GPU 0,1,0x1000,3,4",
@@ -191,7 +191,7 @@ fn a_row_that_is_no_allocation_or_free_is_passed_over_whatever_else_it_holds() {
     ]))
     .unwrap();
     assert_eq!(imported.steps, ["alloc block.1 size=1 agent=gpu"]);
-    imported.notes("3 rows of scratch memory, of RECLAIM");
+    imported.assert_note("3 rows of scratch memory, of RECLAIM");
 }
 
 #[test]
@@ -227,7 +227,7 @@ fn an_inconsistent_trace_is_repaired_with_notes() {
         "1 allocation that failed",
         "1 object still live",
     ] {
-        imported.notes(note);
+        imported.assert_note(note);
     }
 }
 
@@ -278,7 +278,7 @@ fn a_stream_has_as_many_names_as_live_objects_and_starts_again() {
 proptest! {
     #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-    /// `Imported` has already demanded a valid scenario.
+    /// `Imported` has already asserted that the scenario is valid.
     #[test]
     fn any_rows_keep_every_allocation(
         rows in prop::collection::vec((1..5_u8, 0..4_u64, 0..4_u64, 0..20_u64), 0..40)

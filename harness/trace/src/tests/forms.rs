@@ -67,7 +67,7 @@ fn json_gives_its_steps() {
     ] {
         let imported = import(&text).unwrap();
         assert_eq!(imported.steps, STEPS);
-        imported.notes("1 further process");
+        imported.assert_note("1 further process");
     }
 }
 
@@ -75,25 +75,25 @@ fn json_gives_its_steps() {
 fn json_that_is_cut_short_keeps_its_whole_records() {
     let imported = import(&JSON[..JSON.find("2097152").unwrap() + 3]).unwrap();
     assert_eq!(imported.steps, STEPS[..1]);
-    imported.notes("cut short: kept its first 2 records");
+    imported.assert_note("cut short: kept its first 2 records");
 }
 
 #[test]
 fn a_database_gives_its_steps() {
     let imported = import_database(SQL).unwrap();
     assert_eq!(imported.steps, STEPS);
-    imported.notes("1 row of scratch memory");
+    imported.assert_note("1 row of scratch memory");
 }
 
 #[test]
-fn a_record_that_is_no_allocation_or_free_is_passed_over_whatever_else_it_holds() {
+fn a_record_that_is_no_allocation_or_free_is_skipped_whatever_else_it_holds() {
     let list = r#""memory_allocation": ["#;
     let records = r#"{"operation": "RECLAIM"}, {"operation": "", "address": null},"#;
     let json = JSON.replacen(list, &format!("{list}{records}"), 1);
     let sql = format!("{SQL} INSERT INTO rocpd_memory_allocate_1a (type) VALUES ('RECLAIM');");
     for imported in [import(&json).unwrap(), import_database(&sql).unwrap()] {
         assert_eq!(imported.steps, STEPS);
-        imported.notes("2 rows of scratch memory, of RECLAIM");
+        imported.assert_note("2 rows of scratch memory, of RECLAIM");
     }
 }
 

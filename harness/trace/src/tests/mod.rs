@@ -18,7 +18,7 @@ struct Imported {
 }
 
 impl Imported {
-    /// Reads a trace, and demands that it prints as a valid scenario.
+    /// Reads a trace, and asserts that it prints as a valid scenario.
     fn from_file(path: &Path) -> Result<Self, String> {
         let folder = format!("{}/", path.parent().unwrap().display());
         let trace = Trace::read(path).map_err(|error| error.to_string().replace(&folder, ""))?;
@@ -31,7 +31,7 @@ impl Imported {
     }
 
     #[track_caller]
-    fn notes(&self, text: &str) {
+    fn assert_note(&self, text: &str) {
         assert!(
             self.notes.iter().any(|note| note.contains(text)),
             "{text:?} in {:#?}",

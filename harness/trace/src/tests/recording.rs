@@ -47,8 +47,8 @@ fn the_call_in_flight_is_kept() {
     let text = recording(&[(1, ALLOC), (1, GRANTED), (1, FREE)]) + r#"{"process":7,"thr"#;
     let imported = import(&text).unwrap();
     assert_eq!(operations(&imported), ["alloc block.1", "free block.1"]);
-    imported.notes("1 call that never returned");
-    imported.notes("line 5, the last, is cut short");
+    imported.assert_note("1 call that never returned");
+    imported.assert_note("line 5, the last, is cut short");
 }
 
 #[test]

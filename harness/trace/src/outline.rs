@@ -12,8 +12,10 @@ use hsa_stress_scenario::{AgentRef, Grain, MemoryRef, Name, Op, Sizes, Step, Via
 /// What ROCr rounds sizes up to, at the least.
 const PAGE_BYTES: u64 = 4096;
 
+/// Where and how objects are allocated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Origin {
+struct MemoryKey {
+    /// Whether they are vmem handles, and not blocks.
     handles: bool,
     agent: Option<AgentRef>,
     via: Option<Via>,
@@ -21,16 +23,16 @@ struct Origin {
 }
 
 #[derive(Debug, Default)]
-struct Use {
-    now_bytes: u64,
+struct Usage {
+    live_bytes: u64,
     peak_bytes: u64,
 }
 
 #[derive(Debug, Default)]
-pub struct Outline {
+pub(super) struct Outline {
     steps: u64,
-    memories: BTreeMap<Origin, Use>,
-    live: HashMap<Name, (Origin, u64)>,
+    memories: BTreeMap<MemoryKey, Usage>,
+    live: HashMap<Name, (MemoryKey, u64)>,
     /// A reservation; an aligned one, if the trace has any.
     reservation: Option<Reserve>,
 }
@@ -43,11 +45,11 @@ impl Outline {
     pub fn add(&mut self, step: &Step) {
         self.steps += 1;
         match &step.op {
-            Op::Alloc(keys) | Op::Create(keys) => self.hold(step, keys),
+            Op::Alloc(keys) | Op::Create(keys) => self.allocate(step, keys),
             Op::Free(keys) | Op::Release(keys) if step.expect.is_none() => {
                 if let Some((memory, bytes)) = self.live.remove(&keys.name.name) {
-                    let used = self.memories.entry(memory).or_default();
-                    used.now_bytes = used.now_bytes.saturating_sub(bytes);
+                    let usage = self.memories.entry(memory).or_default();
+                    usage.live_bytes = usage.live_bytes.saturating_sub(bytes);
                 }
             }
             Op::Reserve(keys) if keys.align.is_some() || self.reservation.is_none() => {
@@ -55,20 +57,17 @@ impl Outline {
             }
             op => {
                 let row = op.row();
-                for agent in row
-                    .agents
-                    .into_iter()
-                    .chain(row.uses_gpu.then_some(AgentRef::GPU))
-                {
-                    self.involve(agent);
+                let gpu = row.uses_gpu.then_some(AgentRef::GPU);
+                for agent in row.agents.into_iter().chain(gpu) {
+                    self.require_agent(agent);
                 }
             }
         }
     }
 
     /// Makes sure that the outline names an agent, though it may allocate nothing there.
-    fn involve(&mut self, agent: AgentRef) {
-        let usual = Origin {
+    fn require_agent(&mut self, agent: AgentRef) {
+        let usual = MemoryKey {
             handles: false,
             agent: Some(agent),
             via: None,
@@ -77,8 +76,8 @@ impl Outline {
         self.memories.entry(usual).or_default();
     }
 
-    fn hold(&mut self, step: &Step, keys: &Alloc) {
-        let memory = Origin {
+    fn allocate(&mut self, step: &Step, keys: &Alloc) {
+        let memory = MemoryKey {
             handles: matches!(step.op, Op::Create(_)),
             agent: keys.agent,
             via: keys.via,
@@ -93,27 +92,27 @@ impl Outline {
             _ => 0,
         };
         let bytes = bytes.div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES);
-        let used = self.memories.entry(memory).or_default();
-        used.now_bytes = used.now_bytes.saturating_add(bytes);
-        used.peak_bytes = used.peak_bytes.max(used.now_bytes);
+        let usage = self.memories.entry(memory).or_default();
+        usage.live_bytes = usage.live_bytes.saturating_add(bytes);
+        usage.peak_bytes = usage.peak_bytes.max(usage.live_bytes);
         self.live.insert(keys.name.clone(), (memory, bytes));
     }
 
     pub fn into_steps(self) -> Vec<Step> {
-        let peak = |((memory, used), number): ((Origin, Use), u32)| {
+        let peak = |((memory, usage), number): ((MemoryKey, Usage), u32)| {
             let keys = Alloc {
                 name: Name::numbered("peak.", number),
-                size: used.peak_bytes.into(),
+                size: usage.peak_bytes.into(),
                 agent: memory.agent,
                 via: memory.via,
                 memory: memory.grain.map(MemoryRef::Grain),
                 ..Alloc::default()
             };
-            (if memory.handles {
-                Op::Create
+            if memory.handles {
+                Op::Create(keys)
             } else {
-                Op::Alloc
-            })(keys)
+                Op::Alloc(keys)
+            }
         };
         let peaks = self.memories.into_iter().zip(0..).map(peak);
         let all = peaks.chain(self.reservation.map(Op::Reserve));
