@@ -73,7 +73,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     if let Some(folder) = &args.out {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot write to {}", folder.display()))?;
-        record = record.gathered(&target);
+        record = record.with_system_facts(&target);
     }
 
     let bar = ProgressBar::no_length();

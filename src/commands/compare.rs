@@ -26,41 +26,26 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let folders = [&args.a, &args.b];
     // A folder that holds both kinds is compared by its results; its bench.json can be named.
     let have_results = folders.iter().all(|folder| Results::is_folder(folder));
-    if !have_results && folders.iter().any(|folder| Timings::find(folder).is_some()) {
-        return compare_timings(&args);
-    }
-    let (a, b) = (side(&args.a)?, side(&args.b)?);
-    let comparison = Comparison::new(&a, &b);
-    if let Some(file) = &args.html {
-        comparison.write_html(file)?;
-    }
-    comparison.print()?;
-    Ok(comparison.conclusion().into())
+    let have_timings = folders.iter().any(|folder| Timings::find(folder).is_some());
+    let report = if have_timings && !have_results {
+        let (a, b) = (timings(&args.a)?, timings(&args.b)?);
+        let [name_a, name_b] = folders.map(|folder| folder.display().to_string());
+        TimingComparison::new([(name_a, &a), (name_b, &b)]).report()
+    } else {
+        Comparison::new(&side(&args.a)?, &side(&args.b)?).report()
+    };
+    report.show(args.html.as_deref())?;
+    Ok(report.conclusion().into())
 }
 
-fn compare_timings(args: &Args) -> Result<Exit> {
-    let [a, b] = [&args.a, &args.b].map(|folder| folder.display().to_string());
-    let load = |folder: &Path| -> Result<Timings> {
-        let absent = || {
-            format!(
-                "{} holds no bench.json, and the other side does",
-                folder.display()
-            )
-        };
-        Ok(Timings::load(&Timings::find(folder).with_context(absent)?)?)
-    };
-    let (before, after) = (load(&args.a)?, load(&args.b)?);
-    let comparison = TimingComparison::new([(a, &before), (b, &after)]);
-    if let Some(file) = &args.html {
-        comparison.write_html(file)?;
-    }
-    comparison.print()?;
-    Ok(comparison.conclusion().into())
+fn timings(folder: &Path) -> Result<Timings> {
+    let name = folder.display();
+    let file = Timings::find(folder)
+        .with_context(|| format!("{name} holds no bench.json, and the other side does"))?;
+    Ok(Timings::load(&file)?)
 }
 
 fn side(folder: &Path) -> Result<Side> {
-    Ok(Side::new(
-        folder.display().to_string(),
-        Results::load(folder)?,
-    )?)
+    let results = Results::load(folder)?;
+    Ok(Side::new(folder.display().to_string(), results)?)
 }

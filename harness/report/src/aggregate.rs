@@ -1,6 +1,7 @@
 //! Outcomes gathered by trial, so that a thousand repeats read as one line with a rate.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::{iter, slice};
 
 use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_scenario::Check;
@@ -10,7 +11,7 @@ use crate::stack::StackRecord;
 
 /// The verdicts, most severe first. A trial takes the most severe that any attempt had, so one
 /// that fails only sometimes has failed.
-pub(super) const BY_SEVERITY: [Verdict; 7] = [
+const BY_SEVERITY: [Verdict; 7] = [
     Verdict::Failed,
     Verdict::Invalid,
     Verdict::CouldNotTest,
@@ -23,6 +24,27 @@ pub(super) const BY_SEVERITY: [Verdict; 7] = [
 /// A verdict's place in [`BY_SEVERITY`].
 pub(super) fn rank(verdict: Verdict) -> Option<usize> {
     BY_SEVERITY.iter().position(|&listed| listed == verdict)
+}
+
+/// The trials of all the groups, each with its group.
+pub(super) fn all_trials(
+    groups: &[StackGroup],
+) -> impl Iterator<Item = (&StackGroup, &TrialResults)> {
+    groups
+        .iter()
+        .flat_map(|group| iter::repeat(group).zip(group.trials()))
+}
+
+/// Each verdict that some trial has, most severe first, with its total in words: `2 failed`.
+pub(super) fn verdict_totals(groups: &[StackGroup]) -> impl Iterator<Item = (Verdict, String)> {
+    BY_SEVERITY.into_iter().filter_map(|verdict| {
+        let total = match groups.iter().flat_map(|group| group.with(verdict)).count() {
+            0 => return None,
+            number if verdict == Verdict::KnownFailure => count(number, &words::verdict(verdict)),
+            number => format!("{number} {}", words::verdict(verdict)),
+        };
+        Some((verdict, total))
+    })
 }
 
 /// The trials that ran on one stack: a runtime and a device.
@@ -119,10 +141,7 @@ impl StackGroup {
 
     /// The totals: `2 failed, 40 passed, 1 skipped`.
     pub fn totals(&self) -> String {
-        let totals = BY_SEVERITY.into_iter().filter_map(|verdict| {
-            let number = self.with(verdict).count();
-            (number > 0).then(|| words::verdicts(number, verdict))
-        });
+        let totals = verdict_totals(slice::from_ref(self)).map(|(_, total)| total);
         match totals.collect::<Vec<_>>() {
             totals if totals.is_empty() => count(0, "scenario"),
             totals => totals.join(", "),
@@ -174,6 +193,11 @@ impl TrialResults {
             };
             format!("failed {failures} of {attempts} runs ({percent}%)")
         })
+    }
+
+    /// What qualifies the verdict: the failure rate, or else why the trial stopped.
+    pub fn rate_or_reason(&self) -> Option<String> {
+        self.failure_rate().or(self.worst.reason.clone())
     }
 
     /// The checks that could not be made, by reason, as `leak, cost: no counter`.

@@ -8,6 +8,7 @@ use std::path::{self, Path};
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_supervisor::Summary;
 
+use super::aggregate::all_trials;
 use super::markdown::{block, span};
 use super::words::{self, count, printable, some_of};
 use super::{ReportError, StackGroup, TrialResults, finding_text, terminal};
@@ -25,15 +26,13 @@ pub(super) fn publish(groups: &[StackGroup], summary: &Summary) -> Result<(), Re
         return Ok(());
     }
     let mut commands = String::new();
-    for group in groups {
-        for trial in group.trials() {
-            for finding in trial.new_findings() {
-                commands += &annotation(group, trial, finding);
-            }
+    for (group, trial) in all_trials(groups) {
+        for finding in trial.new_findings() {
+            commands += &annotation(group, trial, finding);
         }
     }
     for problem in &summary.problems {
-        commands += &format!("::error title=hsa-stress::{}\n", data(problem));
+        commands += &format!("::error title=hsa-stress::{}\n", escape_message(problem));
     }
     terminal::print(&commands)?;
 
@@ -47,14 +46,14 @@ pub(super) fn publish(groups: &[StackGroup], summary: &Summary) -> Result<(), Re
 
 fn annotation(group: &StackGroup, trial: &TrialResults, finding: &Finding) -> String {
     let file = in_repository(finding.file.as_ref());
-    let file = property(file.as_ref().unwrap_or(&finding.file));
+    let file = escape_property(file.as_ref().unwrap_or(&finding.file));
     let line = finding.line.max(1);
-    let title = property(&format!("{}: {}", trial.worst.name, finding.signature));
+    let title = escape_property(&format!("{}: {}", trial.worst.name, finding.signature));
     let mut lines = vec![words::mismatch(finding)];
     lines.extend(trial.failure_rate());
     lines.push(format!("with {}", group.stack));
     lines.push(format!("replay: {}", finding.replay));
-    let message = Vec::from_iter(lines.iter().map(|line| data(line))).join("%0A");
+    let message = Vec::from_iter(lines.iter().map(|line| escape_message(line))).join("%0A");
     format!("::error file={file},line={line},title={title}::{message}\n")
 }
 
@@ -66,12 +65,12 @@ fn in_repository(file: &Path) -> Option<String> {
 }
 
 /// Text as one line of a workflow command's message.
-fn data(text: &str) -> String {
+fn escape_message(text: &str) -> String {
     printable(text).replace('%', "%25")
 }
 
 /// Text as the value of a workflow command's property.
-fn property(text: &str) -> String {
+fn escape_property(text: &str) -> String {
     let escape = |c: char| match c {
         '%' | ':' | ',' | '\r' | '\n' => format!("%{:02X}", c as u32),
         _ => printable(&c.to_string()),

@@ -21,7 +21,7 @@ pub(super) fn render(groups: &[StackGroup], summary: &Summary) -> Result<String,
         ]);
         suite.add_properties(summary.notes.iter().map(|note| ("note", note.as_str())));
         // CI services know a case by its class and name, so the class tells the stacks apart.
-        let class = printable(&format!("{} on {}", stack.runtime, stack.device));
+        let class = printable(&stack.name());
         for trial in group.trials() {
             let mut case = case(trial);
             case.set_classname(&class);

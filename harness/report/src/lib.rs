@@ -12,6 +12,8 @@ mod aggregate;
 pub mod bench;
 mod bug;
 pub mod compare;
+#[cfg(test)]
+mod fixtures;
 mod folder;
 mod github;
 mod html;
@@ -19,8 +21,6 @@ mod journal;
 mod junit;
 mod markdown;
 mod merge;
-#[cfg(test)]
-mod samples;
 mod shard;
 mod signals;
 pub mod stack;
@@ -39,7 +39,7 @@ use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target};
 
 use self::journal::Journal;
 use self::signals::SharedJournal;
-use self::terminal::Terminal;
+use self::terminal::Progress;
 use crate::stack::StackRecord;
 
 use self::aggregate::{StackGroup, TrialResults};
@@ -92,7 +92,7 @@ pub struct Setup<'a> {
 pub struct Reporter {
     began: Instant,
     group: StackGroup,
-    terminal: Terminal,
+    progress: Progress,
     journal: Option<SharedJournal>,
 }
 
@@ -112,19 +112,14 @@ impl Reporter {
         let mut journal = None;
         if let Some(folder) = setup.out {
             let mut run = run.clone();
-            run.stack = run.stack.gathered(setup.target);
-            journal = Some(SharedJournal::new(Journal::create(
-                folder,
-                run,
-                setup.trials,
-            )?));
+            run.stack = run.stack.with_system_facts(setup.target);
+            let created = Journal::create(folder, run, setup.trials)?;
+            journal = Some(SharedJournal::new(created));
         }
-        let mut terminal = Terminal::default();
-        terminal.begin(&run, setup.trials.len())?;
         Ok(Self {
+            progress: Progress::begin(&run, setup.trials.len())?,
             began: Instant::now(),
             group: StackGroup::new(setup.stack),
-            terminal,
             journal,
         })
     }
@@ -135,10 +130,10 @@ impl Reporter {
             journal.event(event)?;
         }
         match event {
-            RunEvent::Started(trial) => self.terminal.started(&trial.name),
+            RunEvent::Started(trial) => self.progress.started(&trial.name),
             RunEvent::Finished(_, outcome) => {
                 let added = self.group.add(outcome);
-                self.terminal.finished(outcome, &added)?;
+                self.progress.finished(outcome, &added)?;
             }
             RunEvent::Machine(_) | RunEvent::Calls(..) => {}
         }
@@ -146,27 +141,27 @@ impl Reporter {
     }
 
     /// Writes the reports and prints the summary.
-    pub fn finish(mut self, summary: &Summary) -> Result<(), ReportError> {
+    pub fn finish(self, summary: &Summary) -> Result<(), ReportError> {
         let took = self.began.elapsed();
         let folder = self
             .journal
             .map_or(Ok(None), |journal| journal.finish(summary));
+        self.progress.end();
         let groups = [self.group];
         // The summary is still worth reading when the disk is full.
         let written = folder.as_ref().ok().and_then(Option::as_deref);
-        let printed = self.terminal.summary(&groups, summary, took, written);
+        let printed = terminal::print_summary(&groups, summary, took, written);
         folder?;
         printed?;
         github::publish(&groups, summary)
     }
 }
 
-/// Prints stored results as their runs did, less the passes, and tells GitHub of them.
+/// Prints the failures and the summary of stored results, and publishes them to GitHub Actions.
 /// `written` is the folder that their reports have gone to.
 pub fn show(results: &Results, written: Option<&Path>) -> Result<(), ReportError> {
     let groups = results.groups();
-    let mut terminal = Terminal::default();
-    terminal.failures(&groups)?;
-    terminal.summary(&groups, &results.summary, results.duration(), written)?;
+    terminal::print_failures(&groups)?;
+    terminal::print_summary(&groups, &results.summary, results.duration(), written)?;
     github::publish(&groups, &results.summary)
 }

@@ -53,7 +53,7 @@ impl Results {
 }
 
 /// Whether a shard's only trouble is that it was given no trial that it could run, which is no
-/// problem for the whole run. The earliest results hold that against the shard.
+/// problem for the whole run. Early releases of hsa-stress stored that as a problem of the shard.
 fn is_idle_shard(run: &Run) -> bool {
     let mut idle = Summary::default();
     run.outcomes.iter().for_each(|outcome| idle.add(outcome));
@@ -65,7 +65,7 @@ fn is_idle_shard(run: &Run) -> bool {
 /// What the shards of one run have in common: their count, and the list that they were cut from.
 type Split<'r> = (usize, Option<&'r ScenarioList>);
 
-/// Adds what keeps the shards among one stack's runs from making whole runs.
+/// Adds a problem for each sharded run on one stack that lacks a shard.
 fn check_shards(runs: &[&Run], summary: &mut Summary) {
     let mut splits: BTreeMap<Split<'_>, BTreeSet<usize>> = BTreeMap::new();
     for run in runs {
@@ -74,7 +74,7 @@ fn check_shards(runs: &[&Run], summary: &mut Summary) {
             splits.entry(split).or_default().insert(index);
         }
     }
-    let stack = format!("{} on {}", runs[0].stack.runtime, runs[0].stack.device);
+    let stack = runs[0].stack.name();
     for (&(count, list), present) in &splits {
         if list.is_none() && present.len() > 1 {
             summary.notes.insert(format!(
@@ -90,11 +90,11 @@ fn check_shards(runs: &[&Run], summary: &mut Summary) {
         let which = some_of(missing.map(|index| Shard { index, count }), absent);
         let shards = words::count(absent, "shard");
         let mut problem = format!("missing {shards} of {stack}: {which}");
-        let misfit = splits.iter().find_map(|(&(of, other), indices)| {
+        let mismatched = splits.iter().find_map(|(&(of, other), indices)| {
             let index = *indices.difference(present).next()?;
             (of == count).then_some((Shard { index, count }, other))
         });
-        if let Some((misfit, other)) = misfit {
+        if let Some((mismatched, other)) = mismatched {
             let why = match list.zip(other) {
                 Some((list, other)) => format!(
                     "was cut from another list of scenarios, which {}",
@@ -102,7 +102,7 @@ fn check_shards(runs: &[&Run], summary: &mut Summary) {
                 ),
                 None => "was cut by another release of hsa-stress".to_owned(),
             };
-            problem += &format!(". The {misfit} that was given {why}");
+            problem += &format!(". The {mismatched} that was given {why}");
         }
         summary.problem(Conclusion::CouldNotTest, problem);
     }

@@ -23,7 +23,7 @@ pub struct Shard {
 impl Shard {
     /// Whether a trial belongs to this shard. Only its name decides, so no other trial can move it.
     pub fn holds(self, name: &str) -> bool {
-        first_word(Sha256::new_with_prefix(name)) % self.count as u64 + 1 == self.index as u64
+        leading_u64(Sha256::new_with_prefix(name)) % self.count as u64 + 1 == self.index as u64
     }
 }
 
@@ -71,7 +71,8 @@ impl ScenarioList {
     }
 }
 
-/// Covers a source's own name too, since that chooses the shard even where namesakes go by path.
+/// Covers the source's name too. That chooses the shard, even for files that share a name and are
+/// therefore listed by path.
 fn digest(source: &Source) -> io::Result<String> {
     let mut hash = Sha256::new_with_prefix(&source.name)
         .chain_update([0])
@@ -81,10 +82,10 @@ fn digest(source: &Source) -> io::Result<String> {
             hash.update(call?);
         }
     }
-    Ok(format!("{:016x}", first_word(hash)))
+    Ok(format!("{:016x}", leading_u64(hash)))
 }
 
-fn first_word(hash: Sha256) -> u64 {
+fn leading_u64(hash: Sha256) -> u64 {
     let bytes = hash.finalize();
     u64::from_be_bytes(std::array::from_fn(|index| bytes[index]))
 }

@@ -122,9 +122,9 @@ impl Results {
     pub(crate) fn groups(&self) -> Vec<StackGroup> {
         let mut groups = Vec::new();
         for runs in self.runs_by_stack() {
-            // A shard with nothing to do has not seen the agents.
-            let fullest = runs.iter().find(|run| run.machine.is_some());
-            let mut group = StackGroup::new(fullest.unwrap_or(&runs[0]).stack.clone());
+            // A shard that had no trial never started the runtime, so its record lacks the agents.
+            let started = runs.iter().find(|run| run.machine.is_some());
+            let mut group = StackGroup::new(started.unwrap_or(&runs[0]).stack.clone());
             for outcome in runs.iter().flat_map(|run| &run.outcomes) {
                 group.add(outcome);
             }

@@ -136,15 +136,58 @@ pub(crate) fn styled_headline(conclusion: Conclusion, headline: &str) -> String 
     format!("{style}{headline}{style:#}")
 }
 
-/// Standard output, and a progress bar on standard error.
-#[derive(Default)]
-pub(super) struct Terminal {
-    bar: Option<ProgressBar>,
+/// Prints the failures of runs that have ended.
+pub(super) fn print_failures(groups: &[StackGroup]) -> Result<(), ReportError> {
+    let mut text = String::new();
+    for group in groups {
+        let stack = printable(&group.stack.to_string());
+        text += &format!("Results of {BOLD}{stack}{BOLD:#}\n");
+        for trial in group.trials() {
+            if !trial.distinct_findings.is_empty() {
+                text += &outcome_text(&trial.worst, trial.findings());
+            }
+        }
+    }
+    print(&text)
+}
+
+/// Prints the totals and the conclusion, and where in `folder` the reports are.
+pub(super) fn print_summary(
+    groups: &[StackGroup],
+    summary: &Summary,
+    took: Duration,
+    folder: Option<&Path>,
+) -> Result<(), ReportError> {
+    let mut text = String::new();
+    for group in groups {
+        text += &format!("\n{}", group_summary(group));
+    }
+    for problem in &summary.problems {
+        text += &problem_line(problem);
+    }
+    for note in &summary.notes {
+        text += &format!("{YELLOW}Note{YELLOW:#}: {}\n", printable(note));
+    }
+    if let Some(folder) = folder {
+        let shown = |name| printable(&folder.join(name).to_string_lossy());
+        text += &format!("Report: {}\n", shown(PAGE));
+        if summary.count(Verdict::Failed) > 0 {
+            text += &format!("Bug reports: {}\n", shown(FAILURES));
+        }
+    }
+    let headline = styled_headline(summary.conclusion, words::headline(summary.conclusion));
+    print(&format!("{text}{headline} ({})\n", duration(took)))
+}
+
+/// A run as it goes: outcomes on standard output, and a progress bar on standard error.
+pub(super) struct Progress {
+    bar: ProgressBar,
     running: Vec<String>,
 }
 
-impl Terminal {
-    pub fn begin(&mut self, run: &Run, trials: usize) -> Result<(), ReportError> {
+impl Progress {
+    /// Prints the run's heading.
+    pub fn begin(run: &Run, trials: usize) -> Result<Self, ReportError> {
         let mut what = count(trials, "scenario");
         if run.repeat > 1 {
             what += &format!(", {} times each", run.repeat);
@@ -154,18 +197,19 @@ impl Terminal {
         }
         let stack = printable(&run.stack.to_string());
         let heading = format!("Testing {BOLD}{stack}{BOLD:#}: {what}, seed {}\n", run.seed);
-        self.print(&heading)?;
+        print(&heading)?;
 
+        let mut bar = ProgressBar::hidden();
         if std::io::stderr().is_terminal() {
             let style =
                 ProgressStyle::with_template("{elapsed:>4} [{bar:24}] {pos}/{len} {wide_msg}");
-            let bar = ProgressBar::new(trials as u64 * u64::from(run.repeat))
+            bar = ProgressBar::new(trials as u64 * u64::from(run.repeat))
                 .with_style(style.expect("the template is valid").progress_chars("=> "))
                 .with_finish(ProgressFinish::AndClear);
             bar.enable_steady_tick(Duration::from_millis(200));
-            self.bar = Some(bar);
         }
-        Ok(())
+        let running = Vec::new();
+        Ok(Self { bar, running })
     }
 
     pub fn started(&mut self, name: &str) {
@@ -178,74 +222,22 @@ impl Terminal {
         if let Some(at) = self.running.iter().position(|name| *name == outcome.name) {
             self.running.remove(at);
         }
-        if let Some(bar) = &self.bar {
-            bar.inc(1);
-        }
+        self.bar.inc(1);
         self.show_running();
         if outcome.verdict == Verdict::NotRun || (!added.verdict && added.findings.is_empty()) {
             return Ok(());
         }
-        self.print(&outcome_text(outcome, added.findings.iter().copied()))
+        let text = outcome_text(outcome, added.findings.iter().copied());
+        self.bar.suspend(|| print(&text))
     }
 
-    /// Prints the failures of runs that have ended.
-    pub fn failures(&self, groups: &[StackGroup]) -> Result<(), ReportError> {
-        for group in groups {
-            let stack = printable(&group.stack.to_string());
-            let mut text = format!("Results of {BOLD}{stack}{BOLD:#}\n");
-            for trial in group
-                .trials()
-                .filter(|trial| !trial.distinct_findings.is_empty())
-            {
-                text += &outcome_text(&trial.worst, trial.findings());
-            }
-            self.print(&text)?;
-        }
-        Ok(())
-    }
-
-    pub fn summary(
-        &mut self,
-        groups: &[StackGroup],
-        summary: &Summary,
-        took: Duration,
-        folder: Option<&Path>,
-    ) -> Result<(), ReportError> {
-        if let Some(bar) = self.bar.take() {
-            bar.finish_and_clear();
-        }
-        let mut text = String::new();
-        for group in groups {
-            text += &format!("\n{}", group_summary(group));
-        }
-        for problem in &summary.problems {
-            text += &problem_line(problem);
-        }
-        for note in &summary.notes {
-            text += &format!("{YELLOW}Note{YELLOW:#}: {}\n", printable(note));
-        }
-        if let Some(folder) = folder {
-            let shown = |name| printable(&folder.join(name).to_string_lossy());
-            text += &format!("Report: {}\n", shown(PAGE));
-            if summary.count(Verdict::Failed) > 0 {
-                text += &format!("Bug reports: {}\n", shown(FAILURES));
-            }
-        }
-        let headline = styled_headline(summary.conclusion, words::headline(summary.conclusion));
-        self.print(&format!("{text}{headline} ({})\n", duration(took)))
+    /// Removes the progress bar.
+    pub fn end(self) {
+        self.bar.finish_and_clear();
     }
 
     fn show_running(&self) {
-        if let Some(bar) = &self.bar {
-            bar.set_message(printable(&self.running.join(", ")));
-        }
-    }
-
-    fn print(&self, text: &str) -> Result<(), ReportError> {
-        match &self.bar {
-            Some(bar) => bar.suspend(|| print(text)),
-            None => print(text),
-        }
+        self.bar.set_message(printable(&self.running.join(", ")));
     }
 }
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use quick_junit::{Report, TestCaseStatus};
 
-use super::samples::{LEAK, ended, outcome, run, trial};
+use super::fixtures::{LEAK, ended, outcome, run, trial};
 use super::*;
 
 fn shard(index: usize, count: usize, outcomes: impl IntoIterator<Item = Outcome>) -> Results {

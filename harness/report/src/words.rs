@@ -86,14 +86,6 @@ pub(crate) fn verdict(verdict: Verdict) -> String {
     verdict.word().replace('-', " ")
 }
 
-/// `3 passed`, `2 known failures`.
-pub(super) fn verdicts(number: usize, of: Verdict) -> String {
-    match of {
-        Verdict::KnownFailure => count(number, &verdict(of)),
-        _ => format!("{number} {}", verdict(of)),
-    }
-}
-
 /// What a run adds up to, as a headline.
 pub(super) fn headline(conclusion: Conclusion) -> &'static str {
     match conclusion {
@@ -102,15 +94,6 @@ pub(super) fn headline(conclusion: Conclusion) -> &'static str {
         Conclusion::BadInput => "A scenario is invalid",
         Conclusion::Findings => "New findings",
         Conclusion::Unhealthy => "The device became unhealthy",
-    }
-}
-
-/// What a comparison adds up to: `No regression`, `2 regressions`.
-pub(crate) fn comparison_headline(conclusion: Conclusion, number: usize, noun: &str) -> String {
-    match conclusion {
-        Conclusion::Clean => format!("No {noun}"),
-        Conclusion::Findings => count(number, noun),
-        _ => "Could not compare in full".to_owned(),
     }
 }
 

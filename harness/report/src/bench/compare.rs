@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hsa_stress_supervisor::Conclusion;
-
 use super::{TimingRow, Timings};
 
 /// With fewer rounds than this, the noise is unknown.
@@ -11,7 +9,7 @@ const MIN_ROUNDS: usize = 3;
 /// By what factor the rounds of two sides must lie apart. Rounds that follow each other within
 /// seconds agree better than runs do.
 const MARGIN: f64 = 1.5;
-/// Reading the clock takes a good part of this.
+/// Smaller differences are ignored, since reading the clock costs nearly as much.
 const RESOLUTION_NS: f64 = 50.0;
 
 /// The differences from side A to side B.
@@ -25,7 +23,7 @@ pub struct TimingComparison<'a> {
     /// Rows that a side lacks, or has too few rounds of.
     pub(super) uncompared: usize,
     /// Whether B failed to measure something that A did.
-    lost: bool,
+    pub(super) missing_from_b: bool,
 }
 
 /// Whether even the best round of `row` is much slower than the worst of `other`, after allowing
@@ -59,32 +57,20 @@ impl<'a> TimingComparison<'a> {
         let mut pairs: Vec<_> = pairs.collect();
         pairs.sort_by(|&x, &y| ratio(y).total_cmp(&ratio(x)));
 
-        let is_loss = |[a, b]: &[&TimingRow; 2]| is_slower(b, a, cpu_ratio);
-        let is_gain = |[a, b]: &[&TimingRow; 2]| is_slower(a, b, cpu_ratio.recip());
-        let slower: Vec<_> = pairs.iter().copied().filter(is_loss).collect();
-        let faster: Vec<_> = pairs.iter().copied().rev().filter(is_gain).collect();
+        let is_slowdown = |[a, b]: &[&TimingRow; 2]| is_slower(b, a, cpu_ratio);
+        let is_speedup = |[a, b]: &[&TimingRow; 2]| is_slower(a, b, cpu_ratio.recip());
+        let slower: Vec<_> = pairs.iter().copied().filter(is_slowdown).collect();
+        let faster: Vec<_> = pairs.iter().copied().rev().filter(is_speedup).collect();
         let rows = a.rows.iter().chain(&b.rows);
         let benchmarks = BTreeSet::from_iter(rows.map(|row| &row.benchmark));
         let newly_unmeasured = |what| !a.unmeasured.contains_key(what);
         Self {
             same: pairs.len() - slower.len() - faster.len(),
             uncompared: benchmarks.len() - pairs.len(),
-            lost: pairs.len() < before.len() && b.unmeasured.keys().any(newly_unmeasured),
+            missing_from_b: pairs.len() < before.len() && b.unmeasured.keys().any(newly_unmeasured),
             sides,
             slower,
             faster,
-        }
-    }
-
-    /// [`Conclusion::Findings`] if a call is slower. Otherwise it could not test if no row is on
-    /// both sides, or if B failed to measure what A did.
-    pub fn conclusion(&self) -> Conclusion {
-        if !self.slower.is_empty() {
-            Conclusion::Findings
-        } else if self.lost || self.same + self.faster.len() == 0 {
-            Conclusion::CouldNotTest
-        } else {
-            Conclusion::Clean
         }
     }
 

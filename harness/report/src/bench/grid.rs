@@ -1,5 +1,7 @@
 //! What to time, as scenarios.
 
+use std::collections::BTreeSet;
+
 use hsa_stress_model::machine::Machine;
 use hsa_stress_protocol::results::Latency;
 use hsa_stress_scenario::{AgentKind, Grain, InputError, Need, Source, Trial};
@@ -44,11 +46,10 @@ impl Cycle {
         for kind in [AgentKind::Gpu, AgentKind::Cpu] {
             let agent = machine.agents_of(kind).next();
             let pools = agent.iter().flat_map(|&id| &machine.agents[id].pools);
-            let usable = pools.map(|&id| &machine.memories[id]);
-            let grains: Vec<_> = usable.filter(|pool| pool.allocatable).collect();
-            let listed = |&&grain: &&Grain| grains.iter().any(|pool| pool.grain == Some(grain));
-            let grains = Grain::ALL.iter().filter(listed);
-            cycles.extend(grains.map(|&grain| Self::Pool(kind, grain)));
+            let pools = pools.map(|&id| &machine.memories[id]);
+            let usable = pools.filter(|pool| pool.allocatable);
+            let grains = BTreeSet::from_iter(usable.filter_map(|pool| pool.grain));
+            cycles.extend(grains.into_iter().map(|grain| Self::Pool(kind, grain)));
         }
         cycles.extend([Self::Region, Self::Lock]);
         cycles.extend(machine.features.contains(&Need::Vmem).then_some(Self::Vmem));
@@ -72,8 +73,8 @@ impl Cycle {
         }
     }
 
-    /// The steps that make `count` objects.
-    fn make(self, name: &str, size: &str, count: u32) -> Vec<Keys> {
+    /// The steps that create `count` objects.
+    fn create_steps(self, name: &str, size: &str, count: u32) -> Vec<Keys> {
         let sized = format!("size = {size}, count = {count}");
         let alloc = format!("op = 'alloc', name = '{name}', {sized}");
         match self {
@@ -105,7 +106,7 @@ impl Cycle {
                 "op = 'unreserve', name = 'it-range'",
             ],
         };
-        let mut steps = self.make("it", &size_bytes.to_string(), 1);
+        let mut steps = self.create_steps("it", &size_bytes.to_string(), 1);
         steps.extend(rest.iter().map(|&keys| keys.to_owned()));
         steps
     }
@@ -118,7 +119,7 @@ pub(super) struct Workload {
     threads: u32,
 }
 
-fn list(steps: &[Keys]) -> String {
+fn steps_array(steps: &[Keys]) -> String {
     format!("steps = [\n{{ {} }},\n]", steps.join(" },\n{ "))
 }
 
@@ -137,10 +138,10 @@ impl Workload {
         let (cycle, live, threads) = (self.cycle, self.live, self.threads);
         let mut steps = match live {
             0 => Vec::new(),
-            _ => cycle.make("others", OTHERS_SIZE, live),
+            _ => cycle.create_steps("others", OTHERS_SIZE, live),
         };
         for &size_bytes in sizes_bytes {
-            let body = list(&cycle.life_cycle(size_bytes));
+            let body = steps_array(&cycle.life_cycle(size_bytes));
             // What the runtime sets up at a first use is not timed.
             steps.push(format!("op = 'repeat', times = 1, {body}"));
             // `max-latency` marks the calls to time. With its check off, it limits nothing.
@@ -149,13 +150,13 @@ impl Workload {
             if threads == 1 {
                 steps.extend(timed);
             } else {
-                let timed = list(&timed);
+                let timed = steps_array(&timed);
                 steps.push(format!("op = 'parallel', threads = {threads}, {timed}"));
             }
         }
         let (pool, kind) = (cycle.pool(), cycle.name());
         let name = format!("{pool} {kind}, live {live}, threads {threads}");
-        let text = format!("checks = ['status']\n{}", list(&steps));
+        let text = format!("checks = ['status']\n{}", steps_array(&steps));
         Ok(Source::new(name, text).trials()?.swap_remove(0))
     }
 }

@@ -92,7 +92,7 @@ fn why_unmeasured(outcome: &Outcome) -> Option<String> {
     })
 }
 
-/// How long the CPU takes, as it is now, over fixed work that is like an allocator's.
+/// Measures the CPU's current speed: the time of a fixed loop that resembles an allocator's work.
 fn calibrate() -> u64 {
     let work = |_| {
         let (started, mut tree) = (Instant::now(), BTreeMap::new());

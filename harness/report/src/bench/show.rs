@@ -1,16 +1,14 @@
 //! Timings and their comparison, for people.
 
-use std::path::Path;
-
 use hsa_stress_scenario::text::bytes;
-use maud::html;
+use maud::{Markup, html};
 
 use super::compare::ratio;
 use super::{Benchmark, TimingComparison, TimingRow, Timings};
 use crate::ReportError;
-use crate::html::parts::{header, page};
-use crate::terminal::{self, BOLD, styled_headline};
-use crate::words::{comparison_headline, count, nanos, printable};
+use crate::compare::ComparisonReport;
+use crate::terminal::{self, BOLD};
+use crate::words::{count, nanos, printable};
 
 const EMULATED: &str =
     "Times on an emulated device measure ROCr's own code and our model of the driver, not a GPU.";
@@ -77,33 +75,42 @@ impl Timings {
 }
 
 impl TimingComparison<'_> {
-    /// Prints it to standard output.
-    pub fn print(&self) -> Result<(), ReportError> {
+    /// It is incomplete if no row is on both sides, or if B failed to measure what A did.
+    pub fn report(&self) -> ComparisonReport {
+        let (slower, faster) = (self.slower.len(), self.faster.len());
+        let (same, uncompared) = (self.same, self.uncompared);
+        ComparisonReport {
+            regressions: (slower, "slowdown"),
+            is_complete: slower + faster + same > 0 && !self.missing_from_b,
+            totals: format!(
+                "{slower} slower, {faster} faster, {same} within the noise, {uncompared} not compared"
+            ),
+            problems: Vec::new(),
+            title_suffix: String::new(),
+            text: self.text(),
+            html: self.html(),
+        }
+    }
+
+    fn text(&self) -> String {
         let mut text = self.notes().join("\n") + "\n";
         for (heading, table) in self.tables() {
             text += &format!("\n{BOLD}{heading}{BOLD:#}\n{}", table.text());
         }
-        let headline = styled_headline(self.conclusion(), &self.headline());
-        terminal::print(&format!("{text}\n{headline}: {}\n", self.totals()))
+        text
     }
 
-    /// Writes it as one HTML file.
-    pub fn write_html(&self, path: &Path) -> Result<(), ReportError> {
-        let totals = html! { p { strong { (self.totals()) } } };
-        let body = html! {
-            (header("hsa-stress compare", self.conclusion(), &self.headline(), totals))
-            main {
-                div.box { @for note in self.notes() { p { (note) } } }
-                @for (heading, TimingTable(lines)) in self.tables() {
-                    h2 { (heading) }
-                    div.box { table {
-                        tr { @for field in &lines[0] { th { (field) } } }
-                        @for line in &lines[1..] { tr { @for field in line { td { (field) } } } }
-                    } }
-                }
+    fn html(&self) -> Markup {
+        html! {
+            div.box { @for note in self.notes() { p { (note) } } }
+            @for (heading, TimingTable(lines)) in self.tables() {
+                h2 { (heading) }
+                div.box { table {
+                    tr { @for field in &lines[0] { th { (field) } } }
+                    @for line in &lines[1..] { tr { @for field in line { td { (field) } } } }
+                } }
             }
-        };
-        std::fs::write(path, page(&self.headline(), &body)).map_err(ReportError::at(path))
+        }
     }
 
     fn notes(&self) -> Vec<String> {
@@ -130,17 +137,5 @@ impl TimingComparison<'_> {
             let headings = ["median in A (rounds)", "median in B (rounds)", "B/A"];
             (heading, TimingTable::new(headings, rows))
         })
-    }
-
-    fn headline(&self) -> String {
-        comparison_headline(self.conclusion(), self.slower.len(), "slowdown")
-    }
-
-    fn totals(&self) -> String {
-        let (slower, faster) = (self.slower.len(), self.faster.len());
-        let (same, uncompared) = (self.same, self.uncompared);
-        format!(
-            "{slower} slower, {faster} faster, {same} within the noise, {uncompared} not compared"
-        )
     }
 }

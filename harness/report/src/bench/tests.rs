@@ -31,7 +31,7 @@ fn compare<'a>(a: &'a Timings, b: &'a Timings) -> TimingComparison<'a> {
 }
 
 fn conclusion(a: &[u64], b: &[u64]) -> Conclusion {
-    compare(&timings(a), &timings(b)).conclusion()
+    compare(&timings(a), &timings(b)).report().conclusion()
 }
 
 #[test]
@@ -50,17 +50,17 @@ fn a_gain_is_shown_and_is_no_finding() {
     let (a, b) = (timings(&[2000; 3]), timings(&[1000; 3]));
     let comparison = compare(&a, &b);
     assert_eq!(comparison.faster.len(), 1);
-    assert_eq!(comparison.conclusion(), Clean);
+    assert_eq!(comparison.report().conclusion(), Clean);
 }
 
 #[test]
 fn a_slower_cpu_excuses_as_much_as_it_explains() {
     let (a, mut b) = (timings(&[1000; 3]), timings(&[2000; 3]));
     b.calibration_ns *= 2;
-    assert_eq!(compare(&a, &b).conclusion(), Clean);
+    assert_eq!(compare(&a, &b).report().conclusion(), Clean);
     assert!(compare(&a, &b).caveats()[0].contains("2.00 times"));
     b.rows = timings(&[4000; 3]).rows;
-    assert_eq!(compare(&a, &b).conclusion(), Findings);
+    assert_eq!(compare(&a, &b).report().conclusion(), Findings);
 }
 
 #[test]
@@ -68,9 +68,9 @@ fn a_row_that_b_failed_to_measure_is_not_clean() {
     let (mut a, mut b) = (timings(&[1000; 3]), timings(&[1000; 3]));
     a.rows.push(a.rows[0].clone());
     a.rows[1].benchmark.threads = 2;
-    assert_eq!(compare(&a, &b).conclusion(), Clean);
+    assert_eq!(compare(&a, &b).report().conclusion(), Clean);
     b.unmeasured.insert("threads 2".into(), "a crash".into());
-    assert_eq!(compare(&a, &b).conclusion(), CouldNotTest);
+    assert_eq!(compare(&a, &b).report().conclusion(), CouldNotTest);
 }
 
 #[test]

@@ -3,44 +3,34 @@
 use maud::{Markup, html};
 
 use super::Comparison;
-use super::trial::{Change, TrialChange};
-use crate::html::parts::{Tone, badge, header, page, source_line, stack_name};
+use super::trial::{Change, TrialChange, by_step};
+use crate::html::parts::{Tone, badge, source_line, stack_name};
 use crate::words::printable;
 
-pub(super) fn render(comparison: &Comparison<'_>) -> String {
-    let headline = comparison.headline();
+pub(super) fn render(comparison: &Comparison<'_>) -> Markup {
     let same: Vec<_> = comparison.with(Change::Same).collect();
-    let totals = html! {
-        p { strong { (comparison.totals()) } }
-        @for problem in comparison.problems() { p.problem { (problem) } }
-    };
-    let body = html! {
-        (header("hsa-stress compare", comparison.conclusion(), &headline, totals))
-        main {
-            div.box {
-                (sides(comparison.sides.map(|side| html! {
-                    (stack_name(&side.group.stack))
-                    p.quiet { (side.name) ": " (side.group.totals()) }
-                })))
-            }
-            @for (change, trials) in comparison.sections() {
-                section { h2 { (change.heading()) } @for trial in trials { (card(trial)) } }
-            }
-            section #stack { h2 { "Stack" } (facts(comparison)) }
-            @if !same.is_empty() {
-                details.box {
-                    summary { (same.len()) " " (Change::Same.words()) }
-                    table {
-                        @for trial in same {
-                            tr { td.name { (trial.name) } @for verdict in verdicts(trial) { td { (verdict) } } }
-                        }
+    html! {
+        div.box {
+            (sides(comparison.sides.map(|side| html! {
+                (stack_name(&side.group.stack))
+                p.quiet { (side.name) ": " (side.group.totals()) }
+            })))
+        }
+        @for (change, trials) in comparison.sections() {
+            section { h2 { (change.heading()) } @for trial in trials { (card(trial)) } }
+        }
+        section #stack { h2 { "Stack" } (facts(comparison)) }
+        @if !same.is_empty() {
+            details.box {
+                summary { (same.len()) " " (Change::Same) }
+                table {
+                    @for trial in same {
+                        tr { td.name { (trial.name) } @for verdict in verdicts(trial) { td { (verdict) } } }
                     }
                 }
             }
         }
-    };
-    let [a, b] = comparison.sides.map(|side| &side.group.stack);
-    page(&format!("{headline} from {a} to {b}"), &body)
+    }
 }
 
 fn sides([a, b]: [Markup; 2]) -> Markup {
@@ -67,7 +57,7 @@ fn card(trial: &TrialChange<'_>) -> Markup {
         article.card.(tone) {
             h3 { code { (trial.name) } }
             (sides(verdicts(trial)))
-            @for (index, differences) in trial.differences.chunk_by(|a, b| a.step == b.step).enumerate() {
+            @for (index, differences) in by_step(&trial.differences).enumerate() {
                 @if let Some((line, source)) = &differences[0].step {
                     @if index == 0 { p.quiet { "First diverges at:" } }
                     (source_line(*line, source))

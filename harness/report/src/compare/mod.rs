@@ -5,6 +5,7 @@
 //! list of known failures. Addresses, times and how often something happened are not differences.
 
 mod html;
+mod report;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -12,12 +13,10 @@ mod trial;
 
 use std::collections::BTreeSet;
 use std::iter::zip;
-use std::path::Path;
 
-use hsa_stress_supervisor::Conclusion;
-
+pub use self::report::ComparisonReport;
 use self::trial::{Change, TrialChange};
-use crate::{ReportError, Results, StackGroup, TrialResults};
+use crate::{Results, StackGroup, TrialResults};
 
 /// Results that cannot be one side of a comparison.
 #[derive(Debug, thiserror::Error)]
@@ -93,29 +92,21 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// [`Conclusion::Findings`] if there is a regression. Without one, it could not test if no
-    /// scenario ran on both sides, or if B stopped early where A did not.
-    pub fn conclusion(&self) -> Conclusion {
+    /// It is incomplete if no scenario ran on both sides, or if B stopped early where A did not.
+    pub fn report(&self) -> ComparisonReport {
         let compared = |trial: &TrialChange| trial.change.is_comparable();
         let b_is_partial = !self.sides[1].results.summary.problems.is_empty();
-        let lost = |trial: &TrialChange| trial.is_lost(b_is_partial);
-        if self.with(Change::NewlyFailing).next().is_some() {
-            Conclusion::Findings
-        } else if !self.trials.iter().any(compared) || self.trials.iter().any(lost) {
-            Conclusion::CouldNotTest
-        } else {
-            Conclusion::Clean
+        let missing = |trial: &TrialChange| trial.is_missing_from_b(b_is_partial);
+        let [a, b] = self.sides.map(|side| &side.group.stack);
+        ComparisonReport {
+            regressions: (self.with(Change::NewlyFailing).count(), "regression"),
+            is_complete: self.trials.iter().any(compared) && !self.trials.iter().any(missing),
+            totals: self.totals(),
+            problems: self.problems().collect(),
+            title_suffix: format!(" from {a} to {b}"),
+            text: text::render(self),
+            html: html::render(self),
         }
-    }
-
-    /// Prints it to standard output.
-    pub fn print(&self) -> Result<(), ReportError> {
-        crate::terminal::print(&text::render(self))
-    }
-
-    /// Writes it as one HTML file, with the sides next to each other.
-    pub fn write_html(&self, path: &Path) -> Result<(), ReportError> {
-        std::fs::write(path, html::render(self)).map_err(ReportError::at(path))
     }
 
     fn with(&self, change: Change) -> impl Iterator<Item = &TrialChange<'a>> {
@@ -124,24 +115,19 @@ impl<'a> Comparison<'a> {
             .filter(move |trial| trial.change == change)
     }
 
-    /// Each kind of change that there is something to show of, with its trials.
+    /// Each kind of change that is shown in detail, with its trials.
     fn sections(&self) -> impl Iterator<Item = (Change, Vec<&TrialChange<'a>>)> {
-        let kinds = Change::ALL.into_iter();
+        let kinds = Change::ALL.iter().copied();
         let kinds = kinds.filter(|change| !matches!(change, Change::Same | Change::Neither));
         let sections = kinds.map(|change| (change, Vec::from_iter(self.with(change))));
         sections.filter(|(_, trials)| !trials.is_empty())
-    }
-
-    fn headline(&self) -> String {
-        let regressions = self.with(Change::NewlyFailing).count();
-        crate::words::comparison_headline(self.conclusion(), regressions, "regression")
     }
 
     /// `1 newly failing, 2 fixed, 40 the same`.
     fn totals(&self) -> String {
         let totals = Change::ALL.iter().filter_map(|&change| {
             let number = self.with(change).count();
-            (number > 0).then(|| format!("{number} {}", change.words()))
+            (number > 0).then(|| format!("{number} {change}"))
         });
         totals.collect::<Vec<_>>().join(", ")
     }

@@ -1,9 +1,10 @@
 use hsa_stress_model::signature::Resource;
 use hsa_stress_protocol::results::{Excuse, Outcome, StepRecord, Verdict};
 use hsa_stress_scenario::{Check, Status};
+use hsa_stress_supervisor::Conclusion;
 
 use super::*;
-use crate::samples::{CRASH, LEAK, ended, outcome, run};
+use crate::fixtures::{CRASH, LEAK, ended, outcome, run};
 
 fn side(outcomes: impl IntoIterator<Item = Outcome>) -> Side {
     Side::new("folder".into(), run(outcomes).into()).unwrap()
@@ -129,7 +130,7 @@ fn steps_are_compared_only_when_they_asked_for_the_same() {
 #[test]
 fn a_run_that_stopped_early_is_not_free_of_regressions() {
     let a = side([outcome("a", &[]), outcome("b", &[])]);
-    let conclusion = |b: Side| Comparison::new(&a, &b).conclusion();
+    let conclusion = |b: Side| Comparison::new(&a, &b).report().conclusion();
     let with = |verdict| side([outcome("a", &[]), ended("b", verdict)]);
     assert_eq!(conclusion(with(Verdict::Skipped)), Conclusion::Clean);
     assert_eq!(conclusion(with(Verdict::NotRun)), Conclusion::CouldNotTest);

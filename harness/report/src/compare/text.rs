@@ -1,8 +1,8 @@
 //! A comparison for the terminal.
 
 use super::Comparison;
-use super::trial::{Change, TrialChange};
-use crate::terminal::{BOLD, DIM, GREEN, RED, problem_line, styled_headline};
+use super::trial::{Change, TrialChange, by_step};
+use crate::terminal::{BOLD, DIM, GREEN, RED};
 use crate::words::{self, count, printable};
 
 /// How many of a trial's differences are printed. The later ones mostly follow from the first.
@@ -32,13 +32,7 @@ pub(super) fn render(comparison: &Comparison<'_>) -> String {
         text += &format!("\n{style}{}{style:#}\n", change.heading());
         text.extend(trials.into_iter().map(trial));
     }
-
-    text.push('\n');
-    for problem in comparison.problems() {
-        text += &problem_line(&problem);
-    }
-    let headline = styled_headline(comparison.conclusion(), &comparison.headline());
-    format!("{text}{headline}: {}\n", comparison.totals())
+    text
 }
 
 fn pair(indent: &str, values: &[impl AsRef<str>; 2]) -> String {
@@ -52,24 +46,26 @@ fn trial(trial: &TrialChange<'_>) -> String {
         verdict.map_or("absent".to_owned(), words::verdict) + &detail.unwrap_or_default()
     });
     let mut text = format!("  - {BOLD}{}{BOLD:#}: {a} -> {b}\n", printable(trial.name));
-    let mut previous = None;
-    for (index, difference) in trial.differences.iter().take(SHOWN).enumerate() {
-        match &difference.step {
-            step if previous == Some(step) => {}
+    let (shown, rest) = trial
+        .differences
+        .split_at(trial.differences.len().min(SHOWN));
+    for (index, differences) in by_step(shown).enumerate() {
+        let lead = if index == 0 { "first diverges" } else { "and" };
+        text += &match &differences[0].step {
             Some((line, source)) => {
-                let lead = match index {
-                    0 => "first diverges at",
-                    _ => "and at",
-                };
-                text += &format!("    {lead} line {line}: {}\n", words::source_line(source));
+                format!(
+                    "    {lead} at line {line}: {}\n",
+                    words::source_line(source)
+                )
             }
-            None => text += "    outside the steps:\n",
+            None => "    outside the steps:\n".to_owned(),
+        };
+        for difference in differences {
+            text += &pair("      ", &difference.what);
         }
-        previous = Some(&difference.step);
-        text += &pair("      ", &difference.what);
     }
-    if let more @ 1.. = trial.differences.len().saturating_sub(SHOWN) {
-        let more = count(more, "more difference");
+    if !rest.is_empty() {
+        let more = count(rest.len(), "more difference");
         text += &format!("    and {more}, which --html shows\n");
     }
     if let Some(caveat) = trial.caveat {

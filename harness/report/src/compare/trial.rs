@@ -1,10 +1,10 @@
 //! How one trial differs between two runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hsa_stress_protocol::results::{Ceiling, Finding, Outcome, Refuser, StepRecord, Verdict};
-use hsa_stress_scenario::Check;
 use hsa_stress_scenario::text::bytes;
+use hsa_stress_scenario::{Check, keywords};
 
 use super::Side;
 use crate::TrialResults;
@@ -13,45 +13,25 @@ use crate::words::{self, amount, resource_name};
 /// A ceiling follows free memory, so it has changed only if it moves by more than one part in this.
 const CEILING_TOLERANCE: u64 = 10;
 
-/// What became of a trial.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Change {
-    /// B has a signature that A lacks.
-    NewlyFailing,
-    /// A had findings, and B made the same checks and has none.
-    Fixed,
-    /// Something else differs.
-    Changed,
-    Same,
-    /// Only one side ran it to a result.
-    OneSided,
-    /// Neither side did.
-    Neither,
+keywords! {
+    /// What became of a trial.
+    pub(super) enum Change: "change" {
+        /// B has a signature that A lacks.
+        NewlyFailing = "newly failing",
+        /// A had findings, and B made the same checks and has none.
+        Fixed = "fixed",
+        /// Something else differs.
+        Changed = "changed",
+        Same = "the same",
+        /// Only one side ran it to a result.
+        OneSided = "run on one side only",
+        Neither = "run on neither side",
+    }
 }
 
 impl Change {
-    pub const ALL: [Self; 6] = [
-        Self::NewlyFailing,
-        Self::Fixed,
-        Self::Changed,
-        Self::Same,
-        Self::OneSided,
-        Self::Neither,
-    ];
-
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::NewlyFailing => "newly failing",
-            Self::Fixed => "fixed",
-            Self::Changed => "changed",
-            Self::Same => "the same",
-            Self::OneSided => "run on one side only",
-            Self::Neither => "run on neither side",
-        }
-    }
-
     pub fn heading(self) -> String {
-        let (first, rest) = self.words().split_at(1);
+        let (first, rest) = self.word().split_at(1);
         first.to_uppercase() + rest
     }
 
@@ -66,6 +46,11 @@ pub(super) struct Difference {
     pub step: Option<(u32, String)>,
     /// What happened on each side.
     pub what: [String; 2],
+}
+
+/// Splits differences into those of each step.
+pub(super) fn by_step(differences: &[Difference]) -> impl Iterator<Item = &[Difference]> {
+    differences.chunk_by(|a, b| a.step == b.step)
 }
 
 /// A trial on both sides.
@@ -108,7 +93,7 @@ impl<'a> TrialChange<'a> {
 
     /// Whether A ran it, and B meant to and could not. If B is only part of a run, that goes for
     /// whatever it lacks.
-    pub fn is_lost(&self, b_is_partial: bool) -> bool {
+    pub fn is_missing_from_b(&self, b_is_partial: bool) -> bool {
         let stopped_early =
             |b: &TrialResults| !has_result(&b) && b.worst.verdict != Verdict::Skipped;
         self.change == Change::OneSided && self.sides[1].map_or(b_is_partial, stopped_early)
@@ -117,8 +102,7 @@ impl<'a> TrialChange<'a> {
     /// Each side's verdict, with its failure rate or the reason that it did not run.
     pub fn verdicts(&self) -> [(Option<Verdict>, Option<String>); 2] {
         self.sides.map(|trial| {
-            let detail =
-                trial.and_then(|trial| trial.failure_rate().or(trial.worst.reason.clone()));
+            let detail = trial.and_then(TrialResults::rate_or_reason);
             (trial.map(|trial| trial.worst.verdict), detail)
         })
     }
@@ -159,21 +143,20 @@ impl<'a> TrialChange<'a> {
     }
 
     fn compare_steps(&mut self, [a, b]: [&Outcome; 2], lines: &[&str]) {
-        let same_choices = a.seed == b.seed;
-        if !same_choices {
+        let same_seed = a.seed == b.seed;
+        if !same_seed {
             self.caveat = Some("the seeds differ, so costs and random steps are not compared");
         }
         let mut changes = Vec::new();
-        let mut theirs = b.steps.iter().peekable();
+        let steps_of_b = BTreeMap::from_iter(b.steps.iter().map(|step| (step.index, step)));
         for before in &a.steps {
-            while theirs.next_if(|after| after.index < before.index).is_some() {}
-            let Some(after) = theirs.next_if(|after| after.index == before.index) else {
+            let Some(&after) = steps_of_b.get(&before.index) else {
                 continue;
             };
-            if same_choices || before.op != "random" {
+            if same_seed || before.op != "random" {
                 changes.extend(status_change([before, after]).map(|what| (after.line, what)));
             }
-            if same_choices {
+            if same_seed {
                 changes.extend(cost_changes([before, after]).map(|what| (after.line, what)));
             }
         }

@@ -12,6 +12,7 @@ use hsa_stress_protocol::results::Finding;
 use maud::{Markup, html};
 
 use self::parts::{finding_card, header, page, stack_name};
+use super::aggregate::all_trials;
 use super::words::{self, count};
 use super::{Results, Run, StackGroup, TrialResults};
 
@@ -55,11 +56,9 @@ pub(super) fn render(results: &Results, groups: &[StackGroup]) -> String {
 fn findings(groups: &[StackGroup]) -> Markup {
     let cards = |excused: bool| {
         let mut cards = Vec::new();
-        for group in groups {
-            for trial in group.trials() {
-                let findings = trial.findings().filter(|f| f.excuse.is_some() == excused);
-                cards.extend(findings.map(|finding| card(group, trial, finding, groups.len() > 1)));
-            }
+        for (group, trial) in all_trials(groups) {
+            let findings = trial.findings().filter(|f| f.excuse.is_some() == excused);
+            cards.extend(findings.map(|finding| card(group, trial, finding, groups.len() > 1)));
         }
         cards
     };

@@ -1,8 +1,9 @@
 //! The pieces that the report and the comparison are both made of.
 
 use hsa_stress_protocol::results::{Excuse, Finding, Verdict};
+use hsa_stress_scenario::keywords;
 use hsa_stress_supervisor::Conclusion;
-use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::stack::StackRecord;
 use crate::words::{self, printable};
@@ -10,23 +11,13 @@ use crate::words::{self, printable};
 /// Keeps the page off the network, whatever is in it.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-/// How something is coloured. It renders as a class name.
-#[derive(Clone, Copy)]
-pub(crate) enum Tone {
-    Good,
-    Doubtful,
-    Bad,
-    Neutral,
-}
-
-impl Render for Tone {
-    fn render_to(&self, buffer: &mut String) {
-        buffer.push_str(match self {
-            Self::Good => "good",
-            Self::Doubtful => "doubtful",
-            Self::Bad => "bad",
-            Self::Neutral => "neutral",
-        });
+keywords! {
+    /// How something is coloured. Its word is a class in `page.css`.
+    pub(crate) enum Tone: "tone" {
+        Good = "good",
+        Doubtful = "doubtful",
+        Bad = "bad",
+        Neutral = "neutral",
     }
 }
 
@@ -84,7 +75,7 @@ pub(crate) fn header(
 
 pub(crate) fn stack_name(stack: &StackRecord) -> Markup {
     html! {
-        (stack.runtime) " on " (stack.device)
+        (stack.name())
         @if stack.emulated { " " span.badge.emulated { "emulated GPU, not hardware" } }
     }
 }

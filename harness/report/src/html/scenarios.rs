@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::parts::{badge, stack_name};
 use super::{latency, memory};
-use crate::aggregate::{BY_SEVERITY, rank};
+use crate::aggregate::{all_trials, rank, verdict_totals};
 use crate::words::{self, count, printable_lines};
 use crate::{StackGroup, TrialResults};
 
@@ -18,22 +18,15 @@ pub(super) fn anchor(group: &StackGroup, trial: &TrialResults) -> String {
 }
 
 pub(super) fn list(groups: &[StackGroup]) -> Markup {
-    let mut rows = Vec::new();
-    for group in groups {
-        rows.extend(group.trials().map(|trial| (group, trial)));
-    }
+    let mut rows: Vec<_> = all_trials(groups).collect();
     rows.sort_by_key(|(_, trial)| (rank(trial.worst.verdict), &trial.worst.name));
-    let with = |verdict| groups.iter().flat_map(|group| group.with(verdict)).count();
     html! {
         form #filter {
             input type="search" name="words" aria-label="Filter scenarios"
                 placeholder="Filter by name, tag, description or signature";
             label { input type="radio" name="verdict" value="" checked; "all " (rows.len()) }
-            @for verdict in BY_SEVERITY.into_iter().filter(|&verdict| with(verdict) > 0) {
-                label {
-                    input type="radio" name="verdict" value=(verdict);
-                    (words::verdicts(with(verdict), verdict))
-                }
+            @for (verdict, total) in verdict_totals(groups) {
+                label { input type="radio" name="verdict" value=(verdict); (total) }
             }
             output aria-live="polite" {}
         }
@@ -47,8 +40,7 @@ fn row(group: &StackGroup, trial: &TrialResults, name_stack: bool) -> Markup {
     keywords.extend(outcome.tags.iter().chain(&outcome.description).cloned());
     keywords.extend(trial.findings().map(|f| f.signature.to_string()));
     keywords.extend(name_stack.then(|| group.stack.to_string()));
-    let summary = trial.failure_rate().or(outcome.reason.clone());
-    let summary = summary.or(outcome.description.clone());
+    let summary = trial.rate_or_reason().or(outcome.description.clone());
     html! {
         details.scenario id=(anchor(group, trial)) data-verdict=(outcome.verdict)
             data-words=(keywords.join(" "))

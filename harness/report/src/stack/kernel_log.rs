@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+
+use rustix::fs::{Mode, OFlags, open};
 
 use super::Redactor;
 
@@ -21,9 +22,8 @@ pub(crate) struct KernelLog {
 impl KernelLog {
     /// None where this user may not read the log.
     pub fn open() -> Option<Self> {
-        let mut options = File::options();
-        options.read(true).custom_flags(libc::O_NONBLOCK);
-        let mut file = options.open("/dev/kmsg").ok()?;
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let mut file = File::from(open("/dev/kmsg", flags, Mode::empty()).ok()?);
         file.seek(SeekFrom::End(0)).ok()?;
         Some(Self {
             file,

@@ -53,11 +53,12 @@ impl StackRecord {
         }
     }
 
-    /// Adds what this machine says. That means hashing libraries, so do it only for a record that
-    /// will be kept. What cannot be read is left out, and so is the machine's own GPU driver
-    /// when the device is emulated.
+    /// Adds the facts of the host, the libraries and the driver. It hashes libraries, so call it
+    /// only for a record that will be kept.
+    ///
+    /// What cannot be read is left out, and so is the host's GPU driver if the device is emulated.
     #[must_use]
-    pub fn gathered(mut self, target: &Target) -> Self {
+    pub fn with_system_facts(mut self, target: &Target) -> Self {
         let root = Sysroot("/".into());
         host::describe(&mut self, &root);
         let of_workers = std::env::vars_os().chain(target.device.env.iter().cloned());
@@ -122,6 +123,11 @@ impl StackRecord {
             .extend(value.map(|value| (name.into(), value)));
     }
 
+    /// `ROCr 6.3.3 on hardware`, without the warning that [`fmt::Display`] adds of an emulated GPU.
+    pub(crate) fn name(&self) -> String {
+        format!("{} on {}", self.runtime, self.device)
+    }
+
     /// The facts and the readings together, by name.
     pub(crate) fn entries(&self) -> BTreeMap<&String, &String> {
         self.facts.iter().chain(&self.readings).collect()
@@ -131,7 +137,7 @@ impl StackRecord {
 /// The runtime and the device, as every output names them.
 impl fmt::Display for StackRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {}", self.runtime, self.device)?;
+        f.write_str(&self.name())?;
         if self.emulated {
             f.write_str(" (an emulated GPU, not hardware)")?;
         }
