@@ -6,12 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::value_parser;
 use hsa_stress_report::bench::{self, Grid};
-use hsa_stress_report::words::printable;
+
 use hsa_stress_scenario::{Size, limits};
 use hsa_stress_supervisor::probe;
 use indicatif::ProgressBar;
 
-use super::print;
 use crate::exit::{CannotTest, Exit};
 use crate::suite;
 use crate::target::TargetArgs;
@@ -85,10 +84,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let (timings, summary) = measured?;
     // The table is still worth reading when the disk is full.
     let written = args.out.iter().try_for_each(|folder| timings.write(folder));
-    timings.print()?;
+    timings.print(&summary)?;
     written?;
-    for problem in &summary.problems {
-        print(format!("Problem: {}\n", printable(problem)))?;
-    }
     Ok(summary.conclusion.into())
 }

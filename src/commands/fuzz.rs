@@ -1,12 +1,13 @@
 //! `hsa-stress fuzz`.
 
 use std::fs;
-use std::io::ErrorKind;
+
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use hsa_stress_report::folder::{remove, replace};
 use hsa_stress_report::words::{count, duration, printable};
 use hsa_stress_scenario::Time;
 use hsa_stress_supervisor::{Target, probe};
@@ -194,33 +195,18 @@ impl Log<'_> {
         let stem = self.folder.join(format!("{}-{case}", parts.join("-")));
         let (scenario, program) = (stem.with_extension("toml"), stem.with_extension("c"));
         let shown = scenario.display().to_string();
-        replace(
-            &scenario,
-            Some(shrink::scenario_file(
-                failure,
-                self.stack,
-                &shown,
-                self.target,
-            )),
-        )?;
+        let text = shrink::scenario_file(failure, self.stack, &shown, self.target);
+        replace(&scenario, text)?;
         let source = repro(failure, &provenance(self.stack, self.target));
-        replace(&program, source.clone().ok())?;
+        match &source {
+            Ok(text) => replace(&program, text)?,
+            Err(_) => remove(&program)?,
+        }
         Ok(source.map_or_else(
             |why| format!("{shown}; {why}"),
             |_| format!("{shown} and .c"),
         ))
     }
-}
-
-/// Writes a file whole or not at all, so that Ctrl-C leaves no half. With no text, removes it.
-fn replace(path: &Path, text: Option<String>) -> Result<()> {
-    let partial = path.with_added_extension("partial");
-    let done = match text {
-        Some(text) => fs::write(&partial, text).and_then(|()| fs::rename(&partial, path)),
-        None => fs::remove_file(path)
-            .or_else(|e| (e.kind() == ErrorKind::NotFound).then_some(()).ok_or(e)),
-    };
-    done.with_context(|| format!("cannot write {}", path.display()))
 }
 
 fn totals(progress: &Progress) -> String {

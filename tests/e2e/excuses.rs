@@ -250,8 +250,10 @@ pub fn built_in() -> KnownFailures {
 
 #[test]
 fn no_built_in_entry_excuses_all_that_a_check_finds() {
-    let text = std::fs::read_to_string(repository("scenarios/known-failures.toml")).unwrap();
-    assert!(!text.contains("/*/*/*"));
+    for known in built_in().all() {
+        let waived = Check::ALL.iter().find(|&&check| known.waives(check));
+        assert_eq!(waived, None, "{}", known.id);
+    }
 }
 
 #[test]

@@ -52,8 +52,7 @@ pub(crate) struct Run<'r, E> {
     pub spawned: u64,
     /// What the step asks for that the headers forbid, though it expects success.
     pub mistake: Option<Stop>,
-    /// A rule of the headers that the call in flight breaks, and that not every release enforces.
-    broken_rule: Option<&'static str>,
+
     /// A thread that is alone keeps the state locked, and so pays nothing to use it.
     held: Option<MutexGuard<'r, State>>,
     last_identity: u64,
@@ -102,7 +101,7 @@ impl<'r, E: Executor> Run<'r, E> {
             vacated: Vec::new(),
             spawned: 0,
             mistake: None,
-            broken_rule: None,
+
             held: None,
             keeps_site: world.counts() || world.inspects(),
             last_identity: world.next_identity.fetch_add(1 << 32, Relaxed),
@@ -234,10 +233,8 @@ impl<'r, E: Executor> Run<'r, E> {
 
     #[inline(never)]
     fn judge(&mut self, context: &Context, site: Site, status: Status) {
-        if self
-            .broken_rule
-            .is_some_and(|rule| status != Status::SUCCESS && self.objects_to(context, rule))
-        {
+        let broken_rule = context.broken_rule.filter(|_| status != Status::SUCCESS);
+        if broken_rule.is_some_and(|rule| self.is_mistake(context, rule)) {
             return;
         }
         let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
@@ -303,30 +300,27 @@ impl<'r, E: Executor> Run<'r, E> {
         Stop::Invalid(format!("line {}: {why}", self.position.line))
     }
 
-    /// Ends the scenario after this step, as the author's mistake, unless the step says what it
-    /// expects of the call that the runtime must refuse. Returns whether the call is to be left out.
+    /// Whether a call that breaks a rule of the headers is the author's mistake, as it is unless the
+    /// step says what it expects. The scenario then ends after this step, and the call is no finding.
     #[cold]
-    pub fn objects_to(&mut self, context: &Context, why: &str) -> bool {
+    pub fn is_mistake(&mut self, context: &Context, rule: &str) -> bool {
         let unmeant = context.expect.is_none() && context.is_written();
         // After a refusal, objects may be otherwise than the author had in mind.
         if unmeant && self.state().all_succeeded() {
             let why =
-                format!("{why}; to test that the call is refused, give the error in `expect`");
+                format!("{rule}; to test that the call is refused, give the error in `expect`");
             self.mistake = Some(self.invalid(why));
         }
         unmeant
     }
 
-    /// Makes a call that may break a rule. A refusal is then the author's mistake, and no finding.
-    pub fn despite<T>(
-        &mut self,
-        broken_rule: Option<&'static str>,
-        call: impl FnOnce(&mut Self) -> T,
-    ) -> T {
-        self.broken_rule = broken_rule;
-        let result = call(self);
-        self.broken_rule = None;
-        result
+    /// Says that the step has left a call out, and why.
+    #[cold]
+    pub fn left_out(&mut self, check: Check, why: &str) {
+        let line = self.position.line;
+        self.not_checked(check, || {
+            format!("line {line} left out a call, since {why}")
+        });
     }
 
     /// Changes the allowance, if resources are counted.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use hsa_stress_scenario::text::UnknownWord;
+use hsa_stress_scenario::text::{UnknownWord, bytes};
 use hsa_stress_scenario::{Call, Check, Status, keywords, text_form};
 
 keywords! {
@@ -120,16 +120,28 @@ keywords! {
 }
 
 impl Resource {
+    /// Whether it is counted in bytes.
+    pub fn is_bytes(self) -> bool {
+        matches!(
+            self,
+            Self::Vram | Self::Gtt | Self::Heap | Self::AddressSpace
+        )
+    }
+
+    /// Its name in a sentence or over a chart.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vram => "VRAM",
+            Self::Gtt => "GTT",
+            Self::AddressSpace => "address space",
+            other => other.word(),
+        }
+    }
+
     /// An amount of the resource, with its unit.
     pub fn amount(self, count: u64) -> String {
         match self {
-            Self::Vram => format!("{} of VRAM", hsa_stress_scenario::text::bytes(count)),
-            Self::Gtt => format!("{} of GTT", hsa_stress_scenario::text::bytes(count)),
-            Self::Heap => format!("{} of heap", hsa_stress_scenario::text::bytes(count)),
-            Self::AddressSpace => format!(
-                "{} of address space",
-                hsa_stress_scenario::text::bytes(count)
-            ),
+            _ if self.is_bytes() => format!("{} of {}", bytes(count), self.name()),
             _ if count == 1 => format!("1 {}", self.word().trim_end_matches('s')),
             _ => format!("{count} {self}"),
         }

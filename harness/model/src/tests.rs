@@ -23,6 +23,7 @@ struct Notes {
     calls: Vec<Site>,
     probes: Vec<String>,
     findings: Vec<String>,
+    not_checked: Vec<String>,
     /// The VRAM that may be held after each step.
     allowed_mib: Vec<u64>,
     stop: Option<Stop>,
@@ -54,6 +55,7 @@ impl Executor for Notes {
         match report {
             Report::Finding(_, _, wrong) => self.findings.push(wrong.flaw.to_string()),
             Report::WrongStatus(_, status, _) => self.findings.push(status.to_string()),
+            Report::NotChecked(_, why) => self.not_checked.push(why()),
             _ => {}
         }
     }
@@ -173,9 +175,20 @@ fn a_stale_handle_is_used_only_while_its_value_names_nothing_else() {
     let steps = "{ op = 'create', name = 'old', size = 4096 }, { op = 'release', name = 'old' },
         { op = 'create', name = 'new', size = 4096 },
         { op = 'release', name = 'old', expect = 'INVALID_ALLOCATION' }";
-    let releases = |script| Notes::of(steps, script).arguments(Call::Release).len();
-    assert_eq!(releases(&[]), 3);
-    assert_eq!(releases(&[(2, Ok([1 << 30, 0]))]), 2);
+    let [stale, reused] = [&[][..], &[(2, Ok([1 << 30, 0]))]].map(|it| Notes::of(steps, it));
+    assert_eq!(stale.arguments(Call::Release).len(), 3);
+    assert_eq!(stale.not_checked, [""; 0]);
+    assert_eq!(reused.arguments(Call::Release).len(), 2);
+    assert!(reused.not_checked[0].starts_with("line 3 left out a call"));
+}
+
+#[test]
+fn a_copy_between_aliases_is_left_out_and_not_checked() {
+    let steps = "{ op = 'map', name = 'alias', handle = 'h[0]', at = 'r', offset = '4 MiB' },
+    { op = 'copy', from = 'm[0]', to = 'alias' }";
+    let notes = Notes::of(&[&MAPPED.replace("4 MiB", "8 MiB"), steps].concat(), &[]);
+    assert!(!notes.names().contains(&Call::AsyncCopy));
+    assert!(notes.not_checked[0].ends_with("the same memory"));
 }
 
 #[test]

@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "internal to hsa-stress")]
 
 pub mod results;
+pub mod schedstat;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use hsa_stress_protocol::results::{Finding, Outcome};
 
 use super::markdown::{block, folded, span};
-use super::{Run, StackGroup, finding_text};
+use super::{Run, finding_text};
 use crate::stack::Redactor;
 
 const SCENARIO: &str = "scenario.toml";
@@ -14,12 +14,12 @@ pub(super) const FILES: [&str; 3] = [SCENARIO, "output.txt", "bug-report.md"];
 /// The most of a scenario, an output or a log to quote. GitHub takes 64 KiB in an issue.
 const QUOTED_BYTES: usize = 8 << 10;
 
-/// The text of each of [`FILES`].
-pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
+/// The text of each of [`FILES`]. `rate` says how often the trial failed, if it ran more than once.
+pub(super) fn render(run: &Run, outcome: &Outcome, rate: Option<String>) -> [String; 3] {
     let redactor = Redactor::current();
     let scenario = run.sources.get(&outcome.file).cloned().unwrap_or_default();
     let output = redactor.redact(&outcome.output);
-    let mut text = heading(run, outcome, &redactor);
+    let mut text = heading(run, outcome, rate, &redactor);
 
     text += "## What happened\n\n";
     for finding in outcome.new_findings() {
@@ -50,15 +50,10 @@ pub(super) fn render(run: &Run, outcome: &Outcome) -> [String; 3] {
     [scenario, output, text]
 }
 
-fn heading(run: &Run, outcome: &Outcome, redactor: &Redactor) -> String {
+fn heading(run: &Run, outcome: &Outcome, rate: Option<String>, redactor: &Redactor) -> String {
     let first = outcome.new_findings().next();
     let signature = span(&first.map(|f| f.signature.to_string()).unwrap_or_default());
     let mut text = format!("# {signature} in {}\n\n", span(&run.stack.runtime));
-    let mut attempts = StackGroup::new(run.stack.clone());
-    for attempt in run.outcomes.iter().filter(|o| o.name == outcome.name) {
-        attempts.add(attempt);
-    }
-    let rate = attempts.trials().find_map(|trial| trial.failure_rate());
     text += &format!(
         "The scenario {} {} with {}, under hsa-stress {}.\n\n",
         span(&redactor.redact_path(&outcome.name)),

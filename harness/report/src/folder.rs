@@ -1,15 +1,15 @@
 //! The files of a results folder.
 
 use std::collections::HashSet;
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::{fs, iter};
 
 use hsa_stress_protocol::results::Verdict;
 use hsa_stress_scenario::folder::RESULTS;
 use serde::Serialize;
 
-use super::{ReportError, Results, bug, html, junit};
+use super::{ReportError, Results, StackGroup, TrialResults, bug, html, junit};
 
 pub(super) const PAGE: &str = "report.html";
 pub(super) const FAILURES: &str = "failures";
@@ -32,22 +32,27 @@ impl Results {
         replace(&folder.join(PAGE), html::render(self, &groups))?;
 
         clear_failures(folder)?;
-        self.write_failures(&folder.join(FAILURES))
+        self.write_failures(&groups, &folder.join(FAILURES))
     }
 
     /// Gives each trial that failed a folder, for its first attempt that did.
-    fn write_failures(&self, parent: &Path) -> Result<(), ReportError> {
-        let (mut written, mut taken) = (HashSet::new(), HashSet::new());
-        for run in &self.runs {
-            for outcome in &run.outcomes {
-                if outcome.verdict != Verdict::Failed
-                    || !written.insert((run.stack.to_string(), &outcome.name))
-                {
+    fn write_failures(&self, groups: &[StackGroup], parent: &Path) -> Result<(), ReportError> {
+        let mut taken = HashSet::new();
+        for (group, runs) in groups.iter().zip(self.runs_by_stack()) {
+            let mut written = HashSet::new();
+            for (run, outcome) in runs
+                .into_iter()
+                .flat_map(|run| iter::repeat(run).zip(&run.outcomes))
+            {
+                if outcome.verdict != Verdict::Failed || !written.insert(&outcome.name) {
                     continue;
                 }
+                let rate = group
+                    .get(&outcome.name)
+                    .and_then(TrialResults::failure_rate);
                 let folder = parent.join(folder_name(&outcome.name, &mut taken));
                 fs::create_dir_all(&folder).map_err(ReportError::at(&folder))?;
-                for (name, text) in bug::FILES.into_iter().zip(bug::render(run, outcome)) {
+                for (name, text) in bug::FILES.into_iter().zip(bug::render(run, outcome, rate)) {
                     replace(&folder.join(name), text)?;
                 }
             }
@@ -83,7 +88,7 @@ pub(crate) fn replace_json(path: &Path, value: &impl Serialize) -> Result<(), Re
 }
 
 /// Writes a file whole or not at all.
-fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
+pub fn replace(path: &Path, contents: impl AsRef<[u8]>) -> Result<(), ReportError> {
     let partial = path.with_added_extension("partial");
     let written = fs::write(&partial, contents).and_then(|()| fs::rename(&partial, path));
     if written.is_err() {
@@ -118,7 +123,8 @@ fn clear_failures(folder: &Path) -> Result<(), ReportError> {
     Ok(())
 }
 
-fn remove(path: &Path) -> Result<(), ReportError> {
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> Result<(), ReportError> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed.map_err(ReportError::at(path)),

@@ -70,7 +70,9 @@ fn case(trial: &TrialResults) -> TestCase {
     case.set_time(Duration::from_micros(trial.duration_us));
     let unchecked = trial.unchecked().into_iter();
     let unchecked = unchecked.map(|what| format!("not checked: {what}"));
-    let notes: Vec<_> = unchecked.chain(outcome.notes.iter().cloned()).collect();
+    let passes = outcome.unexpected_passes.iter();
+    let passes = passes.map(|id| format!("known failure that did not show: {id}"));
+    let notes = Vec::from_iter(unchecked.chain(passes).chain(outcome.notes.iter().cloned()));
     if !notes.is_empty() {
         case.set_system_out(printable_lines(&notes.join("\n")));
     }

@@ -14,7 +14,7 @@ mod bug;
 pub mod compare;
 #[cfg(test)]
 mod fixtures;
-mod folder;
+pub mod folder;
 mod github;
 mod html;
 mod journal;

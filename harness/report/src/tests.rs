@@ -141,6 +141,25 @@ fn failures_get_folders_of_their_own_inside_the_results() {
 }
 
 #[test]
+fn a_bug_report_counts_the_attempts_of_every_merged_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let runs = [run([outcome("a", &[LEAK])]), run([outcome("a", &[])])];
+    let merged = Results::merge(runs.map(Results::from));
+    merged.write(folder.path()).unwrap();
+    let report = fs::read_to_string(folder.path().join("failures/a/bug-report.md")).unwrap();
+    assert!(report.contains("failed 1 of 2 runs"), "{report}");
+}
+
+#[test]
+fn junit_names_a_known_failure_that_did_not_show() {
+    let mut passed = outcome("a", &[]);
+    passed.unexpected_passes.push("old-bug".into());
+    let results = Results::from(run([passed]));
+    let xml = junit::render(&results.groups(), &results.summary).unwrap();
+    assert!(xml.contains("did not show: old-bug"), "{xml}");
+}
+
+#[test]
 fn only_a_web_address_becomes_a_link() {
     for (link, linked) in [
         ("https://example.org/1", true),

@@ -177,27 +177,11 @@ pub(crate) fn source_line(line: &str) -> String {
     }
 }
 
-/// Whether a resource is counted in bytes.
-pub(crate) fn is_bytes(resource: Resource) -> bool {
-    use Resource::{AddressSpace, Gtt, Heap, Vram};
-    matches!(resource, Vram | Gtt | Heap | AddressSpace)
-}
-
-/// A resource's name in a sentence or over a chart.
-pub(crate) fn resource_name(resource: Resource) -> &'static str {
-    match resource {
-        Resource::Vram => "VRAM",
-        Resource::Gtt => "GTT",
-        Resource::AddressSpace => "address space",
-        other => other.word(),
-    }
-}
-
 /// An amount of a resource that may be negative, without the resource's name.
 pub(crate) fn amount(resource: Resource, value: i64) -> String {
     match value {
         0 => "0".to_owned(),
-        _ if !is_bytes(resource) => value.to_string(),
+        _ if !resource.is_bytes() => value.to_string(),
         ..0 => format!("-{}", bytes(value.unsigned_abs())),
         _ => bytes(value.unsigned_abs()),
     }

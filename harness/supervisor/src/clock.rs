@@ -4,6 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use hsa_stress_protocol::schedstat::run_delay;
+
 /// How often the clock must be advanced.
 pub const TICK: Duration = Duration::from_millis(250);
 /// However long a worker waits for a CPU, one part in this many counts.
@@ -38,18 +40,9 @@ impl Clock {
 
     /// Whether that time is past `limit`, without the longest that a thread has waited for a CPU.
     pub fn has_reached(&self, limit: Duration) -> bool {
-        let queued = |task: fs::DirEntry| {
-            let figures = fs::read_to_string(task.path().join("schedstat")).ok()?;
-            figures
-                .split(' ')
-                .nth(1)?
-                .parse()
-                .ok()
-                .map(Duration::from_nanos)
-        };
         let own = || {
             let tasks = fs::read_dir(self.folder.join("task")).into_iter().flatten();
-            let longest = tasks.flatten().filter_map(queued).max();
+            let longest = tasks.flatten().filter_map(|it| run_delay(&it.path())).max();
             self.awake.saturating_sub(longest.unwrap_or_default())
         };
         self.awake >= limit && own().max(self.awake / MOST_STRETCH) >= limit

@@ -11,7 +11,8 @@ use hsa_stress_protocol::results::{Excuse, Finding, Outcome};
 use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, Trial, read_table};
 use serde::{Deserialize, Deserializer};
 
-use crate::{Target, TrialOptions, run_trial};
+use crate::control::ControlRun;
+use crate::{Target, TrialOptions};
 
 /// The version of the known-failures format that this release reads.
 const FORMAT_VERSION: u32 = 1;
@@ -138,7 +139,7 @@ impl KnownFailure {
 
     /// Whether it excuses what `check` finds at any call, on no evidence. Leaks and crashes of one
     /// kind are too much alike for that to be one bug.
-    fn waives(&self, check: Check) -> bool {
+    pub fn waives(&self, check: Check) -> bool {
         let is_blanket = |it: &Pattern| {
             let any_kind = it.mismatch.is_none() || check == Check::Leak || check.is_fatal();
             (it.check, it.call, it.memory) == (check, None, None) && any_kind
@@ -205,75 +206,34 @@ impl KnownFailures {
         let missing = in_force.iter().filter(|it| it.is_missing_from(outcome));
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
-        let is_met = |known: &&&KnownFailure| outcome.findings.iter().any(|it| known.explains(it));
-        let without: BTreeSet<_> = in_force
-            .iter()
-            .filter(is_met)
-            .flat_map(|it| it.suspect())
-            .collect();
-        let how = Vec::from_iter(without.iter().flat_map(|it| it.control())).join(" and ");
-        let mut control = (!without.is_empty()).then(|| {
-            run_trial(
-                target,
-                trial,
-                &TrialOptions {
-                    without,
-                    ..options.clone()
-                },
-            )
-        });
-        let is_plainly_known = |it: &Finding| {
-            in_force
-                .iter()
-                .any(|known| known.suspect().is_none() && known.explains(it))
-        };
-        control
-            .iter_mut()
-            .for_each(|control| control.findings.retain(|it| !is_plainly_known(it)));
-
         let mut findings = std::mem::take(&mut outcome.findings);
+        let candidates = |finding: &Finding| {
+            Vec::from_iter(in_force.iter().filter(|known| known.explains(finding)))
+        };
+        let suspects = findings.iter().flat_map(candidates);
+        let without = BTreeSet::from_iter(suspects.flat_map(|known| known.suspect()));
+        let needs_no_control = |it: &Finding| candidates(it).iter().any(|k| k.suspect().is_none());
+        let control = (!without.is_empty())
+            .then(|| ControlRun::new(target, trial, options, without, needs_no_control));
+
         for finding in &mut findings {
-            let candidates = in_force.iter().filter(|known| known.explains(finding));
-            let Some(known) = candidates.min_by_key(|known| known.suspect().is_some()) else {
-                continue;
-            };
-            let Signature {
-                check, mismatch, ..
-            } = finding.signature;
-            if let Some((suspect, control)) = known.suspect().zip(control.as_ref()) {
-                // A leak or a crash may be laid at another call there, and a leak masks a cost.
-                let is_alike = |it: &Signature| {
-                    it.mismatch == mismatch
-                        && (it.check == check || matches!(mismatch, Mismatch::Holds(_)))
-                };
-                let mut all = control.findings.iter().map(|it| it.signature);
-                if let Some(rest) = all.find(is_alike) {
+            let best = candidates(finding)
+                .into_iter()
+                .min_by_key(|it| it.suspect().is_some());
+            let Some(known) = best else { continue };
+            match known.suspect().zip(control.as_ref()) {
+                Some((suspect, run)) if !run.supports(&known.id, finding.signature, outcome) => {
                     finding.circumstances.remove(&suspect);
-                    let note =
-                        format!("`{}` is no excuse, since {rest} also shows {how}", known.id);
-                    outcome
-                        .notes
-                        .extend(Some(note).filter(|note| !outcome.notes.contains(note)));
-                    continue;
-                } else if !control.is_complete {
-                    outcome.waive(
-                        check,
-                        format!(
-                            "a run {how} ended early, so `{}` may hide another bug",
-                            known.id
-                        ),
-                    );
                 }
+                _ => finding.excuse = Some(known.excuse()),
             }
-            finding.excuse = Some(known.excuse());
         }
         outcome.findings = findings;
+
         for known in &in_force {
             for &check in Check::ALL.iter().filter(|&&check| known.waives(check)) {
-                outcome.waive(
-                    check,
-                    format!("the known failure `{}` excuses it at any call", known.id),
-                );
+                let why = format!("the known failure `{}` excuses it at any call", known.id);
+                outcome.waive(check, why);
             }
         }
         outcome.judge();

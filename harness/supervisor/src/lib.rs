@@ -2,6 +2,7 @@
 //! aborts. The supervisor never loads the runtime.
 
 mod clock;
+mod control;
 mod crash;
 mod health;
 pub mod known;

@@ -161,10 +161,7 @@ impl Summary {
     }
 
     fn check_requirements(&mut self, trial: &Trial, outcome: &Outcome, options: &RunOptions) {
-        if matches!(
-            outcome.verdict,
-            Verdict::Passed | Verdict::KnownFailure | Verdict::Failed
-        ) {
+        if outcome.verdict.is_result() {
             for (&check, count) in &mut self.required_checks {
                 *count += u64::from(trial.scenario.runs(check));
             }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use hsa_stress_model::signature::Signature;
-use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_protocol::results::Outcome;
 use hsa_stress_supervisor::known::Pattern;
 
 /// What one runtime or results folder says of a scenario.
@@ -35,10 +35,7 @@ impl Standing {
         }
         let doubt = |outcome: &Outcome| {
             let unchecked = signature.and_then(|s| outcome.not_checked.get(&s.check()));
-            let ran = matches!(
-                outcome.verdict,
-                Verdict::Passed | Verdict::Failed | Verdict::KnownFailure
-            );
+            let ran = outcome.verdict.is_result();
             let died = outcome.steps.is_empty() && !outcome.findings.is_empty();
             let ended_early = (died || !ran).then(|| "it did not run to its end".to_owned());
             outcome

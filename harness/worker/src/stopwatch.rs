@@ -9,6 +9,7 @@ use hdrhistogram::Histogram;
 use hsa_stress_model::action::Site;
 use hsa_stress_model::signature::MemoryKind;
 use hsa_stress_protocol::results::Latency;
+use hsa_stress_protocol::schedstat::run_delay;
 use hsa_stress_scenario::Call;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -67,12 +68,7 @@ pub fn coarse_ns() -> u64 {
 /// How long this thread has spent ready to run and waiting for a CPU.
 #[cold]
 fn queued_ns() -> Option<u64> {
-    std::fs::read_to_string("/proc/thread-self/schedstat")
-        .ok()?
-        .split(' ')
-        .nth(1)?
-        .parse()
-        .ok()
+    Some(run_delay("/proc/thread-self".as_ref())?.as_nanos() as u64)
 }
 
 /// One thread's timings.

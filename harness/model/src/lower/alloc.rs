@@ -182,7 +182,7 @@ fn create(
     let (memory, flags) = (place.memory, keys.flag_bits().into());
     let granule = run.world.machine.memories[memory].granule_bytes.max(1);
     if (bytes == 0 || !bytes.is_multiple_of(granule))
-        && run.objects_to(context, "a handle's size must be whole granules")
+        && run.is_mistake(context, "a handle's size must be whole granules")
     {
         return Err(Status::INVALID_ARGUMENT);
     }

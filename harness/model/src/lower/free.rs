@@ -137,11 +137,12 @@ fn again(run: &mut Run<impl Executor>, step: &Planned, tombstone: &Object, bytes
     }
 }
 
-/// Whether a dead object's value, as the argument of `call`, has not been given out again.
+/// Whether a dead object's value, as the argument of `call`, has not been given out again. Otherwise
+/// the call cannot be made, and that is reported.
 pub fn is_stale(run: &mut Run<impl Executor>, call: Call, old: Extent) -> bool {
     let (is_alone, keeps_ledger) = (run.is_alone(), run.world.keeps_ledger());
     let mut state = run.state();
-    match call {
+    let is_stale = match call {
         _ if !is_alone => false,
         Call::Release => state.use_handle(old.address, |_| ()).references == 0,
         Call::Map | Call::ExportHandle => state.use_handle(old.address, |_| ()) == Uses::default(),
@@ -149,7 +150,12 @@ pub fn is_stale(run: &mut Run<impl Executor>, call: Call, old: Extent) -> bool {
             state.mapped.overlapping(old.range()).is_none()
         }
         _ => keeps_ledger && state.ledger.overlapping(old.range()).is_none(),
+    };
+    drop(state);
+    if !is_stale {
+        run.left_out(Check::Status, "its stale argument may name a live object");
     }
+    is_stale
 }
 
 /// Frees a block. A block whose free fails is given up, since ROCr has forgotten it by then.

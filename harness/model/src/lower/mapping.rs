@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hsa_stress_scenario::op::Map;
-use hsa_stress_scenario::{Call, Offset, Permission};
+use hsa_stress_scenario::{Call, Check, Offset, Permission};
 
 use super::free::is_stale;
 use super::sizes::bytes_of;
@@ -82,7 +82,13 @@ fn map_one(
     let blocked = blocked
         || mistakes
             .iter()
-            .any(|&(made, why)| made && run.objects_to(context, why));
+            .any(|&(made, why)| made && run.is_mistake(context, why));
+    if elsewhere && !blocked {
+        run.left_out(
+            Check::Status,
+            "the place past its reservation is in another",
+        );
+    }
     let site = Site::on(Call::Map, Vmem, extent);
     let values = [
         Address(address),
@@ -93,8 +99,7 @@ fn map_one(
     ];
     let too_long =
         (bytes > handle.extent().bytes).then_some("the mapping is longer than its handle");
-    let mapped =
-        !elsewhere && !blocked && run.despite(too_long, |run| run.attempt(context, site, &values));
+    let mapped = !elsewhere && !blocked && run.attempt(&context.breaking(too_long), site, &values);
     let backing = match (claim?, handle) {
         (Ok(()), Object::Handle(handle)) if mapped => Arc::clone(&handle.backing),
         (Ok(()), _) => {
@@ -175,7 +180,7 @@ pub fn unmap(
 ) -> Vec<Object> {
     let site = Site::on(Call::Unmap, Vmem, span);
     let covered: u64 = mappings.iter().map(|it| it.extent.bytes).sum();
-    if covered != span.bytes && run.objects_to(context, "`size` does not cover whole mappings") {
+    if covered != span.bytes && run.is_mistake(context, "`size` does not cover whole mappings") {
         return Vec::from_iter(mappings.into_iter().map(|it| Object::Mapping(it.into())));
     }
     for mapping in &mappings {

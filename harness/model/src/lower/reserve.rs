@@ -67,7 +67,7 @@ pub fn reserve(
                 .filter(|to| !to.is_power_of_two() || *to < PAGE_BYTES)
                 .map(|_| "`align` must be a power of two, and a page or more")
         };
-        let Ok(address) = run.despite(broken_rule, |run| run.make(context, &site, &values)) else {
+        let Ok(address) = run.make(&context.breaking(broken_rule), &site, &values) else {
             continue;
         };
         let extent = Extent::new(address, bytes);
@@ -138,8 +138,8 @@ pub fn unreserve(
     let is_resized = bytes.is_some_and(|bytes| bytes != range.bytes);
     // If an unmap has failed, this would only fail too.
     if (is_mapped
-        && (run.state().call_failed || run.objects_to(context, "the range is still mapped")))
-        || (is_resized && run.objects_to(context, "`size` is not the reservation's"))
+        && (run.state().call_failed || run.is_mistake(context, "the range is still mapped")))
+        || (is_resized && run.is_mistake(context, "`size` is not the reservation's"))
     {
         return Some(Object::Reservation(range));
     }

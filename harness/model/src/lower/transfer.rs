@@ -21,6 +21,8 @@ use crate::run::Run;
 use crate::signature::{Flaw, MemoryKind};
 use crate::{Flow, Stop};
 
+const CONTENDED: &str = "another thread may be using the memory through an alias";
+
 /// How a step reaches an object. None if the model has lost track, or an earlier call failed.
 fn reach(
     run: &mut Run<impl Executor>,
@@ -57,8 +59,10 @@ pub fn write(
         _ => Cover::Sampled,
     };
     for object in groups.live_mut(step.operands[0]) {
-        if let Some(surface) = reach(run, object, step.agents.first().copied(), Purpose::Write)? {
-            content::stamp(run, object, surface, cover);
+        match reach(run, object, step.agents.first().copied(), Purpose::Write)? {
+            Some(_) if is_contended(run, object) => run.left_out(Check::Content, CONTENDED),
+            Some(surface) => content::stamp(run, object, surface, cover),
+            None => {}
         }
     }
     Ok(())
@@ -138,7 +142,10 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
         let extent = object.extent();
         let size = keys.size.map(|size| bytes_of(run, size, object.memory()));
         let len = size.unwrap_or(extent.bytes) / 4 * 4;
-        if is_contended(run, object) || reach(run, object, None, Purpose::Write)?.is_none() {
+        if is_contended(run, object) {
+            run.left_out(Check::Content, CONTENDED);
+            continue;
+        } else if reach(run, object, None, Purpose::Write)?.is_none() {
             continue;
         }
         let site = Site::on(Call::Fill, object.memory_kind(), extent.resized(len));
@@ -153,7 +160,9 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
             pattern: Pattern::Repeating(keys.value),
             flaw: Flaw::WrongFill,
         };
-        overwrite.check(run, object, |run| run.attempt(&step.context, site, &values));
+        let overrun = (len > extent.bytes).then_some("the fill would end past the block");
+        let context = step.context.breaking(overrun);
+        overwrite.check(run, object, |run| run.attempt(&context, site, &values));
     }
     Ok(())
 }
@@ -168,7 +177,11 @@ pub fn copy(
     for (to, from) in destinations.zip(sources.cycle()) {
         let backings = from.backing().zip(to.backing());
         let same = std::ptr::eq(to, from) || backings.is_some_and(|(a, b)| Arc::ptr_eq(a, b));
-        if !same && !is_contended(run, to) {
+        if same {
+            run.left_out(Check::Content, "both ends of its copy are the same memory");
+        } else if is_contended(run, to) {
+            run.left_out(Check::Content, CONTENDED);
+        } else {
             copy_one(run, step, keys, [to, from])?;
         }
     }

@@ -74,6 +74,9 @@ pub struct Context<'s> {
     pub max_latency: Option<Duration>,
     /// Set if a call is made only because the one before it made this address or handle.
     pub only_after: Option<u64>,
+    /// A rule of the headers that the call breaks, and that not every release enforces. So the call is
+    /// made, and only a refusal shows the author's mistake.
+    pub(crate) broken_rule: Option<&'static str>,
     /// The agent that `each` has reached.
     this: Option<AgentId>,
     /// The region or pool that `each` has reached.
@@ -102,6 +105,14 @@ impl<'s> Context<'s> {
     pub fn expecting(self, allowed: &'s [Status]) -> Self {
         Context {
             expect: Some(allowed),
+            ..self
+        }
+    }
+
+    /// The same, for a call that may break a rule.
+    pub(crate) fn breaking(self, broken_rule: Option<&'static str>) -> Self {
+        Context {
+            broken_rule,
             ..self
         }
     }

@@ -34,6 +34,13 @@ keywords! {
     }
 }
 
+impl Verdict {
+    /// Whether the trial ran, and so says something of the runtime.
+    pub fn is_result(self) -> bool {
+        matches!(self, Self::Passed | Self::Failed | Self::KnownFailure)
+    }
+}
+
 /// One run of one trial.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {

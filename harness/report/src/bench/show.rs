@@ -1,6 +1,7 @@
 //! Timings and their comparison, for people.
 
 use hsa_stress_scenario::text::bytes;
+use hsa_stress_supervisor::Summary;
 use maud::{Markup, html};
 
 use super::compare::ratio;
@@ -54,7 +55,7 @@ impl TimingTable {
 
 impl Timings {
     /// Prints them to standard output.
-    pub fn print(&self) -> Result<(), ReportError> {
+    pub fn print(&self, summary: &Summary) -> Result<(), ReportError> {
         let rows = self.rows.iter().map(|row| {
             let all = row.overall();
             let [median, p99, worst] = [all.median_ns, all.p99_ns, all.worst_ns].map(nanos);
@@ -70,6 +71,7 @@ impl Timings {
         if self.stack.emulated {
             text += &format!("{EMULATED}\n");
         }
+        text.extend(summary.problems.iter().map(|it| terminal::problem_line(it)));
         terminal::print(&text)
     }
 }

@@ -8,7 +8,7 @@ use hsa_stress_scenario::{Check, keywords};
 
 use super::Side;
 use crate::TrialResults;
-use crate::words::{self, amount, resource_name};
+use crate::words::{self, amount};
 
 /// A ceiling follows free memory, so it has changed only if it moves by more than one part in this.
 const CEILING_TOLERANCE: u64 = 10;
@@ -64,13 +64,6 @@ pub(super) struct TrialChange<'a> {
     pub caveat: Option<&'static str>,
 }
 
-fn has_result(trial: &&TrialResults) -> bool {
-    matches!(
-        trial.worst.verdict,
-        Verdict::Passed | Verdict::Failed | Verdict::KnownFailure
-    )
-}
-
 impl<'a> TrialChange<'a> {
     pub fn new(name: &'a str, sides: [&'a Side; 2]) -> Self {
         let mut this = Self {
@@ -80,7 +73,10 @@ impl<'a> TrialChange<'a> {
             differences: Vec::new(),
             caveat: None,
         };
-        match this.sides.map(|trial| trial.filter(has_result)) {
+        match this
+            .sides
+            .map(|trial| trial.filter(|it| it.worst.verdict.is_result()))
+        {
             [Some(a), Some(b)] => {
                 let texts = [sides[0].source(a), sides[1].source(b)];
                 this.compare([a, b], texts);
@@ -95,7 +91,7 @@ impl<'a> TrialChange<'a> {
     /// whatever it lacks.
     pub fn is_missing_from_b(&self, b_is_partial: bool) -> bool {
         let stopped_early =
-            |b: &TrialResults| !has_result(&b) && b.worst.verdict != Verdict::Skipped;
+            |b: &TrialResults| !b.worst.verdict.is_result() && b.worst.verdict != Verdict::Skipped;
         self.change == Change::OneSided && self.sides[1].map_or(b_is_partial, stopped_early)
     }
 
@@ -222,7 +218,7 @@ fn status_change(steps: [&StepRecord; 2]) -> Option<[String; 2]> {
 fn cost_changes([a, b]: [&StepRecord; 2]) -> impl Iterator<Item = [String; 2]> {
     a.cost.iter().flatten().filter_map(|(&resource, &before)| {
         let after = *b.cost.as_ref()?.get(&resource)?;
-        let name = resource_name(resource);
+        let name = resource.name();
         let describe = |cost| format!("{name} moved by {}", amount(resource, cost));
         (before != after).then(|| [before, after].map(describe))
     })

@@ -7,7 +7,7 @@ use hsa_stress_protocol::results::{Finding, MemorySample, Outcome};
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, round_step};
-use crate::words::{amount, is_bytes, micros, resource_name};
+use crate::words::{amount, micros};
 
 /// How many buckets a long series is cut into. Each keeps its extremes.
 const BUCKETS: usize = 100;
@@ -44,7 +44,7 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
     }
     let low = values().min()?.min(0) as f64;
     let high = values().max()?.max(0) as f64;
-    let step = if is_bytes(resource) {
+    let step = if resource.is_bytes() {
         ((high - low) / 4.0).max(1.0).log2().ceil().exp2()
     } else {
         round_step(high - low)
@@ -83,7 +83,7 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
         ("over", "above it"),
     ];
     let legend = &legend[..if over.is_empty() { 2 } else { 3 }];
-    Some(chart.figure(resource_name(resource), &marks, legend))
+    Some(chart.figure(resource.name(), &marks, legend))
 }
 
 /// Fewer samples, with the same peaks, troughs, worst excesses and end.

@@ -27,13 +27,24 @@ pub struct CsvWriter {
 }
 
 impl CsvWriter {
-    /// Makes the file, with its header, unless one of `trials` came from it.
+    /// Makes the file, with its header, unless one of `trials` came from it or its list of agents.
     pub fn create(path: &Path, trials: &[Trial]) -> Result<Self, TraceError> {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let output = identity(path);
-        let is_output = |trial: &Trial| identity(trial.source.file.as_ref()) == output;
-        if output.is_some() && trials.iter().any(is_output) {
-            return Err(Cause::OverwritesInput.in_file(path));
+        let inputs = trials.iter().map(|trial| &trial.source);
+        let inputs = inputs.flat_map(|source| {
+            let file = PathBuf::from(&source.file);
+            source
+                .stream
+                .as_ref()
+                .map(|_| agents_path(&file))
+                .into_iter()
+                .chain([file])
+        });
+        let inputs = Vec::from_iter(inputs.flat_map(|file| identity(&file)));
+        for output in [path, &agents_path(path)] {
+            if identity(output).is_some_and(|it| inputs.contains(&it)) {
+                return Err(Cause::OverwritesInput.in_file(output));
+            }
         }
         let start = || {
             let mut file = BufWriter::new(File::create(path)?);
