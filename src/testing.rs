@@ -126,10 +126,13 @@ impl Setup {
 
     /// Skips are decided here, for the listing, since that is where nextest learns of them.
     fn test(self: &Arc<Self>, trial: Trial) -> Test {
-        let unmet = plan::unmet(&trial.scenario, &self.machine, &self.target.device.offers());
-        let setup = Arc::clone(self);
+        let (is_skipped, setup) = (self.skips(&trial), Arc::clone(self));
         Test::ignorable_test(trial.name.clone(), move || setup.run(trial))
-            .with_ignored_flag(unmet.is_some())
+            .with_ignored_flag(is_skipped)
+    }
+
+    fn skips(&self, trial: &Trial) -> bool {
+        plan::unmet(&trial.scenario, &self.machine, &self.target.device.offers()).is_some()
     }
 
     fn run(&self, trial: Trial) -> Result<Completion, Failed> {
@@ -201,11 +204,9 @@ fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>, filter: Option<&st
         match file.read().and_then(|source| Ok(source.trials()?)) {
             Ok(trials) => {
                 for trial in trials.into_iter().filter(is_wanted) {
-                    made.extend(
-                        Check::ALL
-                            .iter()
-                            .filter(|&&check| trial.scenario.runs(check)),
-                    );
+                    if setup.as_ref().is_ok_and(|setup| !setup.skips(&trial)) {
+                        made.extend(Check::ALL.iter().filter(|&&it| trial.scenario.runs(it)));
+                    }
                     tests.push(test(trial));
                 }
             }
@@ -214,8 +215,9 @@ fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>, filter: Option<&st
     }
     let required = setup.iter().flat_map(|setup| &setup.required);
     for check in required.filter(|check| !made.contains(check)) {
-        let error =
-            anyhow!("the `{check}` check is required, and every scenario's `checks` leaves it out");
+        let error = anyhow!(
+            "the `{check}` check is required, and every scenario that can run leaves it out"
+        );
         tests.push(failing(format!("required-check-{check}"), &error));
     }
     tests

@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use hsa_stress_protocol::results::Verdict;
+use hsa_stress_scenario::Check;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::checks::outcome;
@@ -47,6 +48,35 @@ fn a_users_limit_on_descriptors_is_a_skip() {
         .exits(125)
         .says("SKIP")
         .says("`ulimit -n`");
+}
+
+#[test]
+fn a_users_limit_on_cpu_time_is_a_skip() {
+    let sandbox = Sandbox::new();
+    let steps = "steps = [{ op = 'repeat', for = '60s', steps = [{ op = 'query' }] }]";
+    let mut run = hsa_stress(["run"]);
+    run.arg(sandbox.write("case.toml", steps));
+    limited("-t 2", &run)
+        .exits(125)
+        .says("SKIP")
+        .says("`ulimit -t`");
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_runtime_that_cannot_start_under_a_users_limit_was_not_tested() {
+    if !has_left_archive("7.2.4") {
+        let run = hsa_stress(["run", "smoke", "--runtime=7.2.4"]);
+        limited("-v 1500000", &run).exits(125).says("`ulimit -v`");
+    }
+}
+
+#[test]
+fn asking_for_more_than_the_gpu_has_is_no_early_refusal() {
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = '1 GiB', until = 'refused', at-least = '100 GiB' }]";
+    let outcome = outcome(steps, &[]);
+    assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
+    assert!(outcome.not_checked[&Check::Status].contains("was free"));
 }
 
 #[test]
@@ -138,6 +168,11 @@ fn a_call_that_must_be_refused_is_the_authors_mistake() {
         ("op = 'reserve', name = 's', size = 100", "whole pages"),
         ("op = 'reserve', name = 's', size = '2 MiB', align = '3 MiB'", "power of two"),
         ("op = 'unmap', name = 'v' }, { op = 'map', name = 'w', handle = 'h', at = 'r', size = '4 MiB'", "longer than its handle"),
+        ("op = 'reserve', name = 's', size = '200 TiB'", "address space"),
+        ("op = 'create', name = 'g', size = '2 MiB', agent = 'cpu'", "only of a GPU's memory"),
+        ("op = 'alloc', name = 'a', size = 1, memory = 'group'", "cannot be allocated from"),
+        ("op = 'alloc', name = 'a', size = 64, agent = 'cpu' }, { op = 'export', name = 'fd', from = 'a'", "can be exported"),
+        ("op = 'alloc', name = 'a', size = 64, agent = 'cpu' }, { op = 'fill', name = 'a', value = 1, size = '1 MiB'", "past the block"),
     ];
     for (step, why) in mistakes {
         let outcome = outcome(

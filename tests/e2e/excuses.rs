@@ -55,7 +55,7 @@ fn an_earlier_race_excuses_no_later_crash_or_leak() {
     let crash =
         format!("{RACE}, {{ op = 'alloc', name = 'b', size = '2 MiB + 1', agent = 'cpu' }}");
     let outcome = assert_caught(&planted, "crash", &crash, &[], "crash/");
-    assert!(outcome.notes[0].contains("also shows with one vmem call at a time"));
+    assert!(outcome.notes[0].contains("also shows with no call beside those on handles"));
     for (fault, blocks) in [
         ("guard-page-leak", "size = 4096, agent = 'cpu', count = 500"),
         ("rare-vram-leak", "size = '4 MiB', count = 64"),
@@ -85,6 +85,63 @@ fn a_known_leak_hides_no_other_even_beside_a_race() {
             .arg("case.toml")
             .exits(0)
             .says("KNOWN");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_race_on_handles_excuses_no_other_race() {
+    let steps = format!(
+        "{RACE}, {{ op = 'parallel', threads = 4, steps = [
+        {{ op = 'reserve', name = 'r', size = '2 MiB', count = 8 }}] }}"
+    );
+    let planted = Planted::around(Some("6.3.3"));
+    assert_caught(&planted, "reserve-races", &steps, &[], "status/");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_leak_on_one_error_path_excuses_none_on_another() {
+    let planted = Planted::around(Some("6.3.3"));
+    let refused = "{ op = 'inject', call = 'alloc-memory-of-gpu', persistent = true },
+        { op = 'create', name = 'refused', size = '8 MiB' }, { op = 'recover' }";
+    let failed_map = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
+        { op = 'map', name = 'v', handle = 'h', at = 'r' }, { op = 'recover' }";
+    for steps in [refused, &format!("{failed_map}, {refused}")] {
+        assert_caught(&planted, "refusal-leaks", steps, &[], "leak/");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_crash_behind_a_known_one_is_reported_as_itself() {
+    let planted = Planted::around(Some("6.3.3"));
+    let steps = format!(
+        "{FAILED_GRANT}, {{ op = 'alloc', name = 'b', size = '2 MiB + 1', agent = 'cpu' }}"
+    );
+    let outcome = assert_caught(
+        &planted,
+        "crash",
+        &steps,
+        &[],
+        "crash/hsa_amd_memory_pool_allocate/",
+    );
+    assert_eq!(outcome.new_findings().count(), 1, "{outcome:?}");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.1.2"]
+fn a_known_crash_behind_another_is_excused_too() {
+    let steps = format!(
+        "steps = [{FAILED_GRANT}, {{ op = 'reserve', name = 'r2', size = '4 MiB' }},
+        {{ op = 'create', name = 'h2', size = '2 MiB', count = 2 }},
+        {{ op = 'map', name = 'v2', handle = 'h2', at = 'r2' }},
+        {{ op = 'set-access', name = 'v2', access = {{ cpu = 'rw' }} }}]"
+    );
+    if !has_left_archive("6.1.2") {
+        let outcome = outcome(&steps, &["--runtime=6.1.2"]);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
     }
 }
 
@@ -182,6 +239,8 @@ fn a_fault_that_never_fires_is_not_checked() {
     let unchecked =
         |text: &str, args: &[&str]| outcome(text, args).not_checked.remove(&Check::Status);
     assert!(unchecked(NEVER_FIRES, &[]).unwrap().contains("never fired"));
+    let narrowed = format!("checks = ['leak']\n{NEVER_FIRES}");
+    assert!(unchecked(&narrowed, &[]).is_some());
     let fires = NEVER_FIRES.replace("'create-queue', persistent = true", "'alloc-memory-of-gpu'");
     assert_eq!(
         unchecked(
@@ -275,4 +334,7 @@ fn cargo_test_says_what_it_did_not_check_and_can_require_it() {
         .says("1 failed");
     with(gpus, "1").says("1 passed; 0 failed");
     with(gpus, "2").says("expected 2 GPUs").says("1 failed");
+    let skipped = "requires = ['two-gpus']\nchecks = ['leak']\nsteps = [{ op = 'query' }]";
+    sandbox.write("scenarios/skipped.toml", skipped);
+    with(required, "leak").says("leaves it out");
 }

@@ -214,7 +214,14 @@ fn every_known_failure_is_paired() {
 fn a_known_failure_hides_no_planted_fault() {
     let counts = match std::env::var("HSA_STRESS_PAIRS") {
         Ok(ids) => meet_all(&ids, usize::MAX),
-        Err(_) => meet_all("", 1),
+        Err(_) => {
+            let counts = meet_all("", 1);
+            assert!(
+                2 * counts[&Meeting::Reported] > counts.values().sum(),
+                "{counts:?}"
+            );
+            counts
+        }
     };
     eprintln!("{counts:?}");
     assert_eq!(counts.get(&Meeting::Hidden), None);

@@ -44,6 +44,8 @@ const IN_NEWER_CALLS: &[Case] = &[
     ("access-leaks-dmabuf", "vmem/memory-returns-at-release", "leak/"),
     ("freed-at-unreserve", "vmem/memory-returns-at-release", "leak/"),
     ("release-dropped", "vmem/many-handles", "leak/"),
+    ("refusal-leaks", "driver-errors/vmem[call=alloc-memory-of-gpu]", "leak/hsa_amd_vmem_handle_create/vmem/descriptors"),
+    ("reserve-races", "threads/vmem-cycles", "status/hsa_amd_vmem_address_reserve/"),
     ("handle-holds-descriptor", "vmem/many-handles", "cost/hsa_amd_vmem_handle_create/vmem/descriptors"),
 ];
 

@@ -38,6 +38,8 @@
     X(FREED_AT_UNRESERVE, "freed-at-unreserve")             \
     X(HANDLE_HOLDS_DESCRIPTOR, "handle-holds-descriptor")   \
     X(RELEASE_DROPPED, "release-dropped")                   \
+    X(REFUSAL_LEAKS, "refusal-leaks")                       \
+    X(RESERVE_RACES, "reserve-races")                       \
     X(RARE_VRAM_LEAK, "rare-vram-leak")                     \
     X(LEAKS_ONCE, "leaks-once")                             \
     X(GUARD_PAGE_LEAK, "guard-page-leak")                   \

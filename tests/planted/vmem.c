@@ -19,11 +19,25 @@ hsa_status_t hsa_amd_vmem_address_reserve_align(void **start, size_t size, uint6
 
 typedef hsa_amd_vmem_alloc_handle_t handle_t;
 
+/* A reservation fails while another thread is making one. */
+hsa_status_t hsa_amd_vmem_address_reserve(void **start, size_t size, uint64_t hint, uint64_t flags) {
+    static atomic_int inside;
+    if (planted == RESERVE_RACES) {
+        bool is_alone = inside++ == 0;
+        usleep(2000);
+        inside--;
+        if (!is_alone) return HSA_STATUS_ERROR;
+    }
+    return REAL(hsa_amd_vmem_address_reserve)(start, size, hint, flags);
+}
+
 /* After ROCm/rocm-systems issue 10604: each live handle holds a descriptor, so that about a
  * thousand of them are "out of memory". */
 hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
                                         hsa_amd_memory_type_t type, uint64_t flags, handle_t *handle) {
     hsa_status_t status = REAL(hsa_amd_vmem_handle_create)(pool, size, type, flags, handle);
+    /* The path for a refusal forgets a descriptor. */
+    if (planted == REFUSAL_LEAKS && status == HSA_STATUS_ERROR_OUT_OF_RESOURCES) dup(STDERR_FILENO);
     if (planted != HANDLE_HOLDS_DESCRIPTOR || status != HSA_STATUS_SUCCESS) return status;
 
     int descriptor;

@@ -35,6 +35,9 @@ use crate::signature::Flaw;
 /// The size of the CPU's pages, which is also the least that ROCr rounds a size up to.
 pub const PAGE_BYTES: u64 = 4096;
 
+/// The addresses that Linux hands out to a process on x86-64.
+pub const ADDRESS_SPACE_BYTES: u64 = 1 << 47;
+
 /// Why the steps end early.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Stop {

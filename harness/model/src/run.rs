@@ -175,6 +175,9 @@ impl<'r, E: Executor> Run<'r, E> {
         if self.keeps_site || context.expect.is_some() {
             self.site = Some(*site);
         }
+        if site.call.skips_handle_lock() && !self.is_alone() {
+            self.note(Circumstance::RacingHandles);
+        }
         self.executor.call(Some(context), site, values)
     }
 
@@ -305,11 +308,16 @@ impl<'r, E: Executor> Run<'r, E> {
     #[cold]
     pub fn is_mistake(&mut self, context: &Context, rule: &str) -> bool {
         let unmeant = context.expect.is_none() && context.is_written();
-        // After a refusal, objects may be otherwise than the author had in mind.
         if unmeant && self.state().all_succeeded() {
             let why =
                 format!("{rule}; to test that the call is refused, give the error in `expect`");
             self.mistake = Some(self.invalid(why));
+        } else if unmeant {
+            // After a refusal, objects may be otherwise than the author had in mind.
+            self.left_out(
+                Check::Status,
+                &format!("an earlier call was refused and {rule}"),
+            );
         }
         unmeant
     }

@@ -16,6 +16,10 @@ keywords! {
         InjectedFault = "injected-fault",
         /// It had done so inside a call that gives something back.
         FailedReturn = "failed-return",
+        /// Or inside `hsa_amd_vmem_map`.
+        FailedMap = "failed-map",
+        /// Or inside `hsa_amd_vmem_set_access`.
+        FailedGrant = "failed-grant",
         /// The runtime had been restarted.
         Reinit = "reinit",
         /// The block's size is no multiple of what the runtime rounds it up to.
@@ -54,8 +58,11 @@ impl Circumstance {
     pub fn control(self) -> Option<&'static str> {
         Some(match self {
             Self::Threads => "with one call at a time",
-            Self::RacingHandles => "with one vmem call at a time",
-            Self::InjectedFault | Self::FailedReturn => "with no injected fault",
+            Self::RacingHandles => "with no call beside those on handles",
+            Self::InjectedFault => "with no injected fault",
+            Self::FailedReturn => "with no fault injected into a free",
+            Self::FailedMap => "with no fault injected into a map",
+            Self::FailedGrant => "with no fault injected into a grant",
             Self::Reinit => "with no restart",
             Self::CpuSpan => "with no grant to the CPU over several mappings",
             Self::PeerGrant => "with no grant to a peer GPU",
@@ -72,9 +79,19 @@ impl Circumstance {
         })
     }
 
-    /// Whether its control run has no injected fault.
+    /// What a fault that is injected inside `call` brings about, beside [`Self::InjectedFault`].
+    pub fn of_fault_in(call: Call) -> Option<Self> {
+        match call {
+            Call::Map => Some(Self::FailedMap),
+            Call::SetAccess => Some(Self::FailedGrant),
+            _ => call.gives_back().then_some(Self::FailedReturn),
+        }
+    }
+
+    /// Whether it comes of an injected fault.
     pub fn is_injected(self) -> bool {
-        matches!(self, Self::InjectedFault | Self::FailedReturn)
+        use Circumstance::{FailedGrant, FailedMap, FailedReturn, InjectedFault};
+        matches!(self, InjectedFault | FailedReturn | FailedMap | FailedGrant)
     }
 }
 

@@ -192,6 +192,26 @@ fn a_copy_between_aliases_is_left_out_and_not_checked() {
 }
 
 #[test]
+fn after_a_refusal_a_mistaken_step_is_left_out_and_not_checked() {
+    let refused = "{ op = 'alloc', name = 'a', size = 1, expect = ['SUCCESS', 'ERROR'] },";
+    for mistake in [
+        "op = 'unreserve', name = 'r'",
+        "op = 'write', name = 'm'",
+        "op = 'create', name = 'g', size = 100",
+    ] {
+        let notes = Notes::of(
+            &format!("{refused} {MAPPED} {{ {mistake} }}"),
+            &[(0, Err(Status::ERROR))],
+        );
+        assert_eq!((notes.stop, notes.findings), (None, Vec::new()));
+        assert!(
+            notes.not_checked[0].starts_with("line 3 left out a call"),
+            "{mistake}"
+        );
+    }
+}
+
+#[test]
 fn threads_divide_a_group_that_they_change() {
     let steps = "{ op = 'alloc', name = 'a', size = 1, count = 4 },
         { op = 'parallel', threads = 2, steps = [{ op = 'free', name = 'a' }] }";

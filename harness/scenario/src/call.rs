@@ -91,6 +91,15 @@ impl Call {
         )
     }
 
+    /// Whether ROCr uses its table of vmem handles without a lock in this call.
+    pub fn skips_handle_lock(self) -> bool {
+        use Call::*;
+        matches!(
+            self,
+            Retain | ExportHandle | ImportHandle | HandleProperties
+        )
+    }
+
     /// The call with its arguments, as a finding shows it.
     ///
     /// A worker keeps two numbers for the call in flight. What they mean depends on the call.

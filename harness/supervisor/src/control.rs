@@ -4,62 +4,102 @@
 
 use std::collections::BTreeSet;
 
-use hsa_stress_model::signature::{Circumstance, Mismatch, Signature};
+use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Signature};
 use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::Trial;
 
+use crate::known::InForce;
 use crate::{Target, TrialOptions, run_trial};
 
 pub struct ControlRun {
-    /// What it avoided, in words.
-    how: String,
-    /// What it found, less the known failures that need no control.
-    signatures: Vec<Signature>,
-    is_complete: bool,
+    without: BTreeSet<Circumstance>,
+    /// Its findings lack the known failures that need no control.
+    outcome: Outcome,
 }
 
 impl ControlRun {
-    pub fn new(
+    /// The control for a trial's findings, if any needs one.
+    pub fn of(
+        findings: &[Finding],
+        known: &InForce,
         target: &Target,
         trial: &Trial,
         options: &TrialOptions,
-        without: BTreeSet<Circumstance>,
-        is_known: impl Fn(&Finding) -> bool,
-    ) -> Self {
-        let how = Vec::from_iter(without.iter().flat_map(|it| it.control())).join(" and ");
-        let options = TrialOptions {
-            without,
-            ..options.clone()
-        };
-        let outcome = run_trial(target, trial, &options);
-        let unknown = outcome.findings.iter().filter(|it| !is_known(it));
-        Self {
-            how,
-            signatures: unknown.map(|it| it.signature).collect(),
-            is_complete: outcome.is_complete,
+    ) -> Option<Self> {
+        let mut options = options.clone();
+        options.without = Some(known.suspects(findings)).filter(|it| !it.is_empty())?;
+        loop {
+            let mut outcome = run_trial(target, trial, &options);
+            // It may get further than the trial did, and meet other known failures there.
+            let suspects = known.suspects(&outcome.findings);
+            if suspects.is_subset(&options.without) {
+                let is_plain = |it: &Finding| {
+                    known
+                        .best(it)
+                        .is_some_and(|known| known.suspect().is_none())
+                };
+                outcome.findings.retain(|it| !is_plain(it));
+                let without = options.without;
+                return Some(Self { without, outcome });
+            }
+            options.without.extend(suspects);
         }
+    }
+
+    /// What it avoided, in words.
+    fn how(&self) -> String {
+        Vec::from_iter(self.without.iter().flat_map(|it| it.control())).join(" and ")
     }
 
     /// Whether a finding has vanished, so that the known failure `id` may excuse it. Anything that
     /// speaks against that is added to `outcome`.
     pub fn supports(&self, id: &str, found: Signature, outcome: &mut Outcome) -> bool {
-        // A leak or a crash may be laid at another call here, and a leak masks a cost.
-        let is_alike = |it: &&Signature| {
-            it.mismatch == found.mismatch
-                && (it.check == found.check || matches!(it.mismatch, Mismatch::Holds(_)))
+        let is_alike = |it: &Signature| match it.mismatch {
+            // A leak may be laid at another call here, and a leak masks a cost.
+            Mismatch::Holds(_) => it.mismatch == found.mismatch,
+            // Another crash is reported as itself.
+            _ if it.check.is_fatal() => *it == found,
+            _ => (it.check, it.mismatch) == (found.check, found.mismatch),
         };
-        let how = &self.how;
-        if let Some(alike) = self.signatures.iter().find(is_alike) {
+        let (how, control) = (self.how(), &self.outcome);
+        if let Some(alike) = control
+            .findings
+            .iter()
+            .map(|it| it.signature)
+            .find(is_alike)
+        {
             let note = format!("`{id}` is no excuse, since {alike} also shows {how}");
             if !outcome.notes.contains(&note) {
                 outcome.notes.push(note);
             }
             return false;
         }
-        if !self.is_complete {
-            let why = format!("a run {how} ended early, so `{id}` may hide another bug");
+        if !control.is_complete || control.not_checked.contains_key(&found.check) {
+            let why =
+                format!("a run {how} could not check it in full, so `{id}` may hide another bug");
             outcome.waive(found.check, why);
         }
         true
+    }
+
+    /// Adds a crash or a hang to `outcome`, if only this run met it.
+    pub fn report_fatal(&self, outcome: &mut Outcome) {
+        for finding in &self.outcome.findings {
+            let signature = finding.signature;
+            // Calls that take turns are slower, so running out of time says nothing.
+            let is_fatal =
+                signature.check.is_fatal() && signature.mismatch != Flaw::OutOfTime.into();
+            if is_fatal && !outcome.has(signature) {
+                let circumstances = &finding.circumstances - &self.without;
+                outcome.findings.push(Finding {
+                    circumstances,
+                    ..finding.clone()
+                });
+                outcome
+                    .notes
+                    .push(format!("{signature} showed in a run {}", self.how()));
+                outcome.output += &self.outcome.output;
+            }
+        }
     }
 }

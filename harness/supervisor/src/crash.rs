@@ -58,9 +58,9 @@ pub fn finding(termination: &Termination, snapshot: &Snapshot, limit: Duration) 
         finding.thread = thread.checked_sub(1);
         if slot.crashed_after_injection {
             finding.circumstances.insert(Circumstance::InjectedFault);
-            if slot.call.gives_back() {
-                finding.circumstances.insert(Circumstance::FailedReturn);
-            }
+            finding
+                .circumstances
+                .extend(Circumstance::of_fault_in(slot.call));
         }
     }
     finding

@@ -133,7 +133,7 @@ impl KnownFailure {
     }
 
     /// The circumstance that it insists on, if a control run must show that this is the cause.
-    fn suspect(&self) -> Option<Circumstance> {
+    pub(crate) fn suspect(&self) -> Option<Circumstance> {
         self.only.filter(|only| only.control().is_some())
     }
 
@@ -165,6 +165,26 @@ impl KnownFailure {
             reason: self.reason.clone(),
             link: self.link.clone(),
         }
+    }
+}
+
+/// The entries that may be excused in one trial.
+pub(crate) struct InForce<'k>(Vec<&'k KnownFailure>);
+
+impl InForce<'_> {
+    /// The entry for a finding: if possible, one that needs no control run.
+    pub fn best(&self, finding: &Finding) -> Option<&KnownFailure> {
+        let candidates = self.0.iter().copied().filter(|it| it.explains(finding));
+        candidates.min_by_key(|it| it.suspect().is_some())
+    }
+
+    /// The circumstances that entries blame for these findings, and that a control run must test.
+    pub fn suspects(&self, findings: &[Finding]) -> BTreeSet<Circumstance> {
+        let met = self
+            .0
+            .iter()
+            .filter(|known| findings.iter().any(|it| known.explains(it)));
+        met.flat_map(|known| known.suspect()).collect()
     }
 }
 
@@ -202,25 +222,17 @@ impl KnownFailures {
         trial: &Trial,
         options: &TrialOptions,
     ) {
-        let in_force = Vec::from_iter(self.failures.iter().filter(|it| it.is_in_force(outcome)));
-        let missing = in_force.iter().filter(|it| it.is_missing_from(outcome));
+        let in_force = self.failures.iter().filter(|it| it.is_in_force(outcome));
+        let in_force = InForce(in_force.collect());
+        let missing = in_force.0.iter().filter(|it| it.is_missing_from(outcome));
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
         let mut findings = std::mem::take(&mut outcome.findings);
-        let candidates = |finding: &Finding| {
-            Vec::from_iter(in_force.iter().filter(|known| known.explains(finding)))
-        };
-        let suspects = findings.iter().flat_map(candidates);
-        let without = BTreeSet::from_iter(suspects.flat_map(|known| known.suspect()));
-        let needs_no_control = |it: &Finding| candidates(it).iter().any(|k| k.suspect().is_none());
-        let control = (!without.is_empty())
-            .then(|| ControlRun::new(target, trial, options, without, needs_no_control));
-
+        let control = ControlRun::of(&findings, &in_force, target, trial, options);
         for finding in &mut findings {
-            let best = candidates(finding)
-                .into_iter()
-                .min_by_key(|it| it.suspect().is_some());
-            let Some(known) = best else { continue };
+            let Some(known) = in_force.best(finding) else {
+                continue;
+            };
             match known.suspect().zip(control.as_ref()) {
                 Some((suspect, run)) if !run.supports(&known.id, finding.signature, outcome) => {
                     finding.circumstances.remove(&suspect);
@@ -229,8 +241,9 @@ impl KnownFailures {
             }
         }
         outcome.findings = findings;
+        control.inspect(|run| run.report_fatal(outcome));
 
-        for known in &in_force {
+        for known in &in_force.0 {
             for &check in Check::ALL.iter().filter(|&&check| known.waives(check)) {
                 let why = format!("the known failure `{}` excuses it at any call", known.id);
                 outcome.waive(check, why);

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use hsa_stress_model::signature::Circumstance;
 use hsa_stress_protocol::{JOB_OFFSET, Job, SLOT_WORDS, Slot, circumstances, word};
+use hsa_stress_scenario::Call;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 const SLOT_BYTES: usize = SLOT_WORDS * 8;
@@ -21,6 +22,13 @@ pub struct Snapshot {
     /// The threads that have made a call. The main thread is 0.
     pub threads: Vec<(u32, Slot)>,
     pub circumstances: BTreeSet<Circumstance>,
+}
+
+impl Snapshot {
+    /// Whether the runtime is being loaded, or started before any step.
+    pub fn is_starting(&self) -> bool {
+        matches!(self.threads[..], [(_, slot)] if slot.line == 0 && matches!(slot.call, Call::Load | Call::Init))
+    }
 }
 
 impl SharedMemory {

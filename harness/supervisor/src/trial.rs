@@ -10,7 +10,9 @@ use hsa_stress_model::tally::CallRecord;
 use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_protocol::{Event, Job};
 use hsa_stress_replay::OpenStream;
+use hsa_stress_scenario::text::bytes;
 use hsa_stress_scenario::{Check, Source, Stream, Trial};
+use rustix::process::{Resource, getrlimit};
 
 use super::process::{Termination, WorkerExit, supervise};
 use super::{Device, Target, TrialOptions, crash, lock};
@@ -178,11 +180,21 @@ fn outside_cause(device: &Device, exit: &WorkerExit) -> Option<(Verdict, String)
                 lines.find_map(|line| line.strip_prefix("hsa-stress: "))?,
             )
         }
-        (_, Some(libc::SIGXCPU)) => (
+        (_, Some(libc::SIGXCPU | libc::SIGPROF)) => (
             Verdict::Skipped,
             "needs more CPU time than `ulimit -t` allows",
         ),
         (_, Some(libc::SIGXFSZ)) => (Verdict::CouldNotTest, "a file grew past `ulimit -f`"),
+        (_, Some(signal)) if exit.snapshot.is_starting() => {
+            let limits = [("-v", Resource::As), ("-d", Resource::Data)].into_iter();
+            let mut set = limits.filter_map(|(option, it)| Some((option, getrlimit(it).current?)));
+            let (option, limit) = set.next()?;
+            let limit = bytes(limit);
+            let why = format!(
+                "the runtime died of signal {signal} as it started, perhaps since `ulimit {option}` allows only {limit}"
+            );
+            return Some((Verdict::CouldNotTest, why));
+        }
         _ => return None,
     };
     Some((verdict, reason.to_owned()))

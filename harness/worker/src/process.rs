@@ -41,6 +41,7 @@ pub fn become_worker() -> io::Result<(Job, &'static Board, &'static Outbox)> {
         exit_at_once();
     }));
     mark_crashes();
+    forestall_cpu_limit();
     Ok((job, Box::leak(Box::new(board)), outbox))
 }
 
@@ -72,6 +73,21 @@ fn lower(resource: Resource, limit: u64) -> rustix::io::Result<()> {
             ..getrlimit(resource)
         },
     )
+}
+
+/// Has `SIGPROF` end the process just before `ulimit -t` would. That may send `SIGKILL`, which says
+/// nothing of its cause.
+fn forestall_cpu_limit() {
+    let Some(seconds) = getrlimit(Resource::Cpu).current else {
+        return;
+    };
+    let time = |tv_sec, tv_usec| libc::timeval { tv_sec, tv_usec };
+    let timer = libc::itimerval {
+        it_interval: time(0, 0),
+        it_value: time(seconds.saturating_sub(1).min(i32::MAX as u64) as _, 800_000),
+    };
+    // SAFETY: the call only reads `timer`, and a null pointer declines the old value.
+    unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &timer, 0_usize) };
 }
 
 /// Has a thread that receives a fatal signal mark its slot before it dies of it.

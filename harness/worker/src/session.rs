@@ -1,8 +1,8 @@
 //! A worker's life: start the runtime, run the steps, judge the counters, shut down.
 
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
 use hsa_mem::budget::HostMemory;
@@ -50,7 +50,7 @@ pub struct Session<'s> {
     /// The steps are running again, to look at a counter.
     pub rerun: AtomicBool,
     /// Held across a call, in the control runs that keep threads from racing.
-    pub turn: Mutex<()>,
+    pub turn: RwLock<()>,
     /// What runs in place of the scenario's steps, if they only outline a trace.
     trace: Option<OpenStream>,
 }
@@ -62,8 +62,9 @@ impl Session<'_> {
         (self.job.record_calls || self.world.scenario.expect.is_some()) && !self.rerun.load(Relaxed)
     }
 
+    /// `status` also stands for steps that did not do as written, which weakens any check.
     pub fn not_checked(&self, check: Check, why: impl FnOnce() -> String) {
-        if self.world.runs(check) {
+        if self.world.runs(check) || check == Check::Status {
             self.outbox.not_checked(check, why);
         }
     }
@@ -176,7 +177,7 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         last_correlation_id: AtomicU64::default(),
         wiped_at_ns: AtomicU64::default(),
         rerun: AtomicBool::default(),
-        turn: Mutex::default(),
+        turn: RwLock::default(),
         trace: trace.map_err(cannot_test)?,
     };
     // A trace's outline never runs, so its steps get no records.

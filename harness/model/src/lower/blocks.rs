@@ -2,7 +2,6 @@
 
 use hsa_stress_scenario::{Call, Op};
 
-use super::sharing::note_race;
 use crate::action::Value::{
     Address, Agent, Agents, Bytes, FreeCallback, Handle, Literal, Pool, Scratch, Token,
 };
@@ -116,7 +115,6 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
                 query::block(run, &mut block.clone());
             }
             Object::Handle(handle) => {
-                note_race(run, object);
                 let values = [Handle(handle.value), Scratch(0), Scratch(0)];
                 if run.attempt(&step.context, site(Call::HandleProperties), &values) {
                     query::handle(run, handle);

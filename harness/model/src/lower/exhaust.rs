@@ -129,7 +129,12 @@ pub fn until_refused(
         runtime_free_bytes,
         driver_free_bytes,
     };
-    if granted < at_least {
+    let free_at_start = gpu.and_then(|gpu| world.machine.agents[gpu].free_bytes);
+    let most = free_at_start.max(driver_free_bytes).unwrap_or(u64::MAX);
+    if granted < at_least && at_least > most {
+        let why = || format!("`at-least` on line {line}: only {} was free", bytes(most));
+        run.not_checked(Check::Status, why);
+    } else if granted < at_least {
         refused_early(run, &ceiling, at_least);
     }
     if run.position.iteration < REPORTED_ROUNDS && run.thread.unwrap_or(0) == 0 {

@@ -57,8 +57,9 @@ pub fn shut_down(run: &mut Run<impl Executor>, step: &Planned) {
 }
 
 pub fn inject(run: &mut Run<impl Executor>, keys: &Inject) -> Flow {
-    let omitted = run.omits(Circumstance::InjectedFault) || run.omits(Circumstance::FailedReturn);
-    if omitted || run.perform(Action::Inject(keys)) {
+    // A control run may spare some calls, which then miss the error that their steps expect.
+    run.state().call_failed |= run.world.without.iter().any(|it| it.is_injected());
+    if run.omits(Circumstance::InjectedFault) || run.perform(Action::Inject(keys)) {
         return Ok(());
     }
     Err(run.invalid(format!("the device knows no fault `{}`", keys.spec())))

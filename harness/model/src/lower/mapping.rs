@@ -68,6 +68,12 @@ fn map_one(
     let is_taken = matches!(claim, Some(Err(_)));
     let blocked = is_taken && context.may_succeed() && state.call_failed;
     drop(state);
+    if blocked {
+        run.left_out(
+            Check::Status,
+            "an earlier call failed and its place is still taken",
+        );
+    }
     let mistakes = [
         (is_taken, "something is mapped there already"),
         (

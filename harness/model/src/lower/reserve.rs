@@ -2,7 +2,7 @@
 
 use hsa_stress_scenario::op::Reserve;
 use hsa_stress_scenario::text::bytes;
-use hsa_stress_scenario::{Call, ReserveFlag};
+use hsa_stress_scenario::{Call, Check, ReserveFlag};
 
 use super::sizes::{Measured, bytes_of};
 use crate::action::Value::{Address, Bytes, Number};
@@ -15,7 +15,7 @@ use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
 use crate::signature::Circumstance;
 use crate::signature::MemoryKind::Vmem;
-use crate::{Flow, PAGE_BYTES, Stop};
+use crate::{ADDRESS_SPACE_BYTES, Flow, PAGE_BYTES, Stop};
 
 pub fn reserve(
     run: &mut Run<impl Executor>,
@@ -62,6 +62,8 @@ pub fn reserve(
         let values = [&[ADDRESS_OUT, Bytes(bytes), ZERO], rest].concat();
         let broken_rule = if bytes == 0 || bytes % PAGE_BYTES != 0 {
             Some("a reservation must be whole pages")
+        } else if total > ADDRESS_SPACE_BYTES {
+            Some("the reservations are larger than a process's address space")
         } else {
             align
                 .filter(|to| !to.is_power_of_two() || *to < PAGE_BYTES)
@@ -136,9 +138,15 @@ pub fn unreserve(
 ) -> Option<Object> {
     let is_mapped = run.state().mapped.overlapping(range.range()).is_some();
     let is_resized = bytes.is_some_and(|bytes| bytes != range.bytes);
-    // If an unmap has failed, this would only fail too.
-    if (is_mapped
-        && (run.state().call_failed || run.is_mistake(context, "the range is still mapped")))
+    if is_mapped && run.state().call_failed {
+        if context.is_written() {
+            run.left_out(
+                Check::Status,
+                "an earlier call failed and the range is still mapped",
+            );
+        }
+        return Some(Object::Reservation(range));
+    } else if (is_mapped && run.is_mistake(context, "the range is still mapped"))
         || (is_resized && run.is_mistake(context, "`size` is not the reservation's"))
     {
         return Some(Object::Reservation(range));

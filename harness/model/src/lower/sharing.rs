@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hsa_stress_scenario::op::Export;
-use hsa_stress_scenario::{Call, Check, ExportFlag, Kind, Via};
+use hsa_stress_scenario::{Call, Check, ExportFlag, Via};
 
 use super::free::is_stale;
 use crate::action::Value::{Address, Agents, Bytes, Detail, IpcHandle, Number};
@@ -28,7 +28,6 @@ pub fn derive<'r, E: Executor>(
 ) {
     let mut made = Vec::new();
     for object in groups.live_or_stale(step.operands[0]) {
-        note_race(run, object);
         made.extend(make(run, &step.context, object));
     }
     groups.extend(step, made);
@@ -48,17 +47,6 @@ fn derive_from_blocks(
         });
     let made = made.collect();
     groups.extend(step, made);
-}
-
-/// Notes a call on a vmem handle that ROCr makes without a lock, if others may be running.
-pub fn note_race(run: &mut Run<impl Executor>, object: &Object) {
-    let of_handle = matches!(
-        object.kind(),
-        Some(Kind::Mapping | Kind::Handle | Kind::HandleDescriptor)
-    );
-    if of_handle && !run.is_alone() {
-        run.note(Circumstance::RacingHandles);
-    }
 }
 
 /// Makes a call on a vmem object that is gone, where the step means to.
@@ -128,7 +116,10 @@ pub fn export(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned,
             None => (Call::ExportDmabuf, &values[..4]),
         };
         let site = Site::on(call, block.kind, block.extent);
-        let [fd, offset] = run.call(&step.context, &site, values).ok()?;
+        let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can be exported");
+        let [fd, offset] = run
+            .call(&step.context.breaking(of_host), &site, values)
+            .ok()?;
         let backing = share(run, block);
         descriptor(run, site, fd, backing, Some(offset))
     });

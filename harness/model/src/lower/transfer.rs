@@ -31,8 +31,14 @@ fn reach(
     purpose: Purpose,
 ) -> Flow<Option<Surface>> {
     let surface = surface(run, object, by, purpose);
-    if surface.is_some() || object.is_doubtful() || !run.state().all_succeeded() {
+    if surface.is_some() {
         return Ok(surface);
+    } else if object.is_doubtful() || !run.state().all_succeeded() {
+        run.left_out(
+            Check::Content,
+            "an earlier call went wrong and the memory may be out of reach",
+        );
+        return Ok(None);
     }
     let who = match by {
         Some(by) => format!("{} has no", run.world.machine.agents[by].label),
@@ -272,6 +278,10 @@ fn ends(
 pub fn fault(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned) -> Flow {
     let (gpu, cpu) = (step.agents[0], run.world.host.agent);
     let Some(target) = groups.live(step.operands[0]).find(|it| !it.is_doubtful()) else {
+        run.left_out(
+            Check::Access,
+            "an earlier call went wrong and no GPU is sure to fault",
+        );
         return Ok(());
     };
     let may_write = surface(run, target, Some(gpu), Purpose::Write).is_some();

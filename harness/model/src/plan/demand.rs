@@ -71,7 +71,10 @@ impl Demand {
                     bytes(free)
                 )));
             } else if peak > free {
-                return Err(Unmet(format!("{figures}, which has {} free", bytes(free))));
+                let [free, short] = [free, peak - free].map(bytes);
+                return Err(Unmet(format!(
+                    "{figures}, which has {free} free: {short} too little"
+                )));
             } else if peak > free / 4 && !has(Need::Disruptive) {
                 let why = format!(
                     "it takes {figures}, over a quarter of the {} free",

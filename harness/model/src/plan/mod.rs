@@ -185,6 +185,7 @@ impl<'m> Planner<'m> {
             }
             _ => None,
         };
+        context.broken_rule = place.and_then(|place| self.broken_rule(&step.op, place.memory));
         let inner = Context {
             index: context.index + 1,
             ..context
@@ -220,6 +221,19 @@ impl<'m> Planner<'m> {
             fixed_bytes,
             body,
         })
+    }
+
+    /// Why an operation cannot take its objects from a memory, if it cannot.
+    fn broken_rule(&self, op: &Op, memory: MemoryId) -> Option<&'static str> {
+        match op {
+            Op::Alloc(_) | Op::Create(_) if !self.machine.memories[memory].allocatable => {
+                Some("that memory cannot be allocated from")
+            }
+            Op::Create(_) if self.machine.gpu_of(memory).is_none() => {
+                Some("this runtime makes handles only of a GPU's memory")
+            }
+            _ => None,
+        }
     }
 
     fn group(&mut self, name: &Name) -> GroupId {

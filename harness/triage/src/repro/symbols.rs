@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use hsa_stress_model::ADDRESS_SPACE_BYTES;
+
 use super::code::Identifiers;
 use super::fold::term;
 
@@ -12,8 +14,6 @@ use super::fold::term;
 const GAP: u64 = 1 << 40;
 /// Stands for the offset of an exported block in its dma-buf, which only the program will know.
 pub const DMABUF_OFFSET: u64 = GAP / 4;
-/// No real object is larger.
-const LARGEST_BYTES: u64 = 1 << 47;
 
 /// The C type of a variable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +78,7 @@ impl Symbols {
     /// A result for an object of `bytes`. Taken as a descriptor, `result + 1` is a valid one.
     pub fn bind(&mut self, symbol: Symbol, bytes: u64) -> u64 {
         let result = self.next.wrapping_add(GAP);
-        self.next = result.wrapping_add(bytes.min(LARGEST_BYTES).next_multiple_of(GAP));
+        self.next = result.wrapping_add(bytes.min(ADDRESS_SPACE_BYTES).next_multiple_of(GAP));
         self.by_result.insert(result, Symbol { bytes, ..symbol });
         result
     }

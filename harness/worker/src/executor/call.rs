@@ -131,14 +131,17 @@ impl Thread<'_> {
             self.measures.stopwatch.count_sample(self.measures.calls);
         }
         let without = |circumstance| session.world.without.contains(&circumstance);
-        let on_vmem = matches!(site.memory, Some(MemoryKind::Vmem | MemoryKind::Shared));
-        let waits =
-            without(Circumstance::Threads) || (on_vmem && without(Circumstance::RacingHandles));
-        let _turn = waits.then(|| lock(&session.turn));
+        let is_exclusive = without(Circumstance::Threads)
+            || (site.call.skips_handle_lock() && without(Circumstance::RacingHandles));
+        let _alone = is_exclusive.then(|| session.turn.write());
+        let _beside_others =
+            (!is_exclusive && without(Circumstance::RacingHandles)).then(|| session.turn.read());
+        let is_spared = Circumstance::of_fault_in(site.call).is_some_and(without);
+
         self.measures.stopwatch.start();
         let hooks = session.hooks.as_ref().filter(|hooks| hooks.is_active());
         let start = now_ns();
-        let reply = match hooks.filter(|_| context.is_written()) {
+        let reply = match hooks.filter(|_| context.is_written() && !is_spared) {
             Some(hooks) => hooks.within(context.index, context.line, || self.invoke(&site)),
             None => self.invoke(&site),
         };
@@ -215,8 +218,8 @@ impl Thread<'_> {
     #[inline(never)]
     fn note_injection(&mut self, site: Site) -> bool {
         let injected = self.is_newly_injected();
-        if injected && site.call.gives_back() {
-            self.session.board.record(Circumstance::FailedReturn);
+        if injected && let Some(circumstance) = Circumstance::of_fault_in(site.call) {
+            self.session.board.record(circumstance);
         }
         injected
     }

@@ -1,5 +1,6 @@
 //! When the runtime says "out of resources", finds out which.
 
+use hsa_stress_model::ADDRESS_SPACE_BYTES;
 use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::signature::MemoryKind;
 use hsa_stress_scenario::text::bytes;
@@ -78,7 +79,9 @@ pub fn process_shortage(host: &Host, request_bytes: u64) -> Option<String> {
             "mappings ran out, with {used} of vm.max_map_count's {limit}"
         ));
     }
-    let most_bytes = getrlimit(Resource::As).current.or(Some(1 << 47));
+    let most_bytes = getrlimit(Resource::As)
+        .current
+        .or(Some(ADDRESS_SPACE_BYTES));
     let (used, limit) = at_limit(host.address_bytes(), most_bytes, request_bytes)?;
     let (used, limit) = (bytes(used), bytes(limit));
     Some(format!(
