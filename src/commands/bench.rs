@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::value_parser;
 use hsa_stress_report::bench::{self, Grid};
-
 use hsa_stress_scenario::{Size, limits};
 use hsa_stress_supervisor::probe;
 use indicatif::ProgressBar;

@@ -1,12 +1,13 @@
 //! `hsa-stress bisect`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_report::Results;
-use hsa_stress_report::words::printable;
+use hsa_stress_report::words::{printable, unchecked};
 use hsa_stress_scenario::Trial;
 use hsa_stress_supervisor::TrialOptions;
 use hsa_stress_supervisor::known::Pattern;
@@ -54,11 +55,15 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let trials = suite::load(&args.scenario)?;
     let mut history = History::default();
     for entry in &args.entries {
+        let mut not_checked = BTreeMap::new();
         let (stack, standing) = match args.outcomes(entry, &trials) {
-            Ok((stack, outcomes)) => (
-                format!(" [{stack}]"),
-                Standing::of(&outcomes, args.signature),
-            ),
+            Ok((stack, outcomes)) => {
+                not_checked.extend(outcomes.iter().flat_map(|it| it.not_checked.clone()));
+                (
+                    format!(" [{stack}]"),
+                    Standing::of(&outcomes, args.signature),
+                )
+            }
             Err(error) if error.is::<CannotTest>() => {
                 let why = format!("{error:#}");
                 (
@@ -73,6 +78,11 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             "{name}: {}\n",
             printable(&format!("{standing}{stack}"))
         ))?;
+        if standing == Standing::Good {
+            for what in unchecked(&not_checked) {
+                print(format!("  not checked: {}\n", printable(&what)))?;
+            }
+        }
         history.0.push((name, standing));
     }
     for signature in history.drop_background() {

@@ -1,7 +1,6 @@
 //! `hsa-stress fuzz`.
 
 use std::fs;
-
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -229,13 +228,17 @@ fn conclude(progress: Progress) -> Result<Exit> {
         .findings
         .iter()
         .map(|(signature, &cases)| (format!("new   {signature}"), cases));
+    let not_checked = progress
+        .not_checked
+        .iter()
+        .map(|(check, (cases, why))| (format!("not checked: {check} (first: {why})"), *cases));
     let cut_short = Some(("cut short".to_owned(), progress.cut_short)).filter(|row| row.1 > 0);
     let mut text = format!(
         "\nin {}: {}\n",
         duration(progress.elapsed),
         totals(&progress)
     );
-    for (what, cases) in new.chain(known).chain(cut_short) {
+    for (what, cases) in new.chain(known).chain(not_checked).chain(cut_short) {
         text += &format!(
             "{:>12}  {}\n",
             count(cases as usize, "case"),

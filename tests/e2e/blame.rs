@@ -73,7 +73,8 @@ fn a_runtime_that_cannot_start_under_a_users_limit_was_not_tested() {
 
 #[test]
 fn asking_for_more_than_the_gpu_has_is_no_early_refusal() {
-    let steps = "steps = [{ op = 'alloc', name = 'a', size = '1 GiB', until = 'refused', at-least = '100 GiB' }]";
+    let steps = "steps = [{ op = 'alloc', name = 'half', size = '50%' },
+        { op = 'alloc', name = 'a', size = '1 GiB', until = 'refused', at-least = '75%' }]";
     let outcome = outcome(steps, &[]);
     assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
     assert!(outcome.not_checked[&Check::Status].contains("was free"));
@@ -168,7 +169,7 @@ fn a_call_that_must_be_refused_is_the_authors_mistake() {
         ("op = 'reserve', name = 's', size = 100", "whole pages"),
         ("op = 'reserve', name = 's', size = '2 MiB', align = '3 MiB'", "power of two"),
         ("op = 'unmap', name = 'v' }, { op = 'map', name = 'w', handle = 'h', at = 'r', size = '4 MiB'", "longer than its handle"),
-        ("op = 'reserve', name = 's', size = '200 TiB'", "address space"),
+        ("op = 'reserve', name = 's', size = '100 TiB', count = 2", "address space"),
         ("op = 'create', name = 'g', size = '2 MiB', agent = 'cpu'", "only of a GPU's memory"),
         ("op = 'alloc', name = 'a', size = 1, memory = 'group'", "cannot be allocated from"),
         ("op = 'alloc', name = 'a', size = 64, agent = 'cpu' }, { op = 'export', name = 'fd', from = 'a'", "can be exported"),

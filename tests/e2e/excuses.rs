@@ -111,6 +111,11 @@ fn a_leak_on_one_error_path_excuses_none_on_another() {
     for steps in [refused, &format!("{failed_map}, {refused}")] {
         assert_caught(&planted, "refusal-leaks", steps, &[], "leak/");
     }
+    let mapped = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'v', handle = 'h', at = 'r' },
+        { op = 'create', name = 'refused', size = '100%', expect = 'OUT_OF_RESOURCES' }";
+    let inject = ["--inject=prime-fd-to-handle:1+"];
+    assert_caught(&planted, "refusal-leaks", mapped, &inject, "leak/");
 }
 
 #[test]
@@ -253,6 +258,65 @@ fn a_fault_that_never_fires_is_not_checked() {
     );
     let plain = "steps = [{ op = 'alloc', name = 'a', size = 1 }]";
     assert!(unchecked(plain, &["--inject=create-queue:999"]).is_some());
+}
+
+#[test]
+fn every_command_says_what_was_not_checked() {
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", NEVER_FIRES);
+    let mut run = sandbox.hsa_stress(["run", "case.toml", "--out=out"]);
+    run.env("GITHUB_ACTIONS", "true")
+        .exits(0)
+        .says("::warning title=Not checked::case: status");
+    assert!(
+        sandbox
+            .read("out/junit.xml")
+            .contains("not checked: status")
+    );
+    assert!(sandbox.read("out/report.html").contains("never fired"));
+    sandbox
+        .hsa_stress(["compare", "out", "out"])
+        .exits(0)
+        .says("1 not checked in full");
+    sandbox
+        .hsa_stress(["bisect", "case.toml", "out", "out"])
+        .exits(0)
+        .says("not checked: status");
+
+    let noisy = "[gpu]\nchip = 'gfx1030'\nvram = '16 GiB'\n[untidy]\nper-process-counter = false\nneighbour = '2 GiB'";
+    sandbox.write("noisy.txt", noisy);
+    let mut fuzz = sandbox.hsa_stress([
+        "fuzz",
+        "--device=emulated:noisy.txt",
+        "--seed=2",
+        "--cases=4",
+        "--jobs=1",
+    ]);
+    fuzz.exits(0).says("not checked: leak");
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_known_leak_within_another_objects_allowance_is_still_known() {
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'create', name = 'h', size = '24 KiB' },
+        { op = 'alloc', name = 'b', size = '920 KiB', memory = 'extended-fine' },
+        { op = 'reserve', name = 'r', size = '768 KiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+        { op = 'parallel', threads = 1, steps = [{ op = 'create', name = 'g', size = '1 MiB', memory = 'extended-fine' }] }]";
+    if !has_left_archive("7.2.4") {
+        let outcome = outcome(steps, &["--runtime=7.2.4"]);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_grant_that_fails_after_reaching_the_cpu_leaves_the_known_hole() {
+    let steps = FAILED_GRANT
+        .replace("prime-fd-to-handle", "amdgpu-gem-va")
+        .replace("gpu = 'rw'", "gpu = 'rw', cpu = 'rw'");
+    let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime=6.3.3"]);
+    assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
+    assert!(outcome.has("access/hsa_amd_vmem_unmap/vmem/hole".parse().unwrap()));
 }
 
 #[test]

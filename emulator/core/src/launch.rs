@@ -17,7 +17,7 @@ pub const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
 /// Null disarms all such faults. Returns 0, or -1 for a bad spec.
 pub const INJECT_SYMBOL: &CStr = c"hsa_stress_driver_inject";
 /// `void (const char *label)`: the calling thread is now inside the scope `label`, which must stay
-/// valid until the next call. Null leaves the scope.
+/// valid until the next call. Null leaves the scope. Under an empty label, no fault fails a call.
 pub const SCOPE_SYMBOL: &CStr = c"hsa_stress_driver_scope";
 /// `uint64_t (void)`: how many of the calling thread's driver calls injection has failed.
 pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";

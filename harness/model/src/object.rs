@@ -214,6 +214,8 @@ pub struct Mapping {
     pub access: Vec<Option<Permission>>,
     /// Whether a CPU has been given a permission, so that the process's own mapping has changed.
     pub seen_by_cpu: bool,
+    /// Whether it may have, since a call that failed part of the way named a CPU too.
+    pub maybe_seen_by_cpu: bool,
 }
 
 /// An exported descriptor.

@@ -52,7 +52,6 @@ pub(crate) struct Run<'r, E> {
     pub spawned: u64,
     /// What the step asks for that the headers forbid, though it expects success.
     pub mistake: Option<Stop>,
-
     /// A thread that is alone keeps the state locked, and so pays nothing to use it.
     held: Option<MutexGuard<'r, State>>,
     last_identity: u64,
@@ -101,7 +100,6 @@ impl<'r, E: Executor> Run<'r, E> {
             vacated: Vec::new(),
             spawned: 0,
             mistake: None,
-
             held: None,
             keeps_site: world.counts() || world.inspects(),
             last_identity: world.next_identity.fetch_add(1 << 32, Relaxed),
@@ -236,7 +234,9 @@ impl<'r, E: Executor> Run<'r, E> {
 
     #[inline(never)]
     fn judge(&mut self, context: &Context, site: Site, status: Status) {
-        let broken_rule = context.broken_rule.filter(|_| status != Status::SUCCESS);
+        let broken_rule = context
+            .broken_rule
+            .filter(|_| status != Status::SUCCESS && !self.executor.was_injected());
         if broken_rule.is_some_and(|rule| self.is_mistake(context, rule)) {
             return;
         }

@@ -34,7 +34,8 @@ pub const JOB_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
 pub struct DriverHooks {
     /// `int (const char *spec)`: arms a fault, or with null disarms all. Returns 0 if valid.
     pub inject: String,
-    /// `void (const char *label)`: names the step that this thread is in, or with null none.
+    /// `void (const char *label)`: names the step that this thread is in, or with null none. Under
+    /// an empty label, no fault fails a call.
     pub scope: String,
     /// `uint64_t (void)`: how many of this thread's driver calls injection has failed.
     pub injected: String,

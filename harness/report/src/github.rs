@@ -31,6 +31,17 @@ pub(super) fn publish(groups: &[StackGroup], summary: &Summary) -> Result<(), Re
             commands += &annotation(group, trial, finding);
         }
     }
+    let unchecked = all_trials(groups).flat_map(|(_, trial)| {
+        let name = &trial.worst.name;
+        trial
+            .unchecked()
+            .into_iter()
+            .map(move |what| escape_message(&format!("{name}: {what}")))
+    });
+    // One warning holds them all, since GitHub shows only ten of a step's.
+    if let lines @ [_, ..] = &Vec::from_iter(unchecked)[..] {
+        commands += &format!("::warning title=Not checked::{}\n", lines.join("%0A"));
+    }
     for problem in &summary.problems {
         commands += &format!("::error title=hsa-stress::{}\n", escape_message(problem));
     }

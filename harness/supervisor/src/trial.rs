@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use hsa_stress_model::machine::Machine;
 
+use hsa_stress_model::signature::Circumstance;
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_protocol::{Event, Job};
@@ -43,7 +44,7 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
         command.env(&hooks.log_variable, log);
     }
     if let Some(hooks) = &target.device.hooks
-        && options.without.iter().any(|it| it.is_injected())
+        && options.without.contains(&Circumstance::InjectedFault)
     {
         command.env(&hooks.faults_variable, "");
     }
@@ -78,7 +79,7 @@ pub fn probe(target: &Target) -> Result<Machine, ProbeError> {
         output: String::new(),
     })?;
     let crashed = || {
-        if let Some((_, reason)) = outside_cause(&target.device, &exit) {
+        if let Some((_, reason)) = outside_cause(&target.device, &exit).or(limited_start(&exit)) {
             return Err(reason);
         }
         let finding = crash::finding(&exit.termination, &exit.snapshot, job.time_limit);
@@ -128,7 +129,9 @@ pub fn run_trial_recording(
         Ok(exit) => {
             let exited_well =
                 matches!(exit.termination, Termination::Exited(status) if status.success());
-            if let Some((verdict, reason)) = outside_cause(&target.device, &exit) {
+            // If the runtime starts without the scenario's settings, the limit is not the cause.
+            let limited = limited_start(&exit).filter(|_| probe(target).is_err());
+            if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or(limited) {
                 stop(&mut outcome, verdict, reason);
             } else if !exited_well || outcome.verdict == Verdict::NotRun {
                 let finding = crash::finding(&exit.termination, &exit.snapshot, limit);
@@ -185,19 +188,24 @@ fn outside_cause(device: &Device, exit: &WorkerExit) -> Option<(Verdict, String)
             "needs more CPU time than `ulimit -t` allows",
         ),
         (_, Some(libc::SIGXFSZ)) => (Verdict::CouldNotTest, "a file grew past `ulimit -f`"),
-        (_, Some(signal)) if exit.snapshot.is_starting() => {
-            let limits = [("-v", Resource::As), ("-d", Resource::Data)].into_iter();
-            let mut set = limits.filter_map(|(option, it)| Some((option, getrlimit(it).current?)));
-            let (option, limit) = set.next()?;
-            let limit = bytes(limit);
-            let why = format!(
-                "the runtime died of signal {signal} as it started, perhaps since `ulimit {option}` allows only {limit}"
-            );
-            return Some((Verdict::CouldNotTest, why));
-        }
         _ => return None,
     };
     Some((verdict, reason.to_owned()))
+}
+
+/// The user's limit on memory, if there is one and the runtime died as it started.
+fn limited_start(exit: &WorkerExit) -> Option<(Verdict, String)> {
+    let Termination::Exited(status) = exit.termination else {
+        return None;
+    };
+    let signal = status.signal().filter(|_| exit.snapshot.is_starting())?;
+    let limits = [("-v", Resource::As), ("-d", Resource::Data)].into_iter();
+    let mut set = limits.filter_map(|(option, it)| Some((option, getrlimit(it).current?)));
+    let (option, limit) = set.next().map(|(option, limit)| (option, bytes(limit)))?;
+    let why = format!(
+        "the runtime died of signal {signal} as it started, with `ulimit {option}` at {limit}"
+    );
+    Some((Verdict::CouldNotTest, why))
 }
 
 /// Adds a trace's notes to an outcome, and shows each finding with the step that its line became.

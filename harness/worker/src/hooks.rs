@@ -71,7 +71,16 @@ impl Hooks {
 
     /// Runs `call` as part of a step.
     pub fn within<T>(&self, index: u32, line: u32, call: impl FnOnce() -> T) -> T {
-        let label = format!("step {index} line {line}\0");
+        self.labelled(&format!("step {index} line {line}"), call)
+    }
+
+    /// Runs `call` so that no fault fails it.
+    pub fn sparing<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.labelled("", call)
+    }
+
+    fn labelled<T>(&self, label: &str, call: impl FnOnce() -> T) -> T {
+        let label = format!("{label}\0");
         // SAFETY: the label ends in a zero byte, and is withdrawn below before it is dropped.
         unsafe { (self.scope)(label.as_ptr().cast()) };
         let result = call();

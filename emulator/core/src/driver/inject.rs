@@ -9,7 +9,7 @@ use crate::{Call, Fault};
 /// The thread that makes a driver call.
 #[derive(Debug, Default)]
 pub struct Caller<'a> {
-    /// The label of the scope that it is in.
+    /// The label of the scope that it is in. Under an empty one, faults count its calls and fail none.
     pub scope: Option<&'a str>,
     /// Set by the driver when injection failed the call.
     pub injected: bool,
@@ -66,7 +66,8 @@ impl Injector {
                 *seen += 1;
                 let nth = fault.nth.get();
                 self.unfired -= u64::from(*seen == nth);
-                if *seen == nth || (fault.persistent && *seen > nth) {
+                let is_due = *seen == nth || (fault.persistent && *seen > nth);
+                if is_due && caller.scope != Some("") {
                     verdict = verdict.and(Err(fault.errno));
                 }
             }

@@ -43,7 +43,7 @@ pub fn cpu_reaches(run: &mut Run<impl Executor>, site: Site, block: &mut Block) 
 
 /// Checks that a call on a mapping has left no hole in its reservation.
 pub fn no_hole(run: &mut Run<impl Executor>, site: Site, mapping: &Mapping) {
-    let site = site.under(Circumstance::CpuAccess, mapping.seen_by_cpu);
+    let site = site.under(Circumstance::CpuAccess, mapping.maybe_seen_by_cpu);
     run.executor.probe(site, Probe::Reserved(mapping.extent));
 }
 

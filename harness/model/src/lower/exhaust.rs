@@ -52,7 +52,12 @@ pub fn until_refused(
         .map_or(0, |size| bytes_of(run, size, Some(place.memory)));
     let sizes = Measured::new(run, step, &keys.size);
     // The driver's figure rounds every buffer up, so small ones make it too low.
-    let rounding = run.state().allowance.total(|on| on == gpu).mappings * VRAM_BLOCK_BYTES;
+    let held = run.state().allowance.total(|on| on == gpu);
+    let rounding = held.mappings * VRAM_BLOCK_BYTES;
+    // Memory that the runtime has leaked counts as room, though the driver's figure lacks it.
+    let free_at_start = gpu.and_then(|gpu| world.machine.agents[gpu].free_bytes);
+    let unused = free_at_start.map(|free| free.saturating_sub(held.memory_bytes));
+    let room_bytes = unused.max(driver_free_bytes).unwrap_or(u64::MAX);
     let (mut granted, mut objects, mut too_low, mut too_high) = (0_u64, 0, 0, 0);
     let (refused_by, reason) = loop {
         let size = sizes.nth(run, objects);
@@ -129,10 +134,9 @@ pub fn until_refused(
         runtime_free_bytes,
         driver_free_bytes,
     };
-    let free_at_start = gpu.and_then(|gpu| world.machine.agents[gpu].free_bytes);
-    let most = free_at_start.max(driver_free_bytes).unwrap_or(u64::MAX);
-    if granted < at_least && at_least > most {
-        let why = || format!("`at-least` on line {line}: only {} was free", bytes(most));
+    if granted < at_least && at_least > room_bytes {
+        let [asked, short] = [at_least, at_least - room_bytes].map(bytes);
+        let why = || format!("`at-least` on line {line} is {asked}, {short} more than was free");
         run.not_checked(Check::Status, why);
     } else if granted < at_least {
         refused_early(run, &ceiling, at_least);

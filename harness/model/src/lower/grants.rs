@@ -102,6 +102,7 @@ fn grant(
         };
         access::no_hole(run, site, mapping);
         mapping.seen_by_cpu |= granted && names_cpu;
+        mapping.maybe_seen_by_cpu |= (granted || step.context.may_succeed()) && names_cpu;
         for (agent, access) in mapping.access.iter_mut().enumerate() {
             *access = match grants.iter().rfind(|grant| grant.0 == agent) {
                 Some(&(_, permission)) if granted => Some(permission),

@@ -130,6 +130,7 @@ fn map_one(
         backing,
         access,
         seen_by_cpu: false,
+        maybe_seen_by_cpu: false,
     };
     access::no_hole(run, site, &mapping);
     access::permissions(run, site, &mut mapping, &[]);
@@ -232,7 +233,7 @@ fn forget(run: &mut Run<impl Executor>, site: Site, mapping: Mapping) {
     );
     query::reserved(run, extent.address);
     // What replaces a CPU mapping need not merge with the rest of the reservation.
-    if !(mapping.seen_by_cpu && run.state().seams.insert(extent.address)) {
+    if !(mapping.maybe_seen_by_cpu && run.state().seams.insert(extent.address)) {
         run.refund(Cost::SPLIT);
     }
     run.state().vmem_returned = true;

@@ -62,8 +62,9 @@ pub fn reserve(
         let values = [&[ADDRESS_OUT, Bytes(bytes), ZERO], rest].concat();
         let broken_rule = if bytes == 0 || bytes % PAGE_BYTES != 0 {
             Some("a reservation must be whole pages")
-        } else if total > ADDRESS_SPACE_BYTES {
-            Some("the reservations are larger than a process's address space")
+        } else if total > ADDRESS_SPACE_BYTES / 2 {
+            // The program itself lies in the middle of its address space.
+            Some("the reservations would take most of a process's address space")
         } else {
             align
                 .filter(|to| !to.is_power_of_two() || *to < PAGE_BYTES)

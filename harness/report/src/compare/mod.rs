@@ -129,7 +129,13 @@ impl<'a> Comparison<'a> {
             let number = self.with(change).count();
             (number > 0).then(|| format!("{number} {change}"))
         });
-        totals.collect::<Vec<_>>().join(", ")
+        let unchecked = self.sides[1]
+            .group
+            .trials()
+            .filter(|it| !it.not_checked.is_empty());
+        let unchecked = Some(unchecked.count()).filter(|&number| number > 0);
+        let unchecked = unchecked.map(|number| format!("; {number} not checked in full in B"));
+        totals.collect::<Vec<_>>().join(", ") + &unchecked.unwrap_or_default()
     }
 
     /// What was wrong with either run as a whole.

@@ -14,7 +14,7 @@ use hsa_stress_model::machine::Machine;
 use hsa_stress_model::plan::unmet;
 use hsa_stress_model::signature::{Flaw, Signature};
 use hsa_stress_protocol::results::{Excuse, Outcome};
-use hsa_stress_scenario::Trial;
+use hsa_stress_scenario::{Check, Trial};
 use hsa_stress_supervisor::known::KnownFailures;
 use hsa_stress_supervisor::{Target, TrialOptions, run_trial};
 use rand::{RngExt, SeedableRng};
@@ -69,6 +69,8 @@ pub struct Progress {
     pub findings: BTreeMap<Signature, u64>,
     /// How many cases have shown each known failure.
     pub known: BTreeMap<String, u64>,
+    /// For each check, how many cases could not make it in full, and the first one's reason.
+    pub not_checked: BTreeMap<Check, (u64, String)>,
     /// Set if the device stopped working.
     pub unhealthy: Option<Unhealthy>,
 }
@@ -277,6 +279,12 @@ impl Progress {
         self.cases += 1;
         self.calls += outcome.calls;
         self.cut_short += u64::from(outcome.reason.is_some());
+        for (&check, why) in &outcome.not_checked {
+            self.not_checked
+                .entry(check)
+                .or_insert_with(|| (0, why.clone()))
+                .0 += 1;
+        }
         let known = outcome.findings.iter().filter_map(|f| match &f.excuse {
             Some(Excuse::Known { id, .. }) => Some(id),
             _ => None,

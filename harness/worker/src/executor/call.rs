@@ -16,6 +16,7 @@ use hsa_stress_protocol::{Event, Timing};
 use hsa_stress_scenario::{Call, Check, Status};
 
 use super::Thread;
+use crate::session::Session;
 use crate::stopwatch::{Stopwatch, awake_ns, now_ns};
 
 /// How long any call may take, before its size and the number of threads add to that.
@@ -96,6 +97,20 @@ impl Thread<'_> {
             .during(site, self.position, || hsa.invoke(site.call, arguments))
     }
 
+    /// The same, telling the driver which step the call belongs to, or that a control run spares it.
+    pub(super) fn invoke_labelled(&mut self, context: Option<&Context>, site: &Site) -> Reply {
+        let Session { hooks, world, .. } = self.session;
+        let is_spared =
+            Circumstance::of_fault_in(site.call).is_some_and(|it| world.without.contains(&it));
+        match (hooks, context) {
+            (Some(hooks), _) if is_spared => hooks.sparing(|| self.invoke(site)),
+            (Some(hooks), Some(step)) if hooks.is_active() && step.is_written() => {
+                hooks.within(step.index, step.line, || self.invoke(site))
+            }
+            _ => self.invoke(site),
+        }
+    }
+
     #[inline(always)]
     pub(super) fn timed_call(&mut self, context: &Context, site: &Site) -> Reply {
         let is_due = self.measures.stopwatch.is_due(self.measures.calls);
@@ -136,15 +151,11 @@ impl Thread<'_> {
         let _alone = is_exclusive.then(|| session.turn.write());
         let _beside_others =
             (!is_exclusive && without(Circumstance::RacingHandles)).then(|| session.turn.read());
-        let is_spared = Circumstance::of_fault_in(site.call).is_some_and(without);
 
         self.measures.stopwatch.start();
         let hooks = session.hooks.as_ref().filter(|hooks| hooks.is_active());
         let start = now_ns();
-        let reply = match hooks.filter(|_| context.is_written() && !is_spared) {
-            Some(hooks) => hooks.within(context.index, context.line, || self.invoke(&site)),
-            None => self.invoke(&site),
-        };
+        let reply = self.invoke_labelled(Some(context), &site);
         let end = now_ns();
         self.measures.latest_ns = (start, end);
         if sampled && !session.rerun.load(Relaxed) {

@@ -151,7 +151,7 @@ impl Executor for Thread<'_> {
         match context {
             Some(context) => self.timed_call(context, site),
             None => {
-                let reply = self.invoke(site);
+                let reply = self.invoke_labelled(None, site);
                 self.require_success(*site, reply)
             }
         }

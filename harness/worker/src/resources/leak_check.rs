@@ -35,7 +35,8 @@ pub struct LeakCheck {
     has_run: [bool; EAGER_STEPS],
     /// Whether the counters were read after the previous step.
     read_last: bool,
-    /// The latest step that released vmem, if the counters have not been read since.
+    /// The latest step that released vmem, until no stale mapping is left. What those hold may stay
+    /// within the allowance of other objects for a time.
     vmem_release: Option<Culprit>,
 }
 
@@ -107,10 +108,10 @@ impl LeakCheck {
         let detector = &mut self.detector;
         let stale = self
             .vmem_release
-            .take()
             .map(|release| (release, stale_mappings(thread, state)));
         let process = Process::new(thread, &self.files, state);
         if let Some((release, stale)) = stale {
+            self.vmem_release.take_if(|_| stale.is_empty());
             process.test_stale_mappings(detector, release, &stale);
         }
         let before = [Metric::ProcessVram, Metric::Descriptors].map(|m| (m, detector.level(m)));

@@ -180,6 +180,22 @@ fn an_old_interface_lacks_later_calls() {
 }
 
 #[test]
+fn a_call_under_an_empty_label_is_counted_and_never_failed() {
+    let process = Process::on("radeon");
+    process.driver.arm("get-version:2+:EIO".parse().unwrap());
+    let outcomes = ["", "", "step"].map(|label| {
+        let mut caller = Caller {
+            scope: Some(label),
+            injected: false,
+        };
+        process
+            .raw(&mut caller, Call::GetVersion, &mut [0; 8])
+            .err()
+    });
+    assert_eq!(outcomes, [None, None, Some(Errno::EIO)]);
+}
+
+#[test]
 fn an_armed_fault_counts_only_calls_inside_a_scope() {
     let process = Process::on("radeon");
     let outcomes = |scope| {
