@@ -203,6 +203,15 @@ fn more_threads_than_the_c_library_would_cache_leave_no_trace() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn the_thread_that_a_first_prefetch_starts_is_no_cost() {
+    let text = "steps = [{ op = 'alloc', name = 'p', size = '8 KiB', via = 'system' },
+        { op = 'svm-set', name = 'p', agents = 'gpu' }, { op = 'prefetch', name = 'p' }, { op = 'reinit' }]";
+    let outcome = outcome(text, &["--runtime=6.3.3"]);
+    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+}
+
+#[test]
 fn threads_that_allocate_leave_no_arena_behind() {
     let text = "steps = [{ op = 'parallel', threads = 32, steps = [
         { op = 'alloc', name = 'b', size = 1000, agent = 'cpu', count = 8 }] }]";

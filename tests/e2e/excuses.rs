@@ -261,6 +261,18 @@ fn a_fault_that_never_fires_is_not_checked() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_fault_of_the_command_line_is_noticed_in_a_call_that_returns_success() {
+    let steps =
+        "steps = [{ op = 'create', name = 'h', size = '2 MiB' }, { op = 'release', name = 'h' }]";
+    let outcome = outcome(
+        steps,
+        &["--runtime=6.3.3", "--inject=free-memory-of-gpu:1+"],
+    );
+    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+}
+
+#[test]
 fn every_command_says_what_was_not_checked() {
     let sandbox = Sandbox::new();
     sandbox.write("case.toml", NEVER_FIRES);

@@ -66,6 +66,15 @@ pub enum Fact<'a> {
     Locked,
 }
 
+impl Answer {
+    /// Whether it describes a reservation that ends just before the address `asked`. That is the
+    /// reservation's fault, whatever lies there.
+    pub fn overruns_reservation(&self, asked: u64) -> bool {
+        let end = self.host_base.saturating_add(self.extent.bytes);
+        self.pointer_type == PointerType::Reserved && end == asked
+    }
+}
+
 /// Every way in which the answer for the address `asked` differs from the facts.
 pub fn judge(asked: u64, facts: &[Fact], answer: &Answer) -> Vec<Discrepancy> {
     let mut wrong = Vec::from_iter(facts.iter().filter_map(|fact| fact.judge(asked, answer)));
@@ -74,6 +83,9 @@ pub fn judge(asked: u64, facts: &[Fact], answer: &Answer) -> Vec<Discrepancy> {
         .is_some_and(|first| first.flaw == Flaw::WrongType)
     {
         wrong.truncate(1);
+        if answer.overruns_reservation(asked) {
+            return Vec::from_iter(Fact::PastReservation(answer.host_base).judge(asked, answer));
+        }
     }
     wrong
 }
@@ -254,6 +266,11 @@ mod tests {
         let of_range = |fact| flaws(&[fact], |it| it.pointer_type = PointerType::Reserved);
         assert_eq!(of_range(Fact::PastReservation(0x1000)), [Flaw::PastEnd]);
         assert_eq!(of_range(Fact::Unreserved), [Flaw::StillLive]);
+        assert_eq!(of_range(Fact::Locked), [Flaw::WrongType]);
+        let just_before = |it: &mut Answer| {
+            (it.pointer_type, it.host_base) = (PointerType::Reserved, INSIDE - BLOCK.bytes)
+        };
+        assert_eq!(flaws(&[Fact::Locked], just_before), [Flaw::PastEnd]);
     }
 
     #[test]

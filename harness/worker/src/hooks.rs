@@ -27,14 +27,15 @@ pub struct Hooks {
     scope: unsafe extern "C" fn(*const c_char),
     injected: unsafe extern "C" fn() -> u64,
     unfired: unsafe extern "C" fn() -> u64,
-    /// Whether the device is keeping a log.
-    logging: bool,
+    /// Whether the device is keeping a log, or has faults from the command line.
+    always_active: bool,
     armed: AtomicBool,
 }
 
 impl Hooks {
     pub fn find(names: &DriverHooks) -> Result<Self, libloading::Error> {
         let process = Library::this();
+        let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         // SAFETY: the device promises these signatures, and preloaded code is never unloaded.
         unsafe {
             let injected = *process.get(names.injected.as_str())?;
@@ -43,16 +44,16 @@ impl Hooks {
                 scope: *process.get(names.scope.as_str())?,
                 injected: *INJECTED.get_or_init(|| injected),
                 unfired: *process.get(names.unfired.as_str())?,
-                logging: std::env::var_os(&names.log_variable).is_some(),
+                always_active: is_set(&names.log_variable) || is_set(&names.faults_variable),
                 armed: AtomicBool::new(false),
             })
         }
     }
 
-    /// Whether the device needs to know which step a call is in.
+    /// Whether the device needs to know which step a call is in, or may fail a driver call within it.
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.logging || self.armed.load(Relaxed)
+        self.always_active || self.armed.load(Relaxed)
     }
 
     /// Arms a fault. Returns whether the device understood it.

@@ -25,6 +25,8 @@ pub struct Demand {
     pub threads: u32,
     /// Whether a step needs a signal or a staging buffer.
     pub uses_dma: bool,
+    /// Whether a step prefetches managed memory.
+    pub prefetches: bool,
     /// Agents that it expects to reach a memory which they never can.
     pub(super) out_of_reach: Option<(AgentId, MemoryId)>,
 }

@@ -210,6 +210,7 @@ impl Survey<'_> {
             .gpus
             .extend(agents.filter(|&agent| machine.agents[agent].is_gpu()));
         self.demand.uses_dma |= row.uses_dma;
+        self.demand.prefetches |= matches!(planned.step.op, Op::Prefetch(_));
         row.needs
             .iter()
             .for_each(|(need, why)| self.need(*need, why));

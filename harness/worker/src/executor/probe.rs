@@ -138,11 +138,17 @@ fn differ<T: PartialEq>(
 }
 
 /// If the call fails, that is a finding, but says nothing against the facts.
-fn pointer_info(thread: &mut Thread, site: Site, address: u64, facts: &[Fact]) -> bool {
+fn pointer_info(thread: &mut Thread, mut site: Site, address: u64, facts: &[Fact]) -> bool {
     let answer = thread.untimed_call(site, |hsa| match facts {
         [Fact::Gpus(..)] => hsa.pointer_info_with_gpus(address),
         _ => hsa.pointer_info(address),
     });
+    if answer
+        .as_ref()
+        .is_some_and(|it| it.overruns_reservation(address))
+    {
+        site.memory = Some(MemoryKind::Vmem);
+    }
     let all = answer
         .iter()
         .flat_map(|answer| pointer::judge(address, facts, answer));

@@ -18,7 +18,7 @@ use hsa_stress_protocol::Event;
 use hsa_stress_scenario::{Call, Check, Need, Status, Via};
 
 use super::Thread;
-use crate::{process, resources, threads};
+use crate::{cpu, process, resources, threads};
 
 /// How long a copy engine gets for its first, small copy. One that has died never signals.
 const FIRST_COPY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -69,6 +69,9 @@ impl Thread<'_> {
             if let [Some(from), Some(to)] = ends {
                 self.warm_up_route([from, to]);
             }
+        }
+        if demand.prefetches {
+            self.warm_up_prefetch();
         }
         if demand.needs.contains_key(&Need::KernelDispatch) {
             demand
@@ -124,6 +127,30 @@ impl Thread<'_> {
             .into_iter()
             .flatten()
             .for_each(|it| self.trial_free(it));
+    }
+
+    /// Has the runtime start the thread that carries prefetches out.
+    fn warm_up_prefetch(&mut self) {
+        let Ok(address) = cpu::map_pages(PAGE_BYTES) else {
+            return;
+        };
+        let (page, host) = (
+            Extent::new(address, PAGE_BYTES),
+            self.session.world.host.agent,
+        );
+        let site = Site::on(Call::SvmPrefetch, MemoryKind::System, page);
+        let values = [
+            Address(address),
+            Bytes(PAGE_BYTES),
+            Agent(host),
+            ZERO,
+            NULL,
+            Signal,
+        ];
+        if self.channel.reset_signal(&self.session.hsa) && self.try_call(site, &values).is_ok() {
+            self.await_own_signal(site);
+        }
+        cpu::unmap_pages(page);
     }
 
     /// Has a GPU fill and copy by kernel: within its memory, and to and from the host's.
