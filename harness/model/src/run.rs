@@ -314,10 +314,13 @@ impl<'r, E: Executor> Run<'r, E> {
             self.mistake = Some(self.invalid(why));
         } else if unmeant {
             // After a refusal, objects may be otherwise than the author had in mind.
-            self.left_out(
-                Check::Status,
-                &format!("an earlier call was refused and {rule}"),
-            );
+            let line = self.position.line;
+            let why = || {
+                format!(
+                    "line {line} breaks a rule, perhaps since an earlier call was refused: {rule}"
+                )
+            };
+            self.not_checked(Check::Status, why);
         }
         unmeant
     }

@@ -204,10 +204,7 @@ fn after_a_refusal_a_mistaken_step_is_left_out_and_not_checked() {
             &[(0, Err(Status::ERROR))],
         );
         assert_eq!((notes.stop, notes.findings), (None, Vec::new()));
-        assert!(
-            notes.not_checked[0].starts_with("line 3 left out a call"),
-            "{mistake}"
-        );
+        assert!(notes.not_checked[0].starts_with("line 3 "), "{mistake}");
     }
 }
 

@@ -5,7 +5,6 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use hsa_stress_model::machine::Machine;
-
 use hsa_stress_model::signature::Circumstance;
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_protocol::results::{Outcome, Verdict};
