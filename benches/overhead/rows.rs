@@ -172,7 +172,7 @@ pub fn vram(rig: &Rig) -> Result<Vec<Row>> {
         ..small
     };
     Ok(vec![
-        small.row(rig, "2 KiB of VRAM, every check", AtMost(60.0))?,
+        small.row(rig, "2 KiB of VRAM, every check", AtMost(46.0))?,
         large.row(rig, "4 MiB of VRAM, every check", AtMost(3.0))?,
     ])
 }
