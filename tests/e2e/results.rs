@@ -248,7 +248,9 @@ fn github_gets_an_annotation_on_the_line_and_a_summary() {
         .lines()
         .filter(|line| line.trim_start().starts_with("::"))
         .collect();
-    assert_eq!(commands.len(), 1, "{ran}");
+    assert_eq!(commands.len(), 2, "{ran}");
+    let unchecked = "::warning title=Not checked::50%25, a::b\\n::warning::`x`: status: line 2";
+    assert_holds(commands[1], &[unchecked]);
     let place = "::error file=tests/50%25%2C a%3A%3Ab%0A%3A%3Awarning%3A%3A`x`.toml,line=2,";
     assert_holds(commands[0], &[place, "emulated:radeon", "INVALID_ARGUMENT"]);
     let parts = [

@@ -184,7 +184,7 @@ fn a_trace_that_cannot_be_written_is_an_error() {
     run("/dev/full").says("/dev/full: cannot write it: No space left");
     run("./t.csv").says("an input of the run");
     assert_eq!(sandbox.read("t.csv"), text);
-    let agents = "Logical_Node_Id,Agent_Type\n0,CPU\n1,GPU\n";
+    let agents = "Node_Id,Agent_Type\n0,CPU\n1,GPU\n";
     sandbox.write("t_agent_info.csv", agents);
     run("t.tsv")
         .says("t_agent_info.csv")
