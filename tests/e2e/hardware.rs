@@ -43,9 +43,13 @@ fn planted_leaks_are_caught_on_an_untidy_machine() {
         .filter(|it| it.2.starts_with("leak/") || it.2.starts_with("cost/"));
     for (fault, trial, signature) in leaks {
         let mut run = as_hardware(planted.hsa_stress("emulate", fault), "untidy");
-        run.args([trial, "--disruptive"])
-            .exits(1)
-            .says(&format!("finding: {signature}"));
+        let run = run.args([trial, "--disruptive"]);
+        if trial.starts_with("driver-errors/") {
+            // A real driver cannot be made to refuse a call, so such a leak is never set off.
+            run.exits(125).says("needs fault injection");
+        } else {
+            run.exits(1).says(&format!("finding: {signature}"));
+        }
     }
 }
 
