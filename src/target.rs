@@ -104,6 +104,7 @@ fn emulator_hooks() -> DriverHooks {
     DriverHooks {
         inject: name(emulator::INJECT_SYMBOL),
         scope: name(emulator::SCOPE_SYMBOL),
+        spare: name(emulator::SPARE_SYMBOL),
         injected: name(emulator::INJECTED_SYMBOL),
         unfired: name(emulator::UNFIRED_SYMBOL),
         faults_variable: emulator::FAULTS_VARIABLE.to_owned(),

@@ -17,8 +17,10 @@ pub const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
 /// Null disarms all such faults. Returns 0, or -1 for a bad spec.
 pub const INJECT_SYMBOL: &CStr = c"hsa_stress_driver_inject";
 /// `void (const char *label)`: the calling thread is now inside the scope `label`, which must stay
-/// valid until the next call. Null leaves the scope. Under an empty label, no fault fails a call.
+/// valid until the next call. Null leaves the scope.
 pub const SCOPE_SYMBOL: &CStr = c"hsa_stress_driver_scope";
+/// `void (bool spared)`: whether faults only count the calling thread's calls, and fail none.
+pub const SPARE_SYMBOL: &CStr = c"hsa_stress_driver_spare";
 /// `uint64_t (void)`: how many of the calling thread's driver calls injection has failed.
 pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";
 /// `uint64_t (void)`: how many of the process's faults, armed or disarmed, have failed no call.

@@ -10,6 +10,7 @@ use crate::instance::{with_booted, with_driver};
 
 thread_local! {
     static SCOPE: Cell<*const c_char> = const { Cell::new(ptr::null()) };
+    static SPARED: Cell<bool> = const { Cell::new(false) };
     static INJECTED: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -20,6 +21,7 @@ pub fn as_caller<T>(call: impl FnOnce(&mut Caller<'_>) -> T) -> T {
     let label = (!label.is_null()).then(|| unsafe { CStr::from_ptr(label) }.to_string_lossy());
     let mut caller = Caller {
         scope: label.as_deref(),
+        is_spared: SPARED.get(),
         injected: false,
     };
     let result = call(&mut caller);
@@ -54,6 +56,12 @@ unsafe extern "C" fn hsa_stress_driver_inject(spec: *const c_char) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hsa_stress_driver_scope(label: *const c_char) {
     SCOPE.set(label);
+}
+
+/// See [`hsa_stress_emulator::SPARE_SYMBOL`].
+#[unsafe(no_mangle)]
+extern "C" fn hsa_stress_driver_spare(is_spared: bool) {
+    SPARED.set(is_spared);
 }
 
 /// See [`hsa_stress_emulator::INJECTED_SYMBOL`].

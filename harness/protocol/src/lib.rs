@@ -34,9 +34,10 @@ pub const JOB_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
 pub struct DriverHooks {
     /// `int (const char *spec)`: arms a fault, or with null disarms all. Returns 0 if valid.
     pub inject: String,
-    /// `void (const char *label)`: names the step that this thread is in, or with null none. Under
-    /// an empty label, no fault fails a call.
+    /// `void (const char *label)`: names the step that this thread is in, or with null none.
     pub scope: String,
+    /// `void (bool spared)`: whether faults only count this thread's driver calls, and fail none.
+    pub spare: String,
     /// `uint64_t (void)`: how many of this thread's driver calls injection has failed.
     pub injected: String,
     /// `uint64_t (void)`: how many faults, armed or disarmed, have failed no call.

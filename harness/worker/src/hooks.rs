@@ -25,6 +25,7 @@ pub fn has_injected() -> bool {
 pub struct Hooks {
     inject: unsafe extern "C" fn(*const c_char) -> c_int,
     scope: unsafe extern "C" fn(*const c_char),
+    spare: unsafe extern "C" fn(bool),
     injected: unsafe extern "C" fn() -> u64,
     unfired: unsafe extern "C" fn() -> u64,
     /// Whether the device is keeping a log, or has faults from the command line.
@@ -42,6 +43,7 @@ impl Hooks {
             Ok(Self {
                 inject: *process.get(names.inject.as_str())?,
                 scope: *process.get(names.scope.as_str())?,
+                spare: *process.get(names.spare.as_str())?,
                 injected: *INJECTED.get_or_init(|| injected),
                 unfired: *process.get(names.unfired.as_str())?,
                 always_active: is_set(&names.log_variable) || is_set(&names.faults_variable),
@@ -72,22 +74,19 @@ impl Hooks {
 
     /// Runs `call` as part of a step.
     pub fn within<T>(&self, index: u32, line: u32, call: impl FnOnce() -> T) -> T {
-        self.labelled(&format!("step {index} line {line}"), call)
-    }
-
-    /// Runs `call` so that no fault fails it.
-    pub fn sparing<T>(&self, call: impl FnOnce() -> T) -> T {
-        self.labelled("", call)
-    }
-
-    fn labelled<T>(&self, label: &str, call: impl FnOnce() -> T) -> T {
-        let label = format!("{label}\0");
+        let label = format!("step {index} line {line}\0");
         // SAFETY: the label ends in a zero byte, and is withdrawn below before it is dropped.
         unsafe { (self.scope)(label.as_ptr().cast()) };
         let result = call();
         // SAFETY: null means outside any step.
         unsafe { (self.scope)(std::ptr::null()) };
         result
+    }
+
+    /// Says whether faults are to fail none of this thread's driver calls.
+    pub fn spare(&self, is_spared: bool) {
+        // SAFETY: it only stores its argument in a thread-local flag.
+        unsafe { (self.spare)(is_spared) }
     }
 
     /// How many faults have failed no call.

@@ -9,8 +9,10 @@ use crate::{Call, Fault};
 /// The thread that makes a driver call.
 #[derive(Debug, Default)]
 pub struct Caller<'a> {
-    /// The label of the scope that it is in. Under an empty one, faults count its calls and fail none.
+    /// The label of the scope that it is in.
     pub scope: Option<&'a str>,
+    /// Whether faults fail none of its calls. They count them as they otherwise would.
+    pub is_spared: bool,
     /// Set by the driver when injection failed the call.
     pub injected: bool,
 }
@@ -67,7 +69,7 @@ impl Injector {
                 let nth = fault.nth.get();
                 self.unfired -= u64::from(*seen == nth);
                 let is_due = *seen == nth || (fault.persistent && *seen > nth);
-                if is_due && caller.scope != Some("") {
+                if is_due && !caller.is_spared {
                     verdict = verdict.and(Err(fault.errno));
                 }
             }

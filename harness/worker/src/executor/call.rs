@@ -97,18 +97,21 @@ impl Thread<'_> {
             .during(site, self.position, || hsa.invoke(site.call, arguments))
     }
 
-    /// The same, telling the driver which step the call belongs to, or that a control run spares it.
+    /// The same, telling the driver which step the call belongs to, and if a control run spares it.
     pub(super) fn invoke_labelled(&mut self, context: Option<&Context>, site: &Site) -> Reply {
         let Session { hooks, world, .. } = self.session;
         let is_spared =
             Circumstance::of_fault_in(site.call).is_some_and(|it| world.without.contains(&it));
-        match (hooks, context) {
-            (Some(hooks), _) if is_spared => hooks.sparing(|| self.invoke(site)),
+        let sparing = hooks.as_ref().filter(|_| is_spared);
+        sparing.inspect(|hooks| hooks.spare(true));
+        let reply = match (hooks, context) {
             (Some(hooks), Some(step)) if hooks.is_active() && step.is_written() => {
                 hooks.within(step.index, step.line, || self.invoke(site))
             }
             _ => self.invoke(site),
-        }
+        };
+        sparing.inspect(|hooks| hooks.spare(false));
+        reply
     }
 
     #[inline(always)]

@@ -180,19 +180,30 @@ fn an_old_interface_lacks_later_calls() {
 }
 
 #[test]
-fn a_call_under_an_empty_label_is_counted_and_never_failed() {
+fn a_spared_call_is_counted_as_any_other_and_never_failed() {
     let process = Process::on("radeon");
-    process.driver.arm("get-version:2+:EIO".parse().unwrap());
-    let outcomes = ["", "", "step"].map(|label| {
+    process.driver.arm("get-version:3:EIO".parse().unwrap());
+    let step = Some("step");
+    let calls = [(None, true), (step, true), (step, false), (step, false)];
+    let outcomes = calls.map(|(scope, is_spared)| {
         let mut caller = Caller {
-            scope: Some(label),
+            scope,
+            is_spared,
             injected: false,
         };
         process
             .raw(&mut caller, Call::GetVersion, &mut [0; 8])
             .err()
     });
-    assert_eq!(outcomes, [None, None, Some(Errno::EIO)]);
+    assert_eq!(outcomes, [None, None, None, Some(Errno::EIO)]);
+    process.driver.arm("get-version:1+".parse().unwrap());
+    let mut spared = Caller {
+        scope: step,
+        is_spared: true,
+        injected: false,
+    };
+    let result = process.raw(&mut spared, Call::GetVersion, &mut [0; 8]);
+    assert_eq!(result, Ok(()));
 }
 
 #[test]
@@ -202,7 +213,7 @@ fn an_armed_fault_counts_only_calls_inside_a_scope() {
         [(); 3].map(|()| {
             let mut caller = Caller {
                 scope,
-                injected: false,
+                ..Caller::default()
             };
             let result = process.raw(&mut caller, Call::GetVersion, &mut [0; 8]);
             assert_eq!(caller.injected, result.is_err());
