@@ -23,7 +23,7 @@ pub use self::calibrate::TRIAL_BYTES;
 pub use self::counter::Metric;
 pub use self::detector::{Detector, wipe_time};
 pub use self::rate::Samples;
-pub use self::stale::Stale;
+pub use self::stale::{Occasion, Stale};
 pub use self::verdict::{Conclusion, Excess, PassInfo, Symptom};
 
 /// The caller's number for a GPU.

@@ -118,7 +118,7 @@ fn a_rise_that_is_confirmed_or_noisy_waits_for_twice_the_lag() {
 fn stale_mappings_are_blamed_for_what_replacing_them_releases() {
     // With 10 bytes allowed, the pause is twice the lag, and the polls are 0.5 ms apart.
     for (held, falls_us, expected, waited_us) in [
-        (10, 0, Stale::Harmless, 100_000),
+        (10, 0, Stale::Harmless, 0),
         (11, 1, Stale::Held(DeviceVram, 11), 100_500),
         (11, 1_000_000, Stale::Held(DeviceVram, 11), 1_100_000),
         (11, 1_000_001, Stale::Harmless, 1_100_500),
@@ -127,9 +127,23 @@ fn stale_mappings_are_blamed_for_what_replacing_them_releases() {
         fake.allowed = 10;
         fake.add(DeviceVram, held, ms(0));
         let replace = || fake.add(DeviceVram, -held, Duration::from_micros(falls_us));
-        let waited = fake.time(|| assert_eq!(detector.test_stale(&fake, replace), expected));
+        let mut test = || detector.test_stale(&fake, Occasion::Release, replace);
+        let waited = fake.time(|| assert_eq!(test(), expected));
         assert_eq!(waited.as_micros(), waited_us);
     }
     let (fake, mut detector) = Fake::with(&[ProcessVram], ms(0)).start();
-    assert_eq!(detector.test_stale(&fake, || panic!()), Stale::Unknown);
+    let found = detector.test_stale(&fake, Occasion::Release, || panic!());
+    assert_eq!(found, Stale::Unknown);
+}
+
+#[test]
+fn another_steps_late_free_is_not_blamed_on_stale_mappings_nor_awaited_for_ever() {
+    let (fake, mut detector) = Fake::with(&[DeviceVram], ms(50)).start();
+    let mut wait_after_free = |forced| {
+        fake.hold(DeviceVram, MIB, ms(600));
+        let mut test = || detector.test_stale(&fake, Occasion::Later { forced }, || panic!());
+        fake.time(|| assert_eq!(test(), Stale::Harmless))
+    };
+    let waits = [false, false, false, true].map(&mut wait_after_free);
+    assert_eq!(waits, [ms(600), ms(600), ms(0), ms(600)]);
 }

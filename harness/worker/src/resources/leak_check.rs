@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use hsa_stress_leak::{Clock, Counters, Detector, Metric, PassInfo, Samples};
+use hsa_stress_leak::{Clock, Counters, Detector, Metric, Occasion, PassInfo, Samples};
 use hsa_stress_model::Flow;
 use hsa_stress_model::action::{Checkpoint, Position};
 use hsa_stress_model::signature::Resource;
@@ -38,6 +38,8 @@ pub struct LeakCheck {
     /// The latest step that released vmem, until no stale mapping is left. What those hold may stay
     /// within the allowance of other objects for a time.
     vmem_release: Option<Culprit>,
+    /// Whether that step has run since the counters were last read.
+    is_release_new: bool,
 }
 
 /// Finds the counters and begins the first pass, if resources are counted.
@@ -71,6 +73,7 @@ pub fn start(thread: &mut Thread) {
         has_run: [false; EAGER_STEPS],
         read_last: true,
         vmem_release: None,
+        is_release_new: false,
     }));
 }
 
@@ -87,7 +90,7 @@ pub fn checkpoint(thread: &mut Thread, checkpoint: Checkpoint, state: &mut State
         releases: checkpoint.releases,
     };
     if std::mem::take(&mut state.vmem_returned) {
-        check.vmem_release = Some(step);
+        (check.vmem_release, check.is_release_new) = (Some(step), true);
     }
     if let Some(has_run @ false) = check.has_run.get_mut(checkpoint.context.index as usize) {
         *has_run = true;
@@ -112,7 +115,11 @@ impl LeakCheck {
         let process = Process::new(thread, &self.files, state);
         if let Some((release, stale)) = stale {
             self.vmem_release.take_if(|_| stale.is_empty());
-            process.test_stale_mappings(detector, release, &stale);
+            let occasion = match std::mem::take(&mut self.is_release_new) {
+                true => Occasion::Release,
+                false => Occasion::Later { forced: at.settles },
+            };
+            process.test_stale_mappings(detector, occasion, release, &stale);
         }
         let before = [Metric::ProcessVram, Metric::Descriptors].map(|m| (m, detector.level(m)));
         detector.read(&process, step, at.settles);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hsa_stress_leak::{Clock, Conclusion, Counters, Detector, Metric, Stale};
+use hsa_stress_leak::{Clock, Conclusion, Counters, Detector, Metric, Occasion, Stale};
 use hsa_stress_model::action::Executor;
 use hsa_stress_model::allowance::Cost;
 use hsa_stress_model::machine::AgentId;
@@ -74,12 +74,15 @@ impl<'a, 'w> Process<'a, 'w> {
     pub fn test_stale_mappings(
         &self,
         detector: &mut Detector<Culprit>,
+        occasion: Occasion,
         release: Culprit,
         stale: &[Extent],
     ) {
         let Some(first) = stale.first() else { return };
         let session = self.thread.session;
-        match detector.test_stale(self, || stale.iter().copied().for_each(cpu::cover)) {
+        match detector.test_stale(self, occasion, || {
+            stale.iter().copied().for_each(cpu::cover)
+        }) {
             Stale::Harmless => {}
             Stale::Unknown => session.not_checked(Check::Leak, || {
                 "hsa_amd_vmem_unmap left a CPU mapping, and no quiet counter can tell whether \
