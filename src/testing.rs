@@ -126,13 +126,10 @@ impl Setup {
 
     /// Skips are decided here, for the listing, since that is where nextest learns of them.
     fn test(self: &Arc<Self>, trial: Trial) -> Test {
-        let (is_skipped, setup) = (self.skips(&trial), Arc::clone(self));
+        let unmet = plan::unmet(&trial.scenario, &self.machine, &self.target.device.offers());
+        let setup = Arc::clone(self);
         Test::ignorable_test(trial.name.clone(), move || setup.run(trial))
-            .with_ignored_flag(is_skipped)
-    }
-
-    fn skips(&self, trial: &Trial) -> bool {
-        plan::unmet(&trial.scenario, &self.machine, &self.target.device.offers()).is_some()
+            .with_ignored_flag(unmet.is_some())
     }
 
     fn run(&self, trial: Trial) -> Result<Completion, Failed> {
@@ -204,10 +201,11 @@ fn tests(files: &[suite::ScenarioFile], setup: Result<Setup>, filter: Option<&st
         match file.read().and_then(|source| Ok(source.trials()?)) {
             Ok(trials) => {
                 for trial in trials.into_iter().filter(is_wanted) {
-                    if setup.as_ref().is_ok_and(|setup| !setup.skips(&trial)) {
-                        made.extend(Check::ALL.iter().filter(|&&it| trial.scenario.runs(it)));
-                    }
-                    tests.push(test(trial));
+                    let is_on = |check: &&Check| trial.scenario.runs(**check);
+                    let checks = Vec::from_iter(Check::ALL.iter().filter(is_on));
+                    let test = test(trial);
+                    made.extend(checks.into_iter().filter(|_| !test.has_ignored_flag()));
+                    tests.push(test);
                 }
             }
             Err(error) => tests.push(failing(file.name.clone(), &error)),

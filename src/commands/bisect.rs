@@ -78,10 +78,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             "{name}: {}\n",
             printable(&format!("{standing}{stack}"))
         ))?;
-        if standing == Standing::Good {
-            for what in unchecked(&not_checked) {
-                print(format!("  not checked: {}\n", printable(&what)))?;
-            }
+        // One that is bad may yet count as good, once the findings that all have are left out.
+        for what in unchecked(&not_checked) {
+            print(format!("  not checked: {}\n", printable(&what)))?;
         }
         history.0.push((name, standing));
     }

@@ -273,6 +273,44 @@ fn a_fault_of_the_command_line_is_noticed_in_a_call_that_returns_success() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_control_run_meets_the_faults_that_it_keeps_at_the_same_steps() {
+    let sandbox = Sandbox::new();
+    let granted = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'v', handle = 'h', at = 'r' },
+        { op = 'set-access', name = 'v', access = { gpu = 'rw' } }";
+    let steps = format!(
+        "checks = ['status', 'leak']
+        steps = [{{ op = 'inject', call = 'amdgpu-gem-va', nth = 2 }}, {granted}, {{ op = 'reinit' }}, {granted},
+        {{ op = 'create', name = 'x', size = '8 MiB' }}, {{ op = 'inject', call = 'free-memory-of-gpu' }},
+        {{ op = 'release', name = 'x' }}, {{ op = 'recover' }}]"
+    );
+    sandbox.write("case.toml", steps);
+    let run = ["run", "case.toml", "--runtime=6.3.3", "--driver-log=log"];
+    sandbox.hsa_stress(run).run();
+    let log = sandbox.read("log");
+    let control = log.split("\tacquire-vm\t").last().unwrap();
+    let failed = |call| {
+        let is_failed = |line: &&str| line.contains(call) && line.ends_with(" injected");
+        control.lines().filter(is_failed).count()
+    };
+    assert!(failed("amdgpu-gem-va") > 0 && failed("free-memory-of-gpu") == 0);
+}
+
+#[test]
+fn bisect_says_what_was_not_checked_where_only_a_common_finding_showed() {
+    let sandbox = Sandbox::new();
+    let steps = "steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 KiB' },
+        { op = 'fill', name = 'a', value = 0x11223344 }]";
+    sandbox.write("case.toml", steps);
+    let never_fires = "--inject=create-queue:999";
+    let mut run = sandbox.hsa_stress(["run", "case.toml", "--out=out", never_fires]);
+    run.exits(0);
+    let mut bisect = sandbox.hsa_stress(["bisect", "case.toml", "out"]);
+    bisect.exits(1).says("not checked: status");
+}
+
+#[test]
 fn every_command_says_what_was_not_checked() {
     let sandbox = Sandbox::new();
     sandbox.write("case.toml", NEVER_FIRES);

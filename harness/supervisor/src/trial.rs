@@ -129,8 +129,8 @@ pub fn run_trial_recording(
             let exited_well =
                 matches!(exit.termination, Termination::Exited(status) if status.success());
             // If the runtime starts without the scenario's settings, the limit is not the cause.
-            let limited = limited_start(&exit).filter(|_| probe(target).is_err());
-            if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or(limited) {
+            let limited = || limited_start(&exit).filter(|_| probe(target).is_err());
+            if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or_else(limited) {
                 stop(&mut outcome, verdict, reason);
             } else if !exited_well || outcome.verdict == Verdict::NotRun {
                 let finding = crash::finding(&exit.termination, &exit.snapshot, limit);
