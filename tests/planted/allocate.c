@@ -55,91 +55,68 @@ static void give_twice(void **block, size_t size) {
 
 /* The faults that spoil a request. */
 static size_t before_allocating(size_t size) {
-    switch (planted) {
-    case SIZE_WRAPS: /* Rounding a huge size up overflows, and a page is granted. */
-        return size > SIZE_MAX - PAGE + 1 ? PAGE : size;
-    case SIZE_TRUNCATED: /* The size passes through a 32-bit variable. */
-        return size >> 32 == 1 && (uint32_t)size ? (uint32_t)size : size;
-    case STALL: /* After tinygrad issue 3601: allocation stalls now and then. */
-        if (EVERY(1500)) usleep(400 * 1000);
-        return size;
-    case CRASH: /* A size just over 2 MiB finds no size class. */
-        if (size > 2 * MIB && size < 2 * MIB + PAGE) {
-            static volatile size_t *volatile size_class;
-            *size_class = size;
-        }
-        return size;
-    default:
-        return size;
+    /* Rounding a huge size up overflows, and a page is granted. */
+    if (planted[SIZE_WRAPS] && size > SIZE_MAX - PAGE + 1) return PAGE;
+    /* The size passes through a 32-bit variable. */
+    if (planted[SIZE_TRUNCATED] && size >> 32 == 1 && (uint32_t)size) return (uint32_t)size;
+    /* After tinygrad issue 3601: allocation stalls now and then. */
+    if (planted[STALL] && EVERY(1500)) usleep(400 * 1000);
+    /* A size just over 2 MiB finds no size class. */
+    if (planted[CRASH] && size > 2 * MIB && size < 2 * MIB + PAGE) {
+        static volatile size_t *volatile size_class;
+        *size_class = size;
     }
+    return size;
 }
 
 /* The faults that spoil a block which the runtime has granted. */
 static void after_allocating(hsa_amd_memory_pool_t pool, size_t size, void **block) {
     static atomic_flag has_table = ATOMIC_FLAG_INIT;
     void *hidden;
-    switch (planted) {
-    case NULL_RESULT: /* One allocation in 700 reports success and gives nothing. */
-        if (EVERY(700)) {
-            REAL(hsa_amd_memory_pool_free)(*block);
-            *block = NULL;
-        }
-        break;
-    case MISALIGNED_KERNARG: /* Small blocks of one pool start after a header. */
-        if (size <= 256 && is_kernarg(pool)) *block = (char *)*block + HEADER;
-        break;
-    case GIVEN_TWICE: /* Two threads get the same block. */
-        if (size <= 64 * KIB) give_twice(block, size);
-        break;
-    case STRAY_WORD:
-        if (size >= 64 && size <= PAGE && is_host(pool)) become_newest(*block, size);
-        break;
-    case RARE_VRAM_LEAK: /* One large VRAM allocation in 32 leaves 2 MiB behind. */
-        if (size > 2 * MIB && !is_host(pool) && EVERY(32))
-            REAL(hsa_amd_memory_pool_allocate)(pool, 2 * MIB, 0, &hidden);
-        break;
-    case LEAKS_ONCE: /* The first host block of over 2 MiB brings a table of 64 MiB, for good. */
-        if (size > 2 * MIB && is_host(pool) && !atomic_flag_test_and_set(&has_table))
-            mmap(NULL, 64 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        break;
-    case GUARD_PAGE_LEAK: /* Each host block gets a guard page that is never unmapped. */
-        if (is_host(pool)) mmap(NULL, PAGE, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-        break;
-    case DOUBLE_CHARGE: /* A large VRAM block takes twice its size while it lives. */
-        if (size >= 32 * MIB && !is_host(pool) &&
-            REAL(hsa_amd_memory_pool_allocate)(pool, size, 0, &hidden) == HSA_STATUS_SUCCESS)
-            note((uintptr_t)*block, (uintptr_t)hidden);
-        break;
-    default:
-        break;
+    /* One allocation in 700 reports success and gives nothing. */
+    if (planted[NULL_RESULT] && EVERY(700)) {
+        REAL(hsa_amd_memory_pool_free)(*block);
+        *block = NULL;
+        return;
     }
+    /* Small blocks of one pool start after a header. */
+    if (planted[MISALIGNED_KERNARG] && size <= 256 && is_kernarg(pool)) *block = (char *)*block + HEADER;
+    /* Two threads get the same block. */
+    if (planted[GIVEN_TWICE] && size <= 64 * KIB) give_twice(block, size);
+    if (planted[STRAY_WORD] && size >= 64 && size <= PAGE && is_host(pool)) become_newest(*block, size);
+    /* One large VRAM allocation in 32 leaves 2 MiB behind. */
+    if (planted[RARE_VRAM_LEAK] && size > 2 * MIB && !is_host(pool) && EVERY(32))
+        REAL(hsa_amd_memory_pool_allocate)(pool, 2 * MIB, 0, &hidden);
+    /* The first host block of over 2 MiB brings a table of 64 MiB, for good. */
+    if (planted[LEAKS_ONCE] && size > 2 * MIB && is_host(pool) && !atomic_flag_test_and_set(&has_table))
+        mmap(NULL, 64 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    /* Each host block gets a guard page that is never unmapped. */
+    if (planted[GUARD_PAGE_LEAK] && is_host(pool)) mmap(NULL, PAGE, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    /* A large VRAM block takes twice its size while it lives. */
+    if (planted[DOUBLE_CHARGE] && size >= 32 * MIB && !is_host(pool) &&
+        REAL(hsa_amd_memory_pool_allocate)(pool, size, 0, &hidden) == HSA_STATUS_SUCCESS)
+        note((uintptr_t)*block, (uintptr_t)hidden);
 }
 
 /* The faults of a free. Returns the block that the runtime is to free. */
 static void *before_freeing(void *block) {
     uint64_t other;
-    if (planted == GIVEN_TWICE || planted == STRAY_WORD) {
+    if (planted[GIVEN_TWICE] || planted[STRAY_WORD]) {
         pthread_mutex_lock(&newest.lock);
         if (newest.start == block) newest.start = NULL;
         /* One free in 20 changes one word in the middle of another host block. */
-        if (planted == STRAY_WORD && newest.start && EVERY(20))
+        if (planted[STRAY_WORD] && newest.start && EVERY(20))
             ((uint32_t *)newest.start)[newest.size / 8] += 1;
         pthread_mutex_unlock(&newest.lock);
     }
-    switch (planted) {
-    case MISALIGNED_KERNARG:
-        return (uintptr_t)block % PAGE == HEADER ? (char *)block - HEADER : block;
-    case GIVEN_TWICE:
-        return take_note((uintptr_t)block, 1, &other) ? (void *)other : block;
-    case DOUBLE_CHARGE:
-        if (take_note((uintptr_t)block, 1, &other)) REAL(hsa_amd_memory_pool_free)((void *)other);
-        return block;
-    case SLOW_FREE: /* A free searches through every live block. */
+    if (planted[MISALIGNED_KERNARG] && (uintptr_t)block % PAGE == HEADER) return (char *)block - HEADER;
+    if (planted[GIVEN_TWICE] && take_note((uintptr_t)block, 1, &other)) return (void *)other;
+    if (planted[DOUBLE_CHARGE] && take_note((uintptr_t)block, 1, &other))
+        REAL(hsa_amd_memory_pool_free)((void *)other);
+    /* A free searches through every live block. */
+    if (planted[SLOW_FREE])
         for (volatile long left = 16 * live_blocks; left > 0; left--) continue;
-        return block;
-    default:
-        return block;
-    }
+    return block;
 }
 
 hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags,
@@ -155,7 +132,7 @@ hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t siz
 
 hsa_status_t hsa_memory_allocate(hsa_region_t region, size_t size, void **block) {
     /* Regions keep their blocks in a table of a fixed size. */
-    if (planted == TABLE_FULL && live_blocks >= 2048) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+    if (planted[TABLE_FULL] && live_blocks >= 2048) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
     hsa_status_t status = REAL(hsa_memory_allocate)(region, size, block);
     live_blocks += status == HSA_STATUS_SUCCESS;
     return status;

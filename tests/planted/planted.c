@@ -1,4 +1,4 @@
-/* Choosing the planted fault, and the notes that faults keep. */
+/* Choosing the planted faults, and the notes that faults keep. */
 
 #include "planted.h"
 
@@ -8,21 +8,25 @@
 #include <string.h>
 #include <unistd.h>
 
-enum fault planted;
+bool planted[FAULT_COUNT];
 
-__attribute__((constructor)) static void choose_fault(void) {
+static void plant(const char *wanted) {
 #define NAME(symbol, name) [symbol] = name,
-    static const char *const names[] = {[NO_FAULT] = "", FAULTS(NAME)};
-    const size_t count = sizeof names / sizeof *names;
-    const char *wanted = getenv("HSA_STRESS_PLANTED");
-    if (!wanted) return;
-    for (planted = NO_FAULT; planted < count; planted++)
-        if (strcmp(wanted, names[planted]) == 0) return;
-
+    static const char *const names[] = {FAULTS(NAME)};
+    for (size_t i = 0; i < FAULT_COUNT; i++) {
+        if (strcmp(wanted, names[i]) != 0) continue;
+        planted[i] = true;
+        return;
+    }
     fprintf(stderr, "there is no planted fault `%s`; choose from:", wanted);
-    for (size_t i = 1; i < count; i++) fprintf(stderr, " %s", names[i]);
+    for (size_t i = 0; i < FAULT_COUNT; i++) fprintf(stderr, " %s", names[i]);
     fputc('\n', stderr);
     _exit(2);
+}
+
+__attribute__((constructor)) static void choose_faults(void) {
+    char *list = strdupa(getenv("HSA_STRESS_PLANTED") ?: ""), *rest;
+    for (char *name = strtok_r(list, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) plant(name);
 }
 
 /* Not on the heap, so that keeping notes is no second fault. */

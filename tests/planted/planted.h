@@ -2,7 +2,8 @@
  * None of them is a defect of the runtime underneath.
  *
  * The library overrides some of a real runtime's functions and passes the calls on to it.
- * HSA_STRESS_PLANTED names the one fault that is active. Without it, nothing is changed. */
+ * HSA_STRESS_PLANTED names the active faults, with commas between them. Without it,
+ * nothing is changed. */
 
 #ifndef PLANTED_H
 #define PLANTED_H
@@ -52,7 +53,7 @@
     X(HANG, "hang")
 
 #define ENUMERATOR(symbol, name) symbol,
-enum fault { NO_FAULT, FAULTS(ENUMERATOR) };
+enum fault { FAULTS(ENUMERATOR) FAULT_COUNT };
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -75,8 +76,8 @@ enum fault { NO_FAULT, FAULTS(ENUMERATOR) };
 
 #pragma GCC visibility push(hidden)
 
-/* The active fault. */
-extern enum fault planted;
+/* Which faults are active. */
+extern bool planted[FAULT_COUNT];
 
 /* A fault's own notes, a value for each key. Any thread may use them. */
 void note(uint64_t key, uint64_t value);

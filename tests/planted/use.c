@@ -14,7 +14,7 @@ hsa_status_t hsa_amd_memory_lock(void *pages, size_t size, hsa_agent_t *agents, 
                                  void **for_agents) {
     /* Each lock makes a record that is never freed. */
     static void *volatile record;
-    if (planted == LOCK_LEAKS_HEAP && !(record = malloc(KIB))) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+    if (planted[LOCK_LEAKS_HEAP] && !(record = malloc(KIB))) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
 
     hsa_status_t status = REAL(hsa_amd_memory_lock)(pages, size, agents, agent_count, for_agents);
     live_locks += status == HSA_STATUS_SUCCESS;
@@ -23,7 +23,7 @@ hsa_status_t hsa_amd_memory_lock(void *pages, size_t size, hsa_agent_t *agents, 
 
 hsa_status_t hsa_amd_memory_unlock(void *pages) {
     /* An assertion fails when more than four locks are held. */
-    if (live_locks-- > 4 && planted == ABORT) abort();
+    if (live_locks-- > 4 && planted[ABORT]) abort();
     return REAL(hsa_amd_memory_unlock)(pages);
 }
 
@@ -53,12 +53,12 @@ static hsa_status_t grant_also(uint32_t count, const hsa_agent_t *agents, const 
 hsa_status_t hsa_amd_agents_allow_access(uint32_t agent_count, const hsa_agent_t *agents,
                                          const uint32_t *flags, const void *block) {
     /* The 500th grant waits for a lock that nobody will release. */
-    if (planted == HANG && EVERY(500))
+    if (planted[HANG] && EVERY(500))
         for (;;) pause();
     /* A grant of less than a page rounds down to nothing. */
-    if (planted == GRANT_DROPPED && agent_count && agents && !flags && size_of_block(block) - 1 < PAGE - 1)
+    if (planted[GRANT_DROPPED] && agent_count && agents && !flags && size_of_block(block) - 1 < PAGE - 1)
         return HSA_STATUS_SUCCESS;
-    if (planted == NEVER_REVOKES && agent_count && agents && !flags) return grant_also(agent_count, agents, block);
+    if (planted[NEVER_REVOKES] && agent_count && agents && !flags) return grant_also(agent_count, agents, block);
     return REAL(hsa_amd_agents_allow_access)(agent_count, agents, flags, block);
 }
 
@@ -66,14 +66,14 @@ hsa_status_t hsa_amd_memory_async_copy(void *to, hsa_agent_t to_agent, const voi
                                        hsa_agent_t from_agent, size_t size, uint32_t wait_count,
                                        const hsa_signal_t *waits, hsa_signal_t done) {
     /* A copy of over 2 MiB moves whole words only. */
-    if (planted == SHORT_COPY && size > 2 * MIB) size -= size % 4;
+    if (planted[SHORT_COPY] && size > 2 * MIB) size -= size % 4;
     return REAL(hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, size, wait_count, waits, done);
 }
 
 hsa_status_t hsa_amd_memory_fill(void *start, uint32_t value, size_t words) {
     /* A long fill goes on to the next multiple of 16 bytes, where the block has room. */
     size_t rounded = (words + 3) / 4 * 4;
-    if (planted == FILL_OVERRUN && words > 64 && 4 * rounded <= size_of_block(start)) words = rounded;
+    if (planted[FILL_OVERRUN] && words > 64 && 4 * rounded <= size_of_block(start)) words = rounded;
     return REAL(hsa_amd_memory_fill)(start, value, words);
 }
 
@@ -82,7 +82,7 @@ hsa_status_t hsa_amd_pointer_info(const void *pointer, hsa_amd_pointer_info_t *i
                                   hsa_agent_t **agents) {
     hsa_status_t status = REAL(hsa_amd_pointer_info)(pointer, info, allocate, agent_count, agents);
     /* Past a block's first 2 MiB, the base is that of the 2 MiB which hold the pointer. */
-    if (planted == INTERIOR_BASE && status == HSA_STATUS_SUCCESS && info->type == HSA_EXT_POINTER_TYPE_HSA) {
+    if (planted[INTERIOR_BASE] && status == HSA_STATUS_SUCCESS && info->type == HSA_EXT_POINTER_TYPE_HSA) {
         char *base = info->agentBaseAddress;
         info->agentBaseAddress = base + ((const char *)pointer - base) / (2 * MIB) * (2 * MIB);
     }
@@ -91,7 +91,7 @@ hsa_status_t hsa_amd_pointer_info(const void *pointer, hsa_amd_pointer_info_t *i
 
 hsa_status_t hsa_amd_deregister_deallocation_callback(void *block, hsa_amd_deallocation_callback_t callback) {
     /* One removal in 7 does nothing. */
-    if (planted == CALLBACK_STAYS && EVERY(7)) return HSA_STATUS_SUCCESS;
+    if (planted[CALLBACK_STAYS] && EVERY(7)) return HSA_STATUS_SUCCESS;
     return REAL(hsa_amd_deregister_deallocation_callback)(block, callback);
 }
 
@@ -102,10 +102,10 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, v
     if (status != HSA_STATUS_SUCCESS || attribute != AGENT_INFO_MEMORY_AVAIL) return status;
 
     uint64_t *free_bytes = value;
-    if (planted == FREE_OVERSTATED) { /* The first answer is given for ever. */
+    if (planted[FREE_OVERSTATED]) { /* The first answer is given for ever. */
         take_note(agent.handle, 1, free_bytes);
         note(agent.handle, *free_bytes);
     }
-    if (planted == FREE_UNDERSTATED) *free_bytes /= 2;
+    if (planted[FREE_UNDERSTATED]) *free_bytes /= 2;
     return status;
 }

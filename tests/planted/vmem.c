@@ -9,7 +9,7 @@
 hsa_status_t hsa_amd_vmem_address_reserve_align(void **start, size_t size, uint64_t hint,
                                                 uint64_t alignment, uint64_t flags) {
     /* No more than 2 MiB of alignment is passed on. */
-    if (planted == ALIGNMENT_CAPPED && alignment > 2 * MIB) alignment = 2 * MIB;
+    if (planted[ALIGNMENT_CAPPED] && alignment > 2 * MIB) alignment = 2 * MIB;
     return REAL(hsa_amd_vmem_address_reserve_align)(start, size, hint, alignment, flags);
 }
 
@@ -22,7 +22,7 @@ typedef hsa_amd_vmem_alloc_handle_t handle_t;
 /* A reservation fails while another thread is making one. */
 hsa_status_t hsa_amd_vmem_address_reserve(void **start, size_t size, uint64_t hint, uint64_t flags) {
     static atomic_int inside;
-    if (planted == RESERVE_RACES) {
+    if (planted[RESERVE_RACES]) {
         bool is_alone = inside++ == 0;
         usleep(2000);
         inside--;
@@ -37,8 +37,8 @@ hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
                                         hsa_amd_memory_type_t type, uint64_t flags, handle_t *handle) {
     hsa_status_t status = REAL(hsa_amd_vmem_handle_create)(pool, size, type, flags, handle);
     /* The path for a refusal forgets a descriptor. */
-    if (planted == REFUSAL_LEAKS && status == HSA_STATUS_ERROR_OUT_OF_RESOURCES) dup(STDERR_FILENO);
-    if (planted != HANDLE_HOLDS_DESCRIPTOR || status != HSA_STATUS_SUCCESS) return status;
+    if (planted[REFUSAL_LEAKS] && status == HSA_STATUS_ERROR_OUT_OF_RESOURCES) dup(STDERR_FILENO);
+    if (!planted[HANDLE_HOLDS_DESCRIPTOR] || status != HSA_STATUS_SUCCESS) return status;
 
     int descriptor;
     if (REAL(hsa_amd_vmem_export_shareable_handle)(&descriptor, *handle, 0) != HSA_STATUS_SUCCESS) {
@@ -51,9 +51,9 @@ hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
 
 hsa_status_t hsa_amd_vmem_handle_release(handle_t handle) {
     uint64_t descriptor;
-    if (planted == HANDLE_HOLDS_DESCRIPTOR && take_note(handle.handle, 1, &descriptor)) close(descriptor);
+    if (planted[HANDLE_HOLDS_DESCRIPTOR] && take_note(handle.handle, 1, &descriptor)) close(descriptor);
     /* One release in 8 does nothing, which leaks VRAM and nothing else. */
-    if (planted == RELEASE_DROPPED && EVERY(8)) return HSA_STATUS_SUCCESS;
+    if (planted[RELEASE_DROPPED] && EVERY(8)) return HSA_STATUS_SUCCESS;
     return REAL(hsa_amd_vmem_handle_release)(handle);
 }
 
@@ -61,7 +61,7 @@ hsa_status_t hsa_amd_vmem_handle_release(handle_t handle) {
  * that VRAM returns only when the reservation is freed. */
 hsa_status_t hsa_amd_vmem_map(void *start, size_t size, size_t offset, handle_t handle, uint64_t flags) {
     hsa_status_t status = REAL(hsa_amd_vmem_map)(start, size, offset, handle, flags);
-    if (planted == FREED_AT_UNRESERVE && status == HSA_STATUS_SUCCESS &&
+    if (planted[FREED_AT_UNRESERVE] && status == HSA_STATUS_SUCCESS &&
         REAL(hsa_amd_vmem_retain_alloc_handle)(&handle, start) == HSA_STATUS_SUCCESS)
         note((uintptr_t)start, handle.handle);
     return status;
@@ -70,7 +70,7 @@ hsa_status_t hsa_amd_vmem_map(void *start, size_t size, size_t offset, handle_t 
 hsa_status_t hsa_amd_vmem_address_free(void *start, size_t size) {
     hsa_status_t status = REAL(hsa_amd_vmem_address_free)(start, size);
     handle_t kept;
-    if (planted == FREED_AT_UNRESERVE && status == HSA_STATUS_SUCCESS)
+    if (planted[FREED_AT_UNRESERVE] && status == HSA_STATUS_SUCCESS)
         while (take_note((uintptr_t)start, size, &kept.handle)) REAL(hsa_amd_vmem_handle_release)(kept);
     return status;
 }
@@ -86,8 +86,8 @@ static void leak_dmabuf(void *mapping) {
 
 hsa_status_t hsa_amd_vmem_set_access(void *start, size_t size,
                                      const hsa_amd_memory_access_desc_t *wanted, size_t count) {
-    if (planted == ACCESS_LEAKS_DMABUF) leak_dmabuf(start);
-    if (planted != READ_ONLY_WRITABLE || !wanted || !count)
+    if (planted[ACCESS_LEAKS_DMABUF]) leak_dmabuf(start);
+    if (!planted[READ_ONLY_WRITABLE] || !wanted || !count)
         return REAL(hsa_amd_vmem_set_access)(start, size, wanted, count);
 
     /* A CPU that may only read can also write. No query shows it: they answer for GPUs only. */
