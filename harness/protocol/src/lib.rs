@@ -76,6 +76,8 @@ pub struct Job {
     pub timing: Timing,
     /// What to avoid, in a [control run](Circumstance::control).
     pub without: BTreeSet<Circumstance>,
+    /// The findings of an earlier run whose causes this one is to look for.
+    pub explain: BTreeSet<Signature>,
     pub record_calls: bool,
     pub time_limit: std::time::Duration,
 }

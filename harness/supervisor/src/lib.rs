@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hsa_stress_model::release::RocmVersion;
-use hsa_stress_model::signature::Circumstance;
+use hsa_stress_model::signature::{Circumstance, Signature};
 use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
@@ -83,4 +83,6 @@ pub struct TrialOptions {
     pub driver_log: Option<PathBuf>,
     /// What to avoid, for a [control run](Circumstance::control).
     pub without: BTreeSet<Circumstance>,
+    /// The findings of an earlier run whose causes this one is to look for.
+    pub explain: BTreeSet<Signature>,
 }

@@ -58,6 +58,7 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
         hooks: target.device.hooks.clone(),
         timing: options.timing,
         without: options.without.clone(),
+        explain: options.explain.clone(),
         record_calls: false,
         time_limit,
     };

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use hsa_stress_model::signature::{Circumstance, Signature};
 use serde::{Deserialize, Serialize};
 
+use super::Cause;
+
 /// One thing that went wrong. Repeats of a signature on one line are counted, not listed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
@@ -26,6 +28,12 @@ pub struct Finding {
     pub expected: String,
     /// What did.
     pub actual: String,
+    /// For a leak or a cost, how much of the resource is too much.
+    #[serde(default)]
+    pub amount: Option<u64>,
+    /// What was seen of why, if that was looked for.
+    #[serde(default)]
+    pub cause: Option<Cause>,
     /// How many times it happened.
     pub occurrences: u64,
     /// What had gone before.
@@ -66,6 +74,8 @@ impl Finding {
             call,
             expected,
             actual,
+            amount: None,
+            cause: None,
             occurrences: 1,
             circumstances: BTreeSet::new(),
             replay: String::new(),

@@ -1,6 +1,7 @@
 //! What running a scenario yields. These types are stored in results folders, so a change to
 //! them must still read what earlier releases wrote.
 
+mod cause;
 mod finding;
 mod measure;
 
@@ -11,6 +12,7 @@ use hsa_stress_model::signature::Signature;
 use hsa_stress_scenario::{Check, Trial, keywords};
 use serde::{Deserialize, Serialize};
 
+pub use self::cause::{Cause, DriverCall, Frame, Holder, Origin, Reference};
 pub use self::finding::{Excuse, Finding};
 pub use self::measure::{Latency, MemorySample, StepRecord};
 pub use hsa_stress_model::ceiling::{Ceiling, Refuser};

@@ -36,6 +36,8 @@ const LEAST_TIME: Duration = Duration::from_secs(3);
 pub struct Shrunk {
     /// The failure.
     pub failure: Failure,
+    /// The forms that it had on the way, from the original on.
+    pub larger: Vec<Failure>,
     /// How often it showed when it was run again.
     pub rate: Rate,
     /// Whether every pass ran out of ideas before the time was up.
@@ -51,6 +53,7 @@ pub fn shrink(runner: &dyn Runner, failure: Failure, time: Duration) -> Result<S
         flaky_runs: None,
         refused: HashSet::new(),
         best: failure.clone(),
+        larger: Vec::new(),
     };
     let mut finished = shrinker.reduce()?;
     let mut rate = shrinker.rate()?;
@@ -69,6 +72,7 @@ pub fn shrink(runner: &dyn Runner, failure: Failure, time: Duration) -> Result<S
     }
     Ok(Shrunk {
         failure: shrinker.best,
+        larger: shrinker.larger,
         rate,
         finished,
     })
@@ -94,6 +98,7 @@ struct Shrinker<'r> {
     /// The text of each candidate that did not fail.
     refused: HashSet<String>,
     best: Failure,
+    larger: Vec<Failure>,
 }
 
 impl Shrinker<'_> {
@@ -261,7 +266,7 @@ impl Shrinker<'_> {
             if let Some(failure) = failure.filter(|f| self.is_on_same_step(f, &scenario.steps)) {
                 hits += 1;
                 if hits == needed {
-                    self.best = failure;
+                    self.larger.push(std::mem::replace(&mut self.best, failure));
                     return Ok(true);
                 }
             }
