@@ -25,6 +25,13 @@ pub const SPARE_SYMBOL: &CStr = c"hsa_stress_driver_spare";
 pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";
 /// `uint64_t (void)`: how many of the process's faults, armed or disarmed, have failed no call.
 pub const UNFIRED_SYMBOL: &CStr = c"hsa_stress_driver_unfired";
+/// `void (void (*observer)(const char *line))`: from now on `observer` is called with a line for each
+/// event, on the thread that caused it. It must make no driver call. The fields have tabs between them:
+///
+/// - `call`, its name, its details, and its error or nothing;
+/// - `reference`, its kind, a number for it, how its count has changed, a number for its buffer, and
+///   the buffer's bytes of VRAM and of GTT.
+pub const OBSERVE_SYMBOL: &CStr = c"hsa_stress_driver_observe";
 
 /// The exit code of a process that dispatched a GPU kernel, which the emulator cannot run.
 pub const KERNEL_DISPATCH_EXIT_CODE: i32 = 86;

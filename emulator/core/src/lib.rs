@@ -19,7 +19,8 @@ pub use errno::Errno;
 pub use fault::{Fault, FaultError};
 pub use launch::{
     CANNOT_EMULATE_EXIT_CODE, DRIVER_LOG_VARIABLE, FAULTS_VARIABLE, INJECT_SYMBOL, INJECTED_SYMBOL,
-    KERNEL_DISPATCH_EXIT_CODE, Launch, LaunchError, SCOPE_SYMBOL, SPARE_SYMBOL, UNFIRED_SYMBOL,
+    KERNEL_DISPATCH_EXIT_CODE, Launch, LaunchError, OBSERVE_SYMBOL, SCOPE_SYMBOL, SPARE_SYMBOL,
+    UNFIRED_SYMBOL,
 };
 pub use names::UnknownName;
 pub use profile::{Profile, ProfileError, RuntimeTooOld};

@@ -1,7 +1,7 @@
-//! The C functions through which a test harness steers fault injection.
+//! The C functions through which a test harness steers fault injection, and watches the driver.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr;
 
 use hsa_stress_emulator::driver::{Caller, Driver};
@@ -74,4 +74,18 @@ extern "C" fn hsa_stress_driver_injected() -> u64 {
 #[unsafe(no_mangle)]
 extern "C" fn hsa_stress_driver_unfired() -> u64 {
     with_driver(Driver::unfired).unwrap_or(0)
+}
+
+/// See [`hsa_stress_emulator::OBSERVE_SYMBOL`].
+///
+/// # Safety
+/// `observer` may be called with a C string, on any thread, for as long as the process lives.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn hsa_stress_driver_observe(observer: unsafe extern "C" fn(*const c_char)) {
+    let tell = move |line: &str| {
+        let line = CString::new(line).unwrap_or_default();
+        // SAFETY: the string outlives the call, and the caller has vouched for the rest.
+        unsafe { observer(line.as_ptr()) }
+    };
+    with_booted(|driver| driver.observe(Box::new(tell)));
 }

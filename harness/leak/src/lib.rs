@@ -3,6 +3,7 @@
 //! [`Detector::calibrate`] finds the counters to trust. Each pass through the steps then starts
 //! with [`Detector::begin_pass`], calls [`Detector::read`] after any step for which
 //! [`Detector::count_calls`] asks, and ends with [`Detector::end_pass`], which may ask for another.
+//! Once there is a leak, [`Holdings`] says what holds it.
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "internal to hsa-stress")]
@@ -11,6 +12,7 @@ mod calibrate;
 mod counter;
 mod detector;
 mod evidence;
+mod holdings;
 mod rate;
 mod stale;
 #[cfg(test)]
@@ -22,6 +24,7 @@ use std::time::Duration;
 pub use self::calibrate::TRIAL_BYTES;
 pub use self::counter::Metric;
 pub use self::detector::{Detector, wipe_time};
+pub use self::holdings::{Held, Holdings, Source};
 pub use self::rate::Samples;
 pub use self::stale::{Occasion, Stale};
 pub use self::verdict::{Conclusion, Excess, PassInfo, Symptom};

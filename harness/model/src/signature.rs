@@ -312,6 +312,16 @@ pub struct Signature {
     pub mismatch: Mismatch,
 }
 
+impl Signature {
+    /// The resource of which too much is held, if it is a leak or a cost.
+    pub fn resource(self) -> Option<Resource> {
+        match self.mismatch {
+            Mismatch::Holds(resource) => Some(resource),
+            _ => None,
+        }
+    }
+}
+
 /// Text that is not a signature.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {

@@ -42,6 +42,9 @@ pub struct DriverHooks {
     pub injected: String,
     /// `uint64_t (void)`: how many faults, armed or disarmed, have failed no call.
     pub unfired: String,
+    /// `void (void (*observer)(const char *line))`: has `observer` told of each driver call, and of
+    /// each reference to a buffer that is taken or dropped.
+    pub observe: String,
     /// The variable that names a file to log to. A step's calls are labelled `step N line L`,
     /// where N is its place in [`walk`](hsa_stress_scenario::walk) order.
     pub log_variable: String,

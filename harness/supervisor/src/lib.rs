@@ -4,6 +4,7 @@
 mod clock;
 mod control;
 mod crash;
+mod explain;
 mod health;
 pub mod known;
 mod lock;
@@ -22,6 +23,7 @@ use hsa_stress_model::signature::{Circumstance, Signature};
 use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
+pub use self::explain::explain;
 pub use self::health::{ailment, ailment_after};
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
 pub use self::trial::{ProbeError, probe, run_trial};

@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 
+use hsa_stress_model::lock;
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Signature;
 use hsa_stress_model::tally::CallRecord;
-use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
+use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 use hsa_stress_scenario::{Check, Trial, keywords};
 use serde::{Deserialize, Serialize};
 
 use crate::known::KnownFailures;
 use crate::trial::run_trial_recording;
-use crate::{Target, TrialOptions, ailment_after, probe};
+use crate::{Target, TrialOptions, ailment_after, explain, probe};
 
 /// How to run a list of trials.
 #[derive(Debug, Clone, Default)]
@@ -182,6 +183,9 @@ impl Summary {
 /// Why a run ends early.
 struct EarlyStop(Conclusion, String);
 
+/// The findings whose cause has been looked for, by trial. Repeats need not look again.
+type Explained = Mutex<HashSet<(String, Signature)>>;
+
 /// Runs every trial, and calls `on_event` on this thread as things happen. If that fails, no
 /// further trial starts and the error is returned.
 pub fn run_all<'t, E>(
@@ -193,6 +197,7 @@ pub fn run_all<'t, E>(
     let total = trials.len() * options.repeat.max(1) as usize;
     let next = AtomicUsize::new(0);
     let stop = OnceLock::new();
+    let explained = &Explained::default();
     if let Some(expected) = options.expect_gpus
         && let Err(reason) = probe(target)
             .map_err(|error| error.reason)
@@ -216,7 +221,7 @@ pub fn run_all<'t, E>(
                     }
                     let trial = &trials[index % trials.len()];
                     let attempt = (index / trials.len()) as u32;
-                    run_attempt(target, trial, attempt, options, stop, &sender)?;
+                    run_attempt(target, trial, attempt, options, stop, explained, &sender)?;
                 }
             });
             // Fewer jobs will do.
@@ -261,6 +266,7 @@ fn run_attempt<'t>(
     attempt: u32,
     options: &RunOptions,
     stop: &OnceLock<EarlyStop>,
+    explained: &Explained,
     sender: &mpsc::SyncSender<RunEvent<'t>>,
 ) -> Result<(), ()> {
     let send = |event| sender.send(event).map_err(drop);
@@ -301,6 +307,13 @@ fn run_attempt<'t>(
     outcome.judge();
     if let Some(why) = reason_to_stop(target, &outcome, options) {
         stop.get_or_init(|| why);
+    }
+    let is_first = |it: &Finding| lock(explained).insert((trial.name.clone(), it.signature));
+    let first = outcome.new_findings().filter(|it| is_first(it));
+    let first = BTreeSet::from_iter(first.map(|it| it.signature));
+    if ailment.is_none() {
+        let is_wanted = |it: &Finding| it.excuse.is_none() && first.contains(&it.signature);
+        explain(&mut outcome, is_wanted, target, trial, &seeded);
     }
     send(RunEvent::Finished(trial, Box::new(outcome)))
 }

@@ -1,8 +1,8 @@
-//! The functions that a device may put into a worker, to inject faults and label its log.
+//! The functions that a device may put into a worker, to inject faults and to watch its driver.
 
 #![allow(unsafe_code, reason = "calls C functions that are looked up by name")]
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,6 +28,7 @@ pub struct Hooks {
     spare: unsafe extern "C" fn(bool),
     injected: unsafe extern "C" fn() -> u64,
     unfired: unsafe extern "C" fn() -> u64,
+    observe: unsafe extern "C" fn(unsafe extern "C" fn(*const c_char)),
     /// Whether the device is keeping a log, or has faults from the command line.
     always_active: bool,
     armed: AtomicBool,
@@ -46,6 +47,7 @@ impl Hooks {
                 spare: *process.get(names.spare.as_str())?,
                 injected: *INJECTED.get_or_init(|| injected),
                 unfired: *process.get(names.unfired.as_str())?,
+                observe: *process.get(names.observe.as_str())?,
                 always_active: is_set(&names.log_variable) || is_set(&names.faults_variable),
                 armed: AtomicBool::new(false),
             })
@@ -87,6 +89,19 @@ impl Hooks {
     pub fn spare(&self, is_spared: bool) {
         // SAFETY: it only stores its argument in a thread-local flag.
         unsafe { (self.spare)(is_spared) }
+    }
+
+    /// Has `observer` given a line for each event in the driver. It must make no driver call.
+    pub fn observe(&self, observer: fn(&str)) {
+        static OBSERVER: OnceLock<fn(&str)> = OnceLock::new();
+        unsafe extern "C" fn pass_on(line: *const c_char) {
+            // SAFETY: the device passes a C string that outlives this call.
+            let line = unsafe { CStr::from_ptr(line) }.to_string_lossy();
+            OBSERVER.get().inspect(|observer| observer(&line));
+        }
+        OBSERVER.get_or_init(|| observer);
+        // SAFETY: `pass_on` takes a C string, on any thread and at any time.
+        unsafe { (self.observe)(pass_on) }
     }
 
     /// How many faults have failed no call.

@@ -7,6 +7,7 @@
 mod board;
 mod cpu;
 mod executor;
+mod explain;
 mod hooks;
 mod hsa;
 mod outbox;

@@ -21,6 +21,7 @@ use hsa_stress_scenario::{Call, Check, Step, Tuning, walk};
 use crate::board::Board;
 use crate::cpu::Prober;
 use crate::executor::{Thread, UserLimits};
+use crate::explain::Explainer;
 use crate::hooks::Hooks;
 use crate::hsa::{Hsa, Survey};
 use crate::outbox::Outbox;
@@ -38,6 +39,8 @@ pub struct Session<'s> {
     pub board: &'static Board,
     pub outbox: &'static Outbox,
     pub hooks: Option<Hooks>,
+    /// There is one if this run looks for the causes of another's findings.
+    pub explainer: Option<Explainer>,
     pub prober: Prober,
     pub host: Host,
     pub host_budget: hsa_mem::Budget,
@@ -161,6 +164,7 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
     world.without.clone_from(&job.without);
     world.next_identity = stopwatch::now_ns().into();
     let hooks = job.hooks.as_ref().map(Hooks::find).transpose();
+    let hooks = hooks.map_err(|error| chain(&error))?;
     let trace = job.stream().map(OpenStream::new).transpose();
     let session = Session {
         world,
@@ -168,7 +172,8 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         job,
         board,
         outbox,
-        hooks: hooks.map_err(|error| chain(&error))?,
+        explainer: Explainer::new(job, hooks.as_ref()),
+        hooks,
         prober,
         host,
         host_budget,
@@ -186,6 +191,10 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
     thread.judge_survey(&survey);
     thread.prepare()?;
     resources::start(thread);
+    if let Some(explainer) = session.explainer.as_ref().filter(|it| it.seeks_holders()) {
+        let done = explainer.find_holders(thread, |thread| pass(thread, &plan));
+        return done.map_err(cannot_test)?.and(Err(Stop::RuntimeUnusable));
+    }
 
     let started = Instant::now();
     let done = pass(thread, &plan);

@@ -5,6 +5,7 @@
 use super::drm::ClientId;
 use super::kernel::Kernel;
 use super::memory::BufferId;
+use super::observer::Reference;
 use super::sysfs::{Counter, Node};
 use super::{Entry, Fd, NewFile, Result};
 use crate::Errno;
@@ -66,7 +67,10 @@ impl Kernel {
     pub fn install(&mut self, fd: Fd, file: File) {
         match file {
             File::Render(client) => self.client_mut(client).references += 1,
-            File::Dmabuf(buffer) => self.buffers.retain(buffer, 1),
+            File::Dmabuf(buffer) => {
+                self.buffers.retain(buffer, 1);
+                self.observe_reference(Reference::Dmabuf(fd), buffer, 1);
+            }
             _ => {}
         }
         self.close(fd, fd);
@@ -111,7 +115,10 @@ impl Kernel {
                 .map(|descriptor| descriptor.file)
             {
                 Some(File::Render(client)) => self.release_client(client),
-                Some(File::Dmabuf(buffer)) => self.release_buffer(buffer, 1),
+                Some(File::Dmabuf(buffer)) => {
+                    self.observe_reference(Reference::Dmabuf(fd), buffer, -1);
+                    self.release_buffer(buffer, 1);
+                }
                 _ => {}
             }
         }

@@ -81,6 +81,7 @@ impl Injector {
 
 impl Kernel {
     pub fn log(&self, caller: &Caller<'_>, call: &str, details: &dyn Display, result: Result) {
+        self.observe_call(call, details, result);
         if !self.logging {
             return;
         }

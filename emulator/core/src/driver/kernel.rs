@@ -13,7 +13,7 @@ use super::memory::{Allocation, Budgets, Buffers, CpuMapping, SvmRange};
 use super::numbers::Numbers;
 use super::ranges::Ranges;
 use super::sysfs::Tree;
-use super::{Fd, Host, Location, Result};
+use super::{Fd, Host, Location, Observer, Result};
 use crate::{Errno, Launch, Profile};
 
 /// One of the machine's GPUs, by its position.
@@ -68,6 +68,7 @@ pub(super) struct Kernel {
     pub host: Arc<dyn Host>,
     pub profile: Profile,
     pub logging: bool,
+    pub observer: Option<Observer>,
     pub injector: Injector,
     pub tree: Tree,
     pub descriptors: BTreeMap<Fd, Descriptor>,
@@ -105,6 +106,7 @@ impl Kernel {
         let budgets = Budgets::new(&profile, ram_bytes);
         let mut kernel = Self {
             logging: log.is_some(),
+            observer: None,
             injector: Injector::new(faults),
             tree: Tree::new(&profile, &budgets, ram_bytes, host.cpu_count()),
             descriptors: BTreeMap::new(),

@@ -15,6 +15,7 @@ mod ioctl;
 mod kernel;
 mod memory;
 mod numbers;
+mod observer;
 mod process;
 mod ranges;
 mod sysfs;
@@ -32,6 +33,7 @@ use crate::{Errno, Fault, Launch};
 pub use host::{CopyFault, Host, Location, NewFile};
 pub use inject::Caller;
 pub use memory::MapRequest;
+pub use observer::Observer;
 pub use sysfs::{Entry, EntryKind, emulated_path};
 
 /// A file descriptor.

@@ -45,6 +45,8 @@ pub struct Origin {
     pub line: u32,
     pub call: Call,
     pub memory: Option<MemoryKind>,
+    /// Whether it is no step's own call, but checks or cleans up what that line made.
+    pub is_implicit: bool,
 }
 
 /// References of one kind, made by one call of a scenario, that outlive what they were made for.
@@ -54,7 +56,7 @@ pub struct Holder {
     pub made_by: Origin,
     /// How many times that call made such references.
     pub calls: u64,
-    /// How much of the resource they hold.
+    /// The bytes that they hold, or for a leak of descriptors or threads their number.
     pub amount: u64,
     /// The later calls that let them go; none, if they stay for good.
     pub released_by: Vec<Origin>,

@@ -99,16 +99,22 @@ impl Thread<'_> {
 
     /// The same, telling the driver which step the call belongs to, and if a control run spares it.
     pub(super) fn invoke_labelled(&mut self, context: Option<&Context>, site: &Site) -> Reply {
-        let Session { hooks, world, .. } = self.session;
+        let (session, line) = (self.session, self.position.line);
+        let Session { hooks, world, .. } = session;
         let is_spared =
             Circumstance::of_fault_in(site.call).is_some_and(|it| world.without.contains(&it));
         let sparing = hooks.as_ref().filter(|_| is_spared);
         sparing.inspect(|hooks| hooks.spare(true));
-        let reply = match (hooks, context) {
-            (Some(hooks), Some(step)) if hooks.is_active() && step.is_written() => {
+        let step = context.filter(|step| step.is_written());
+        let mut call = || match (hooks, step) {
+            (Some(hooks), Some(step)) if hooks.is_active() => {
                 hooks.within(step.index, step.line, || self.invoke(site))
             }
             _ => self.invoke(site),
+        };
+        let reply = match &session.explainer {
+            Some(explainer) => explainer.watch(&session.host, *site, (line, step.is_none()), call),
+            None => call(),
         };
         sparing.inspect(|hooks| hooks.spare(false));
         reply

@@ -81,6 +81,9 @@ impl Thread<'_> {
         describe: impl FnOnce() -> (String, String),
     ) {
         let signature = site.signature(check, mismatch);
+        if let Some(explainer) = &self.session.explainer {
+            return explainer.wrong_status(self, signature);
+        }
         self.submit(signature, self.position.line, site.under, || {
             let ((expected, actual), call) = (describe(), site.call.with_arguments(site.arguments));
             Finding {

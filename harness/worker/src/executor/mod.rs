@@ -69,6 +69,7 @@ impl<'s> Thread<'s> {
             injections: session.hooks.as_ref().map_or(0, |hooks| hooks.injected()),
             injected: false,
             needs_care: session.is_recording()
+                || session.explainer.is_some()
                 || !session.world.without.is_empty()
                 || session.hooks.as_ref().is_some_and(Hooks::is_active),
         }
@@ -77,8 +78,12 @@ impl<'s> Thread<'s> {
     /// Does something that may crash or hang, with the board showing it.
     #[inline(always)]
     pub fn showing<T>(&self, site: Site, action: impl FnOnce(&Hsa) -> T) -> T {
-        self.slot
-            .during(&site, self.position, || action(&self.session.hsa))
+        let (session, at) = (self.session, self.position);
+        let call = || self.slot.during(&site, at, || action(&session.hsa));
+        match &session.explainer {
+            Some(explainer) => explainer.watch(&session.host, site, (at.line, true), call),
+            None => call(),
+        }
     }
 
     /// Makes a call on a check's own account. It must succeed.

@@ -108,7 +108,7 @@ pub fn explain(thread: &Thread, site: Site) -> String {
     };
     let Some((free, gpu)) = world.demand.gpus.iter().filter_map(free).min() else {
         return format!(
-            "no limit of the process is near, and nothing reports the GPU's memory ({asked} asked for)"
+            "cause unknown: no limit of the process is near, and nothing reports the GPU's memory ({asked} asked for)"
         );
     };
     let gpu = &world.machine.agents[gpu];
@@ -117,6 +117,6 @@ pub fn explain(thread: &Thread, site: Site) -> String {
     let kept_back = (gpu.free_bytes.unwrap_or(0) / 64).max(16 << 20);
     match site.bytes.saturating_add(kept_back) > free {
         true => format!("the GPU's memory ran out, with {figures}"),
-        false => format!("nothing that can be counted ran out: {figures}"),
+        false => format!("cause unknown: nothing that can be counted ran out ({figures})"),
     }
 }

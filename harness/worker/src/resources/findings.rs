@@ -56,6 +56,7 @@ fn finding(
     check: Check,
     mismatch: Mismatch,
     step: Culprit,
+    amount: Option<u64>,
     [expected, actual]: [String; 2],
 ) -> Finding {
     let signature = Signature {
@@ -68,6 +69,7 @@ fn finding(
     Finding {
         line: step.line,
         iteration: step.iteration,
+        amount,
         ..Finding::new(signature, call.unwrap_or_default(), expected, actual)
     }
 }
@@ -97,7 +99,13 @@ pub fn excess(excess: Excess<Culprit>, padding: Cost) -> Worded {
     };
     let texts = [expected, format!("{actual}, by {counter}")];
     let step = excess.step.unwrap_or_default();
-    let finding = finding(check, Mismatch::Holds(resource), step, texts);
+    let finding = finding(
+        check,
+        Mismatch::Holds(resource),
+        step,
+        Some(excess.amount),
+        texts,
+    );
     (
         finding,
         is_padding.then_some(Circumstance::AlignedUnregistered),
@@ -114,7 +122,13 @@ pub fn stale_mapping(step: Culprit, metric: Metric, bytes: u64, address: u64) ->
         resource.amount(bytes),
     );
     let texts = [expected, actual];
-    let finding = finding(Check::Leak, Mismatch::Holds(resource), step, texts);
+    let finding = finding(
+        Check::Leak,
+        Mismatch::Holds(resource),
+        step,
+        Some(bytes),
+        texts,
+    );
     (finding, Some(Circumstance::StaleMapping))
 }
 
@@ -128,7 +142,7 @@ pub fn wrong_free_memory(fall: i64) -> Worded {
         format!("it fell by {fall}, while the driver's count followed"),
     ];
     (
-        finding(Check::Query, Flaw::FreeMemory.into(), step, texts),
+        finding(Check::Query, Flaw::FreeMemory.into(), step, None, texts),
         None,
     )
 }

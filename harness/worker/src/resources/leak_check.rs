@@ -80,7 +80,8 @@ pub fn start(thread: &mut Thread) {
 /// Reads the counters after a step, if that is due or the step demands it.
 pub fn checkpoint(thread: &mut Thread, checkpoint: Checkpoint, state: &mut State) {
     let Some(mut check) = thread.leak_check.take() else {
-        return;
+        let explainer = thread.session.explainer.as_ref();
+        return explainer.map_or((), |it| it.checkpoint(thread, state));
     };
     let Position { line, iteration } = thread.position;
     let step = Culprit {

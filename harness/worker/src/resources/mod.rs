@@ -9,5 +9,7 @@ mod host;
 mod leak_check;
 mod process;
 
-pub use self::host::{Host, is_mainline_driver, lacks_debug_firmware};
+pub use self::counters::{Files, allowed};
+pub use self::host::{Heap, Host, is_mainline_driver, lacks_debug_firmware};
 pub use self::leak_check::{LeakCheck, checkpoint, conclude, start, take_measures};
+pub use self::process::stale_mappings;

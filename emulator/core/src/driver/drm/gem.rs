@@ -11,6 +11,7 @@ use crate::driver::abi::drm::{
 use crate::driver::abi::kfd::{Id, alloc_flags};
 use crate::driver::kernel::Kernel;
 use crate::driver::memory::{BufferId, LOWEST_VA, Pte};
+use crate::driver::observer::Reference;
 use crate::driver::{Location, PAGE, Result};
 use crate::profile::Linux;
 
@@ -61,6 +62,7 @@ impl Kernel {
         );
         client.handle_of.insert(buffer, handle);
         self.buffers.grant(buffer, id);
+        self.observe_reference(Reference::GemHandle(handle), buffer, 1);
         args.handle = handle;
         Ok(())
     }
@@ -81,6 +83,7 @@ impl Kernel {
             .mapped_at
             .iter()
             .for_each(|&va| client.page_table.unmap(va));
+        self.observe_reference(Reference::GemHandle(args.id), handle.buffer, -1);
         self.revoke_buffer(handle.buffer, id);
         Ok(())
     }

@@ -14,6 +14,7 @@ use syncobj::Syncobjs;
 use super::kernel::{GpuIndex, Kernel};
 use super::memory::{BufferId, PageTable};
 use super::numbers::Numbers;
+use super::observer::Reference;
 
 /// The addresses between the two halves of a GPU's address space.
 const VA_HOLE: Range<u64> = 1 << 47..0xffff_8000_0000_0000;
@@ -64,7 +65,8 @@ impl Kernel {
         let client = self.client_mut(id);
         client.references -= 1;
         if client.references == 0 {
-            for handle in std::mem::take(&mut client.handles).into_values() {
+            for (number, handle) in std::mem::take(&mut client.handles) {
+                self.observe_reference(Reference::GemHandle(number), handle.buffer, -1);
                 self.revoke_buffer(handle.buffer, id);
             }
             self.clients.remove(&id);

@@ -9,6 +9,7 @@ use crate::driver::abi::kfd::{
     AllocMemory, AvailableMemory, Handle, MapMemory, alloc_flags, kfd_offset,
 };
 use crate::driver::kernel::{GpuIndex, Kernel};
+use crate::driver::observer::Reference;
 use crate::driver::{Driver, PAGE, Result, sleep};
 
 /// What a KFD handle names: a buffer, and the address at which GPUs map it.
@@ -130,6 +131,7 @@ impl Kernel {
         self.gpus[gpu.0].process_vram_bytes += allocation.process_vram_bytes;
         let handle = u64::from(gpu.id()) << 32 | u64::from(self.handle_numbers.take());
         self.allocations.insert(handle, allocation);
+        self.observe_reference(Reference::KfdHandle(handle), allocation.buffer, 1);
         Ok(handle)
     }
 
@@ -144,6 +146,7 @@ impl Kernel {
         self.allocations.remove(&args.handle);
         self.handle_numbers.give_back(args.handle as u32);
         self.gpus[allocation.gpu.0].process_vram_bytes -= allocation.process_vram_bytes;
+        self.observe_reference(Reference::KfdHandle(args.handle), allocation.buffer, -1);
         self.revoke_buffer(allocation.buffer, self.vm(allocation.gpu)?);
         Ok(())
     }

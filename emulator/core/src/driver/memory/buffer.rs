@@ -163,6 +163,13 @@ impl Kernel {
         buffer.kind == Kind::Vram && !self.profile.vram_in_host_ram
     }
 
+    /// How much of a buffer counts as VRAM, and as GTT. On an APU it may be both.
+    pub fn counted_bytes(&self, buffer: &Buffer) -> [u64; 2] {
+        let is_vram = buffer.kind == Kind::Vram;
+        let is_gtt = buffer.kind == Kind::Gtt || (is_vram && !self.is_in_vram(buffer));
+        [is_vram, is_gtt].map(|counts| buffer.bytes * u64::from(counts))
+    }
+
     pub fn reserve(&mut self, charge: Charge) -> Result {
         let now = self.host.now();
         self.budgets.reserve(charge, now).or_else(|_| {

@@ -9,6 +9,7 @@ use super::buffer::{
 use crate::driver::abi::kfd::kfd_offset;
 use crate::driver::files::File;
 use crate::driver::kernel::{GpuIndex, Kernel};
+use crate::driver::observer::Reference;
 use crate::driver::{Caller, Fd, Location, PAGE, Result};
 use crate::{Call, Errno};
 
@@ -66,6 +67,7 @@ impl Kernel {
             };
             if let Some(buffer) = buffer {
                 self.buffers.retain(buffer, bytes);
+                self.observe_reference(Reference::CpuMapping(mapping.shift), buffer, bytes as i64);
             }
             self.unmapped(address..address + bytes);
             self.cpu_mappings.insert(address..address + bytes, mapping);
@@ -121,7 +123,12 @@ impl Kernel {
     pub fn unmapped(&mut self, addresses: Range<u64>) {
         for (range, mapping) in self.cpu_mappings.take(addresses.clone()) {
             if let Some(buffer) = mapping.buffer {
-                self.release_buffer(buffer, range.end - range.start);
+                let (bytes, reference) = (
+                    range.end - range.start,
+                    Reference::CpuMapping(mapping.shift),
+                );
+                self.observe_reference(reference, buffer, -(bytes as i64));
+                self.release_buffer(buffer, bytes);
             }
         }
         self.fixed_mappings.take(addresses.clone());

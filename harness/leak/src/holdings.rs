@@ -1,0 +1,193 @@
+//! Finds out which references hold a leaked resource.
+//!
+//! The caller reports each reference as a call takes it and as another drops it. The culprits are
+//! found as the detector finds a leak: those that pile up from pass to pass; or else those whose
+//! going ends an excess; or else those that the first pass left for good.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Where a reference came from: its group `G`, and the number of the call that took it.
+pub type Source<G> = (G, u64);
+
+/// The references of one group that hold a resource for too long.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Held<C> {
+    /// How many calls took them.
+    pub calls: u64,
+    pub amount: u64,
+    /// The calls that drop them in the end.
+    pub released_by: BTreeSet<C>,
+}
+
+impl<C> Default for Held<C> {
+    fn default() -> Self {
+        Self {
+            calls: 0,
+            amount: 0,
+            released_by: BTreeSet::new(),
+        }
+    }
+}
+
+/// The references to one resource, in groups `G`. Calls are named by a `C`.
+pub struct Holdings<G, C> {
+    live: BTreeMap<Source<G>, u64>,
+    /// What has been dropped during this step, of what earlier steps took.
+    dropped: BTreeMap<Source<G>, (u64, Option<C>)>,
+    /// The number of the latest call that took anything, now and when the step began.
+    latest_call: u64,
+    latest_before_step: u64,
+    excess: u64,
+    late: BTreeMap<G, Held<C>>,
+    /// What each pass has left.
+    passes: Vec<BTreeMap<G, Held<C>>>,
+}
+
+impl<G, C> Default for Holdings<G, C> {
+    fn default() -> Self {
+        Self {
+            live: BTreeMap::new(),
+            dropped: BTreeMap::new(),
+            latest_call: 0,
+            latest_before_step: 0,
+            excess: 0,
+            late: BTreeMap::new(),
+            passes: Vec::new(),
+        }
+    }
+}
+
+fn by_group<G: Ord, C: Ord>(
+    references: impl IntoIterator<Item = (Source<G>, (u64, Option<C>))>,
+) -> BTreeMap<G, Held<C>> {
+    let mut groups = BTreeMap::<G, Held<C>>::new();
+    for ((group, _), (amount, released_by)) in references {
+        let held = groups.entry(group).or_default();
+        held.calls += 1;
+        held.amount += amount;
+        held.released_by.extend(released_by);
+    }
+    groups
+}
+
+impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
+    pub fn take(&mut self, source: Source<G>, amount: u64) {
+        *self.live.entry(source).or_default() += amount;
+        self.latest_call = self.latest_call.max(source.1);
+    }
+
+    /// Drops some of what was taken.
+    pub fn release(&mut self, source: Source<G>, amount: u64, by: Option<C>) {
+        let left = self
+            .live
+            .remove(&source)
+            .unwrap_or(0)
+            .saturating_sub(amount);
+        self.live.extend((left > 0).then_some((source, left)));
+        if self.excess > 0 && source.1 <= self.latest_before_step {
+            self.dropped.entry(source).or_insert((0, by)).0 += amount;
+        }
+    }
+
+    /// Ends a step, after which `excess` more of the resource is in use than may be.
+    pub fn end_step(&mut self, excess: u64) {
+        let dropped = std::mem::take(&mut self.dropped);
+        // The allowance has some slack, which moves a large excess a little at any step.
+        if excess <= self.excess / 2 {
+            for (group, mut now) in by_group(dropped) {
+                let most = self.late.entry(group).or_default();
+                most.released_by.append(&mut now.released_by);
+                (most.amount, most.calls) = (most.amount, most.calls).max((now.amount, now.calls));
+            }
+        }
+        (self.excess, self.latest_before_step) = (excess, self.latest_call);
+    }
+
+    /// Ends a pass, once everything has been given back. Returns whether another is needed, to tell
+    /// a cache from a leak.
+    pub fn end_pass(&mut self) -> bool {
+        let live = self.live.iter().map(|(&it, &amount)| (it, (amount, None)));
+        self.passes.push(by_group(live));
+        self.passes.len() == 1 && !self.live.is_empty()
+    }
+
+    /// The groups at fault.
+    pub fn culprits(&self) -> Vec<(G, Held<C>)> {
+        let (Some(first), Some(last)) = (self.passes.first(), self.passes.last()) else {
+            return Vec::new();
+        };
+        let growth = last.iter().filter_map(|(&group, now)| {
+            let before = first.get(&group).cloned().unwrap_or_default();
+            let grown = Held {
+                calls: now.calls.saturating_sub(before.calls),
+                amount: now.amount.checked_sub(before.amount).filter(|&it| it > 0)?,
+                released_by: BTreeSet::new(),
+            };
+            Some((group, grown))
+        });
+        let total = |pass: &BTreeMap<G, Held<C>>| pass.values().map(|it| it.amount).sum::<u64>();
+        if total(last) > total(first) {
+            growth.collect()
+        } else if !self.late.is_empty() {
+            self.late.clone().into_iter().collect()
+        } else {
+            last.clone().into_iter().collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Named = Holdings<&'static str, &'static str>;
+
+    fn held(calls: u64, amount: u64, released_by: &[&'static str]) -> Held<&'static str> {
+        let released_by = released_by.iter().copied().collect();
+        Held {
+            calls,
+            amount,
+            released_by,
+        }
+    }
+
+    #[test]
+    fn what_piles_up_is_blamed_and_a_cache_beside_it_is_not() {
+        let mut holdings = Named::default();
+        holdings.take(("cache", 1), 100);
+        holdings.take(("leak", 2), 4);
+        assert!(holdings.end_pass());
+        holdings.release(("cache", 1), 100, Some("free"));
+        holdings.take(("cache", 3), 100);
+        holdings.take(("leak", 4), 4);
+        assert!(!holdings.end_pass());
+        assert_eq!(holdings.culprits(), [("leak", held(1, 4, &[]))]);
+    }
+
+    #[test]
+    fn what_is_released_late_is_blamed_and_names_the_call_that_releases_it() {
+        let mut holdings = Named::default();
+        for (call, group, amount) in [(1, "block", 500), (2, "cache", 2), (3, "map", 64)] {
+            holdings.take((group, call), amount);
+        }
+        holdings.end_step(66);
+        holdings.release(("block", 1), 500, Some("free"));
+        holdings.end_step(66);
+        holdings.release(("cache", 2), 2, Some("trim"));
+        holdings.end_step(64);
+        holdings.take(("scratch", 4), 8);
+        holdings.release(("scratch", 4), 8, Some("unreserve"));
+        holdings.release(("map", 3), 64, Some("unreserve"));
+        holdings.end_step(0);
+        assert!(!holdings.end_pass());
+        assert_eq!(holdings.culprits(), [("map", held(1, 64, &["unreserve"]))]);
+    }
+
+    #[test]
+    fn what_stays_from_the_first_pass_is_blamed_if_nothing_else_is() {
+        let mut holdings = Named::default();
+        holdings.take(("table", 1), 64);
+        assert!(holdings.end_pass() && !holdings.end_pass());
+        assert_eq!(holdings.culprits(), [("table", held(1, 64, &[]))]);
+    }
+}

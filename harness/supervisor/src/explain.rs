@@ -1,0 +1,90 @@
+//! Runs a trial again to find the causes of its findings. A verdict never depends on these runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch};
+use hsa_stress_protocol::results::{Cause, Finding, Outcome};
+use hsa_stress_scenario::Trial;
+
+use crate::{Target, TrialOptions, run_trial};
+
+/// Such a run may take this long, and a few times what the trial took.
+const BASE_TIME: Duration = Duration::from_secs(20);
+const SLOWDOWN: u32 = 4;
+
+/// What a run looks for. Each disturbs what the others look at, so each has a run of its own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    DriverCalls,
+    /// The mappings that outlive `hsa_amd_vmem_unmap`.
+    StaleMappings,
+    /// Any other references.
+    Holders,
+}
+
+impl Evidence {
+    fn for_finding(finding: &Finding) -> Option<Self> {
+        let is_stale = finding.circumstances.contains(&Circumstance::StaleMapping);
+        match finding.signature.mismatch {
+            _ if finding.cause.is_some() => None,
+            Mismatch::Returned(_) | Mismatch::Flaw(Flaw::NullResult) => Some(Self::DriverCalls),
+            Mismatch::Holds(_) if is_stale => Some(Self::StaleMappings),
+            Mismatch::Holds(_) => Some(Self::Holders),
+            _ => None,
+        }
+    }
+}
+
+/// Gives a cause to each leak, cost and wrong status among the findings that `is_wanted`.
+pub fn explain(
+    outcome: &mut Outcome,
+    is_wanted: impl Fn(&Finding) -> bool,
+    target: &Target,
+    trial: &Trial,
+    options: &TrialOptions,
+) {
+    let limit = BASE_TIME + Duration::from_micros(outcome.duration_us) * SLOWDOWN;
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    for finding in outcome.findings.iter_mut().filter(|it| is_wanted(it)) {
+        let evidence = Evidence::for_finding(finding);
+        runs.entry(evidence).or_default().push(finding);
+    }
+    for (evidence, findings) in runs {
+        let Some(evidence) = evidence else { continue };
+        let without_stale = (evidence == Evidence::Holders).then_some(Circumstance::StaleMapping);
+        let options = TrialOptions {
+            explain: findings.iter().map(|it| it.signature).collect(),
+            without: BTreeSet::from_iter(without_stale),
+            timeout: Some(limit),
+            ..options.clone()
+        };
+        let can_tell = evidence != Evidence::DriverCalls || target.device.hooks.is_some();
+        let again = can_tell.then(|| run_trial(target, trial, &options));
+        for finding in findings {
+            finding.cause = Some(match &again {
+                Some(again) => cause_in(again, finding),
+                None => Cause::Unknown(
+                    "this device does not show the calls to its driver; `strace -f -e ioctl` does"
+                        .into(),
+                ),
+            });
+        }
+    }
+}
+
+fn cause_in(again: &Outcome, finding: &Finding) -> Cause {
+    let mut same = (again.findings.iter()).filter(|it| it.signature == finding.signature);
+    same.find_map(|it| it.cause.clone()).unwrap_or_else(|| {
+        let fatal = again
+            .findings
+            .iter()
+            .find(|it| it.signature.check.is_fatal());
+        let how = match (fatal, &again.reason) {
+            (Some(fatal), _) => format!("ended early: {}", fatal.actual),
+            (None, Some(reason)) => format!("ended early: {reason}"),
+            (None, None) => "did not show it".to_owned(),
+        };
+        Cause::Unknown(format!("the run that looked for it {how}"))
+    })
+}

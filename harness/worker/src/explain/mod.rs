@@ -1,0 +1,236 @@
+//! Looks for the causes of an earlier run's findings, in a run of its own.
+//!
+//! For a wrong status that is the driver calls beneath it. For a leak it is the references that hold
+//! the resource, which a `census` follows with the help of `driver`, `proc` and `heap`. That is far too
+//! slow for a trial, and would hide its races, so it never decides a verdict.
+
+mod census;
+mod driver;
+mod heap;
+mod proc;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use hsa_stress_leak::{Metric, Source};
+use hsa_stress_model::action::Site;
+use hsa_stress_model::signature::{Circumstance, MemoryKind, Mismatch, Resource, Signature};
+use hsa_stress_model::world::State;
+use hsa_stress_model::{Flow, lock};
+use hsa_stress_protocol::results::{Cause, Finding, Origin, Reference};
+use hsa_stress_protocol::{Event, Job};
+use hsa_stress_scenario::{Call, Need};
+
+use self::census::Census;
+use crate::executor::Thread;
+use crate::hooks::Hooks;
+use crate::resources::{Files, Heap, Host, allowed, stale_mappings};
+use crate::{cpu, process};
+
+/// References, grouped by their kind and the call that made them.
+type Holdings = hsa_stress_leak::Holdings<(Reference, Origin), Origin>;
+
+/// One time that a call was made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Invocation {
+    origin: Origin,
+    number: u64,
+}
+
+impl Invocation {
+    fn source(self, kind: Reference) -> Source<(Reference, Origin)> {
+        ((kind, self.origin), self.number)
+    }
+}
+
+pub struct Explainer {
+    /// The findings that have no cause yet.
+    sought: Mutex<BTreeSet<Signature>>,
+    /// The leaked resources. With none, the findings are wrong statuses.
+    resources: BTreeSet<Resource>,
+    /// Whether the leaks are those of stale mappings. If not, any such mapping is removed, as in the
+    /// trial.
+    seeks_stale: bool,
+    /// There is none until the steps begin.
+    census: Mutex<Option<Census>>,
+    invocations: AtomicU64,
+}
+
+impl Explainer {
+    /// There is one only if the job has findings to explain.
+    pub fn new(job: &Job, hooks: Option<&Hooks>) -> Option<Self> {
+        job.explain.first()?;
+        let resources = BTreeSet::from_iter(job.explain.iter().filter_map(|it| it.resource()));
+        if let Some(hooks) = hooks.filter(|_| resources.is_empty()) {
+            hooks.observe(driver::note_call);
+        }
+        Some(Self {
+            sought: Mutex::new(job.explain.clone()),
+            resources,
+            seeks_stale: !job.without.contains(&Circumstance::StaleMapping),
+            census: Mutex::default(),
+            invocations: AtomicU64::new(1),
+        })
+    }
+
+    pub fn seeks_holders(&self) -> bool {
+        !self.resources.is_empty()
+    }
+
+    /// Makes a call, and puts what changes meanwhile down to it.
+    #[cold]
+    pub fn watch<T>(
+        &self,
+        host: &Host,
+        site: Site,
+        (line, is_implicit): (u32, bool),
+        call: impl FnOnce() -> T,
+    ) -> T {
+        let origin = Origin {
+            line,
+            call: site.call,
+            memory: site.memory,
+            is_implicit,
+        };
+        let mut turn = lock(&self.census);
+        let number = self.invocations.fetch_add(1, Relaxed);
+        let invocation = Invocation { origin, number };
+        let Some(census) = turn.as_mut().filter(|census| census.needs_turns()) else {
+            drop(turn);
+            return driver::during(invocation, call);
+        };
+        census.look(None, host.address_bytes(), false);
+        let heap_bytes = || Heap::read().used_bytes as i64;
+        let before = census.heap.is_some().then(heap_bytes);
+        let result = driver::during(invocation, call);
+        if let Some((heap, before)) = census.heap.as_mut().zip(before) {
+            heap.charge(origin, heap_bytes() - before);
+        }
+        // These calls map over what is there, which leaves the address space its size.
+        let may_remap = site.memory == Some(MemoryKind::Vmem)
+            && matches!(site.call, Call::Map | Call::Unmap | Call::SetAccess);
+        census.look(Some(invocation), host.address_bytes(), may_remap);
+        result
+    }
+
+    /// Sends a wrong status with the driver calls beneath it, if it is sought. After the last, the
+    /// worker ends.
+    pub fn wrong_status(&self, thread: &Thread, signature: Signature) {
+        let mut sought = lock(&self.sought);
+        if !self.seeks_holders() && sought.remove(&signature) {
+            send(
+                thread,
+                signature,
+                Cause::DriverCalls(driver::latest_calls()),
+            );
+            if sought.is_empty() {
+                thread.session.outbox.send(&Event::Finished);
+                process::exit_at_once();
+            }
+        }
+    }
+
+    /// Ends a step, by holding each resource against its allowance.
+    pub fn checkpoint(&self, thread: &Thread, state: &mut State) {
+        let mut census = lock(&self.census);
+        let Some(census) = census.as_mut() else {
+            return;
+        };
+        let (host, world) = (&thread.session.host, &thread.session.world);
+        let stale = match world.demand.needs.contains_key(&Need::Vmem) {
+            true => stale_mappings(thread, state),
+            false => Vec::new(),
+        };
+        if !self.seeks_stale {
+            stale.iter().copied().for_each(cpu::cover);
+        }
+        census.look(None, host.address_bytes(), !stale.is_empty());
+        let gpus = Vec::from_iter(world.demand.gpus.iter().copied());
+        for (&resource, account) in &mut census.accounts {
+            let metric = metric(resource);
+            let level = match &account.buffers {
+                Some(buffers) => Some(buffers.bytes),
+                None => (Files::default().read(host, metric, None))
+                    .and_then(|now| now.checked_sub(account.baseline?)),
+            };
+            account.holdings.end_step(match self.seeks_stale {
+                true => stale.iter().map(|it| it.bytes).sum(),
+                false => {
+                    (level.unwrap_or(0)).saturating_sub(allowed(&state.allowance, metric, &gpus))
+                }
+            });
+        }
+    }
+
+    /// Runs the steps, once or twice, and sends each leak with what holds it.
+    pub fn find_holders(
+        &self,
+        thread: &mut Thread,
+        pass: impl Fn(&mut Thread) -> Flow,
+    ) -> io::Result<Flow> {
+        let session = thread.session;
+        let hooks = session.hooks.as_ref().filter(|_| !self.seeks_stale);
+        let mut census = Census::new(&self.resources, hooks.is_some())?;
+        if let Some(hooks) =
+            hooks.filter(|_| census.accounts.values().any(|it| it.buffers.is_some()))
+        {
+            hooks.observe(driver::note_reference);
+        }
+        census.look(None, session.host.address_bytes(), true);
+        for (&resource, account) in &mut census.accounts {
+            account.baseline = Files::default().read(&session.host, metric(resource), None);
+        }
+        *lock(&self.census) = Some(census);
+        thread.leak_check = None;
+        session.rerun.store(true, Relaxed);
+        for is_first in [true, false] {
+            if let Err(stop) = pass(thread) {
+                return Ok(Err(stop));
+            }
+            let mut census = lock(&self.census);
+            let Some(census) = census.as_mut() else { break };
+            census.look(None, session.host.address_bytes(), true);
+            // The first pass fills the heap's caches, so only the second is counted.
+            let heap = census
+                .heap
+                .as_mut()
+                .filter(|_| is_first)
+                .map(std::mem::take);
+            if !census.end_pass() && heap.is_none() {
+                break;
+            }
+        }
+        if let Some(census) = lock(&self.census).take() {
+            for &signature in lock(&self.sought).iter() {
+                if let Mismatch::Holds(resource) = signature.mismatch {
+                    send(thread, signature, census.cause(resource));
+                }
+            }
+        }
+        Ok(Ok(()))
+    }
+}
+
+/// The counter whose allowance a resource has.
+fn metric(resource: Resource) -> Metric {
+    match resource {
+        Resource::Vram => Metric::ProcessVram,
+        Resource::Gtt => Metric::DeviceGtt,
+        Resource::Heap => Metric::Heap,
+        Resource::AddressSpace => Metric::AddressSpace,
+        Resource::Mappings => Metric::Mappings,
+        Resource::Descriptors => Metric::Descriptors,
+        Resource::Threads => Metric::Threads,
+    }
+}
+
+fn send(thread: &Thread, signature: Signature, cause: Cause) {
+    let [call, expected, actual] = Default::default();
+    thread.session.outbox.send(&Event::Finding(Finding {
+        cause: Some(cause),
+        ..Finding::new(signature, call, expected, actual)
+    }));
+}
