@@ -29,7 +29,7 @@ impl Format {
     pub(crate) fn of(path: &Path) -> Self {
         const KEYS: [(Format, &[&str]); 3] = [
             (Format::Scenario, &["steps"]),
-            (Format::KnownFailures, &["failure"]),
+            (Format::KnownFailures, &["failure", "extends"]),
             (Format::Profile, &["driver", "host", "gpu", "untidy"]),
         ];
         if is_trace(path) {

@@ -15,6 +15,7 @@ mod stack;
 mod suite;
 mod target;
 mod testing;
+mod watched;
 
 #[doc(hidden)]
 pub use commands::main as command_main;

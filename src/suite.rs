@@ -216,18 +216,25 @@ fn built_in_scenarios() -> impl Iterator<Item = Source> {
     built_in(true)
 }
 
+/// The built-in list of known failures.
+pub(crate) fn built_in_known_failures() -> Source {
+    let list = built_in(false).next();
+    list.expect("build.rs embeds the list with the scenarios")
+}
+
 /// What `--known-failures` asks for: the built-in list, a file, or `none`.
 pub(crate) fn known_failures(choice: Option<&Path>) -> Result<KnownFailures> {
-    let source = match choice {
-        None => built_in(false).next(),
-        Some(word) if word.as_os_str().eq_ignore_ascii_case("none") => None,
-        Some(path) => Some(Source::read("known-failures", path)?),
-    };
-    Ok(source
-        .as_ref()
-        .map(KnownFailures::parse)
-        .transpose()?
-        .unwrap_or_default())
+    let mut known = KnownFailures::parse(&match choice {
+        None => built_in_known_failures(),
+        Some(word) if word.as_os_str().eq_ignore_ascii_case("none") => {
+            return Ok(KnownFailures::default());
+        }
+        Some(path) => Source::read("known-failures", path)?,
+    })?;
+    if known.extends_built_in() {
+        known.append(known_failures(None)?);
+    }
+    Ok(known)
 }
 
 fn parse_shard(text: &str) -> Result<Shard> {

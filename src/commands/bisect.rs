@@ -5,19 +5,21 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use hsa_stress_protocol::results::{Outcome, Verdict};
-use hsa_stress_report::Results;
+use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_report::words::{printable, unchecked};
-use hsa_stress_scenario::Trial;
+use hsa_stress_report::{Progress, Results};
+use hsa_stress_scenario::{Check, Trial};
 use hsa_stress_supervisor::TrialOptions;
 use hsa_stress_supervisor::known::Pattern;
 use hsa_stress_triage::Runner;
 use hsa_stress_triage::bisect::{History, Standing};
 
 use super::print;
+use super::shrink::common_subject;
 use crate::exit::{CannotTest, Exit};
 use crate::suite;
 use crate::target::TargetArgs;
+use crate::watched::Watched;
 
 #[derive(clap::Args)]
 #[command(mut_arg("runtime", |runtime| runtime.hide(true)))]
@@ -30,8 +32,8 @@ pub(super) struct Args {
     #[arg(value_name = "RUNTIME|DIR", required = true)]
     entries: Vec<PathBuf>,
 
-    /// The findings that count, in which all but the check may be `*` [default: all, less those
-    /// that every entry has]
+    /// The findings that count, in which all but the check may be `*` [default: the subject of a
+    /// shrunk file; else all, less those that every entry has]
     #[arg(long, value_name = "CHECK/CALL/MEMORY/MISMATCH")]
     signature: Option<Pattern>,
 
@@ -53,37 +55,22 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let trials = suite::load(&args.scenario)?;
-    let mut history = History::default();
+    let signature = args.signature.or(common_subject(&trials));
+    let bisection = Bisection {
+        trials: &trials,
+        target: &args.target,
+        seed: args.seed,
+        repeat: args.repeat.get(),
+        check: signature.map(|it| it.check()),
+        counts: &|finding| signature.is_none_or(|it| it.matches(finding.signature)),
+    };
+    let (mut history, progress) = (History::default(), Progress::start(None));
     for entry in &args.entries {
-        let mut not_checked = BTreeMap::new();
-        let (stack, standing) = match args.outcomes(entry, &trials) {
-            Ok((stack, outcomes)) => {
-                not_checked.extend(outcomes.iter().flat_map(|it| it.not_checked.clone()));
-                (
-                    format!(" [{stack}]"),
-                    Standing::of(&outcomes, args.signature),
-                )
-            }
-            Err(error) if error.is::<CannotTest>() => {
-                let why = format!("{error:#}");
-                (
-                    String::new(),
-                    Standing::Skipped(why.lines().next().unwrap_or_default().to_owned()),
-                )
-            }
-            Err(error) => return Err(error),
-        };
-        let name = printable(&entry.to_string_lossy());
-        print(format!(
-            "{name}: {}\n",
-            printable(&format!("{standing}{stack}"))
-        ))?;
-        // One that is bad may yet count as good, once the findings that all have are left out.
-        for what in unchecked(&not_checked) {
-            print(format!("  not checked: {}\n", printable(&what)))?;
-        }
-        history.0.push((name, standing));
+        let judged = bisection.judge(entry, &progress)?;
+        progress.suspend(|| print(&judged.text))?;
+        history.0.push((judged.name, judged.standing));
     }
+    drop(progress);
     for signature in history.drop_background() {
         print(format!("left out, since all have it: {signature}\n"))?;
     }
@@ -95,22 +82,73 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     })
 }
 
-impl Args {
+/// What is asked of each entry.
+pub(super) struct Bisection<'b> {
+    pub trials: &'b [Trial],
+    /// The device. Its runtime is replaced.
+    pub target: &'b TargetArgs,
+    pub seed: u64,
+    pub repeat: u32,
+    /// The check that the findings which count are of, if they are all of one.
+    pub check: Option<Check>,
+    pub counts: &'b dyn Fn(&Finding) -> bool,
+}
+
+/// What an entry has answered.
+pub(super) struct Judged {
+    pub name: String,
+    pub standing: Standing,
+    /// The lines that say so.
+    pub text: String,
+}
+
+impl Bisection<'_> {
+    pub(super) fn judge(&self, entry: &Path, progress: &Progress) -> Result<Judged> {
+        let mut not_checked = BTreeMap::new();
+        let (stack, standing) = match self.outcomes(entry, progress) {
+            Ok((stack, outcomes)) => {
+                not_checked.extend(outcomes.iter().flat_map(|it| it.not_checked.clone()));
+                (
+                    format!(" [{stack}]"),
+                    Standing::of(&outcomes, self.check, self.counts),
+                )
+            }
+            Err(error) if error.is::<CannotTest>() => {
+                let why = format!("{error:#}");
+                let why = why.lines().next().unwrap_or_default().to_owned();
+                (String::new(), Standing::Skipped(why))
+            }
+            Err(error) => return Err(error),
+        };
+        let name = printable(&entry.to_string_lossy());
+        let mut text = format!("{name}: {}\n", printable(&format!("{standing}{stack}")));
+        // One that is bad may yet count as good, once the findings that all have are left out.
+        for what in unchecked(&not_checked) {
+            text += &format!("  not checked: {}\n", printable(&what));
+        }
+        Ok(Judged {
+            name,
+            standing,
+            text,
+        })
+    }
+
     /// What an entry is, and how the trials went there.
-    fn outcomes(&self, entry: &Path, trials: &[Trial]) -> Result<(String, Vec<Outcome>)> {
+    fn outcomes(&self, entry: &Path, progress: &Progress) -> Result<(String, Vec<Outcome>)> {
         if Results::is_folder(entry) {
-            return stored(&Results::load(entry)?, trials);
+            return stored(&Results::load(entry)?, self.trials);
         }
         let mut chosen = self.target.clone();
         chosen.stack.runtime = Some(entry.into());
         let (mut stack, target) = chosen.resolve()?;
         let mut outcomes = Vec::new();
-        for attempt in 0..self.repeat.get() {
+        let target = Watched::new(&target, progress, format!("trying {stack}"));
+        for attempt in 0..self.repeat {
             let options = TrialOptions {
                 seed: self.seed.wrapping_add(attempt.into()),
                 ..TrialOptions::default()
             };
-            for trial in trials {
+            for trial in self.trials {
                 let outcome = target.run(trial, &options)?;
                 ensure!(
                     outcome.verdict != Verdict::Invalid,

@@ -7,6 +7,7 @@ use hsa_stress_report::Results;
 use hsa_stress_report::bench::{TimingComparison, Timings};
 use hsa_stress_report::compare::{Comparison, Side};
 
+use super::verbose::Verbose;
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
@@ -20,6 +21,9 @@ pub(super) struct Args {
     /// Also write the two side by side, as one page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    #[command(flatten)]
+    verbose: Verbose,
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
@@ -32,7 +36,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         let [name_a, name_b] = folders.map(|folder| folder.display().to_string());
         TimingComparison::new([(name_a, &a), (name_b, &b)]).report()
     } else {
-        Comparison::new(&side(&args.a)?, &side(&args.b)?).report()
+        Comparison::new(&side(&args.a)?, &side(&args.b)?).report(args.verbose.into())
     };
     report.show(args.html.as_deref())?;
     Ok(report.conclusion().into())

@@ -9,6 +9,7 @@ mod emulate;
 mod fuzz;
 mod import;
 mod info;
+mod known;
 mod list;
 mod profiles;
 mod record;
@@ -16,6 +17,7 @@ mod report;
 mod repro;
 mod run;
 mod shrink;
+mod verbose;
 
 use std::env;
 use std::ffi::OsString;
@@ -65,6 +67,8 @@ enum Command {
     Repro(repro::Args),
     /// Name the first runtime, or results folder, at which a scenario fails
     Bisect(bisect::Args),
+    /// Print the built-in known failures, and an entry for each new bug of a results folder
+    Known(known::Args),
     /// Time each call by pool, size, live objects and threads
     Bench(bench::Args),
     /// Show what changed between two folders of `run` or `bench`; exit 1 on a regression
@@ -95,6 +99,7 @@ impl Command {
             Self::Shrink(args) => shrink::run(args),
             Self::Repro(args) => repro::run(args),
             Self::Bisect(args) => bisect::run(args),
+            Self::Known(args) => known::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),

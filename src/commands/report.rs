@@ -6,6 +6,7 @@ use anyhow::Result;
 use hsa_stress_report as report;
 use hsa_stress_report::Results;
 
+use super::verbose::Verbose;
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
@@ -17,6 +18,9 @@ pub(super) struct Args {
     /// Write the merged results and their reports to this folder [default: only print them]
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
+
+    #[command(flatten)]
+    verbose: Verbose,
 }
 
 pub(super) fn run(args: Args) -> Result<Exit> {
@@ -25,6 +29,6 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     if let Some(folder) = &args.out {
         results.write(folder)?;
     }
-    report::show(&results, args.out.as_deref())?;
+    report::show(&results, args.out.as_deref(), args.verbose.into())?;
     Ok(results.summary.conclusion.into())
 }

@@ -12,6 +12,7 @@ use hsa_stress_supervisor::{RunEvent, RunOptions, Target, TrialOptions, run_all}
 use hsa_stress_trace::CsvWriter;
 use hsa_stress_triage::sweep;
 
+use super::verbose::Verbose;
 use crate::device::Device;
 use crate::exit::Exit;
 use crate::note::note;
@@ -85,6 +86,9 @@ pub(super) struct Args {
     require_checks: Vec<Check>,
 
     #[command(flatten)]
+    verbose: Verbose,
+
+    #[command(flatten)]
     target: TargetArgs,
 }
 
@@ -146,6 +150,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         shard: args.selection.shard,
         scenario_list,
         out: args.out.as_deref(),
+        verbosity: args.verbose.into(),
     })?;
     let summary = run_all(&target, &trials, &options, |event| -> Result<()> {
         match (&mut trace, &event) {

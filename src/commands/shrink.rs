@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use hsa_stress_protocol::results::{Finding, Verdict};
+use hsa_stress_report::Progress;
 use hsa_stress_report::words::{count, printable};
-use hsa_stress_scenario::{Time, walk};
+use hsa_stress_scenario::{Time, Trial, walk};
 use hsa_stress_supervisor::known::Pattern;
 use hsa_stress_supervisor::{Target, TrialOptions};
 use hsa_stress_triage::shrink::{Shrunk, shrink};
-use hsa_stress_triage::{Failure, Runner};
+use hsa_stress_triage::{Failure, Runner, subject, with_subject};
 
 use super::print;
 use crate::exit::{CannotTest, Exit};
@@ -19,6 +20,7 @@ use crate::note::note;
 use crate::stack::Stack;
 use crate::suite;
 use crate::target::TargetArgs;
+use crate::watched::Watched;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -26,8 +28,8 @@ pub(super) struct Args {
     #[arg(value_name = "FILE|NAME")]
     scenario: PathBuf,
 
-    /// The finding to keep, in which all but the check may be `*` [default: the one that the file
-    /// names, or the first that is not a known failure, or one that was fixed later, or the last]
+    /// The finding to keep, in which all but the check may be `*` [default: the subject of a
+    /// shrunk file; else the worst that is not a known failure, or that was fixed later, or of all]
     #[arg(long, value_name = "CHECK/CALL/MEMORY/MISMATCH")]
     signature: Option<Pattern>,
 
@@ -63,8 +65,10 @@ impl Args {
     pub(super) fn find_failure(&self) -> Result<(Stack, Target, Failure)> {
         let (trials, known) = (suite::load(&self.scenario)?, suite::known_failures(None)?);
         let (stack, target) = self.target.resolve()?;
-        let wanted =
-            |finding: &&Finding| self.signature.is_none_or(|s| s.matches(finding.signature));
+        let signature = self.signature.or(common_subject(&trials));
+        let wanted = |finding: &&Finding| signature.is_none_or(|s| s.matches(finding.signature));
+        let progress = Progress::start(None);
+        let watched = Watched::new(&target, &progress, "looking for the failure".into());
         let mut why = String::new();
         for attempt in 0..self.tries.get() {
             let options = TrialOptions {
@@ -73,16 +77,19 @@ impl Args {
             };
             let mut any_ran = false;
             for trial in &trials {
-                let mut outcome = target.run(trial, &options)?;
+                let mut outcome = watched.run(trial, &options)?;
                 known.apply(&mut outcome, &target, trial, &options);
                 let findings = || outcome.findings.iter().filter(wanted);
-                let is_named = |f: &&Finding| trial.source.text.contains(&f.signature.to_string());
-                let found = findings()
-                    .find(is_named)
-                    .or_else(|| outcome.new_findings().find(wanted))
-                    .or_else(|| findings().find(|finding| known.is_fixed_later(finding)))
-                    .or_else(|| findings().next_back());
+                let found = findings().min_by_key(|finding| {
+                    (
+                        !trial.source.text.contains(&finding.signature.to_string()),
+                        finding.excuse.is_some(),
+                        finding.excuse.is_some() && !known.is_fixed_later(finding),
+                        finding.signature.severity(),
+                    )
+                });
                 if let Some(finding) = found {
+                    drop(progress);
                     note(&format!(
                         "{} shows {} on {stack}",
                         trial.name, finding.signature
@@ -110,20 +117,31 @@ impl Args {
             self.scenario.display(),
             count(self.tries.get() as usize, "run"),
         );
-        let how = if self.signature.is_some() {
-            " with that signature"
-        } else {
-            ""
+        let how = match (self.signature, signature) {
+            (Some(_), _) => " with that signature",
+            (None, Some(_)) => " with the signature that its description names",
+            (None, None) => "",
         };
         Err(anyhow!("{name} did not fail{how} in {runs} on {stack}")).context(CannotTest)
     }
 
     pub(super) fn shrink(&self, target: &Target, failure: Failure) -> Result<Shrunk> {
         let before = count(walk(&failure.trial.scenario.steps).count(), "step");
-        let shrunk = shrink(target, failure, self.time.0)?;
+        let progress = Progress::start(None);
+        let watched = Watched::new(target, &progress, "shrinking".into());
+        let mut shrunk = shrink(&watched, failure, self.time.0)?;
+        shrunk.failure.explain(target);
+        drop(progress);
         note(&format!("shrunk from {before} to {}", summary(&shrunk)));
         Ok(shrunk)
     }
+}
+
+/// The subject that all these trials have, if they have one.
+pub(super) fn common_subject(trials: &[Trial]) -> Option<Pattern> {
+    let subjects = BTreeSet::from_iter(trials.iter().map(|trial| subject(&trial.scenario)));
+    let only = subjects.first().filter(|_| subjects.len() == 1);
+    only?.map(Pattern::from)
 }
 
 pub(super) fn summary(shrunk: &Shrunk) -> String {
@@ -162,5 +180,6 @@ pub(super) fn scenario_file(
         format!("Replay: {}", shlex::try_join(replay).unwrap_or_default()),
     ];
     let comments = comments.map(|line| format!("# {}\n", printable(&line)));
-    format!("{}{}", comments.concat(), failure.trial.scenario)
+    let scenario = with_subject(&failure.trial.scenario, failure.finding.signature);
+    format!("{}{scenario}", comments.concat())
 }

@@ -122,10 +122,17 @@ impl<B: Blame> Detector<B> {
         matching.map(|c| c.level).reduce(|a, b| a + b)
     }
 
-    /// The level and the allowance of each GPU's best counter, summed over the GPUs.
+    /// The level and the allowance of each GPU's memory, summed over the GPUs. Each is given by its best
+    /// counter, unless another that can be trusted is further above its allowance.
     pub fn gpu_memory(&self, counters: &impl Counters) -> Option<(i64, i64)> {
         self.by_gpu()
-            .map(|group| (group[0].level, group[0].allowed(counters) as i64))
+            .filter_map(|group| {
+                group
+                    .iter()
+                    .rev()
+                    .max_by_key(|c| if c.noisy { 0 } else { c.excess })
+            })
+            .map(|counter| (counter.level, counter.allowed(counters) as i64))
             .reduce(|a, b| (a.0 + b.0, a.1 + b.1))
     }
 }

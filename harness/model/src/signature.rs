@@ -1,4 +1,4 @@
-//! What makes two findings the same bug: a check, a call, a kind of memory and a mismatch.
+//! What makes two findings the same symptom: a check, a call, a kind of memory and a mismatch.
 
 use std::fmt;
 use std::str::FromStr;
@@ -86,6 +86,11 @@ impl Circumstance {
             Call::SetAccess => Some(Self::FailedGrant),
             _ => call.gives_back().then_some(Self::FailedReturn),
         }
+    }
+
+    /// Whether it is the cause of a finding that has it, as shown by an experiment of the worker's.
+    pub fn is_proven_cause(self) -> bool {
+        self == Self::StaleMapping
     }
 
     /// Whether it comes of an injected fault.
@@ -319,6 +324,17 @@ impl Signature {
             Mismatch::Holds(resource) => Some(resource),
             _ => None,
         }
+    }
+
+    /// Sorts the worst symptom first: what ends a program, then what spoils its data, then what it
+    /// runs short of, with the scarcest resource first.
+    pub fn severity(self) -> impl Ord {
+        use Check::*;
+        let checks = [
+            Crash, Timeout, Overlap, Content, Leak, Status, Access, Cost, Alignment, Query,
+        ];
+        let rank = checks.iter().position(|&it| it == self.check);
+        (rank.unwrap_or(checks.len()), self.resource())
     }
 }
 

@@ -114,7 +114,13 @@ impl StackGroup {
         for finding in &outcome.findings {
             let mut earlier = trial.distinct_findings.iter_mut();
             match earlier.find(|(seen, _)| key(seen) == key(finding)) {
-                Some((_, attempts)) => *attempts += 1,
+                // Only one attempt looks for the cause, and it is seldom the first to end.
+                Some((seen, attempts)) => {
+                    *attempts += 1;
+                    if seen.cause.is_none() && finding.cause.is_some() {
+                        seen.clone_from(finding);
+                    }
+                }
                 None => {
                     added.findings.push(finding);
                     trial.distinct_findings.push((finding.clone(), 1));
@@ -148,8 +154,8 @@ impl StackGroup {
         }
     }
 
-    /// The gaps in coverage, each under its heading: what was skipped, not run or not checked, and
-    /// known failures that did not show.
+    /// The gaps in coverage, each under its heading: what was skipped, not run or not checked,
+    /// known failures that did not show, and notes.
     pub fn gaps(&self) -> Vec<(&'static str, TrialsByReason<'_>)> {
         let stopped = |verdict| {
             self.names_by(|trial| {
@@ -165,6 +171,7 @@ impl StackGroup {
             ("Not run", stopped(Verdict::NotRun)),
             ("Not checked", self.names_by(TrialResults::unchecked)),
             ("Known failures that did not show", passes),
+            ("Notes", self.names_by(|trial| trial.worst.notes.clone())),
         ];
         gaps.retain(|(_, names)| !names.is_empty());
         gaps
@@ -203,12 +210,6 @@ impl TrialResults {
     /// The checks that could not be made, by reason, as `leak, cost: no counter`.
     pub fn unchecked(&self) -> Vec<String> {
         words::unchecked(&self.not_checked)
-    }
-
-    /// Why the first excused finding does not fail the run.
-    pub fn excuse(&self) -> Option<String> {
-        let excuse = self.findings().find_map(|finding| finding.excuse.as_ref());
-        excuse.map(words::excuse)
     }
 
     /// The distinct findings.

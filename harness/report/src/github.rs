@@ -1,17 +1,17 @@
-//! GitHub Actions: an annotation on the line of each new finding, and a job summary.
+//! GitHub Actions: an annotation for each new bug, and a job summary.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{self, Path};
 
-use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_supervisor::Summary;
 
 use super::aggregate::all_trials;
+use super::bug::{Bug, cause};
 use super::markdown::{block, span};
 use super::words::{self, count, printable, some_of};
-use super::{ReportError, StackGroup, TrialResults, finding_text, terminal};
+use super::{ReportError, StackGroup, terminal};
 
 /// GitHub drops a step's whole summary if it passes 1 MiB, and a step may run us more than once.
 const SUMMARY_BYTES: usize = 256 << 10;
@@ -21,16 +21,19 @@ fn variable(name: &str) -> Option<OsString> {
 }
 
 /// Prints the annotations and appends to the job's summary. Outside GitHub Actions it does nothing.
-pub(super) fn publish(groups: &[StackGroup], summary: &Summary) -> Result<(), ReportError> {
+pub(super) fn publish(
+    groups: &[StackGroup],
+    bugs: &[Bug],
+    summary: &Summary,
+) -> Result<(), ReportError> {
     if variable("GITHUB_ACTIONS").is_none_or(|value| value != "true") {
         return Ok(());
     }
-    let mut commands = String::new();
-    for (group, trial) in all_trials(groups) {
-        for finding in trial.new_findings() {
-            commands += &annotation(group, trial, finding);
-        }
-    }
+    let mut commands: String = bugs
+        .iter()
+        .filter(|bug| bug.is_new())
+        .map(annotation)
+        .collect();
     let unchecked = all_trials(groups).flat_map(|(_, trial)| {
         let name = &trial.worst.name;
         trial
@@ -51,18 +54,25 @@ pub(super) fn publish(groups: &[StackGroup], summary: &Summary) -> Result<(), Re
         return Ok(());
     };
     let file = File::options().create(true).append(true).open(&path);
-    file.and_then(|mut file| file.write_all(job_summary(groups, summary).as_bytes()))
+    file.and_then(|mut file| file.write_all(job_summary(groups, bugs, summary).as_bytes()))
         .map_err(ReportError::at(path.as_ref()))
 }
 
-fn annotation(group: &StackGroup, trial: &TrialResults, finding: &Finding) -> String {
+/// It stands on the line of the worst finding.
+fn annotation(bug: &Bug) -> String {
+    let finding = bug.lead();
     let file = in_repository(finding.file.as_ref());
     let file = escape_property(file.as_ref().unwrap_or(&finding.file));
     let line = finding.line.max(1);
-    let title = escape_property(&format!("{}: {}", trial.worst.name, finding.signature));
-    let mut lines = vec![words::mismatch(finding)];
-    lines.extend(trial.failure_rate());
-    lines.push(format!("with {}", group.stack));
+    let title = escape_property(&bug.title());
+    let mut lines = vec![format!(
+        "{}: {}",
+        finding.signature,
+        words::mismatch(finding)
+    )];
+    lines.extend(finding.cause.iter().flat_map(cause::lines));
+    lines.push(format!("seen in {}", bug.extent()));
+    lines.push(format!("with {}", bug.stack));
     lines.push(format!("replay: {}", finding.replay));
     let message = Vec::from_iter(lines.iter().map(|line| escape_message(line))).join("%0A");
     format!("::error file={file},line={line},title={title}::{message}\n")
@@ -89,7 +99,7 @@ fn escape_property(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-fn job_summary(groups: &[StackGroup], summary: &Summary) -> String {
+fn job_summary(groups: &[StackGroup], bugs: &[Bug], summary: &Summary) -> String {
     let headline = words::headline(summary.conclusion);
     let mut parts = vec![format!("## hsa-stress: {headline}\n\n")];
     for problem in &summary.problems {
@@ -101,18 +111,19 @@ fn job_summary(groups: &[StackGroup], summary: &Summary) -> String {
     for group in groups {
         let stack = span(&group.stack.to_string());
         parts.push(format!("**{}**, with {stack}\n\n", group.totals()));
-        for trial in group.with(Verdict::Failed) {
-            let name = span(&trial.worst.name);
-            let rate = trial.failure_rate().unwrap_or_else(|| "failed".to_owned());
-            let findings: String = trial.new_findings().map(finding_text).collect();
-            parts.push(format!("### {name} {rate}\n\n{}", block("text", &findings)));
-        }
         let mut heading = "### Known failures\n\n";
-        for trial in group.with(Verdict::KnownFailure) {
-            let name = span(&trial.worst.name);
-            let excuse = span(&trial.excuse().unwrap_or_default());
-            parts.push(format!("{heading}- {name}: {excuse}\n"));
-            heading = "";
+        for bug in bugs.iter().filter(|bug| bug.stack == group.stack) {
+            parts.push(match &bug.lead().excuse {
+                None => format!(
+                    "### {}\n\n{}",
+                    bug.title(),
+                    block("text", &terminal::bug_text(bug))
+                ),
+                Some(excuse) => {
+                    let (excuse, extent) = (span(&words::excuse(excuse)), span(&bug.extent()));
+                    format!("{}- {excuse}, in {extent}\n", std::mem::take(&mut heading))
+                }
+            });
         }
         for (heading, reasons) in group.gaps() {
             parts.push(format!("\n### {heading}\n\n"));

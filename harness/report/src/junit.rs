@@ -1,5 +1,6 @@
 //! `junit.xml`: a suite for each runtime and device, and a case for each trial.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use hsa_stress_protocol::results::Verdict;
@@ -11,17 +12,23 @@ use super::{StackGroup, TrialResults, finding_text};
 
 pub(super) fn render(groups: &[StackGroup], summary: &Summary) -> Result<String, SerializeError> {
     let mut report = Report::new("hsa-stress");
+    let mut namesakes = HashMap::<_, u32>::new();
     for group in groups {
-        let stack = &group.stack;
-        let mut suite = TestSuite::new(printable(&stack.to_string()));
+        let stack = group.stack.without_paths();
+        let count = namesakes.entry(stack.name()).or_default();
+        *count += 1;
+        let number = Some(format!(" #{count}"))
+            .filter(|_| *count > 1)
+            .unwrap_or_default();
+        let mut suite = TestSuite::new(printable(&format!("{stack}{number}")));
         suite.add_properties([
-            ("runtime", printable(&stack.runtime).as_str()),
-            ("device", printable(&stack.device).as_str()),
+            ("runtime", printable(&group.stack.runtime).as_str()),
+            ("device", printable(&group.stack.device).as_str()),
             ("emulated", stack.emulated.to_string().as_str()),
         ]);
         suite.add_properties(summary.notes.iter().map(|note| ("note", note.as_str())));
         // CI services know a case by its class and name, so the class tells the stacks apart.
-        let class = printable(&stack.name());
+        let class = printable(&(stack.name() + &number));
         for trial in group.trials() {
             let mut case = case(trial);
             case.set_classname(&class);
@@ -44,17 +51,17 @@ pub(super) fn render(groups: &[StackGroup], summary: &Summary) -> Result<String,
 fn case(trial: &TrialResults) -> TestCase {
     let outcome = &trial.worst;
     let mut status = match outcome.verdict {
-        Verdict::Passed => TestCaseStatus::success(),
+        Verdict::Passed | Verdict::KnownFailure => TestCaseStatus::success(),
         Verdict::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
         Verdict::Invalid | Verdict::CouldNotTest => {
             TestCaseStatus::non_success(NonSuccessKind::Error)
         }
-        Verdict::KnownFailure | Verdict::Skipped | Verdict::NotRun => TestCaseStatus::skipped(),
+        Verdict::Skipped | Verdict::NotRun => TestCaseStatus::skipped(),
     };
     let (kind, mut message) = match trial.new_findings().next() {
         Some(finding) => (finding.signature.to_string(), words::mismatch(finding)),
         None => {
-            let reason = outcome.reason.clone().or(trial.excuse());
+            let reason = outcome.reason.clone();
             let verdict = words::verdict(outcome.verdict);
             let message = format!("{verdict}: {}", reason.unwrap_or_default());
             (outcome.verdict.to_string(), message)
@@ -72,7 +79,12 @@ fn case(trial: &TrialResults) -> TestCase {
     let unchecked = unchecked.map(|what| format!("not checked: {what}"));
     let passes = outcome.unexpected_passes.iter();
     let passes = passes.map(|id| format!("known failure that did not show: {id}"));
-    let notes = Vec::from_iter(unchecked.chain(passes).chain(outcome.notes.iter().cloned()));
+    // A case that has passed has no description, so its known findings go here.
+    let known = trial
+        .findings()
+        .filter(|_| outcome.verdict == Verdict::KnownFailure);
+    let notes = unchecked.chain(passes).chain(outcome.notes.iter().cloned());
+    let notes = Vec::from_iter(notes.chain(known.map(finding_text)));
     if !notes.is_empty() {
         case.set_system_out(printable_lines(&notes.join("\n")));
     }

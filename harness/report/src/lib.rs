@@ -3,14 +3,14 @@
 //! ```text
 //!                      .-> terminal, annotations, job summary
 //! RunEvent -> Reporter
-//!                      '-> journal -> Results -> results.json, junit.xml, report.html, failures/
+//!                      '-> journal -> Results -> results.json, junit.xml, report.html, bugs/
 //! ```
 //!
 //! A [`Reporter`] follows a run. [`Results`] reads back what it left, even if it was killed.
 
 mod aggregate;
 pub mod bench;
-mod bug;
+pub mod bug;
 pub mod compare;
 #[cfg(test)]
 mod fixtures;
@@ -21,6 +21,7 @@ mod journal;
 mod junit;
 mod markdown;
 mod merge;
+mod progress;
 mod shard;
 mod signals;
 pub mod stack;
@@ -39,14 +40,15 @@ use hsa_stress_supervisor::{RunEvent, RunOptions, Summary, Target};
 
 use self::journal::Journal;
 use self::signals::SharedJournal;
-use self::terminal::Progress;
+use self::terminal::Commentary;
 use crate::stack::StackRecord;
 
 use self::aggregate::{StackGroup, TrialResults};
+pub use self::progress::Progress;
 pub use self::shard::{ScenarioList, Shard};
-use self::stored::{FORMAT_VERSION, Run};
-pub use self::stored::{LoadError, Results};
-pub use self::terminal::finding_text;
+use self::stored::FORMAT_VERSION;
+pub use self::stored::{LoadError, Results, Run};
+pub use self::terminal::{Verbosity, finding_text};
 
 /// An output could not be written.
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +87,8 @@ pub struct Setup<'a> {
     pub scenario_list: Option<ScenarioList>,
     /// The results folder, if one is wanted.
     pub out: Option<&'a Path>,
+    /// How much to print.
+    pub verbosity: Verbosity,
 }
 
 /// Follows one run: [`start`](Self::start), [`event`](Self::event) for all that
@@ -92,7 +96,8 @@ pub struct Setup<'a> {
 pub struct Reporter {
     began: Instant,
     group: StackGroup,
-    progress: Progress,
+    commentary: Commentary,
+    verbosity: Verbosity,
     journal: Option<SharedJournal>,
 }
 
@@ -117,7 +122,8 @@ impl Reporter {
             journal = Some(SharedJournal::new(created));
         }
         Ok(Self {
-            progress: Progress::begin(&run, setup.trials.len())?,
+            commentary: Commentary::begin(&run, setup.trials.len(), setup.verbosity)?,
+            verbosity: setup.verbosity,
             began: Instant::now(),
             group: StackGroup::new(setup.stack),
             journal,
@@ -130,10 +136,10 @@ impl Reporter {
             journal.event(event)?;
         }
         match event {
-            RunEvent::Started(trial) => self.progress.started(&trial.name),
+            RunEvent::Started(trial) => self.commentary.started(&trial.name),
             RunEvent::Finished(_, outcome) => {
                 let added = self.group.add(outcome);
-                self.progress.finished(outcome, &added)?;
+                self.commentary.finished(outcome, &added)?;
             }
             RunEvent::Machine(_) | RunEvent::Calls(..) => {}
         }
@@ -146,22 +152,38 @@ impl Reporter {
         let folder = self
             .journal
             .map_or(Ok(None), |journal| journal.finish(summary));
-        self.progress.end();
+        drop(self.commentary);
         let groups = [self.group];
+        let bugs = bug::bugs(&groups);
         // The summary is still worth reading when the disk is full.
         let written = folder.as_ref().ok().and_then(Option::as_deref);
-        let printed = terminal::print_summary(&groups, summary, took, written);
+        let printed =
+            terminal::print_summary(&groups, &bugs, self.verbosity, summary, took, written);
         folder?;
         printed?;
-        github::publish(&groups, summary)
+        github::publish(&groups, &bugs, summary)
     }
 }
 
-/// Prints the failures and the summary of stored results, and publishes them to GitHub Actions.
+/// Prints the bugs and the summary of stored results, and publishes them to GitHub Actions.
 /// `written` is the folder that their reports have gone to.
-pub fn show(results: &Results, written: Option<&Path>) -> Result<(), ReportError> {
-    let groups = results.groups();
-    terminal::print_failures(&groups)?;
-    terminal::print_summary(&groups, &results.summary, results.duration(), written)?;
-    github::publish(&groups, &results.summary)
+pub fn show(
+    results: &Results,
+    written: Option<&Path>,
+    verbosity: Verbosity,
+) -> Result<(), ReportError> {
+    let (groups, summary) = (results.groups(), &results.summary);
+    let bugs = bug::bugs(&groups);
+    if verbosity == Verbosity::Trials {
+        terminal::print_trials(&groups)?;
+    }
+    terminal::print_summary(
+        &groups,
+        &bugs,
+        verbosity,
+        summary,
+        results.duration(),
+        written,
+    )?;
+    github::publish(&groups, &bugs, summary)
 }

@@ -13,6 +13,7 @@ use hsa_stress_supervisor::Summary;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::bug::{self, Bug, Sighting};
 use super::{ScenarioList, Shard, StackGroup, journal};
 use crate::stack::StackRecord;
 
@@ -116,6 +117,30 @@ impl Results {
             findings.map(|finding| (outcome.name.clone(), finding.signature))
         });
         findings.collect()
+    }
+
+    /// The findings, gathered by their cause.
+    pub fn bugs(&self) -> Vec<Bug> {
+        bug::bugs(&self.groups())
+    }
+
+    /// An attempt in which a bug showed so, and its run.
+    pub fn outcome_of(&self, bug: &Bug, sighting: &Sighting) -> Option<(&Run, &Outcome)> {
+        let mut all = self.outcomes_on(&bug.stack);
+        all.find(|(_, it)| it.name == sighting.trial && it.findings.contains(&sighting.finding))
+    }
+
+    /// The outcomes of one runtime and device, each with its run.
+    pub(crate) fn outcomes_on(
+        &self,
+        stack: &StackRecord,
+    ) -> impl Iterator<Item = (&Run, &Outcome)> + use<'_> {
+        let name = stack.to_string();
+        let runs = self
+            .runs
+            .iter()
+            .filter(move |run| run.stack.to_string() == name);
+        runs.flat_map(|run| std::iter::repeat(run).zip(&run.outcomes))
     }
 
     /// The outcomes by runtime and device, and then by trial. The shards of a run make one group.

@@ -2,19 +2,21 @@
 //!
 //! No line starts with a user's text, which a CI runner could take for a command.
 
-use std::io::{IsTerminal, Write};
+use std::collections::HashSet;
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
-use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
+use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
+use hsa_stress_scenario::folder::BUGS;
 use hsa_stress_supervisor::{Conclusion, Summary};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::aggregate::Added;
-use super::folder::{FAILURES, PAGE};
+use super::bug::{Bug, Link, links, title};
+use super::folder::PAGE;
 use super::words::{self, count, duration, printable, some_of};
-use super::{ReportError, Run, StackGroup};
+use super::{Progress, ReportError, Run, StackGroup};
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -25,9 +27,46 @@ const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
 /// How many of a failed worker's last lines of output are shown.
 const OUTPUT_LINES: usize = 8;
 
+/// How much a command prints.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verbosity {
+    /// Each bug, and the totals.
+    Bugs,
+    /// Each trial too.
+    Trials,
+}
+
+fn plain(styled: &str) -> String {
+    anstream::adapter::strip_str(styled).to_string()
+}
+
 /// A finding with its source line, as plain lines of text.
 pub fn finding_text(finding: &Finding) -> String {
-    anstream::adapter::strip_str(&styled_finding(finding)).to_string()
+    plain(&styled_finding(finding))
+}
+
+/// A bug's worst finding and where else it showed, likewise.
+pub(crate) fn bug_text(bug: &Bug) -> String {
+    plain(&styled_bug(bug))
+}
+
+/// A line under a finding. With no label it goes on from the line above.
+fn detail(label: &str, text: &str) -> String {
+    let mark = if label.is_empty() { '|' } else { ':' };
+    format!(" {DIM}{label:>8}{mark}{DIM:#} {}\n", printable(text))
+}
+
+fn styled_bug(bug: &Bug) -> String {
+    let others = bug
+        .other_symptoms()
+        .map(|others| detail("also as", &others));
+    styled_finding(bug.lead()) + &detail("seen in", &bug.extent()) + &others.unwrap_or_default()
+}
+
+fn last_output(outcome: &Outcome) -> String {
+    let lines: Vec<_> = outcome.output.lines().collect();
+    let last = &lines[lines.len().saturating_sub(OUTPUT_LINES)..];
+    last.iter().map(|line| detail("output", line)).collect()
 }
 
 fn styled_finding(finding: &Finding) -> String {
@@ -43,8 +82,8 @@ fn styled_finding(finding: &Finding) -> String {
         let source = words::source_line(&finding.source_line);
         text += &format!("  {DIM}{:>6} |{DIM:#} {source}\n", finding.line);
     }
-    for (label, detail) in words::details(finding) {
-        text += &format!(" {DIM}{label:>8}:{DIM:#} {}\n", printable(&detail));
+    for (label, line) in words::details(finding) {
+        text += &detail(label, &line);
     }
     text
 }
@@ -87,15 +126,39 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
         text += &format!("     {DIM}note:{DIM:#} {}\n", printable(&note));
     }
     if matches!(outcome.verdict, Verdict::Failed | Verdict::CouldNotTest) {
-        let lines: Vec<_> = outcome.output.lines().collect();
-        for line in &lines[lines.len().saturating_sub(OUTPUT_LINES)..] {
-            text += &format!("   {DIM}output:{DIM:#} {}\n", printable(line));
-        }
+        text += &last_output(outcome);
     }
     text
 }
 
-fn group_summary(group: &StackGroup) -> String {
+/// A line for each bug that does not fail the run, and each other one in full.
+fn bug_list(group: &StackGroup, bugs: &[&Bug]) -> String {
+    let mut text = String::new();
+    for (index, bug) in bugs.iter().filter(|bug| !bug.is_new()).enumerate() {
+        if index == 0 {
+            text += &format!("{YELLOW}Known failures{YELLOW:#}\n");
+        }
+        let baseline = match bug.lead().excuse {
+            Some(Excuse::Baseline) => ", in the baseline",
+            _ => "",
+        };
+        let trials = count(bug.by_trial().len(), "scenario");
+        let line = format!("{} ({trials}{baseline}): {}", bug.name, bug.title());
+        text += &format!("  - {}\n", printable(&line));
+    }
+    for bug in bugs.iter().filter(|bug| bug.is_new()) {
+        let (name, title) = (&bug.name, bug.title());
+        text += &format!(
+            "\n{RED}Bug {name}{RED:#}: {BOLD}{title}{BOLD:#}\n{}",
+            styled_bug(bug)
+        );
+        let trial = group.get(&bug.sightings[0].trial);
+        text.extend(trial.map(|trial| last_output(&trial.worst)));
+    }
+    text
+}
+
+fn group_summary(group: &StackGroup, bugs: &[Bug], verbosity: Verbosity) -> String {
     let mut text = String::new();
     for (heading, reasons) in group.gaps() {
         text += &format!("{BOLD}{heading}{BOLD:#}\n");
@@ -104,7 +167,16 @@ fn group_summary(group: &StackGroup) -> String {
             text += &format!("  - {}\n", printable(&line));
         }
     }
-    for (index, trial) in group.with(Verdict::Failed).enumerate() {
+    let bugs = Vec::from_iter(bugs.iter().filter(|bug| bug.stack == group.stack));
+    text += &bug_list(group, &bugs);
+    let new = bugs.iter().filter(|bug| bug.is_new()).count();
+    if new > 0 {
+        text += "\n";
+    }
+    let listed = group
+        .with(Verdict::Failed)
+        .filter(|_| verbosity == Verbosity::Trials);
+    for (index, trial) in listed.enumerate() {
         if index == 0 {
             text += &format!("{RED}Failed{RED:#}\n");
         }
@@ -113,6 +185,9 @@ fn group_summary(group: &StackGroup) -> String {
             Some(rate) => format!("  - {name}: {rate}\n"),
             None => format!("  - {name}\n"),
         };
+    }
+    if new > 0 {
+        text += &format!("{RED}{}{RED:#}; ", count(new, "new bug"));
     }
     let trials = group.trials();
     let repeats = match trials.map(|trial| trial.attempts).max() {
@@ -136,8 +211,8 @@ pub(crate) fn styled_headline(conclusion: Conclusion, headline: &str) -> String 
     format!("{style}{headline}{style:#}")
 }
 
-/// Prints the failures of runs that have ended.
-pub(super) fn print_failures(groups: &[StackGroup]) -> Result<(), ReportError> {
+/// Prints each trial with a finding, of runs that have ended.
+pub(super) fn print_trials(groups: &[StackGroup]) -> Result<(), ReportError> {
     let mut text = String::new();
     for group in groups {
         let stack = printable(&group.stack.to_string());
@@ -154,13 +229,16 @@ pub(super) fn print_failures(groups: &[StackGroup]) -> Result<(), ReportError> {
 /// Prints the totals and the conclusion, and where in `folder` the reports are.
 pub(super) fn print_summary(
     groups: &[StackGroup],
+    bugs: &[Bug],
+    verbosity: Verbosity,
     summary: &Summary,
     took: Duration,
     folder: Option<&Path>,
 ) -> Result<(), ReportError> {
     let mut text = String::new();
     for group in groups {
-        text += &format!("\n{}", group_summary(group));
+        let summary = group_summary(group, bugs, verbosity);
+        text += &format!("\n{}", summary.trim_start_matches('\n'));
     }
     for problem in &summary.problems {
         text += &problem_line(problem);
@@ -172,22 +250,28 @@ pub(super) fn print_summary(
         let shown = |name| printable(&folder.join(name).to_string_lossy());
         text += &format!("Report: {}\n", shown(PAGE));
         if summary.count(Verdict::Failed) > 0 {
-            text += &format!("Bug reports: {}\n", shown(FAILURES));
+            let folder = folder.to_string_lossy();
+            let folder = printable(&shlex::try_quote(&folder).unwrap_or_default());
+            text += &format!("Bug reports: {}\n", shown(BUGS));
+            text += &format!("To finish them: hsa-stress triage {folder} [RUNTIME...]\n");
         }
     }
     let headline = styled_headline(summary.conclusion, words::headline(summary.conclusion));
     print(&format!("{text}{headline} ({})\n", duration(took)))
 }
 
-/// A run as it goes: outcomes on standard output, and a progress bar on standard error.
-pub(super) struct Progress {
-    bar: ProgressBar,
+/// A run as it goes: outcomes on standard output, and its progress on standard error.
+pub(super) struct Commentary {
+    progress: Progress,
+    verbosity: Verbosity,
     running: Vec<String>,
+    /// The links of the new findings so far. A finding with none of these is the first of its bug.
+    links: HashSet<Link>,
 }
 
-impl Progress {
+impl Commentary {
     /// Prints the run's heading.
-    pub fn begin(run: &Run, trials: usize) -> Result<Self, ReportError> {
+    pub fn begin(run: &Run, trials: usize, verbosity: Verbosity) -> Result<Self, ReportError> {
         let mut what = count(trials, "scenario");
         if run.repeat > 1 {
             what += &format!(", {} times each", run.repeat);
@@ -198,18 +282,12 @@ impl Progress {
         let stack = printable(&run.stack.to_string());
         let heading = format!("Testing {BOLD}{stack}{BOLD:#}: {what}, seed {}\n", run.seed);
         print(&heading)?;
-
-        let mut bar = ProgressBar::hidden();
-        if std::io::stderr().is_terminal() {
-            let style =
-                ProgressStyle::with_template("{elapsed:>4} [{bar:24}] {pos}/{len} {wide_msg}");
-            bar = ProgressBar::new(trials as u64 * u64::from(run.repeat))
-                .with_style(style.expect("the template is valid").progress_chars("=> "))
-                .with_finish(ProgressFinish::AndClear);
-            bar.enable_steady_tick(Duration::from_millis(200));
-        }
-        let running = Vec::new();
-        Ok(Self { bar, running })
+        Ok(Self {
+            progress: Progress::start(Some(trials as u64 * u64::from(run.repeat))),
+            verbosity,
+            running: Vec::new(),
+            links: HashSet::new(),
+        })
     }
 
     pub fn started(&mut self, name: &str) {
@@ -222,30 +300,55 @@ impl Progress {
         if let Some(at) = self.running.iter().position(|name| *name == outcome.name) {
             self.running.remove(at);
         }
-        self.bar.inc(1);
+        self.progress.advance();
         self.show_running();
         if outcome.verdict == Verdict::NotRun || (!added.verdict && added.findings.is_empty()) {
             return Ok(());
         }
-        let text = outcome_text(outcome, added.findings.iter().copied());
-        self.bar.suspend(|| print(&text))
+        let text = match (self.verbosity, outcome.verdict) {
+            (Verbosity::Trials, _) | (_, Verdict::Invalid | Verdict::CouldNotTest) => {
+                outcome_text(outcome, added.findings.iter().copied())
+            }
+            _ => self.first_sightings(outcome),
+        };
+        self.progress.suspend(|| print(&text))
     }
 
-    /// Removes the progress bar.
-    pub fn end(self) {
-        self.bar.finish_and_clear();
+    /// A line for each bug that this outcome is the first to show.
+    fn first_sightings(&mut self, outcome: &Outcome) -> String {
+        let mut findings = Vec::from_iter(outcome.new_findings());
+        findings.sort_by_key(|it| it.signature.severity());
+        let mut text = String::new();
+        for finding in findings {
+            let links = links(&outcome.name, finding);
+            if !links.iter().any(|link| self.links.contains(link)) {
+                let (label, name) = (label(Verdict::Failed), printable(&outcome.name));
+                text += &format!("{label} {name}: {}\n", title(finding));
+            }
+            self.links.extend(links);
+        }
+        text
     }
 
     fn show_running(&self) {
-        self.bar.set_message(printable(&self.running.join(", ")));
+        self.progress.show(&format!(
+            "running {}",
+            some_of(&self.running, self.running.len())
+        ));
     }
+}
+
+/// Text that GitHub's runner will not take for its older form of command, which it obeys anywhere in
+/// a line.
+pub(crate) fn inert(text: &str) -> String {
+    text.replace("##[", "## [")
 }
 
 /// Writes to standard output, without the styles unless that is a terminal.
 pub(crate) fn print(text: &str) -> Result<(), ReportError> {
-    // GitHub's runner obeys this older form of command anywhere in a line.
-    let text = text.replace("##[", "## [");
     let mut out = anstream::stdout().lock();
-    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    let written = out
+        .write_all(inert(text).as_bytes())
+        .and_then(|()| out.flush());
     written.map_err(ReportError::Stdout)
 }

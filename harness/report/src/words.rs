@@ -10,6 +10,8 @@ use hsa_stress_scenario::Check;
 use hsa_stress_scenario::text::bytes;
 use hsa_stress_supervisor::Conclusion;
 
+use crate::bug::cause;
+
 /// How many items [`some_of`] names.
 const NAMED: usize = 4;
 
@@ -66,6 +68,11 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Text with a single space for each run of white space.
+pub(crate) fn one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
 /// [`printable`], for text that has lines.
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(|line| printable(line) + "\n").collect()
@@ -119,13 +126,13 @@ pub(crate) fn excuse(excuse: &Excuse) -> String {
         Excuse::Baseline => "the baseline has it too".to_owned(),
         Excuse::Known { id, reason, link } => {
             let link = link.as_ref().map(|link| format!(" ({link})"));
-            let reason = reason.split_whitespace().collect::<Vec<_>>().join(" ");
-            format!("{id}: {reason}{}", link.unwrap_or_default())
+            format!("{id}: {}{}", one_line(reason), link.unwrap_or_default())
         }
     }
 }
 
-/// What there is to say of a finding below its source line, each part with its label.
+/// What there is to say of a finding below its source line, each part with its label. The further
+/// lines of a part have an empty one.
 pub(crate) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     let mut when = Vec::new();
     if finding.iteration > 0 {
@@ -141,9 +148,13 @@ pub(crate) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
         ("expected", finding.expected.clone()),
         ("actual", finding.actual.clone()),
         ("when", when.join(", ")),
+    ];
+    let labels = std::iter::once("cause").chain(std::iter::repeat(""));
+    details.extend(labels.zip(finding.cause.iter().flat_map(cause::lines)));
+    details.extend([
         ("known", known.unwrap_or_default()),
         ("replay", finding.replay.clone()),
-    ];
+    ]);
     details.retain(|(_, text)| !text.is_empty());
     details
 }

@@ -66,6 +66,10 @@ keywords! {
 }
 
 impl Call {
+    /// Stands for the two numbers of [`Self::with_arguments`] in a call that they cannot describe, as
+    /// when any of its arguments may be the wrong one.
+    pub const UNUSUAL_ARGUMENTS: [u64; 2] = [u64::MAX - 1; 2];
+
     /// Whether the call allocates a block or a handle.
     pub fn allocates(self) -> bool {
         matches!(
@@ -106,6 +110,7 @@ impl Call {
     pub fn with_arguments(self, [first, second]: [u64; 2]) -> String {
         use Call::*;
         let arguments = match self {
+            _ if [first, second] == Self::UNUSUAL_ARGUMENTS => "...".to_owned(),
             Load | Exit | Init | ShutDown | IterateAgents | AgentInfo | IterateRegions
             | RegionInfo | IteratePools | PoolInfo | AgentPoolInfo | SignalCreate
             | SignalDestroy | SignalWait | EventHandler | IpcAttach => String::new(),

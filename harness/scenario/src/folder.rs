@@ -8,6 +8,10 @@ use crate::InputError;
 pub const RESULTS: &str = "results.json";
 /// The file by which it is known until then.
 pub const JOURNAL: &str = "journal.jsonl";
+/// Its folder that holds a folder for each bug.
+pub const BUGS: &str = "bugs";
+/// The same for each trial that failed.
+pub const FAILURES: &str = "failures";
 /// The list of known failures in a folder of scenarios.
 pub const KNOWN_FAILURES_FILE: &str = "known-failures.toml";
 
@@ -82,15 +86,16 @@ pub fn find_files(folder: &Path) -> Result<FolderFiles, InputError> {
     Ok(found)
 }
 
-/// A run copies each scenario that fails to `failures/NAME/scenario.toml`. Those count as scenarios
+/// A run copies scenarios that fail to `failures/NAME/` and `bugs/NAME/`. Those count as scenarios
 /// only for one who names their results folder, or a folder inside it.
 fn is_results(path: &Path, depth: usize) -> bool {
     let is_failures = |folder: &Path| {
         let beside = |name| folder.with_file_name(name).exists();
-        folder.ends_with("failures") && (beside(RESULTS) || beside(JOURNAL))
+        (folder.ends_with(FAILURES) || folder.ends_with(BUGS))
+            && (beside(RESULTS) || beside(JOURNAL))
     };
     let is_copy = depth > 3
-        && path.ends_with("scenario.toml")
+        && (path.ends_with("scenario.toml") || path.ends_with("shrunk.toml"))
         && path.ancestors().nth(2).is_some_and(is_failures);
     is_copy || path.ends_with(RESULTS) || path.ends_with(JOURNAL)
 }

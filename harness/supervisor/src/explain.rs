@@ -25,7 +25,7 @@ enum Evidence {
 
 impl Evidence {
     fn for_finding(finding: &Finding) -> Option<Self> {
-        let is_stale = finding.circumstances.contains(&Circumstance::StaleMapping);
+        let is_stale = finding.proven_cause() == Some(Circumstance::StaleMapping);
         match finding.signature.mismatch {
             _ if finding.cause.is_some() => None,
             Mismatch::Returned(_) | Mismatch::Flaw(Flaw::NullResult) => Some(Self::DriverCalls),

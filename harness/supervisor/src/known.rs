@@ -22,8 +22,16 @@ const FORMAT_VERSION: u32 = 1;
 #[serde(deny_unknown_fields)]
 pub struct KnownFailures {
     version: Option<toml::Spanned<u32>>,
+    extends: Option<Base>,
     #[serde(default, rename = "failure")]
     failures: Vec<KnownFailure>,
+}
+
+/// A list that another can add to.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Base {
+    BuiltIn,
 }
 
 /// One defect of the runtime.
@@ -86,6 +94,17 @@ impl FromStr for Pattern {
 impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         hsa_stress_scenario::text::deserialize_text(from, "a signature")
+    }
+}
+
+impl From<Signature> for Pattern {
+    fn from(signature: Signature) -> Self {
+        Self {
+            check: signature.check,
+            call: Some(signature.call),
+            memory: Some(signature.memory),
+            mismatch: Some(signature.mismatch),
+        }
     }
 }
 
@@ -199,6 +218,16 @@ impl KnownFailures {
             _ => Ok(known),
         });
         checked.map_err(|problem| problem.in_file(&source.file, &source.text))
+    }
+
+    /// Whether it is meant to be used together with the built-in list.
+    pub fn extends_built_in(&self) -> bool {
+        matches!(self.extends, Some(Base::BuiltIn))
+    }
+
+    /// Adds the entries of another list after its own.
+    pub fn append(&mut self, other: Self) {
+        self.failures.extend(other.failures);
     }
 
     /// Whether a finding is a defect that some later release no longer has.

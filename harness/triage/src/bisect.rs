@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use hsa_stress_model::signature::Signature;
-use hsa_stress_protocol::results::Outcome;
-use hsa_stress_supervisor::known::Pattern;
+use hsa_stress_protocol::results::{Finding, Outcome};
+use hsa_stress_scenario::Check;
 
 /// What one runtime or results folder says of a scenario.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,19 +22,20 @@ pub enum Standing {
 }
 
 impl Standing {
-    /// Judges a scenario's outcomes by the findings that match `signature`, or by all. Known
-    /// failures count like any other.
-    pub fn of(outcomes: &[Outcome], signature: Option<Pattern>) -> Self {
+    /// Judges a scenario's outcomes by the findings that count, which are of `check` if that is given.
+    /// Known failures count like any other.
+    pub fn of(
+        outcomes: &[Outcome],
+        check: Option<Check>,
+        counts: impl Fn(&Finding) -> bool,
+    ) -> Self {
         let findings = outcomes.iter().flat_map(|outcome| &outcome.findings);
-        let found: BTreeSet<Signature> = findings
-            .map(|finding| finding.signature)
-            .filter(|&found| signature.is_none_or(|wanted| wanted.matches(found)))
-            .collect();
+        let found = BTreeSet::from_iter(findings.filter(|it| counts(it)).map(|it| it.signature));
         if !found.is_empty() {
             return Self::Bad(found);
         }
         let doubt = |outcome: &Outcome| {
-            let unchecked = signature.and_then(|s| outcome.not_checked.get(&s.check()));
+            let unchecked = check.and_then(|check| outcome.not_checked.get(&check));
             let ran = outcome.verdict.is_result();
             let died = outcome.steps.is_empty() && !outcome.findings.is_empty();
             let ended_early = (died || !ran).then(|| "it did not run to its end".to_owned());
@@ -101,6 +102,16 @@ impl History {
         common
     }
 
+    /// The place of the first bad entry, and of the last good one before it.
+    pub fn turn(&self) -> Option<(Option<usize>, usize)> {
+        let (first, ..) = self.judged().find(|&(_, _, bad)| bad)?;
+        let good = self
+            .judged()
+            .map(|entry| entry.0)
+            .take_while(|&at| at < first);
+        Some((good.last(), first))
+    }
+
     /// Whether any entry is bad; `None` if none could tell.
     pub fn has_bad(&self) -> Option<bool> {
         self.judged().map(|(_, _, bad)| bad).max()
@@ -109,7 +120,7 @@ impl History {
 
 impl fmt::Display for History {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((first, name, _)) = self.judged().find(|&(_, _, bad)| bad) else {
+        let Some((good, first)) = self.turn() else {
             return writeln!(
                 f,
                 "{}",
@@ -119,10 +130,13 @@ impl fmt::Display for History {
                 }
             );
         };
-        writeln!(f, "first bad: {name}")?;
-        match self.judged().take_while(|entry| entry.0 < first).last() {
+        if let Some(good) = good {
+            writeln!(f, "last good: {}", self.0[good].0)?;
+        }
+        writeln!(f, "first bad: {}", self.0[first].0)?;
+        match good {
             None => writeln!(f, "nothing before it is good, so the failure may be older")?,
-            Some((good, ..)) => {
+            Some(good) => {
                 for (skipped, _) in &self.0[good + 1..first] {
                     writeln!(f, "{skipped} was skipped, so it may be bad too")?;
                 }
@@ -155,10 +169,10 @@ mod tests {
 
     #[test]
     fn it_names_every_turn() {
-        assert_eq!(conclude("ggbb"), "first bad: 2\n");
+        assert_eq!(conclude("ggbb"), "last good: 1\nfirst bad: 2\n");
         assert_eq!(
             conclude("gbsggb"),
-            "first bad: 1\ngood again: 3\nbad again: 5\n"
+            "last good: 0\nfirst bad: 1\ngood again: 3\nbad again: 5\n"
         );
     }
 
@@ -172,7 +186,7 @@ mod tests {
         assert!(history.drop_background().is_empty());
         history.0.push(bad("c", &[old, new]));
         assert_eq!(history.drop_background(), [old].into());
-        assert_eq!(history.to_string(), "first bad: c\n");
+        assert_eq!(history.to_string(), "last good: b\nfirst bad: c\n");
     }
 
     #[test]

@@ -7,6 +7,7 @@ pub mod bisect;
 pub mod fuzz;
 pub mod repro;
 pub mod shrink;
+mod subject;
 pub mod sweep;
 
 use std::fmt;
@@ -14,7 +15,9 @@ use std::fmt;
 use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::{Step, Trial, walk};
-use hsa_stress_supervisor::{Target, TrialOptions, ailment_after, run_trial};
+use hsa_stress_supervisor::{Target, TrialOptions, ailment_after, explain, run_trial};
+
+pub use self::subject::{subject, with_subject};
 
 /// The device stopped working, so nothing more can be learnt from it.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -67,6 +70,20 @@ impl Failure {
         Some(Self::new(trial, outcome, finding))
     }
 
+    /// Looks for the finding's cause, by running the trial again.
+    pub fn explain(&mut self, target: &Target) {
+        let options = TrialOptions {
+            seed: self.outcome.seed,
+            ..TrialOptions::default()
+        };
+        let mut alone = Outcome {
+            findings: vec![self.finding.clone()],
+            ..self.outcome.clone()
+        };
+        explain(&mut alone, |_| true, target, &self.trial, &options);
+        self.finding = alone.findings.remove(0);
+    }
+
     /// The step that the finding is on, with its place in [`walk`] order.
     fn culprit(&self) -> Option<(usize, &Step)> {
         let steps = walk(&self.trial.scenario.steps).enumerate();
@@ -74,6 +91,11 @@ impl Failure {
             .filter(|(_, step)| step.at.line == self.finding.line)
             .last()
     }
+}
+
+/// Whether `other`, which may be of another run or release, could have the same cause as `finding`.
+pub fn is_same_bug(finding: &Finding, other: &Finding) -> bool {
+    (finding.signature, finding.proven_cause()) == (other.signature, other.proven_cause())
 }
 
 /// How often a failure showed.

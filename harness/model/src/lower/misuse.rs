@@ -54,7 +54,8 @@ pub fn misuse(run: &mut Run<impl Executor>, step: &Planned, mistake: Mistake) ->
             .context
             .expecting(step.context.expect.unwrap_or(documented));
         let flagged = arguments.contains(&Argument::ReservedFlags);
-        let mistaken = Site::bare(call).under(Circumstance::ReservedFlags, flagged);
+        let mut mistaken = Site::bare(call).under(Circumstance::ReservedFlags, flagged);
+        mistaken.arguments = Call::UNUSUAL_ARGUMENTS;
         run.attempt(&context, mistaken, &Vec::from_iter(values));
         let _ = run
             .executor

@@ -62,6 +62,12 @@ pub enum Excuse {
 }
 
 impl Finding {
+    /// The circumstance that is known to be its cause, if one is.
+    pub fn proven_cause(&self) -> Option<Circumstance> {
+        let mut all = self.circumstances.iter().copied();
+        all.find(|it| it.is_proven_cause())
+    }
+
     /// A finding that is not yet placed in a scenario.
     pub fn new(signature: Signature, call: String, expected: String, actual: String) -> Self {
         Self {

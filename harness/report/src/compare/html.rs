@@ -16,6 +16,17 @@ pub(super) fn render(comparison: &Comparison<'_>) -> Markup {
                 p.quiet { (side.name) ": " (side.group.totals()) }
             })))
         }
+        @for (change, heading, bugs) in comparison.bug_sections() {
+            section {
+                h2 { (heading) }
+                @for it in bugs {
+                    article.card.(tone(change)) {
+                        h3 { (it.bug.title()) " " code { (it.bug.name) } }
+                        p.quiet { (it.extent()) }
+                    }
+                }
+            }
+        }
         @for (change, trials) in comparison.sections() {
             section { h2 { (change.heading()) } @for trial in trials { (card(trial)) } }
         }
@@ -46,15 +57,18 @@ fn verdicts(trial: &TrialChange<'_>) -> [Markup; 2] {
     })
 }
 
-fn card(trial: &TrialChange<'_>) -> Markup {
-    let tone = match trial.change {
+fn tone(change: Change) -> Tone {
+    match change {
         Change::NewlyFailing => Tone::Bad,
         Change::Fixed => Tone::Good,
         Change::Changed => Tone::Doubtful,
         _ => Tone::Neutral,
-    };
+    }
+}
+
+fn card(trial: &TrialChange<'_>) -> Markup {
     html! {
-        article.card.(tone) {
+        article.card.(tone(trial.change)) {
             h3 { code { (trial.name) } }
             (sides(verdicts(trial)))
             @for (index, differences) in by_step(&trial.differences).enumerate() {

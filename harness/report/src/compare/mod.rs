@@ -16,7 +16,8 @@ use std::iter::zip;
 
 pub use self::report::ComparisonReport;
 use self::trial::{Change, TrialChange};
-use crate::{Results, StackGroup, TrialResults};
+use crate::bug::{Bug, bugs};
+use crate::{Results, StackGroup, TrialResults, Verbosity};
 
 /// Results that cannot be one side of a comparison.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +32,7 @@ pub struct Side {
     name: String,
     results: Results,
     group: StackGroup,
+    bugs: Vec<Bug>,
 }
 
 impl Side {
@@ -46,6 +48,7 @@ impl Side {
         Ok(Self {
             name,
             results,
+            bugs: bugs(&groups),
             group: groups.remove(0),
         })
     }
@@ -64,11 +67,58 @@ struct FactChange<'a> {
     values: [&'a str; 2],
 }
 
+/// A bug of one side that the other lacks, in all or in some of the trials that both ran.
+struct BugChange<'a> {
+    /// Only its sightings that the other side lacks.
+    bug: Bug,
+    /// The same bug on the other side.
+    counterpart: Option<&'a Bug>,
+}
+
+impl BugChange<'_> {
+    /// Where it came or went.
+    fn extent(&self) -> String {
+        let extent = self.bug.extent();
+        match self.counterpart {
+            Some(_) => format!("both sides have it, but differ in {extent}"),
+            None => format!("in {extent}"),
+        }
+    }
+}
+
 /// The differences from side A to side B.
 pub struct Comparison<'a> {
     sides: [&'a Side; 2],
     facts: Vec<FactChange<'a>>,
     trials: Vec<TrialChange<'a>>,
+    /// The bugs of A alone, and of B alone.
+    bugs: [Vec<BugChange<'a>>; 2],
+}
+
+/// The bugs of `side` with a finding that `other` lacks in a trial that it ran. If it `must_check`, it
+/// must also have made that check.
+fn bugs_only_in<'a>(side: &Side, other: &'a Side, must_check: bool) -> Vec<BugChange<'a>> {
+    let change = |bug: &Bug| {
+        let mut lacking = bug.clone();
+        lacking.sightings.retain(|it| {
+            let (signature, trial) = (it.finding.signature, other.group.get(&it.trial));
+            let ran_here = side
+                .group
+                .get(&it.trial)
+                .is_some_and(|it| it.worst.verdict.is_result());
+            ran_here
+                && trial.is_some_and(|trial| {
+                    trial.worst.verdict.is_result()
+                        && trial.findings().all(|it| it.signature != signature)
+                        && !(must_check && trial.not_checked.contains_key(&signature.check))
+                })
+        });
+        (!lacking.sightings.is_empty()).then(|| BugChange {
+            counterpart: other.bugs.iter().find(|it| it.name == bug.name),
+            bug: lacking,
+        })
+    };
+    side.bugs.iter().filter_map(change).collect()
 }
 
 impl<'a> Comparison<'a> {
@@ -89,22 +139,23 @@ impl<'a> Comparison<'a> {
             sides,
             facts: facts.collect(),
             trials: trials.collect(),
+            bugs: [bugs_only_in(a, b, true), bugs_only_in(b, a, false)],
         }
     }
 
     /// It is incomplete if no scenario ran on both sides, or if B stopped early where A did not.
-    pub fn report(&self) -> ComparisonReport {
+    pub fn report(&self, verbosity: Verbosity) -> ComparisonReport {
         let compared = |trial: &TrialChange| trial.change.is_comparable();
         let b_is_partial = !self.sides[1].results.summary.problems.is_empty();
         let missing = |trial: &TrialChange| trial.is_missing_from_b(b_is_partial);
         let [a, b] = self.sides.map(|side| &side.group.stack);
         ComparisonReport {
-            regressions: (self.with(Change::NewlyFailing).count(), "regression"),
+            regressions: (self.bugs[1].len(), "regression"),
             is_complete: self.trials.iter().any(compared) && !self.trials.iter().any(missing),
             totals: self.totals(),
             problems: self.problems().collect(),
             title_suffix: format!(" from {a} to {b}"),
-            text: text::render(self),
+            text: text::render(self, verbosity),
             html: html::render(self),
         }
     }
@@ -113,6 +164,16 @@ impl<'a> Comparison<'a> {
         self.trials
             .iter()
             .filter(move |trial| trial.change == change)
+    }
+
+    /// The bugs that came and went, under their headings, if there are any.
+    fn bug_sections(&self) -> impl Iterator<Item = (Change, &'static str, &[BugChange<'a>])> {
+        let [gone, new] = &self.bugs;
+        let sections = [
+            (Change::NewlyFailing, "New in B", &new[..]),
+            (Change::Fixed, "Gone in B", &gone[..]),
+        ];
+        sections.into_iter().filter(|(.., bugs)| !bugs.is_empty())
     }
 
     /// Each kind of change that is shown in detail, with its trials.

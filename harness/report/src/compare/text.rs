@@ -2,35 +2,62 @@
 
 use super::Comparison;
 use super::trial::{Change, TrialChange, by_step};
+use crate::Verbosity;
 use crate::terminal::{BOLD, DIM, GREEN, RED};
-use crate::words::{self, count, printable};
+use crate::words::{self, count, printable, some_of};
 
 /// How many of a trial's differences are printed. The later ones mostly follow from the first.
 const SHOWN: usize = 4;
+/// Of more facts than this, only names are printed, unless each trial is.
+const FEW_FACTS: usize = 2;
 
-pub(super) fn render(comparison: &Comparison<'_>) -> String {
+fn heading(change: Change, text: &str) -> String {
+    let style = match change {
+        Change::NewlyFailing => RED,
+        Change::Fixed => GREEN,
+        _ => BOLD,
+    };
+    format!("{style}{text}{style:#}")
+}
+
+pub(super) fn render(comparison: &Comparison<'_>, verbosity: Verbosity) -> String {
     let names = comparison
         .sides
         .map(|side| format!("{}, from {}", side.group.stack, side.name));
     let mut text = pair("", &names);
 
-    if comparison.facts.is_empty() {
-        text += "\nThe stacks are the same.\n";
+    let facts = &comparison.facts;
+    if facts.is_empty() {
+        text += "The stacks are the same.\n";
+    } else if facts.len() > FEW_FACTS && verbosity == Verbosity::Bugs {
+        let names = some_of(facts.iter().map(|fact| fact.name), facts.len());
+        text += &format!("The stacks differ in {}.\n", printable(&names));
     } else {
         text += &format!("\n{BOLD}Stack{BOLD:#}\n");
+        for fact in facts {
+            text += &format!("  - {}\n", printable(fact.name));
+            text += &pair("      ", &fact.values);
+        }
     }
-    for fact in &comparison.facts {
-        text += &format!("  - {}\n", printable(fact.name));
-        text += &pair("      ", &fact.values);
+    for (change, title, bugs) in comparison.bug_sections() {
+        text += &format!("\n{}\n", heading(change, title));
+        for it in bugs {
+            let (name, title) = (printable(&it.bug.name), printable(&it.bug.title()));
+            text += &format!("  - {BOLD}{name}{BOLD:#}: {title}\n");
+            if change == Change::NewlyFailing || it.counterpart.is_some() {
+                text += &format!("    {DIM}{}{DIM:#}\n", printable(&it.extent()));
+            }
+        }
     }
     for (change, trials) in comparison.sections() {
-        let style = match change {
-            Change::NewlyFailing => RED,
-            Change::Fixed => GREEN,
-            _ => BOLD,
-        };
-        text += &format!("\n{style}{}{style:#}\n", change.heading());
-        text.extend(trials.into_iter().map(trial));
+        let title = heading(change, &change.heading());
+        if verbosity == Verbosity::Trials {
+            text += &format!("\n{title}\n");
+            text.extend(trials.into_iter().map(trial));
+        } else if matches!(change, Change::Changed | Change::OneSided) {
+            let names = some_of(trials.iter().map(|it| it.name), trials.len());
+            text += &format!("{title}: {}; --verbose says how\n", printable(&names));
+        }
     }
     text
 }

@@ -52,12 +52,21 @@ impl Chart {
         self.y.scale(y, BOTTOM, TOP)
     }
 
-    /// A line through points.
-    pub fn line(&self, class: &str, points: impl Iterator<Item = (f64, f64)>) -> Markup {
+    fn path(&self, points: impl Iterator<Item = (f64, f64)>) -> String {
         let points = points.map(|(x, y)| format!("{},{}", self.x_pixel(x), self.y_pixel(y)));
         let mut points: Vec<_> = points.collect();
         points.dedup();
-        html! { polyline class=(class) points=(points.join(" ")) {} }
+        points.join(" ")
+    }
+
+    /// A line through points.
+    pub fn line(&self, class: &str, points: impl Iterator<Item = (f64, f64)>) -> Markup {
+        html! { polyline class=(class) points=(self.path(points)) {} }
+    }
+
+    /// The area within points.
+    pub fn area(&self, class: &str, points: impl Iterator<Item = (f64, f64)>) -> Markup {
+        html! { polygon class=(class) points=(self.path(points)) {} }
     }
 
     /// A point that shows `hint` under the pointer.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use hsa_stress_model::signature::{Mismatch, Resource};
+use hsa_stress_model::signature::Resource;
 use hsa_stress_protocol::results::{Finding, MemorySample, Outcome};
+use hsa_stress_scenario::Check;
 use maud::{Markup, html};
 
 use super::chart::{Axis, Chart, round_step};
@@ -16,7 +17,7 @@ const MARKED: usize = 20;
 
 /// A chart for each resource that a trial moved.
 pub(super) fn charts(outcome: &Outcome) -> Markup {
-    let chart = |&resource| chart(outcome, resource);
+    let chart = |&resource: &Resource| chart(resource.name(), &series(outcome, resource));
     let charts: Vec<_> = Resource::ALL.iter().filter_map(chart).collect();
     html! {
         @if !charts.is_empty() {
@@ -26,18 +27,48 @@ pub(super) fn charts(outcome: &Outcome) -> Markup {
     }
 }
 
-/// The chart of the resource that a finding is about, if it is about one.
-pub(super) fn finding_chart(outcome: &Outcome, finding: &Finding) -> Markup {
-    let chart = match finding.signature.mismatch {
-        Mismatch::Holds(resource) => chart(outcome, resource),
-        _ => None,
+/// For a finding about a resource, a chart of its use, and one of the excess alone, since a leak may
+/// be small beside what is in use.
+pub(super) fn finding_charts(outcome: &Outcome, finding: &Finding) -> Markup {
+    let Some(resource) = finding.signature.resource() else {
+        return html! {};
     };
-    html! { @if let Some(chart) = chart { div.charts { (chart) } } }
+    let mut samples = series(outcome, resource);
+    // The leak check takes a last reading of its own, once everything has been given back.
+    if let (Some(last), Some(amount)) = (samples.last(), finding.amount)
+        && samples.iter().all(|it| it.observed <= it.allowed)
+        && finding.signature.check == Check::Leak
+    {
+        let (observed, allowed) = (amount as i64, 0);
+        samples.push(MemorySample {
+            observed,
+            allowed,
+            ..last.clone()
+        });
+    }
+    let excess = samples.iter().map(|sample| MemorySample {
+        observed: sample.observed.saturating_sub(sample.allowed).max(0),
+        allowed: 0,
+        ..sample.clone()
+    });
+    let title = format!("{} above what is allowed", resource.name());
+    let charts = [
+        chart(resource.name(), &samples),
+        chart(&title, &Vec::from_iter(excess)),
+    ];
+    html! { div.charts { @for chart in charts.into_iter().flatten() { (chart) } } }
 }
 
-fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
+fn series(outcome: &Outcome, resource: Resource) -> Vec<MemorySample> {
     let samples = outcome.memory.iter().filter(|s| s.resource == resource);
-    let samples = downsample(&samples.collect::<Vec<_>>());
+    downsample(&Vec::from_iter(samples))
+        .into_iter()
+        .cloned()
+        .collect()
+}
+
+fn chart(title: &str, samples: &[MemorySample]) -> Option<Markup> {
+    let resource = samples.first()?.resource;
     let values = || samples.iter().flat_map(|s| [s.observed, s.allowed]);
     if samples.iter().all(|sample| sample.observed == 0) {
         return None;
@@ -49,7 +80,8 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
     } else {
         round_step(high - low)
     };
-    let end = samples.iter().map(|sample| sample.at_us).max()? as f64;
+    // The last reading is drawn as held for a while, or it would have no width.
+    let end = samples.iter().map(|sample| sample.at_us).max()? as f64 * 1.1;
     let chart = Chart {
         x: Axis::new(0.0, end, round_step(end), |time| match time as u64 {
             0 => "0".to_owned(),
@@ -60,15 +92,18 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
 
     // A counter is known only when it is read, so each value is drawn as held until the next.
     let stairs = |value: fn(&MemorySample) -> i64| {
-        let mut held = 0.0;
-        let corners = samples.iter().flat_map(move |sample| {
+        let (mut corners, mut held) = (vec![(0.0, 0.0)], 0.0);
+        for sample in samples {
             let (at, now) = (sample.at_us as f64, value(sample) as f64);
-            [(at, std::mem::replace(&mut held, now)), (at, now)]
-        });
-        std::iter::once((0.0, 0.0)).chain(corners)
+            corners.extend([(at, std::mem::replace(&mut held, now)), (at, now)]);
+        }
+        corners.push((end, held));
+        corners.into_iter()
     };
+    let excess = stairs(|it| it.observed.max(it.allowed)).chain(stairs(|it| it.allowed).rev());
     let over: Vec<_> = samples.iter().filter(|s| s.observed > s.allowed).collect();
     let marks = html! {
+        @if !over.is_empty() { (chart.area("over", excess)) }
         (chart.line("allowed", stairs(|sample| sample.allowed)))
         (chart.line("observed", stairs(|sample| sample.observed)))
         @for sample in over.iter().step_by(over.len().div_ceil(MARKED).max(1)) {
@@ -83,7 +118,7 @@ fn chart(outcome: &Outcome, resource: Resource) -> Option<Markup> {
         ("over", "above it"),
     ];
     let legend = &legend[..if over.is_empty() { 2 } else { 3 }];
-    Some(chart.figure(resource.name(), &marks, legend))
+    Some(chart.figure(title, &marks, legend))
 }
 
 /// Fewer samples, with the same peaks, troughs, worst excesses and end.

@@ -8,15 +8,14 @@ mod memory;
 pub(crate) mod parts;
 mod scenarios;
 
-use hsa_stress_protocol::results::Finding;
 use maud::{Markup, html};
 
-use self::parts::{finding_card, header, page, stack_name};
-use super::aggregate::all_trials;
+use self::parts::{bug_card, header, page, stack_name};
+use super::bug::{Bug, Sighting};
 use super::words::{self, count};
-use super::{Results, Run, StackGroup, TrialResults};
+use super::{Results, Run, StackGroup};
 
-pub(super) fn render(results: &Results, groups: &[StackGroup]) -> String {
+pub(super) fn render(results: &Results, groups: &[StackGroup], bugs: &[Bug]) -> String {
     let headline = words::headline(results.summary.conclusion);
     let stacks: Vec<_> = groups.iter().map(|group| group.stack.to_string()).collect();
     let totals = html! {
@@ -29,13 +28,13 @@ pub(super) fn render(results: &Results, groups: &[StackGroup]) -> String {
     let body = html! {
         (header("hsa-stress", results.summary.conclusion, headline, totals))
         nav {
-            a href="#findings" { "Findings" }
+            a href="#findings" { "Bugs" }
             a href="#scenarios" { "Scenarios" }
             a href="#latency" { "Latency" }
             a href="#stack" { "Stack" }
         }
         main {
-            section #findings { h2 { "Findings" } (findings(groups)) (gaps(groups)) }
+            section #findings { h2 { "Bugs" } (cards(results, bugs, groups.len() > 1)) (gaps(groups)) }
             section #scenarios { h2 { "Scenarios" } (scenarios::list(groups)) }
             section #latency {
                 h2 { "Latency by call and size" }
@@ -53,36 +52,50 @@ pub(super) fn render(results: &Results, groups: &[StackGroup]) -> String {
     page(&format!("{headline}: {}", stacks.join(", ")), &body)
 }
 
-fn findings(groups: &[StackGroup]) -> Markup {
-    let cards = |excused: bool| {
-        let mut cards = Vec::new();
-        for (group, trial) in all_trials(groups) {
-            let findings = trial.findings().filter(|f| f.excuse.is_some() == excused);
-            cards.extend(findings.map(|finding| card(group, trial, finding, groups.len() > 1)));
-        }
-        cards
-    };
-    let (new, known) = (cards(false), cards(true));
+fn cards(results: &Results, bugs: &[Bug], name_stack: bool) -> Markup {
+    let (new, known): (Vec<_>, Vec<_>) = bugs.iter().partition(|bug| bug.is_new());
     html! {
-        @if new.is_empty() { p.quiet { "No new findings." } }
-        @for card in &new { (card) }
+        @if new.is_empty() { p.quiet { "No new bugs." } }
+        @for bug in new { (card(results, bug, name_stack)) }
         @if !known.is_empty() {
             details.box #known {
-                summary { (count(known.len(), "known finding")) ", which did not fail the run" }
-                @for card in &known { (card) }
+                summary { (count(known.len(), "known failure")) ", which did not fail the run" }
+                @for bug in known { (card(results, bug, name_stack)) }
             }
         }
     }
 }
 
-fn card(group: &StackGroup, trial: &TrialResults, finding: &Finding, name_stack: bool) -> Markup {
-    let context = html! {
-        a href={ "#" (scenarios::anchor(group, trial)) } { (trial.worst.name) }
-        @if let Some(rate) = trial.failure_rate() { " " (rate) }
-        @if name_stack { " with " (stack_name(&group.stack)) }
+fn card(results: &Results, bug: &Bug, name_stack: bool) -> Markup {
+    let trial = |sighting: &Sighting| {
+        html! {
+            a href={ "#" (scenarios::anchor(&bug.stack, &sighting.trial)) } { (sighting.trial) }
+            @if let Some(rate) = &sighting.rate { " " (rate) }
+        }
     };
-    let chart = memory::finding_chart(&trial.worst, finding);
-    finding_card(finding, &context, &chart)
+    let lead = &bug.sightings[0];
+    let context = html! { (trial(lead)) @if name_stack { " with " (stack_name(&bug.stack)) } };
+    let evidence = html! {
+        @if let Some((_, outcome)) = results.outcome_of(bug, lead) {
+            (memory::finding_charts(outcome, &lead.finding))
+        }
+        @if bug.sightings.len() > 1 {
+            details {
+                summary {
+                    (count(bug.sightings.len(), "finding")) " in " (count(bug.by_trial().len(), "scenario"))
+                }
+                ul {
+                    @for sighting in &bug.sightings {
+                        li {
+                            (trial(sighting)) ": " code { (sighting.finding.signature) }
+                            span.quiet { " on line " (sighting.finding.line) }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    bug_card(bug, &context, &evidence)
 }
 
 /// What was skipped or not checked, which a green verdict must not hide.

@@ -1,10 +1,11 @@
 //! The pieces that the report and the comparison are both made of.
 
-use hsa_stress_protocol::results::{Excuse, Finding, Verdict};
+use hsa_stress_protocol::results::{Excuse, Verdict};
 use hsa_stress_scenario::keywords;
 use hsa_stress_supervisor::Conclusion;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use crate::bug::Bug;
 use crate::stack::StackRecord;
 use crate::words::{self, printable};
 
@@ -89,8 +90,9 @@ pub(crate) fn source_line(line: u32, text: &str) -> Markup {
     html! { pre.source { span.number { (line) } (words::source_line(text)) } }
 }
 
-/// A finding in full, with `context` beside its signature and `evidence` below.
-pub(super) fn finding_card(finding: &Finding, context: &Markup, evidence: &Markup) -> Markup {
+/// A bug and its worst finding, with `context` beside the signature and `evidence` below.
+pub(super) fn bug_card(bug: &Bug, context: &Markup, evidence: &Markup) -> Markup {
+    let finding = bug.lead();
     let (tone, link) = match &finding.excuse {
         None => (Tone::Bad, None),
         Some(Excuse::Baseline) => (Tone::Doubtful, None),
@@ -100,13 +102,13 @@ pub(super) fn finding_card(finding: &Finding, context: &Markup, evidence: &Marku
     let link = link.filter(|link| link.starts_with("https://"));
     html! {
         article.card.(tone) {
-            h3 { code { (finding.signature) } }
-            p { (context) " " span.quiet { "at " (words::location(finding)) } }
+            h3 { (bug.title()) " " code { (bug.name) } }
+            p { code { (finding.signature) } " in " (context) " " span.quiet { "at " (words::location(finding)) } }
             @if finding.line > 0 { (source_line(finding.line, &finding.source_line)) }
             dl {
                 @for (label, text) in words::details(finding) {
                     dt { (label) }
-                    dd.(label) { (printable(&text)) }
+                    dd.(if label.is_empty() { "listed" } else { label }) { (printable(&text)) }
                 }
                 @if let Some(link) = link { dt {} dd { a href=(link) { "The upstream report" } } }
             }

@@ -7,13 +7,14 @@ use maud::{Markup, html};
 use super::parts::{badge, stack_name};
 use super::{latency, memory};
 use crate::aggregate::{all_trials, rank, verdict_totals};
+use crate::stack::StackRecord;
 use crate::words::{self, count, printable_lines};
 use crate::{StackGroup, TrialResults};
 
 /// The id of a trial's row, for links within the page.
-pub(super) fn anchor(group: &StackGroup, trial: &TrialResults) -> String {
+pub(super) fn anchor(stack: &StackRecord, trial: &str) -> String {
     let mut hasher = DefaultHasher::new();
-    (group.stack.to_string(), &trial.worst.name).hash(&mut hasher);
+    (stack.to_string(), trial).hash(&mut hasher);
     format!("s{:x}", hasher.finish())
 }
 
@@ -42,7 +43,7 @@ fn row(group: &StackGroup, trial: &TrialResults, name_stack: bool) -> Markup {
     keywords.extend(name_stack.then(|| group.stack.to_string()));
     let summary = trial.rate_or_reason().or(outcome.description.clone());
     html! {
-        details.scenario id=(anchor(group, trial)) data-verdict=(outcome.verdict)
+        details.scenario id=(anchor(&group.stack, &outcome.name)) data-verdict=(outcome.verdict)
             data-words=(keywords.join(" "))
         {
             summary {

@@ -128,6 +128,16 @@ impl StackRecord {
         format!("{} on {}", self.runtime, self.device)
     }
 
+    /// Its names alone, as they would be wherever the runtime and the profile lay.
+    pub(crate) fn without_paths(&self) -> Self {
+        let runtime = self.runtime.split(" at ").next().unwrap_or_default();
+        let device = match (self.device.split_once(':'), self.device.rsplit_once('/')) {
+            (Some((kind, _)), Some((_, file))) => format!("{kind}:{file}"),
+            _ => self.device.clone(),
+        };
+        Self::new(runtime, device, self.emulated)
+    }
+
     /// The facts and the readings together, by name.
     pub(crate) fn entries(&self) -> BTreeMap<&String, &String> {
         self.facts.iter().chain(&self.readings).collect()

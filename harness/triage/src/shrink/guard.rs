@@ -1,7 +1,10 @@
-//! Keeps a wrong status wrong.
+//! Keeps a wrong status wrong, and a leak on the step that should have ended it.
 //!
 //! Most checks follow a model, so they stay true of any scenario. A step's `expect` does not:
 //! take away the `unmap` before an `unreserve`, and the same refusal is now the right answer.
+//!
+//! A leak shows without the steps that give its objects back, since the clean-up does the same. But the
+//! scenario would then lack the very calls that its finding names.
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,11 +23,15 @@ pub fn rests_on_expect(signature: Signature) -> bool {
         )
 }
 
-/// Whether the failing step's `expect` is as right in `candidate` as it was. The candidate's
-/// steps still have the lines that they had in the failure.
+/// Whether the failing step means in `candidate` what it did. The candidate's steps still
+/// have the lines that they had in the failure.
 pub fn keeps_meaning(failure: &Failure, candidate: &[Step]) -> bool {
     let signature = failure.finding.signature;
-    let Some((index, culprit)) = failure.culprit().filter(|_| rests_on_expect(signature)) else {
+    let is_leak = signature.check == Check::Leak;
+    let guarded = |(_, step): &(usize, &Step)| {
+        rests_on_expect(signature) || (is_leak && step.op.destroys() && !step.must_fail())
+    };
+    let Some((index, culprit)) = failure.culprit().filter(guarded) else {
         return true;
     };
     let steps = &failure.trial.scenario.steps;
@@ -51,7 +58,9 @@ pub fn keeps_meaning(failure: &Failure, candidate: &[Step]) -> bool {
     earlier().all(|(_, step)| {
         let kept = now.contains_key(&step.at.line);
         match &step.op {
-            Op::Reserve(_) if kept && signature.call == Some(Call::Map) && !unchanged(step) => {
+            Op::Reserve(_)
+                if kept && signature.call == Some(Call::Map) && !is_leak && !unchanged(step) =>
+            {
                 false
             }
             op if op.destroys() => kept | !step.op.names().any(|name| made.remove(name)),

@@ -1,4 +1,4 @@
-//! Makes a failing scenario small, keeping its finding's signature.
+//! Makes a failing scenario small, keeping its finding.
 //!
 //! Each pass proposes smaller scenarios, and one that still fails becomes the best so far. The
 //! passes go from steps to threads, counts and sizes, and round again until none gains anything.
@@ -14,11 +14,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use hsa_stress_model::signature::{Flaw, Signature};
-use hsa_stress_protocol::results::Outcome;
+use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::{Check, Op, Scenario, Step, Trial, walk};
 use hsa_stress_supervisor::TrialOptions;
 
-use super::{Failure, Rate, Runner, Unhealthy};
+use super::{Failure, Rate, Runner, Unhealthy, is_same_bug, with_subject};
 
 /// A failure that shows this many times in a row is taken to show every time.
 const STEADY_RUNS: u32 = 3;
@@ -52,6 +52,7 @@ pub fn shrink(runner: &dyn Runner, failure: Failure, time: Duration) -> Result<S
         signature: failure.finding.signature,
         flaky_runs: None,
         refused: HashSet::new(),
+        least_amount: None,
         best: failure.clone(),
         larger: Vec::new(),
     };
@@ -97,6 +98,8 @@ struct Shrinker<'r> {
     flaky_runs: Option<u32>,
     /// The text of each candidate that did not fail.
     refused: HashSet<String>,
+    /// The least that a candidate must leak.
+    least_amount: Option<u64>,
     best: Failure,
     larger: Vec<Failure>,
 }
@@ -108,7 +111,7 @@ impl Shrinker<'_> {
             return Ok(true);
         }
         let checks = self.best.trial.scenario.checks.clone();
-        let reduced = self.skip_counters().and_then(|()| self.passes());
+        let reduced = self.skip_checks().and_then(|()| self.passes());
         if !matches!(reduced, Err(Interrupt::Unhealthy(_)))
             && self.best.trial.scenario.checks != checks
         {
@@ -121,22 +124,23 @@ impl Shrinker<'_> {
         }
     }
 
-    /// Counting resources can run the steps several times over, so do without it where it can.
-    fn skip_counters(&mut self) -> Result<(), Interrupt> {
+    /// Counting resources can run the steps several times over, so do without it where it can. A leak
+    /// may need nothing else.
+    fn skip_checks(&mut self) -> Result<(), Interrupt> {
         let counts = |check| matches!(check, Check::Leak | Check::Cost);
-        if !counts(self.signature.check) {
-            let old = &self.best.trial.scenario;
-            let others = Check::ALL
-                .iter()
-                .copied()
-                .filter(|&check| old.runs(check) && !counts(check));
-            let checks = Some(others.collect());
-            self.try_scenario(&Scenario {
-                checks,
-                ..old.clone()
-            })?;
-        }
-        Ok(())
+        let old = &self.best.trial.scenario;
+        let is_needed = |&check: &Check| {
+            counts(check) == counts(self.signature.check)
+                || check == Check::Status
+                || check.is_fatal()
+        };
+        let checks = Check::ALL.iter().copied().filter(|&check| old.runs(check));
+        let checks = Some(checks.filter(is_needed).collect());
+        self.try_scenario(&Scenario {
+            checks,
+            ..old.clone()
+        })
+        .map(drop)
     }
 
     /// Gives the best its original checks back, if it fails with them.
@@ -164,14 +168,13 @@ impl Shrinker<'_> {
         }
         let old = &self.best.trial.scenario;
         let scenario = Scenario {
-            description: Some(format!("Shows {}", self.signature)),
             tags: Vec::new(),
             expect: None,
             steps: tree::spelt_out(&old.steps, None),
             timeout: old
                 .timeout
                 .filter(|_| self.signature.check == Check::Timeout),
-            ..old.clone()
+            ..with_subject(old, self.signature)
         };
         let Ok(trial) = Trial::generated(&self.best.trial.name, &scenario) else {
             return false;
@@ -202,7 +205,13 @@ impl Shrinker<'_> {
         };
         let outcome = self.runner.run(trial, &options)?;
         let sound = !self.is_broken_by_edit(&outcome);
-        Ok(Failure::of(trial, &outcome, self.signature).filter(|_| sound))
+        // With a circumstance that it did not have, it may well be a known failure that looks the same.
+        let best = &self.best.finding;
+        let is_same = |it: &&Finding| {
+            is_same_bug(best, it) && it.circumstances.is_subset(&best.circumstances)
+        };
+        let found = outcome.findings.iter().find(is_same).filter(|_| sound);
+        Ok(found.map(|finding| Failure::new(trial, &outcome, finding)))
     }
 
     /// Whether an edit has made the scenario itself wrong.
@@ -263,7 +272,10 @@ impl Shrinker<'_> {
         let mut hits = 0;
         for run in 1..=runs {
             let failure = self.run(&trial).map_err(Interrupt::Unhealthy)?;
-            if let Some(failure) = failure.filter(|f| self.is_on_same_step(f, &scenario.steps)) {
+            let will_do = |it: &Failure| {
+                it.finding.amount >= self.least_amount && self.is_on_same_step(it, &scenario.steps)
+            };
+            if let Some(failure) = failure.filter(will_do) {
                 hits += 1;
                 if hits == needed {
                     self.larger.push(std::mem::replace(&mut self.best, failure));

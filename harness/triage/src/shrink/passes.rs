@@ -1,9 +1,10 @@
 //! The ways in which the shrinker makes a scenario smaller.
 
+use hsa_stress_model::signature::Resource;
 use hsa_stress_scenario::op::Repeat;
 use hsa_stress_scenario::{Op, Step, Workload, walk};
 
-use super::simplify::{plainer, plainer_settings, quantity, unwrapped, with_quantity};
+use super::simplify::{as_one, plainer, plainer_settings, quantity, unwrapped, with_quantity};
 use super::tree::{related, replace, retain, spelt_out};
 use super::{Interrupt, Shrinker, has_threads};
 
@@ -11,6 +12,12 @@ use super::{Interrupt, Shrinker, has_threads};
 const SHORT: usize = 8;
 /// The longest `random` workload that is written out as steps.
 const MOST_EXPANDED: u64 = 50_000;
+/// A leak is not made smaller than this by smaller objects. A page would be lost in the noise of a
+/// real GPU's counters, and would not show what is at stake.
+const PLAIN_LEAK_BYTES: u64 = 256 << 20;
+
+/// Tries other steps in place of the one at an index, and returns whether one was taken.
+type Pass<S> = fn(&mut S, usize, &Step) -> Result<bool, Interrupt>;
 
 impl Shrinker<'_> {
     pub(super) fn passes(&mut self) -> Result<(), Interrupt> {
@@ -20,8 +27,9 @@ impl Shrinker<'_> {
             self.remove_steps()?;
             self.each_step(Self::unwrap)?;
             while self.drop_setting()? {}
+            self.keeping_amount(Self::merge_objects)?;
             self.each_step(Self::reduce_quantity)?;
-            self.each_step(Self::simplify)?;
+            self.keeping_amount(Self::simplify)?;
             if self.best.trial.source.text == before {
                 return Ok(());
             }
@@ -67,11 +75,25 @@ impl Shrinker<'_> {
         self.try_any(options.into_iter().map(|with| replace(&steps, index, with)))
     }
 
+    /// [`Self::each_step`], without letting a leak of memory become much smaller.
+    fn keeping_amount(&mut self, pass: Pass<Self>) -> Result<(), Interrupt> {
+        let is_bytes = self.signature.resource().is_some_and(Resource::is_bytes);
+        let amount = self.best.finding.amount.filter(|_| is_bytes);
+        // The allowance for page tables and guard pages comes off an amount, and varies a little.
+        self.least_amount = amount.map(|amount| amount.min(PLAIN_LEAK_BYTES) / 4 * 3);
+        let done = self.each_step(pass);
+        self.least_amount = None;
+        done
+    }
+
+    /// Has one object leak as much as a group did.
+    fn merge_objects(&mut self, index: usize, step: &Step) -> Result<bool, Interrupt> {
+        let merged = as_one(step).filter(|_| self.least_amount.is_some());
+        self.try_in_place(index, Vec::from_iter(merged.map(|step| vec![step])))
+    }
+
     /// Applies a pass to each step, again for as long as it gains.
-    fn each_step(
-        &mut self,
-        pass: fn(&mut Self, usize, &Step) -> Result<bool, Interrupt>,
-    ) -> Result<(), Interrupt> {
+    fn each_step(&mut self, pass: Pass<Self>) -> Result<(), Interrupt> {
         let mut index = 0;
         loop {
             let Some(step) = walk(self.steps()).nth(index).cloned() else {

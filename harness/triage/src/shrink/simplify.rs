@@ -51,6 +51,19 @@ pub fn with_quantity(step: &Step, value: u64) -> Step {
     step
 }
 
+/// A step that makes one object as large as all that `step` makes, if that makes several of a plain size.
+pub fn as_one(step: &Step) -> Option<Step> {
+    let mut step = step.clone();
+    let (Op::Alloc(keys) | Op::Create(keys)) = &mut step.op else {
+        return None;
+    };
+    let (Sizes::One(size), count) = (&keys.size, keys.count.take()?) else {
+        return None;
+    };
+    keys.size = Sizes::One(Size::bytes(size.plain()?.checked_mul(count)?));
+    Some(step)
+}
+
 /// The steps that could stand in place of a `repeat`, `parallel` or `each`.
 pub fn unwrapped(step: &Step) -> Vec<Vec<Step>> {
     let body = step.op.body().to_vec();

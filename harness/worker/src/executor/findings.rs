@@ -85,7 +85,11 @@ impl Thread<'_> {
             return explainer.wrong_status(self, signature);
         }
         self.submit(signature, self.position.line, site.under, || {
-            let ((expected, actual), call) = (describe(), site.call.with_arguments(site.arguments));
+            let call = match site.arguments {
+                Call::UNUSUAL_ARGUMENTS => self.arguments.describe(site.call),
+                arguments => site.call.with_arguments(arguments),
+            };
+            let (expected, actual) = describe();
             Finding {
                 iteration: self.position.iteration,
                 ..Finding::new(signature, call, expected, actual)

@@ -35,6 +35,7 @@ extern "C" fn do_nothing() -> u32 {
 /// The arguments of one thread's next call, with the memory that they point at.
 pub struct Arguments {
     words: [u64; MOST_ARGUMENTS],
+    count: usize,
     memory: Box<[u64; SCRATCH + MOST_ARGUMENTS * SCRATCH_WORDS]>,
     /// No call takes more than one list.
     list: Vec<u64>,
@@ -44,6 +45,7 @@ impl Default for Arguments {
     fn default() -> Self {
         Self {
             words: [0; MOST_ARGUMENTS],
+            count: 0,
             memory: Box::new([0; _]),
             list: Vec::new(),
         }
@@ -54,7 +56,7 @@ impl Arguments {
     /// Turns values into words. `dma` is the thread's signal and the address of its staging buffer.
     #[inline(always)]
     pub fn set(&mut self, hsa: &Hsa, values: &[Value], dma: impl Fn() -> (u64, u64)) {
-        self.memory[RESULT] = 0;
+        (self.memory[RESULT], self.count) = (0, values.len());
         for (place, &value) in values.iter().enumerate() {
             self.words[place] = match value {
                 Value::Number(word)
@@ -93,6 +95,16 @@ impl Arguments {
                 Value::Staging => dma().1,
             };
         }
+    }
+
+    /// A call with these arguments, each as it was passed.
+    pub fn describe(&self, call: Call) -> String {
+        let word = |&word: &u64| match word {
+            ..=0xffff => word.to_string(),
+            _ => format!("{word:#x}"),
+        };
+        let words = Vec::from_iter(self.words[..self.count].iter().map(word));
+        format!("{call}({})", words.join(", "))
     }
 
     #[inline(always)]

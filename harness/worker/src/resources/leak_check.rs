@@ -1,6 +1,6 @@
 //! Drives the leak detector from the main thread.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -114,13 +114,14 @@ impl LeakCheck {
             .vmem_release
             .map(|release| (release, stale_mappings(thread, state)));
         let process = Process::new(thread, &self.files, state);
+        let mut stale_bytes = 0;
         if let Some((release, stale)) = stale {
             self.vmem_release.take_if(|_| stale.is_empty());
             let occasion = match std::mem::take(&mut self.is_release_new) {
                 true => Occasion::Release,
                 false => Occasion::Later { forced: at.settles },
             };
-            process.test_stale_mappings(detector, occasion, release, &stale);
+            stale_bytes = process.test_stale_mappings(detector, occasion, release, &stale);
         }
         let before = [Metric::ProcessVram, Metric::Descriptors].map(|m| (m, detector.level(m)));
         detector.read(&process, step, at.settles);
@@ -134,7 +135,7 @@ impl LeakCheck {
             entry.or_insert_with(|| self.read_last.then(cost));
             let at_us = self.started.elapsed().as_micros() as u64;
             self.samples
-                .offer(|| samples(detector, &process, at_us, step.line));
+                .offer(|| samples(detector, &process, at_us, step.line, stale_bytes));
         }
     }
 }
@@ -145,10 +146,12 @@ pub fn take_measures(thread: &mut Thread) -> (Vec<MemorySample>, StepCosts) {
         return Default::default();
     };
     check.counted_calls = 0;
-    (
-        std::mem::take(&mut check.samples.kept),
-        std::mem::take(&mut check.costs),
-    )
+    // Counts of mappings and descriptors are of interest only where they are too high.
+    let mut samples = std::mem::take(&mut check.samples.kept);
+    let over = samples.iter().filter(|it| it.observed > it.allowed);
+    let over = BTreeSet::from_iter(over.map(|it| it.resource));
+    samples.retain(|it| it.resource.is_bytes() || over.contains(&it.resource));
+    (samples, std::mem::take(&mut check.costs))
 }
 
 /// Judges the first pass, which `took` this long. `pass` runs the steps again and releases
@@ -185,11 +188,13 @@ pub fn conclude(
     Ok(())
 }
 
+/// `stale_bytes` were held at this reading, until the test of stale mappings released them.
 fn samples(
     detector: &Detector<Culprit>,
     process: &Process,
     at_us: u64,
     line: u32,
+    stale_bytes: u64,
 ) -> Vec<MemorySample> {
     let sample = |resource, (observed, allowed)| MemorySample {
         at_us,
@@ -198,11 +203,12 @@ fn samples(
         observed,
         allowed,
     };
-    let allowed = process.allowed(Metric::AddressSpace, &[]) as i64;
-    let addresses = detector.level(Metric::AddressSpace);
-    let addresses = addresses.map(|level| sample(Resource::AddressSpace, (level, allowed)));
-    let vram = detector
-        .gpu_memory(process)
-        .map(|sums| sample(Resource::Vram, sums));
-    vram.into_iter().chain(addresses).collect()
+    let own = [Metric::AddressSpace, Metric::Mappings, Metric::Descriptors].map(|metric| {
+        let sums = (detector.level(metric)?, process.allowed(metric, &[]) as i64);
+        Some(sample(findings::describe(metric).0, sums))
+    });
+    let vram = detector.gpu_memory(process);
+    let vram =
+        vram.map(|(level, allowed)| sample(Resource::Vram, (level + stale_bytes as i64, allowed)));
+    vram.into_iter().chain(own.into_iter().flatten()).collect()
 }

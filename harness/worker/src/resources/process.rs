@@ -70,15 +70,16 @@ impl<'a, 'w> Process<'a, 'w> {
         }
     }
 
-    /// Finds out whether stale mappings hold memory that `release` should have released.
+    /// Finds out whether stale mappings hold memory that `release` should have released. Returns how
+    /// much they held until now.
     pub fn test_stale_mappings(
         &self,
         detector: &mut Detector<Culprit>,
         occasion: Occasion,
         release: Culprit,
         stale: &[Extent],
-    ) {
-        let Some(first) = stale.first() else { return };
+    ) -> u64 {
+        let Some(first) = stale.first() else { return 0 };
         let session = self.thread.session;
         match detector.test_stale(self, occasion, || {
             stale.iter().copied().for_each(cpu::cover)
@@ -96,8 +97,10 @@ impl<'a, 'w> Process<'a, 'w> {
                     bytes,
                     first.address,
                 ));
+                return bytes;
             }
         }
+        0
     }
 
     pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>) {
