@@ -111,6 +111,13 @@ impl Loading {
         self.newer_folders.first().map(PathBuf::as_path)
     }
 
+    /// The ROCr that the library of `runtime` links to, if that is only a wrapper around one.
+    pub(crate) fn wrapped_by(&self, runtime: &Runtime) -> Option<Runtime> {
+        let files = self.list(&runtime.library).files;
+        let inner = (files.iter()).find(|file| file.ends_with(SONAME) && **file != runtime.library);
+        Runtime::at(inner?, Origin::Given)
+    }
+
     pub(crate) fn preload(&mut self, library: PathBuf) {
         // LD_PRELOAD has no way to quote a space, but a bare name is sought on the library path.
         match (library.parent(), library.file_name()) {

@@ -23,6 +23,7 @@ use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
 pub use self::health::{ailment, ailment_after};
+pub use self::lock::acquire as lock_gpus;
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
 pub use self::trial::{ProbeError, probe, run_trial};
 
