@@ -3,7 +3,11 @@
 use std::fs;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, SystemTime};
+use std::{panic, thread};
 
 use anyhow::{Context, Result};
 use hsa_stress_report::folder::{remove, replace};
@@ -12,10 +16,9 @@ use hsa_stress_scenario::Time;
 use hsa_stress_supervisor::{Target, probe};
 use hsa_stress_triage::Failure;
 use hsa_stress_triage::fuzz::{FuzzEvent, FuzzOptions, Progress, fuzz, generate};
-use hsa_stress_triage::repro::repro;
 use indicatif::ProgressBar;
 
-use super::repro::provenance;
+use super::repro::{Reproducer, reproducer};
 use super::run::usual_jobs;
 use super::{print, shrink};
 use crate::exit::{CannotTest, Exit};
@@ -111,18 +114,44 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     };
     print(printable(&format!("fuzzing {stack}: {what}")) + "\n")?;
 
-    let mut log = Log {
+    let log = Log {
         stack: &stack,
         target: &target,
         folder,
         started: std::time::Instant::now(),
         line: ProgressBar::new_spinner(),
+    };
+    let (to_prove, unproven) = mpsc::channel();
+    let mut listener = Listener {
+        log: &log,
+        to_prove,
+        shrinks: options.shrink_time.is_some(),
         next_plain: PLAIN_PROGRESS,
         cut_short: 0,
     };
-    let progress = fuzz(&target, &machine, &options, |event| log.event(event));
+    let is_abandoned = AtomicBool::new(false);
+    // Programs are proven on a thread of their own, so that no finding waits to be saved.
+    let progress = thread::scope(|scope| {
+        let prover = thread::Builder::new()
+            .spawn_scoped(scope, || log.prove_each(unproven, &is_abandoned))
+            .context(CannotTest)?;
+        let progress = fuzz(&target, &machine, &options, move |event| {
+            listener.event(event)
+        });
+        let is_sound = progress.as_ref().is_ok_and(|it| it.unhealthy.is_none());
+        is_abandoned.store(!is_sound, Relaxed);
+        let proven = prover.join().unwrap_or_else(|it| panic::resume_unwind(it));
+        proven.and(progress)
+    });
     log.line.finish_and_clear();
     conclude(progress?)
+}
+
+/// A finding whose program is yet to be built and run.
+struct Saved {
+    case: u64,
+    failure: Failure,
+    larger: Vec<Failure>,
 }
 
 /// Shows what happens, and keeps the findings.
@@ -133,15 +162,24 @@ struct Log<'l> {
     started: std::time::Instant,
     /// The progress line, which is hidden where standard error is no terminal.
     line: ProgressBar,
+}
+
+/// Takes the fuzzer's events.
+struct Listener<'l> {
+    log: &'l Log<'l>,
+    to_prove: Sender<Saved>,
+    /// Whether a finding will come again, shrunk.
+    shrinks: bool,
     next_plain: Duration,
     cut_short: u64,
 }
 
-impl Log<'_> {
+impl Listener<'_> {
     fn event(&mut self, event: FuzzEvent) -> Result<()> {
+        let log = self.log;
         match event {
-            FuzzEvent::Progress(progress) if !self.line.is_hidden() => {
-                self.line.set_message(format!(
+            FuzzEvent::Progress(progress) if !log.line.is_hidden() => {
+                log.line.set_message(format!(
                     "{} s: {}",
                     progress.elapsed.as_secs(),
                     totals(&progress)
@@ -149,36 +187,51 @@ impl Log<'_> {
             }
             FuzzEvent::Progress(progress) if progress.elapsed >= self.next_plain => {
                 self.next_plain = progress.elapsed + PLAIN_PROGRESS;
-                self.say(&[totals(&progress)])?;
+                log.say(&[totals(&progress)])?;
             }
             FuzzEvent::Progress(_) => {}
             FuzzEvent::Found(case, failure) => {
-                self.save(case, &failure)?;
+                log.save(case, &failure)?;
                 let finding = &failure.finding;
-                self.say(&[
+                log.say(&[
                     format!("found {} in case {case}", finding.signature),
                     format!("expected: {}", finding.expected),
                     format!("actual:   {}", finding.actual),
                 ])?;
+                if !self.shrinks {
+                    self.prove(case, *failure, Vec::new());
+                }
             }
             FuzzEvent::Shrunk(case, shrunk) => {
-                let files = self.save(case, &shrunk.failure)?;
+                let files = log.save(case, &shrunk.failure)?;
                 let signature = shrunk.failure.finding.signature;
-                self.say(&[
+                log.say(&[
                     format!("shrunk {signature} to {}", shrink::summary(&shrunk)),
                     files,
                 ])?;
+                self.prove(case, shrunk.failure, shrunk.larger);
             }
             FuzzEvent::CutShort(case, why) => {
                 self.cut_short += 1;
                 if self.cut_short <= CUT_SHORT_SHOWN {
-                    self.say(&[format!("case {case} was cut short: {why}")])?;
+                    log.say(&[format!("case {case} was cut short: {why}")])?;
                 }
             }
         }
         Ok(())
     }
 
+    fn prove(&self, case: u64, failure: Failure, larger: Vec<Failure>) {
+        // If the prover has stopped, its error ends the command.
+        let _ = self.to_prove.send(Saved {
+            case,
+            failure,
+            larger,
+        });
+    }
+}
+
+impl Log<'_> {
     /// Prints lines, the first of them after the time.
     fn say(&self, lines: &[String]) -> Result<()> {
         let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
@@ -187,24 +240,37 @@ impl Log<'_> {
         self.line.suspend(|| print(text))
     }
 
-    /// Writes a finding's files, in place of its larger forms. Returns what there is.
-    fn save(&self, case: u64, failure: &Failure) -> Result<String> {
+    /// The path of one of a finding's files.
+    fn path(&self, case: u64, failure: &Failure, extension: &str) -> PathBuf {
         let signature = failure.finding.signature.to_string();
         let parts: Vec<&str> = signature.split('/').filter(|&part| part != "-").collect();
-        let stem = self.folder.join(format!("{}-{case}", parts.join("-")));
-        let (scenario, program) = (stem.with_extension("toml"), stem.with_extension("c"));
+        let name = format!("{}-{case}.{extension}", parts.join("-"));
+        self.folder.join(name)
+    }
+
+    /// Writes a finding's files, in place of its larger forms. Returns what there is.
+    fn save(&self, case: u64, failure: &Failure) -> Result<String> {
+        let [scenario, program] = ["toml", "c"].map(|it| self.path(case, failure, it));
         let shown = scenario.display().to_string();
         let text = shrink::scenario_file(failure, self.stack, &shown, self.target);
         replace(&scenario, text)?;
-        let source = repro(failure, &provenance(self.stack, self.target));
-        match &source {
-            Ok(text) => replace(&program, text)?,
-            Err(_) => remove(&program)?,
+        match Reproducer::untried(self.stack, self.target, failure) {
+            Ok(made) => replace(&program, made.source).map(|()| format!("{shown} and .c")),
+            Err(why) => remove(&program).map(|()| format!("{shown}; {why}")),
         }
-        Ok(source.map_or_else(
-            |why| format!("{shown}; {why}"),
-            |_| format!("{shown} and .c"),
-        ))
+        .map_err(Into::into)
+    }
+
+    /// Builds and runs each finding's program, and writes it again with the result.
+    fn prove_each(&self, findings: Receiver<Saved>, is_abandoned: &AtomicBool) -> Result<()> {
+        for saved in findings.iter().take_while(|_| !is_abandoned.load(Relaxed)) {
+            if let Ok(made) = reproducer(self.stack, self.target, &saved.failure, &saved.larger) {
+                let path = self.path(saved.case, &saved.failure, "c");
+                replace(&path, &made.source)?;
+                self.say(&[format!("{} {}", path.display(), made.standing())])?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -19,6 +19,7 @@ mod manual;
 mod pairs;
 mod planted;
 mod recording;
+mod reproducers;
 mod results;
 mod running;
 mod selecting;

@@ -1,60 +1,34 @@
-//! `fuzz`, `shrink`, `repro`, `bisect` and the fault sweep.
+//! `fuzz`, `shrink`, `bisect` and the fault sweep.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
 
 use hsa_stress_scenario::op::Random;
 use hsa_stress_scenario::{Scenario, Source, Workload, walk};
 
 use crate::planted::Planted;
-use crate::support::{Ran, Run, Sandbox, hsa_stress};
+use crate::support::{Ran, Run, Sandbox};
 
 /// Every supported release repeats the low byte of this fill.
-const FILL: &str = r#"
+pub const FILL: &str = r#"
   { op = "alloc", name = "host", agent = "cpu", size = "1 MiB + 8", count = 3 },
   { op = "fill", name = "host[1]", value = 0x11223344 },"#;
-const LOW_BYTE: &str = "content/hsa_amd_memory_fill/host/low-byte-fill";
+pub const LOW_BYTE: &str = "content/hsa_amd_memory_fill/host/low-byte-fill";
 
 /// Steps that every release gets right.
-const HARMLESS: &str = r#"
+pub const HARMLESS: &str = r#"
   { op = "alloc", name = "vram", size = "4 MiB", count = 2 },
   { op = "free", name = "vram", order = "reverse" },"#;
 
-const MAPPED: &str = r#"
-  { op = "reserve", name = "r", size = "4 MiB" },
-  { op = "create", name = "h", size = "4 MiB" },
-  { op = "map", name = "m", handle = "h", at = "r" },"#;
-
-fn scenario(steps: &[&str]) -> String {
+pub fn scenario(steps: &[&str]) -> String {
     format!("steps = [{}\n]\n", steps.concat())
 }
 
 fn length(text: &str) -> usize {
     let trials = Source::new("shrunk", text).trials().unwrap();
     walk(&trials[0].scenario.steps).count()
-}
-
-/// Builds a reproducer by the command in its own header, with warnings as errors.
-#[track_caller]
-fn build(sandbox: &Sandbox, source: &str, more: &str) -> PathBuf {
-    sandbox.write("repro.c", source);
-    let command = source
-        .lines()
-        .find_map(|line| line.strip_prefix(" * Build: "));
-    let mut shell = Command::new("sh");
-    shell
-        .arg("-c")
-        .arg(format!("{} -Werror {more}", command.unwrap()));
-    shell.current_dir(sandbox.root()).exits(0);
-    sandbox.path("repro")
-}
-
-fn emulate(program: &Path, options: &[&str]) -> Command {
-    let mut command = hsa_stress(["emulate"]);
-    command.args(options).arg(program);
-    command
 }
 
 fn findings(sandbox: &Sandbox, extension: &str) -> Vec<PathBuf> {
@@ -109,168 +83,6 @@ fn a_scenario_that_passes_has_nothing_to_shrink() {
         .hsa_stress(["shrink", "fine.toml", "--tries", "2"])
         .exits(125);
     assert_eq!(ran.says("did not fail in 2 runs").stdout, "");
-}
-
-#[test]
-fn a_reproducer_prints_expected_and_actual_and_keeps_names_as_text() {
-    let sandbox = Sandbox::new();
-    let steps = scenario(&[HARMLESS, FILL])
-        .replace("vram", "int")
-        .replace(r#"e = "host"#, r#"e = "9.größe"#);
-    sandbox.write("odd.toml", format!("description = '*/ #error'\n{steps}"));
-    let source = sandbox
-        .hsa_stress(["repro", "odd.toml", "--no-shrink", "--signature", LOW_BYTE])
-        .exits(0);
-    source
-        .says("on emulated:radeon")
-        .says("hsa_amd_memory_fill(");
-    let ran = emulate(&build(&sandbox, &source.stdout, ""), &[]).exits(1);
-    ran.says("expected: == 287454020 (0x11223344)")
-        .says("(0x44444444)");
-}
-
-#[test]
-fn a_reproducer_drops_the_references_that_the_worker_does() {
-    let sandbox = Sandbox::new();
-    sandbox.write("s.toml", "steps = [{ op = 'init' }, { op = 'reinit' }]");
-    let source = sandbox
-        .hsa_stress(["repro", "s.toml", "--no-shrink"])
-        .exits(0);
-    let ran = emulate(&build(&sandbox, &source.stdout, ""), &[]).exits(1);
-    ran.says("BUG: pool_info(cpu_fine");
-}
-
-#[test]
-fn a_failure_with_no_c_form_says_so() {
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "s.toml",
-        scenario(&[FILL, r#"{ op = "inject", call = "mmap" },"#]),
-    );
-    let ran = sandbox
-        .hsa_stress(["repro", "s.toml", "--no-shrink"])
-        .exits(2);
-    assert_eq!(ran.says("no C form: it needs the emulator").stdout, "");
-}
-
-/// Checks that the reproducer of each planted fault fails with the fault, and passes without.
-fn reproducers_follow_their_faults(runtime: Option<&str>, start: &str, cases: &[(&str, &str)]) {
-    let (sandbox, planted) = (Sandbox::new(), Planted::around(runtime));
-    let chosen: Vec<&str> = runtime
-        .iter()
-        .flat_map(|runtime| ["--runtime", runtime])
-        .collect();
-    let mut printenv = emulate(Path::new("printenv"), &chosen);
-    let real = printenv.arg("HSA_RUNTIME_LIBRARY").exits(0).stdout;
-    let real = Path::new(real.trim_end());
-    // The planted library has no headers beside it, and only the functions that it overrides.
-    let (library, folder) = (real.display(), real.parent().unwrap().display());
-    let rest = format!(
-        "'{library}' -Wl,-rpath,'{folder}' -I '{folder}/../include' -I '{folder}/../../include'"
-    );
-    for &(fault, steps) in cases {
-        let file = sandbox.write("s.toml", scenario(&[start, steps]));
-        let source = planted
-            .hsa_stress("repro", fault)
-            .arg(file)
-            .arg("--no-shrink")
-            .exits(0);
-        let program = build(&sandbox, &source.stdout, &rest);
-        planted
-            .hsa_stress("emulate", fault)
-            .arg(&program)
-            .exits(1)
-            .says("BUG");
-        planted
-            .hsa_stress("emulate", "")
-            .arg(&program)
-            .exits(0)
-            .says("ok");
-    }
-}
-
-#[test]
-fn a_reproducer_fails_only_while_the_bug_is_there() {
-    #[rustfmt::skip]
-    let cases = [
-        ("null-result", r#"{ op = "alloc", name = "a", size = 100, count = 700 }"#),
-        ("size-wraps", r#"{ op = "alloc", name = "a", size = "18446744073709551615", expect = "INVALID_ALLOCATION" }"#),
-        ("misaligned-kernarg", r#"{ op = "alloc", name = "a", agent = "cpu", memory = "kernarg", size = 100 }"#),
-        ("stray-word", r#"{ op = "alloc", name = "a", agent = "cpu", size = 4096, count = 30 }, { op = "free", name = "a" }"#),
-        ("short-copy", r#"{ op = "alloc", name = "a", agent = "cpu", size = "2 MiB + 3", count = 2 }, { op = "copy", from = "a[0]", to = "a[1]" }"#),
-        ("interior-base", r#"{ op = "alloc", name = "a", size = "4 MiB" }"#),
-        ("callback-stays", r#"{ op = "alloc", name = "a", size = 4096, count = 7 }, { op = "watch", name = "a" }, { op = "unwatch", name = "a" }"#),
-        ("guard-page-leak", r#"{ op = "alloc", name = "a", agent = "cpu", size = 4096 }"#),
-        ("lock-leaks-heap", r#"{ op = "alloc", name = "a", via = "system", size = 4096 }, { op = "repeat", times = 200, steps = [{ op = "lock", name = "a" }, { op = "unlock", name = "a" }] }"#),
-        ("crash", r#"{ op = "alloc", name = "a", size = "2 MiB + 1" }"#),
-    ];
-    reproducers_follow_their_faults(None, "", &cases);
-}
-
-#[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn a_vmem_reproducer_fails_only_while_the_bug_is_there() {
-    #[rustfmt::skip]
-    let cases = [
-        ("read-only-writable", r#"{ op = "set-access", name = "m", access = { cpu = "ro" } }"#),
-        ("access-leaks-dmabuf", r#"{ op = "set-access", name = "m", access = { gpu = "rw" } }"#),
-        ("freed-at-unreserve", r#"{ op = "unmap", name = "m" }, { op = "release", name = "h" }"#),
-    ];
-    reproducers_follow_their_faults(Some("6.3.3"), MAPPED, &cases);
-}
-
-#[test]
-#[ignore = "needs ROCr 6.0.2, 6.1.0 and 6.3.3"]
-fn a_regression_goes_from_bisect_to_a_program_that_fails_only_there() {
-    const SCENARIO: &str = "exhaustion/second-handle";
-    let ran = hsa_stress(["bisect", SCENARIO, "6.0.2", "6.1.0", "6.3.3"]).exits(1);
-    ran.says("\nfirst bad: 6.1.0\ngood again: 6.3.3\n");
-
-    let source = hsa_stress(["repro", SCENARIO, "--runtime", "6.1.0"])
-        .exits(0)
-        .stdout;
-    let sandbox = Sandbox::new();
-    let program = build(&sandbox, &source, "");
-    for (release, code) in [("6.0.2", 0), ("6.1.0", 1), ("6.3.3", 0)] {
-        emulate(&program, &["--runtime", release]).exits(code);
-    }
-}
-
-#[test]
-fn generated_cases_become_programs_that_build_and_run_to_their_end() {
-    let (sandbox, mut built) = (Sandbox::new(), 0);
-    for case in 1..=24 {
-        if built == 4 {
-            break;
-        }
-        let text = hsa_stress(["fuzz", "--print", &format!("--case={case}")])
-            .exits(0)
-            .stdout;
-        let steps = text.trim_end().strip_suffix(']').unwrap();
-        sandbox.write(
-            "case.toml",
-            format!("checks = ['status', 'query']\n{steps}{{ op = 'reinit' }}]"),
-        );
-        let options = [
-            "--no-shrink",
-            "--tries=1",
-            "--signature=query/*/host/max-size-changed",
-        ];
-        let source = sandbox
-            .hsa_stress(["repro", "case.toml"])
-            .args(options)
-            .run();
-        if source.code != Some(0) {
-            source.says("no C form");
-            continue;
-        }
-        let program = build(&sandbox, &source.stdout, "");
-        emulate(&program, &[])
-            .exits(1)
-            .says("BUG: pool_info(cpu_fine");
-        built += 1;
-    }
-    assert!(built >= 3, "only {built} cases have a C form");
 }
 
 #[test]
@@ -344,7 +156,13 @@ fn fuzz_passes_over_known_failures_and_shrinks_what_is_new() {
     };
     fuzz("").exits(0).says("3 cases").says("0 new findings");
     assert_eq!(findings(&sandbox, "toml"), [] as [PathBuf; 0]);
-    fuzz("interior-base").exits(1).says("wrong-base to 1 step");
+    let ran = fuzz("interior-base").exits(1);
+    ran.says("wrong-base to 1 step")
+        .says(".c was built and seen to fail");
+    for program in findings(&sandbox, "c") {
+        let source = fs::read_to_string(program).unwrap();
+        assert!(source.contains("was built and seen to fail"), "{source}");
+    }
     assert_eq!(
         findings(&sandbox, "c").len(),
         findings(&sandbox, "toml").len()

@@ -28,7 +28,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 /// The `#include` lines and the helpers that `program` needs.
 pub fn prelude(program: &str) -> String {
     let mut wanted: HashSet<&str> = words(program).collect();
-    let mut includes = BTreeSet::new();
+    let mut includes = BTreeSet::from(["#include <stdio.h>", "#include <unistd.h>"]);
     let mut helpers = Vec::new();
     let sections: Vec<_> = HELPERS.split("\n//# ").skip(1).collect();
     for (names, body) in sections
@@ -57,7 +57,8 @@ pub fn prelude(program: &str) -> String {
 
 /// Makes any text safe to stand in a block comment, on one line.
 pub fn commented(text: &str) -> String {
-    let printable = text.replace(|c: char| !(' '..='~').contains(&c), "_");
+    let is_plain = |c: char| (' '..='~').contains(&c) || c.is_alphanumeric();
+    let printable = text.replace(|c| !is_plain(c), "_");
     let pairs = [("*/", "* /"), ("/*", "/ *"), ("??/", "?? /")];
     pairs
         .iter()
@@ -83,9 +84,9 @@ impl Identifiers {
 
 /// A byte count.
 pub fn number(bytes: u64) -> String {
-    match [30, 20]
+    match [30, 20, 10]
         .into_iter()
-        .find(|&bits| bytes > 0 && bytes.trailing_zeros() >= bits)
+        .find(|&bits| bytes >= 64 << 10 && bytes.trailing_zeros() >= bits)
     {
         Some(bits) => format!("({}UL << {bits})", bytes >> bits),
         None if bytes > i32::MAX as u64 => format!("{bytes}UL"),
@@ -104,12 +105,11 @@ mod tests {
 
     #[test]
     fn a_helper_brings_what_it_uses_and_nothing_else() {
-        let prelude = prelude("x = free_bytes(gpu);");
+        let prelude = prelude("x = map_pages(4096);");
         let place = |text| prelude.find(text);
-        assert!(place("<unistd.h>") < place("void finish("));
-        assert!(place("void finish(") < place("#define SETUP"));
-        assert!(place("#define SETUP") < place("size_t free_bytes("));
-        assert!(place("<unistd.h>").is_some() && place("CHECK").is_none());
+        assert!(place("<sys/mman.h>") < place("#define SETUP"));
+        assert!(place("#define SETUP") < place("void *map_pages("));
+        assert!(place("<sys/mman.h>").is_some() && place("CHECK").is_none());
     }
 
     #[test]

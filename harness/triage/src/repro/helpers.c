@@ -1,19 +1,11 @@
 /* The helpers of generated programs. Each starts at a `//# NAME` line, and is copied into a
  * program that mentions NAME. A helper may use only those above it. */
 
-//# finish
-#include <stdio.h>
-#include <unistd.h>
-static void finish(int code) {
-    fflush(stdout);
-    _exit(code);
-}
-
 //# SETUP
 /* A call that only prepares the test. */
 #define SETUP(call) do { \
     int status_ = (call); \
-    if (status_) printf("cannot test: %s returned %#x\n", #call, status_), finish(125); \
+    if (status_) printf("cannot test: %s returned %#x\n", #call, status_), _exit(125); \
 } while (0)
 
 //# CHECK
@@ -22,7 +14,7 @@ static void finish(int code) {
     if (actual_ relation expected_) break; \
     printf("BUG: %s\n  expected: %s %lld (%#llx)\n  actual:   %lld (%#llx)\n", \
            #actual, #relation, expected_, expected_, actual_, actual_); \
-    finish(1); \
+    _exit(1); \
 } while (0)
 
 //# EXPECT
@@ -34,8 +26,7 @@ static int expect(const char *call, int status, const char *names, const int *al
         if (status == *allowed) return status;
     hsa_status_string(status, &name);
     printf("BUG: %s\n  expected: %s\n  actual:   %#x %s\n", call, names, status, name);
-    finish(1);
-    return status;
+    _exit(1);
 }
 
 //# UNCHANGED
@@ -71,7 +62,7 @@ static long long now_ms(void) {
 static void died(int number) {
     printf("BUG\n  expected: every call returns\n  actual:   %s\n",
            number == SIGALRM ? "one is still running" : strsignal(number));
-    finish(1);
+    _exit(1);
 }
 static void catch_signals(void) {
     int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
@@ -124,7 +115,7 @@ static size_t pool_info(hsa_amd_memory_pool_t pool, hsa_amd_memory_pool_info_t a
 }
 
 //# free_bytes
-static size_t free_bytes(hsa_agent_t agent) {
+static long long free_bytes(hsa_agent_t agent) {
     uint64_t bytes;
     SETUP(hsa_agent_get_info(agent, 0xA015 /* HSA_AMD_AGENT_INFO_MEMORY_AVAIL */, &bytes));
     return bytes;
@@ -318,23 +309,23 @@ static hsa_status_t do_nothing(void) { return HSA_STATUS_SUCCESS; }
 
 //# number_in
 static long long number_in(const char *path) {
-    long long number = 0;
+    long long number;
     FILE *file = fopen(path, "r");
-    if (file && fscanf(file, "%lld", &number) != 1) number = 0;
-    if (file) fclose(file);
+    SETUP(!file || fscanf(file, "%lld", &number) != 1);
+    fclose(file);
     return number;
 }
 
 //# gpu_memory_used
-/* The driver's figure, for all GPUs and all processes. Memory may come back late. */
+/* The driver's figure, for all GPUs and all processes. */
 static long long gpu_memory_used(const char *kind) {
-    long long bytes = 0;
-    char path[80];
-    usleep(50000);
+    long long bytes = 0, gpus = 0;
     for (int node = 128; node < 256; node++) {
+        char path[80];
         snprintf(path, sizeof path, "/sys/class/drm/renderD%d/device/mem_info_%s_used", node, kind);
-        bytes += number_in(path);
+        if (access(path, R_OK) == 0) bytes += number_in(path), gpus++;
     }
+    SETUP(gpus == 0);
     return bytes;
 }
 

@@ -6,20 +6,22 @@
 
 mod code;
 mod fold;
+mod header;
+mod leak;
 mod printer;
 mod probes;
 mod program;
 mod symbols;
 mod values;
 
-use std::path::PathBuf;
-
-use hsa_stress_model::machine::Unmet;
-use hsa_stress_model::plan::{Demand, Planner};
+use hsa_stress_model::machine::{Machine, Unmet};
+use hsa_stress_model::plan::{Demand, Planned, Planner};
+use hsa_stress_model::signature::Mismatch;
 use hsa_stress_model::world::World;
 use hsa_stress_scenario::Need;
 
-use self::code::{commented, prelude};
+pub use self::header::{Proof, Provenance, Unproven, header};
+use self::leak::LeakTest;
 use crate::Failure;
 
 /// Why a failure cannot be written as C.
@@ -33,71 +35,55 @@ impl NoForm {
     }
 }
 
-/// What the program's header says of where the failure was seen.
-#[derive(Debug, Clone, Default)]
-pub struct Provenance {
-    /// The runtime and the device.
-    pub stack: String,
-    /// The runtime's library.
-    pub library: PathBuf,
-    /// The folder that holds `hsa/hsa.h`, if it is known.
-    pub include: Option<PathBuf>,
-    /// The words to put before a program to run it on that stack.
-    pub launcher: Vec<String>,
-}
-
 impl From<Unmet> for NoForm {
     fn from(unmet: Unmet) -> Self {
         Self(format!("it {unmet}"))
     }
 }
 
-/// The C program for a failure.
-pub fn repro(failure: &Failure, provenance: &Provenance) -> Result<String, NoForm> {
-    let (scenario, outcome) = (&failure.trial.scenario, &failure.outcome);
-    let machine = outcome.machine.as_ref();
-    let machine = machine.ok_or_else(|| NoForm::new("the runtime did not start"))?;
-    let plan = Planner::new(machine).plan(&scenario.steps)?;
-    let (demand, offered) = (
-        Demand::of(scenario, &plan, machine),
-        [Need::Disruptive].into(),
-    );
-    let world = World::new(scenario, machine, demand, &offered, outcome.seed)?;
-    let body = program::write(&world, &plan, failure)?;
-    Ok(header(failure, provenance) + &prelude(&body) + "\n" + &body)
+/// A C program, without its [`header`].
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Program {
+    /// Its text.
+    pub code: String,
+    /// Whether it runs threads, and so may fail only now and then.
+    pub may_race: bool,
 }
 
-fn header(failure: &Failure, provenance: &Provenance) -> String {
-    let Provenance {
-        stack,
-        library,
-        include,
-        launcher,
-    } = provenance;
-    let quoted = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
-    let include = include
-        .as_ref()
-        .map_or("/opt/rocm/include".into(), |folder| {
-            folder.to_string_lossy()
-        });
-    let (include, library) = (quoted(&include), quoted(&library.to_string_lossy()));
-    let launcher: String = launcher.iter().map(|word| quoted(word) + " ").collect();
-    let finding = &failure.finding;
-    let lines = [
-        format!("{}", finding.signature),
-        format!("  expected: {}", finding.expected),
-        format!("  actual:   {}", finding.actual),
-        String::new(),
-        format!(
-            "Seen by hsa-stress {} with {stack}.",
-            env!("CARGO_PKG_VERSION")
-        ),
-        format!(
-            "Build: cc -Wall -pthread repro.c -o repro -I {include} {library} -Wl,--allow-shlib-undefined"
-        ),
-        format!("Run:   {launcher}./repro"),
-        "It exits 1 while the bug is there, 0 once it is gone, and 125 if it cannot tell.".into(),
-    ];
-    let lines = lines.map(|line| format!(" * {}", commented(&line)).trim_end().to_owned());
-    format!("/*\n{}\n */\n", lines.join("\n"))
+/// One way to look for a finding, where there are several.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Variant {
+    /// Every call of the steps, with the probe that fired.
+    Plain,
+    Leak(LeakTest),
+}
+
+/// The programs that may show a failure, the likeliest first. Most failures have one.
+pub fn programs(failure: &Failure) -> Result<Vec<Program>, NoForm> {
+    let scenario = &failure.trial.scenario;
+    let machine = failure.outcome.machine.as_ref();
+    let machine = machine.ok_or_else(|| NoForm::new("the runtime did not start"))?;
+    let plan = Planner::new(machine).plan(&scenario.steps)?;
+    let variants = match failure.finding.signature.mismatch {
+        Mismatch::Holds(resource) => {
+            let demand = Demand::of(scenario, &plan, machine);
+            let tests = LeakTest::all(resource, &failure.finding, machine, &demand);
+            tests.into_iter().map(Variant::Leak).collect()
+        }
+        _ => vec![Variant::Plain],
+    };
+    let print = |variant| print(failure, machine, &plan, variant);
+    variants.into_iter().map(print).collect()
+}
+
+fn print(
+    failure: &Failure,
+    machine: &Machine,
+    plan: &[Planned],
+    variant: Variant,
+) -> Result<Program, NoForm> {
+    let (scenario, offered) = (&failure.trial.scenario, [Need::Disruptive].into());
+    let demand = Demand::of(scenario, plan, machine);
+    let world = World::new(scenario, machine, demand, &offered, failure.outcome.seed)?;
+    program::write(&world, plan, failure, variant)
 }

@@ -15,10 +15,11 @@ use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Sign
 use hsa_stress_model::world::World;
 use hsa_stress_scenario::{Amount, Call, Check, Size, Status, Whole, walk};
 
-use super::NoForm;
 use super::code::{THREAD_BODY, status};
 use super::fold::{Folder, Statement, term};
+use super::leak::LeakChecks;
 use super::symbols::{CType, DMABUF_OFFSET, Symbol, Symbols};
+use super::{NoForm, Variant};
 use crate::Failure;
 
 /// The most statements that are written before they are folded into loops.
@@ -39,6 +40,7 @@ pub struct Printer<'p> {
     pub pools: BTreeSet<MemoryId>,
     /// How many checks of the finding have been written.
     pub checks: usize,
+    pub leak: Option<LeakChecks>,
     pub no_form: Option<NoForm>,
     folder: Folder,
     statements: Vec<Statement>,
@@ -50,7 +52,7 @@ pub struct Printer<'p> {
 }
 
 impl<'p> Printer<'p> {
-    pub fn new(world: &'p World<'p>, failure: &'p Failure) -> Self {
+    pub fn new(world: &'p World<'p>, failure: &'p Failure, variant: Variant) -> Self {
         Self {
             world,
             failure,
@@ -62,6 +64,10 @@ impl<'p> Printer<'p> {
             agents: BTreeSet::new(),
             pools: BTreeSet::new(),
             checks: 0,
+            leak: match variant {
+                Variant::Leak(test) => Some(LeakChecks::new(test)),
+                _ => None,
+            },
             no_form: None,
             folder: Folder::default(),
             statements: Vec::new(),
@@ -326,7 +332,7 @@ impl Executor for Printer<'_> {
                 self.write(&format!("munmap({start}, {size});"));
             }
             Action::Attach => self.write("find_devices();"),
-            Action::Checkpoint(_, state) => self.check_usage(&state.allowance),
+            Action::Checkpoint(step, state) => self.check_usage(step, &state.allowance),
             Action::Inject(_) => _ = self.give_up("it needs the emulator to fail a driver call"),
             Action::CatchFaults => _ = self.give_up("it makes a GPU fault"),
             // Only a worker can tell that a refusal came early, and is worth another attempt.

@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use hsa_stress_model::action::{Claim, Probe, Site, Surface, Value};
-use hsa_stress_model::allowance::Allowance;
 use hsa_stress_model::pattern::Pattern;
 use hsa_stress_model::pointer::{Fact, PointerType};
-use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Resource};
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch};
 use hsa_stress_scenario::{AgentKind, Call, Check, Permission};
 
 use super::code::number;
@@ -14,25 +13,9 @@ use super::fold::term;
 use super::printer::Printer;
 use super::values::permission;
 
-/// How many times a round of the program holds a counter against the allowance. Each takes a wait.
-const MOST_USAGE_CHECKS: usize = 8;
-
-/// The C that reads how much of a resource is held.
-pub fn counter(resource: Resource) -> &'static str {
-    match resource {
-        Resource::Vram => "gpu_memory_used(\"vram\")",
-        Resource::Gtt => "gpu_memory_used(\"gtt\")",
-        Resource::Heap => "heap_used()",
-        Resource::AddressSpace => "number_in(\"/proc/self/statm\") * 4096",
-        Resource::Mappings => "lines_in(\"/proc/self/maps\")",
-        Resource::Descriptors => "entries_in(\"/proc/self/fd\")",
-        Resource::Threads => "entries_in(\"/proc/self/task\")",
-    }
-}
-
 impl Printer<'_> {
     /// Whether the finding is of this call, on this kind of memory.
-    fn concerns(&self, site: Site) -> bool {
+    pub fn concerns(&self, site: Site) -> bool {
         // Whether a block is a fragment may depend on the user's environment.
         let whole = |kind| {
             if kind == MemoryKind::VramFragment {
@@ -342,29 +325,5 @@ impl Printer<'_> {
             }
             _ => {}
         }
-    }
-
-    /// After the step that a leak is blamed on, checks that no more is held than may be.
-    pub fn check_usage(&mut self, allowance: &Allowance) {
-        let finding = &self.failure.finding;
-        let is_here =
-            (self.position.line, self.position.iteration) == (finding.line, finding.iteration);
-        let Mismatch::Holds(resource) = self.sought.mismatch else {
-            return;
-        };
-        let most = match resource {
-            _ if !is_here || self.checks == MOST_USAGE_CHECKS => return,
-            Resource::Vram => allowance.total(|gpu| gpu.is_some()).memory_bytes,
-            Resource::AddressSpace => allowance.total(|_| true).address_bytes,
-            Resource::Mappings => allowance.total(|_| true).mappings,
-            Resource::Descriptors => allowance.total(|_| true).descriptors,
-            Resource::Gtt | Resource::Heap | Resource::Threads => return,
-        };
-        self.guards.insert("round == 1".into());
-        self.check(
-            &format!("{} - before", counter(resource)),
-            "<=",
-            number(most),
-        );
     }
 }

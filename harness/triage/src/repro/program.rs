@@ -7,10 +7,9 @@ use hsa_stress_model::world::World;
 use hsa_stress_model::{Stop, run};
 use hsa_stress_scenario::{AgentKind, AgentRef, Call, Check, Limit, Offset, Op, Step, walk};
 
-use super::NoForm;
-use super::code::{THREAD_BODY, indented, number, words};
+use super::code::{THREAD_BODY, indented, number, prelude, words};
 use super::printer::Printer;
-use super::probes::counter;
+use super::{NoForm, Program, Variant};
 use crate::Failure;
 
 /// How long a program waits for a call that hung.
@@ -18,12 +17,16 @@ const HANG_SECONDS: u64 = 20;
 /// The most lines that a program's steps may take.
 const MOST_LINES: usize = 5000;
 
-/// Everything but the header and the helpers.
-pub fn write(world: &World, plan: &[Planned], failure: &Failure) -> Result<String, NoForm> {
+pub fn write(
+    world: &World,
+    plan: &[Planned],
+    failure: &Failure,
+    variant: Variant,
+) -> Result<Program, NoForm> {
     if walk(&world.scenario.steps).any(races_for_places) {
         return Err(NoForm::new("its threads race for places in a reservation"));
     }
-    let mut printer = Printer::new(world, failure);
+    let mut printer = Printer::new(world, failure, variant);
     let _ = printer.call(None, &Site::bare(Call::Init), &[]);
     let start = settings(&printer) + &printer.take_code();
     let done = run::plan(world, &mut printer, plan);
@@ -39,8 +42,20 @@ pub fn write(world: &World, plan: &[Planned], failure: &Failure) -> Result<Strin
         )));
     }
     let _ = printer.call(None, &Site::bare(Call::ShutDown), &[]);
-    let (end, devices) = (printer.take_code(), find_devices(&mut printer));
-    let steps = in_rounds(&printer, steps);
+    let end = printer.take_code();
+    let may_race = world.demand.threads > 0;
+    let (steps, counting) = match printer.leak.take() {
+        Some(leak) => (
+            leak.around(&printer, &steps),
+            leak.functions(&mut printer) + "\n",
+        ),
+        None if may_race => (
+            format!("for (int attempt = 0; attempt < ROUNDS; attempt++) {{\n{steps}}}\n"),
+            String::new(),
+        ),
+        None => (steps, String::new()),
+    };
+    let devices = find_devices(&mut printer);
     let sought = printer.sought;
     let is_seen = matches!(sought.check, Check::Crash | Check::Timeout)
         || matches!(sought.mismatch, Mismatch::Holds(_));
@@ -53,7 +68,9 @@ pub fn write(world: &World, plan: &[Planned], failure: &Failure) -> Result<Strin
         "int main(void) {{\n{start}find_devices();\n{steps}{end}puts(\"ok\");\nreturn 0;\n}}\n"
     );
     let (variables, code) = printer.symbols.finish(with_thread_functions(&main));
-    Ok(indented(&format!("{devices}\n{variables}\n{code}")))
+    let body = indented(&format!("{devices}\n{counting}{variables}\n{code}"));
+    let code = prelude(&body) + "\n" + &body;
+    Ok(Program { code, may_race })
 }
 
 /// Where such threads map depends on their timing, which a program has no model to follow.
@@ -66,7 +83,7 @@ fn races_for_places(step: &Step) -> bool {
 /// What must be in place before the runtime starts.
 fn settings(printer: &Printer) -> String {
     let (scenario, sought) = (printer.world.scenario, printer.sought);
-    let mut code = String::new();
+    let mut code = "setbuf(stdout, NULL);\n".to_owned();
     for (name, value) in &scenario.env {
         code += &format!("setenv(\"{name}\", \"{value}\", 1);\n");
     }
@@ -78,7 +95,9 @@ fn settings(printer: &Printer) -> String {
         };
         code += &format!("limit(RLIMIT_{name}, {});\n", number(most));
     }
-    if let Mismatch::Holds(_) = sought.mismatch {
+    if let Mismatch::Holds(Resource::AddressSpace | Resource::Mappings | Resource::Heap) =
+        sought.mismatch
+    {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
     if matches!(sought.check, Check::Crash | Check::Timeout) {
@@ -89,29 +108,6 @@ fn settings(printer: &Printer) -> String {
         code += &format!("alarm({});\n", timeout.unwrap_or(HANG_SECONDS));
     }
     code
-}
-
-/// The steps, many times over if the failure is a leak or may be a race.
-fn in_rounds(printer: &Printer, steps: String) -> String {
-    let Mismatch::Holds(resource) = printer.sought.mismatch else {
-        return match printer.world.demand.threads {
-            0 => steps,
-            _ => format!("for (int attempt = 0; attempt < ROUNDS; attempt++) {{\n{steps}}}\n"),
-        };
-    };
-    let least_leak = match resource {
-        Resource::Vram | Resource::Gtt | Resource::AddressSpace | Resource::Heap => 4096,
-        Resource::Mappings | Resource::Descriptors | Resource::Threads => 1,
-    };
-    let counter = counter(resource);
-    format!(
-        "long long before = 0;
-for (int round = 0; round <= ROUNDS; round++) {{
-if (round == 1) before = {counter}; /* Round 0 fills the caches. */
-{steps}}}
-CHECK({counter} - before, <=, {least_leak} * ROUNDS / 2);
-"
-    )
 }
 
 /// The variables for agents and pools, and the function that sets them after each start. It also
