@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::CStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::builder::FalseyValueParser;
@@ -42,6 +42,13 @@ impl TargetArgs {
         let stack = self.stack.resolve()?;
         let target = self.target(&stack)?;
         Ok((stack, target))
+    }
+
+    /// The same, on another runtime.
+    pub(crate) fn on(&self, runtime: &Path) -> Self {
+        let mut other = self.clone();
+        other.stack.runtime = Some(runtime.into());
+        other
     }
 
     pub(crate) fn target(&self, stack: &Stack) -> Result<Target> {

@@ -58,6 +58,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     let signature = args.signature.or(common_subject(&trials));
     let bisection = Bisection {
         trials: &trials,
+        is_valid: false,
         target: &args.target,
         seed: args.seed,
         repeat: args.repeat.get(),
@@ -85,6 +86,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
 /// What is asked of each entry.
 pub(super) struct Bisection<'b> {
     pub trials: &'b [Trial],
+    /// Whether the trials are known to run somewhere. A runtime on which one is invalid is then
+    /// skipped.
+    pub is_valid: bool,
     /// The device. Its runtime is replaced.
     pub target: &'b TargetArgs,
     pub seed: u64,
@@ -138,9 +142,7 @@ impl Bisection<'_> {
         if Results::is_folder(entry) {
             return stored(&Results::load(entry)?, self.trials);
         }
-        let mut chosen = self.target.clone();
-        chosen.stack.runtime = Some(entry.into());
-        let (mut stack, target) = chosen.resolve()?;
+        let (mut stack, target) = self.target.on(entry).resolve()?;
         let mut outcomes = Vec::new();
         let target = Watched::new(&target, progress, format!("trying {stack}"));
         for attempt in 0..self.repeat {
@@ -151,13 +153,18 @@ impl Bisection<'_> {
             for trial in self.trials {
                 let outcome = target.run(trial, &options)?;
                 ensure!(
-                    outcome.verdict != Verdict::Invalid,
+                    outcome.verdict != Verdict::Invalid || self.is_valid,
                     outcome.reason.unwrap_or_default()
                 );
                 if let Some(machine) = &outcome.machine {
                     stack.runtime.learn_from(machine);
                 }
                 outcomes.push(outcome);
+            }
+            // Where any finding counts, further runs may show others.
+            let findings = || outcomes.iter().flat_map(|it| &it.findings);
+            if self.check.is_some() && findings().any(self.counts) {
+                break;
             }
         }
         Ok((stack.to_string(), outcomes))

@@ -17,6 +17,7 @@ mod report;
 mod repro;
 mod run;
 mod shrink;
+mod triage;
 mod verbose;
 
 use std::env;
@@ -61,6 +62,8 @@ enum Command {
     Info(info::Args),
     /// Run random scenarios, and write each new finding as a small scenario and as C
     Fuzz(fuzz::Args),
+    /// Shrink, bisect and write as C each new bug of a results folder, and finish its report
+    Triage(triage::Args),
     /// Print the smallest scenario with the same finding
     Shrink(shrink::Args),
     /// Print a stand-alone C program that shows a scenario's finding
@@ -96,6 +99,7 @@ impl Command {
             Self::Schema => print(scenario::schema()).map(|()| Exit::Clean),
             Self::Info(args) => info::run(args),
             Self::Fuzz(args) => fuzz::run(args),
+            Self::Triage(args) => triage::run(args),
             Self::Shrink(args) => shrink::run(args),
             Self::Repro(args) => repro::run(args),
             Self::Bisect(args) => bisect::run(args),

@@ -129,8 +129,7 @@ impl Args {
         let before = count(walk(&failure.trial.scenario.steps).count(), "step");
         let progress = Progress::start(None);
         let watched = Watched::new(target, &progress, "shrinking".into());
-        let mut shrunk = shrink(&watched, failure, self.time.0)?;
-        shrunk.failure.explain(target);
+        let shrunk = shrink(&watched, failure, self.time.0)?;
         drop(progress);
         note(&format!("shrunk from {before} to {}", summary(&shrunk)));
         Ok(shrunk)
@@ -154,15 +153,10 @@ pub(super) fn summary(shrunk: &Shrunk) -> String {
     format!("{steps}, which failed in {}{unfinished}", shrunk.rate)
 }
 
-/// A failure's scenario, under a comment that says what it showed and how to run it as `file`.
-pub(super) fn scenario_file(
-    failure: &Failure,
-    stack: &Stack,
-    file: &str,
-    target: &Target,
-) -> String {
+/// The command that shows a failure again, once its scenario is saved as `file`.
+pub(super) fn replay(failure: &Failure, file: &str, target: &Target) -> String {
     let seed = failure.outcome.seed.to_string();
-    let replay = [
+    let words = [
         "hsa-stress",
         "run",
         file,
@@ -170,14 +164,23 @@ pub(super) fn scenario_file(
         &seed,
         "--known-failures",
         "none",
-    ]
-    .into_iter();
-    let replay = replay.chain(target.replay_arguments.iter().map(String::as_str));
+    ];
+    let words = (words.into_iter()).chain(target.replay_arguments.iter().map(String::as_str));
+    shlex::try_join(words).unwrap_or_default()
+}
+
+/// A failure's scenario, under a comment that says what it showed and how to run it as `file`.
+pub(super) fn scenario_file(
+    failure: &Failure,
+    stack: &Stack,
+    file: &str,
+    target: &Target,
+) -> String {
     let comments = [
         format!("Seen with {stack}: {}", failure.finding.signature),
         format!("  expected: {}", failure.finding.expected),
         format!("  actual:   {}", failure.finding.actual),
-        format!("Replay: {}", shlex::try_join(replay).unwrap_or_default()),
+        format!("Replay: {}", replay(failure, file, target)),
     ];
     let comments = comments.map(|line| format!("# {}\n", printable(&line)));
     let scenario = with_subject(&failure.trial.scenario, failure.finding.signature);

@@ -5,6 +5,8 @@ mod support;
 mod bench;
 mod blame;
 mod browser;
+mod bugs;
+mod causes;
 mod checks;
 mod compare;
 mod devices;

@@ -142,7 +142,8 @@ fn the_page_on_runtimes_lists_the_tested_releases() {
 #[test]
 #[ignore = "needs every release"]
 fn the_commands_run() {
-    const ONLY_PARSED: [&str; 9] = [
+    const ONLY_PARSED: [&str; 10] = [
+        "--tag vmem --runtime",
         " fuzz ",
         " bench ",
         "emulated:tiny",
@@ -189,8 +190,11 @@ fn the_commands_run() {
                 let options = words.iter().take_while(|word| *word != "--");
                 sandbox.hsa_stress(options).arg("--help").run()
             };
-            let differs = words[0] == "compare" && ran.code == Some(1);
-            assert!(ran.code == Some(0) || differs, "{line}\n{ran}");
+            let may_find = words[0] == "compare" || line.contains("--known-failures none");
+            assert!(
+                ran.code == Some(0) || (may_find && ran.code == Some(1)),
+                "{line}\n{ran}"
+            );
             if let Some(file) = output {
                 sandbox.write(file, &ran.stdout);
             }

@@ -2,7 +2,7 @@
 //!
 //! The caller reports each reference as a call takes it and as another drops it. The culprits are
 //! found as the detector finds a leak: those that pile up from pass to pass; or else those whose
-//! going ends an excess; or else those that the first pass left for good.
+//! going ends an excess. Apart from either, the first pass may have left some for good.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -111,8 +111,8 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         self.passes.len() == 1 && !self.live.is_empty()
     }
 
-    /// The groups at fault.
-    pub fn culprits(&self) -> Vec<(G, Held<C>)> {
+    /// The groups that are at fault in every pass.
+    pub fn recurring(&self) -> Vec<(G, Held<C>)> {
         let (Some(first), Some(last)) = (self.passes.first(), self.passes.last()) else {
             return Vec::new();
         };
@@ -128,11 +128,20 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         let total = |pass: &BTreeMap<G, Held<C>>| pass.values().map(|it| it.amount).sum::<u64>();
         if total(last) > total(first) {
             growth.collect()
-        } else if !self.late.is_empty() {
-            self.late.clone().into_iter().collect()
         } else {
-            last.clone().into_iter().collect()
+            self.late.clone().into_iter().collect()
         }
+    }
+
+    /// The groups that the first pass left, and that the second neither added to nor took from. A cache
+    /// is among them.
+    pub fn kept(&self) -> Vec<(G, Held<C>)> {
+        let [first, second] = &self.passes[..] else {
+            return Vec::new();
+        };
+        let kept = first.clone().into_iter();
+        kept.filter(|(group, held)| second.get(group) == Some(held))
+            .collect()
     }
 }
 
@@ -161,7 +170,7 @@ mod tests {
         holdings.take(("cache", 3), 100);
         holdings.take(("leak", 4), 4);
         assert!(!holdings.end_pass());
-        assert_eq!(holdings.culprits(), [("leak", held(1, 4, &[]))]);
+        assert_eq!(holdings.recurring(), [("leak", held(1, 4, &[]))]);
     }
 
     #[test]
@@ -180,14 +189,18 @@ mod tests {
         holdings.release(("map", 3), 64, Some("unreserve"));
         holdings.end_step(0);
         assert!(!holdings.end_pass());
-        assert_eq!(holdings.culprits(), [("map", held(1, 64, &["unreserve"]))]);
+        assert_eq!(holdings.recurring(), [("map", held(1, 64, &["unreserve"]))]);
     }
 
     #[test]
-    fn what_stays_from_the_first_pass_is_blamed_if_nothing_else_is() {
+    fn what_stays_from_the_first_pass_is_told_from_what_piles_up() {
         let mut holdings = Named::default();
         holdings.take(("table", 1), 64);
-        assert!(holdings.end_pass() && !holdings.end_pass());
-        assert_eq!(holdings.culprits(), [("table", held(1, 64, &[]))]);
+        for pass in [2, 3] {
+            holdings.take(("leak", pass), 4);
+            holdings.end_pass();
+        }
+        assert_eq!(holdings.kept(), [("table", held(1, 64, &[]))]);
+        assert_eq!(holdings.recurring(), [("leak", held(1, 4, &[]))]);
     }
 }

@@ -27,7 +27,7 @@ pub use self::detector::{Detector, wipe_time};
 pub use self::holdings::{Held, Holdings, Source};
 pub use self::rate::Samples;
 pub use self::stale::{Occasion, Stale};
-pub use self::verdict::{Conclusion, Excess, PassInfo, Symptom};
+pub use self::verdict::{Conclusion, Excess, PassInfo, RETAINED_BYTES, Symptom};
 
 /// The caller's number for a GPU.
 pub type Gpu = usize;

@@ -11,7 +11,7 @@ use crate::{Blame, Counters, Detector, Gpu, Metric};
 /// The allocator's own caches move the heap by about this much.
 const HEAP_FLOOR_BYTES: u64 = 64 << 10;
 /// The runtime may retain less memory or address space than this with no visible reason.
-const RETAINED_BYTES: u64 = 4 << 20;
+pub const RETAINED_BYTES: u64 = 4 << 20;
 /// The same for the heap, where the harness's own tables keep their capacity.
 const RETAINED_HEAP_BYTES: u64 = 16 << 20;
 /// How long a counter that has been noisy is watched, to see whether another moves with it.

@@ -142,6 +142,11 @@ impl<'s> World<'s> {
         self.stopping.store(true, Relaxed);
     }
 
+    /// Undoes [`Self::stop`] for another pass, and returns whether there was anything to undo.
+    pub fn resume(&self) -> bool {
+        self.stopping.swap(false, Relaxed)
+    }
+
     #[inline]
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)

@@ -113,7 +113,9 @@ impl StackGroup {
         let key = |f: &Finding| (f.signature, f.line, f.excuse.is_some());
         for finding in &outcome.findings {
             let mut earlier = trial.distinct_findings.iter_mut();
-            match earlier.find(|(seen, _)| key(seen) == key(finding)) {
+            match earlier
+                .find(|(seen, _)| key(seen) == key(finding) && !seen.has_other_holder(finding))
+            {
                 // Only one attempt looks for the cause, and it is seldom the first to end.
                 Some((seen, attempts)) => {
                     *attempts += 1;

@@ -1,6 +1,6 @@
 use std::fs;
 
-use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
+use hsa_stress_protocol::results::{Cause, Excuse, Frame, Outcome, Verdict};
 use hsa_stress_supervisor::Conclusion;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -61,7 +61,7 @@ fn shards_that_kept_no_list_merge_with_a_note_and_only_with_each_other() {
     assert_eq!(merged.summary.conclusion, Conclusion::Clean);
     let groups = merged.groups();
     let xml = junit::render(&groups, &merged.summary).unwrap();
-    for text in [xml, html::render(&merged, &groups)] {
+    for text in [xml, html::render(&merged, &groups, &merged.bugs())] {
         assert!(text.contains("cannot be proven to belong together"));
     }
 
@@ -160,6 +160,38 @@ fn junit_names_a_known_failure_that_did_not_show() {
 }
 
 #[test]
+fn junit_passes_a_known_failure_and_names_no_path() {
+    let mut known = outcome("a", &[LEAK]);
+    known.findings[0].excuse = Some(Excuse::Baseline);
+    known.judge();
+    let on = |path: &str| {
+        let mut run = run([known.clone()]);
+        run.stack.runtime = format!("ROCr 1.18 at {path}/libhsa-runtime64.so.1");
+        run.stack.device = format!("emulated:{path}/card.toml");
+        Results::from(run)
+    };
+    let cases = |results: Results| {
+        let xml = junit::render(&results.groups(), &results.summary).unwrap();
+        let suites = Report::deserialize_from_str(&xml).unwrap().test_suites;
+        let case = |suite: quick_junit::TestSuite| {
+            let case = &suite.test_cases[0];
+            assert!(matches!(case.status, TestCaseStatus::Success { .. }));
+            assert!(case.system_out.as_ref().unwrap().contains(LEAK));
+            format!(
+                "{}: {}",
+                suite.name.as_str(),
+                case.classname.as_ref().unwrap().as_str()
+            )
+        };
+        Vec::from_iter(suites.into_iter().map(case))
+    };
+    assert_eq!(cases(on("/build/1")), cases(on("/build at home/2")));
+    let merged = cases(Results::merge([on("/build/1"), on("/build/2")]));
+    assert!(merged[0].ends_with("ROCr 1.18 on emulated:card.toml"));
+    assert!(merged[1].ends_with("ROCr 1.18 on emulated:card.toml #2"));
+}
+
+#[test]
 fn only_a_web_address_becomes_a_link() {
     for (link, linked) in [
         ("https://example.org/1", true),
@@ -173,7 +205,7 @@ fn only_a_web_address_becomes_a_link() {
             link: Some(link.into()),
         });
         let results = Results::from(run([known]));
-        let page = html::render(&results, &results.groups());
+        let page = html::render(&results, &results.groups(), &results.bugs());
         assert_eq!(page.contains(&format!("href=\"{link}")), linked);
     }
 }
@@ -192,6 +224,13 @@ fn with_text(text: &str) -> Results {
     ] {
         *field = format!("x{text}x");
     }
+    let frame = Frame {
+        library: text.to_owned(),
+        build_id: None,
+        offset: 1,
+        function: Some(text.to_owned()),
+    };
+    failed.findings[0].cause = Some(Cause::Backtrace(vec![frame]));
     failed.description = Some(text.to_owned());
     failed.notes.push(text.to_owned());
     let mut run = run([failed]);
@@ -209,7 +248,7 @@ proptest! {
         let (results, plain) = (with_text(&text), with_text("plain"));
         let groups = results.groups();
 
-        let page = |results: &Results| html::render(results, &results.groups());
+        let page = |results: &Results| html::render(results, &results.groups(), &results.bugs());
         for mark in ['<', '>', '"'] {
             prop_assert_eq!(page(&results).matches(mark).count(), page(&plain).matches(mark).count());
         }

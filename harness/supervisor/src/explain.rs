@@ -50,6 +50,7 @@ pub fn explain(
         let evidence = Evidence::for_finding(finding);
         runs.entry(evidence).or_default().push(finding);
     }
+    let mut hidden = Vec::new();
     for (evidence, findings) in runs {
         let Some(evidence) = evidence else { continue };
         let without_stale = (evidence == Evidence::Holders).then_some(Circumstance::StaleMapping);
@@ -61,30 +62,48 @@ pub fn explain(
         };
         let can_tell = evidence != Evidence::DriverCalls || target.device.hooks.is_some();
         let again = can_tell.then(|| run_trial(target, trial, &options));
+        let Some(again) = again else {
+            let why =
+                "this device does not show the calls to its driver; `strace -f -e ioctl` does";
+            findings
+                .into_iter()
+                .for_each(|it| it.cause = Some(Cause::Unknown(why.into())));
+            continue;
+        };
         for finding in findings {
-            finding.cause = Some(match &again {
-                Some(again) => cause_in(again, finding),
-                None => Cause::Unknown(
-                    "this device does not show the calls to its driver; `strace -f -e ioctl` does"
-                        .into(),
-                ),
-            });
+            let same = (again.findings.iter()).filter(|it| it.signature == finding.signature);
+            let mut causes = same.filter_map(|it| it.cause.clone());
+            finding.cause = Some(causes.next().unwrap_or_else(|| no_cause(&again)));
+            hidden.extend(causes.filter_map(|cause| retained_beside(finding, cause)));
         }
     }
+    outcome.findings.append(&mut hidden);
 }
 
-fn cause_in(again: &Outcome, finding: &Finding) -> Cause {
-    let mut same = (again.findings.iter()).filter(|it| it.signature == finding.signature);
-    same.find_map(|it| it.cause.clone()).unwrap_or_else(|| {
-        let fatal = again
-            .findings
-            .iter()
-            .find(|it| it.signature.check.is_fatal());
-        let how = match (fatal, &again.reason) {
-            (Some(fatal), _) => format!("ended early: {}", fatal.actual),
-            (None, Some(reason)) => format!("ended early: {reason}"),
-            (None, None) => "did not show it".to_owned(),
-        };
-        Cause::Unknown(format!("the run that looked for it {how}"))
+/// The finding for a leak that happened once, and that a recurring one of the same resource has hidden
+/// from the counters.
+fn retained_beside(recurring: &Finding, cause: Cause) -> Option<Finding> {
+    let (resource, amount) = (recurring.signature.resource()?, cause.holder()?.amount);
+    Some(Finding {
+        actual: format!(
+            "{} stayed after the first run of the steps, beside another leak",
+            resource.amount(amount)
+        ),
+        amount: Some(amount),
+        cause: Some(cause),
+        ..recurring.clone()
     })
+}
+
+fn no_cause(again: &Outcome) -> Cause {
+    let fatal = again
+        .findings
+        .iter()
+        .find(|it| it.signature.check.is_fatal());
+    let how = match (fatal, &again.reason) {
+        (Some(fatal), _) => format!("ended early: {}", fatal.actual),
+        (None, Some(reason)) => format!("ended early: {reason}"),
+        (None, None) => "did not show it".to_owned(),
+    };
+    Cause::Unknown(format!("the run that looked for it {how}"))
 }

@@ -10,9 +10,9 @@ pub mod shrink;
 mod subject;
 pub mod sweep;
 
+use std::cmp::Reverse;
 use std::fmt;
 
-use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::{Step, Trial, walk};
 use hsa_stress_supervisor::{Target, TrialOptions, ailment_after, explain, run_trial};
@@ -64,10 +64,25 @@ impl Failure {
         }
     }
 
-    /// The first finding of a run that has `signature`.
-    pub fn of(trial: &Trial, outcome: &Outcome, signature: Signature) -> Option<Self> {
-        let finding = outcome.findings.iter().find(|f| f.signature == signature)?;
+    /// The finding of a run that [`is_same_bug`] as an `earlier` one, and `will_do`. Of several leaks
+    /// it is the largest.
+    pub fn again(
+        earlier: &Finding,
+        trial: &Trial,
+        outcome: &Outcome,
+        will_do: impl Fn(&Finding) -> bool,
+    ) -> Option<Self> {
+        let same = (outcome.findings.iter()).filter(|it| is_same_bug(earlier, it) && will_do(it));
+        let finding = same.min_by_key(|it| Reverse(it.amount))?;
         Some(Self::new(trial, outcome, finding))
+    }
+
+    /// Puts another text of the same steps in place of the trial.
+    pub fn move_to(&mut self, trial: Trial) {
+        let culprit = self.culprit().map(|(index, _)| index);
+        let step = culprit.and_then(|index| walk(&trial.scenario.steps).nth(index));
+        self.finding.line = step.map_or(0, |step| step.at.line);
+        self.trial = trial;
     }
 
     /// Looks for the finding's cause, by running the trial again.

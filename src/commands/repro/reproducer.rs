@@ -102,7 +102,6 @@ impl Reproducer {
 
     /// Builds the same program against another stack, and runs it there. One that may race is run a
     /// few times, unless it fails sooner.
-    #[allow(dead_code, reason = "for `triage`")]
     pub(crate) fn run_on(&self, stack: &Stack, target: &Target) -> Result<Ended, Unproven> {
         build_and_run(&Toolchain::new(stack, target), &self.program, &self.failure)
     }

@@ -20,6 +20,16 @@ pub enum Cause {
     Unknown(String),
 }
 
+impl Cause {
+    /// The largest holder, if this is a leak's cause.
+    pub fn holder(&self) -> Option<&Holder> {
+        match self {
+            Self::Holders(holders) => holders.first(),
+            _ => None,
+        }
+    }
+}
+
 keywords! {
     /// Something that keeps a resource in use.
     pub enum Reference: "kind of reference" {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hsa_stress_model::signature::{Circumstance, Signature};
 use serde::{Deserialize, Serialize};
 
-use super::Cause;
+use super::{Cause, Holder};
 
 /// One thing that went wrong. Repeats of a signature on one line are counted, not listed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,6 +62,17 @@ pub enum Excuse {
 }
 
 impl Finding {
+    /// The largest holder of its leak, if one is known.
+    pub fn holder(&self) -> Option<&Holder> {
+        self.cause.as_ref()?.holder()
+    }
+
+    /// Whether its leak is known to have another kind of holder than `other`'s.
+    pub fn has_other_holder(&self, other: &Self) -> bool {
+        let kind = |it: &Self| it.holder().map(|it| (it.reference, it.made_by.call));
+        kind(self).zip(kind(other)).is_some_and(|(a, b)| a != b)
+    }
+
     /// The circumstance that is known to be its cause, if one is.
     pub fn proven_cause(&self) -> Option<Circumstance> {
         let mut all = self.circumstances.iter().copied();

@@ -50,7 +50,7 @@ pub(crate) fn links(trial: &str, finding: &Finding) -> Vec<Link> {
     }
     let descriptors = Link::Descriptors(trial.to_owned());
     match &finding.cause {
-        Some(Cause::Holders(holders)) if let Some(holder) = holders.first() => {
+        _ if let Some(holder) = finding.holder() => {
             let late = (!holder.released_by.is_empty()).then_some(signature.check);
             let mut links = vec![
                 Link::Holder(holder.reference, holder.made_by.call, late),

@@ -1,17 +1,10 @@
 //! A bug's title in plain words, and its short name.
 
 use hsa_stress_model::signature::{Flaw, Mismatch, Resource};
-use hsa_stress_protocol::results::{Cause, Finding, Holder};
+use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Call, Check, Status};
 
 use super::cause::reference;
-
-fn holder(finding: &Finding) -> Option<&Holder> {
-    match &finding.cause {
-        Some(Cause::Holders(holders)) => holders.first(),
-        _ => None,
-    }
-}
 
 /// What a finding shows, in a sentence that holds none of the user's text.
 pub fn title(finding: &Finding) -> String {
@@ -39,7 +32,7 @@ pub fn title(finding: &Finding) -> String {
 
 fn leak(finding: &Finding, call: &str, resource: Resource) -> String {
     let what = resource.name();
-    let Some(holder) = holder(finding) else {
+    let Some(holder) = finding.holder() else {
         return match (finding.signature.check, finding.signature.call) {
             (Check::Cost, _) => format!("{call} takes more {what} than it should"),
             (_, Some(call)) => format!("A leak of {what} shows at {call}"),
@@ -114,7 +107,10 @@ fn predicate(flaw: Flaw) -> &'static str {
 /// The words of a name that stays the same from run to run: `leak vram vmem map cpu-mapping`.
 pub(super) fn name(finding: &Finding) -> String {
     let signature = finding.signature;
-    let call = holder(finding).map(|it| it.made_by.call).or(signature.call);
+    let call = finding
+        .holder()
+        .map(|it| it.made_by.call)
+        .or(signature.call);
     let call = call.map_or("", |call| {
         call.word()
             .trim_start_matches("hsa_")
@@ -123,7 +119,7 @@ pub(super) fn name(finding: &Finding) -> String {
     let (check, mismatch) = (signature.check, signature.mismatch);
     let name = match mismatch {
         Mismatch::Holds(_) => {
-            let kind = holder(finding).map_or("", |it| it.reference.word());
+            let kind = finding.holder().map_or("", |it| it.reference.word());
             format!("{check} {mismatch} {call} {kind}")
         }
         _ => format!("{check} {call} {mismatch}"),

@@ -90,13 +90,17 @@ fn the_first_divergence_may_come_before_the_finding() {
         0,
     )]);
     b.group.stack.fact("kernel.release", "6.12");
-    let text = text::render(&Comparison::new(&a, &b));
+    let text = text::render(&Comparison::new(&a, &b), Verbosity::Trials);
     let text = anstream::adapter::strip_str(&text).to_string();
     let expected = "
 Stack
   - kernel.release
       A: (none)
       B: 6.12
+
+New in B
+  - leak-vram-memory-pool-free: A leak of VRAM shows at hsa_amd_memory_pool_free
+    in 1 scenario: a
 
 Newly failing
   - a: passed -> failed
@@ -130,7 +134,11 @@ fn steps_are_compared_only_when_they_asked_for_the_same() {
 #[test]
 fn a_run_that_stopped_early_is_not_free_of_regressions() {
     let a = side([outcome("a", &[]), outcome("b", &[])]);
-    let conclusion = |b: Side| Comparison::new(&a, &b).report().conclusion();
+    let conclusion = |b: Side| {
+        Comparison::new(&a, &b)
+            .report(Verbosity::Trials)
+            .conclusion()
+    };
     let with = |verdict| side([outcome("a", &[]), ended("b", verdict)]);
     assert_eq!(conclusion(with(Verdict::Skipped)), Conclusion::Clean);
     assert_eq!(conclusion(with(Verdict::NotRun)), Conclusion::CouldNotTest);
@@ -146,4 +154,18 @@ fn a_run_that_stopped_early_is_not_free_of_regressions() {
         conclusion(Side::new("half".into(), half.into()).unwrap()),
         Conclusion::CouldNotTest
     );
+}
+
+#[test]
+fn a_bug_in_many_trials_is_one_regression() {
+    let names = || (0..30).map(|number| format!("trial-{number}"));
+    let before = side(names().map(|name| outcome(&name, &[CRASH])));
+    let after = side(names().map(|name| outcome(&name, &[LEAK])));
+    let report = Comparison::new(&before, &after).report(Verbosity::Bugs);
+    assert_eq!(report.regressions.0, 1);
+    let lines = Vec::from_iter(report.text.lines().filter(|it| it.starts_with("  - ")));
+    assert!(
+        matches!(lines[..], [new, gone] if new.contains("leak-vram") && gone.contains("crash-"))
+    );
+    assert!(report.text.contains("in 30 scenarios"));
 }

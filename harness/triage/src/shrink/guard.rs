@@ -23,15 +23,21 @@ pub fn rests_on_expect(signature: Signature) -> bool {
         )
 }
 
+/// Whether a failure is a leak that shows at a step which gives something back.
+pub fn is_on_undo(failure: &Failure) -> bool {
+    let undoes = |(_, step): (usize, &Step)| step.op.destroys() && !step.must_fail();
+    failure.finding.signature.check == Check::Leak && failure.culprit().is_some_and(undoes)
+}
+
 /// Whether the failing step means in `candidate` what it did. The candidate's steps still
 /// have the lines that they had in the failure.
 pub fn keeps_meaning(failure: &Failure, candidate: &[Step]) -> bool {
     let signature = failure.finding.signature;
-    let is_leak = signature.check == Check::Leak;
-    let guarded = |(_, step): &(usize, &Step)| {
-        rests_on_expect(signature) || (is_leak && step.op.destroys() && !step.must_fail())
-    };
-    let Some((index, culprit)) = failure.culprit().filter(guarded) else {
+    let is_leak = is_on_undo(failure);
+    let Some((index, culprit)) = failure
+        .culprit()
+        .filter(|_| is_leak || rests_on_expect(signature))
+    else {
         return true;
     };
     let steps = &failure.trial.scenario.steps;

@@ -18,7 +18,7 @@ use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::{Check, Op, Scenario, Step, Trial, walk};
 use hsa_stress_supervisor::TrialOptions;
 
-use super::{Failure, Rate, Runner, Unhealthy, is_same_bug, with_subject};
+use super::{Failure, Rate, Runner, Unhealthy, with_subject};
 
 /// A failure that shows this many times in a row is taken to show every time.
 const STEADY_RUNS: u32 = 3;
@@ -179,10 +179,7 @@ impl Shrinker<'_> {
         let Ok(trial) = Trial::generated(&self.best.trial.name, &scenario) else {
             return false;
         };
-        let culprit = self.best.culprit().map(|(index, _)| index);
-        let step = culprit.and_then(|index| walk(&trial.scenario.steps).nth(index));
-        self.best.finding.line = step.map_or(0, |step| step.at.line);
-        self.best.trial = trial;
+        self.best.move_to(trial);
         true
     }
 
@@ -207,11 +204,8 @@ impl Shrinker<'_> {
         let sound = !self.is_broken_by_edit(&outcome);
         // With a circumstance that it did not have, it may well be a known failure that looks the same.
         let best = &self.best.finding;
-        let is_same = |it: &&Finding| {
-            is_same_bug(best, it) && it.circumstances.is_subset(&best.circumstances)
-        };
-        let found = outcome.findings.iter().find(is_same).filter(|_| sound);
-        Ok(found.map(|finding| Failure::new(trial, &outcome, finding)))
+        let is_same = |it: &Finding| it.circumstances.is_subset(&best.circumstances);
+        Ok(Failure::again(best, trial, &outcome, is_same).filter(|_| sound))
     }
 
     /// Whether an edit has made the scenario itself wrong.
@@ -273,7 +267,9 @@ impl Shrinker<'_> {
         for run in 1..=runs {
             let failure = self.run(&trial).map_err(Interrupt::Unhealthy)?;
             let will_do = |it: &Failure| {
-                it.finding.amount >= self.least_amount && self.is_on_same_step(it, &scenario.steps)
+                it.finding.amount >= self.least_amount
+                    && guard::is_on_undo(it) >= guard::is_on_undo(&self.best)
+                    && self.is_on_same_step(it, &scenario.steps)
             };
             if let Some(failure) = failure.filter(will_do) {
                 hits += 1;

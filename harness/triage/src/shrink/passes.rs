@@ -2,10 +2,11 @@
 
 use hsa_stress_model::signature::Resource;
 use hsa_stress_scenario::op::Repeat;
-use hsa_stress_scenario::{Op, Step, Workload, walk};
+use hsa_stress_scenario::{Call, Check, Op, Step, Workload, walk};
 
+use super::guard::is_on_undo;
 use super::simplify::{as_one, plainer, plainer_settings, quantity, unwrapped, with_quantity};
-use super::tree::{related, replace, retain, spelt_out};
+use super::tree::{related, replace, retain, spelt_out, with_clean_up};
 use super::{Interrupt, Shrinker, has_threads};
 
 /// A scenario longer than this is worth folding into a loop.
@@ -16,20 +17,22 @@ const MOST_EXPANDED: u64 = 50_000;
 /// real GPU's counters, and would not show what is at stake.
 const PLAIN_LEAK_BYTES: u64 = 256 << 20;
 
-/// Tries other steps in place of the one at an index, and returns whether one was taken.
-type Pass<S> = fn(&mut S, usize, &Step) -> Result<bool, Interrupt>;
-
 impl Shrinker<'_> {
     pub(super) fn passes(&mut self) -> Result<(), Interrupt> {
+        self.write_clean_up()?;
+        if self.signature.resource().is_some() {
+            // Of several objects that leak, this leaves the largest.
+            self.keeping_amount(Self::remove_steps)?;
+        }
         loop {
             let before = self.best.trial.source.text.clone();
             self.focus()?;
             self.remove_steps()?;
             self.each_step(Self::unwrap)?;
             while self.drop_setting()? {}
-            self.keeping_amount(Self::merge_objects)?;
+            self.keeping_amount(|it| it.each_step(Self::merge_objects))?;
             self.each_step(Self::reduce_quantity)?;
-            self.keeping_amount(Self::simplify)?;
+            self.keeping_amount(|it| it.each_step(Self::simplify))?;
             if self.best.trial.source.text == before {
                 return Ok(());
             }
@@ -75,13 +78,25 @@ impl Shrinker<'_> {
         self.try_any(options.into_iter().map(|with| replace(&steps, index, with)))
     }
 
-    /// [`Self::each_step`], without letting a leak of memory become much smaller.
-    fn keeping_amount(&mut self, pass: Pass<Self>) -> Result<(), Interrupt> {
+    /// If a leak showed in the clean-up, writes that as steps, so that the finding stands on its call.
+    fn write_clean_up(&mut self) -> Result<(), Interrupt> {
+        let gives_back = self.signature.call.is_some_and(Call::gives_back);
+        if self.signature.check == Check::Leak && gives_back && !is_on_undo(&self.best) {
+            self.try_steps(with_clean_up(&self.best.trial.scenario))?;
+        }
+        Ok(())
+    }
+
+    /// Runs a pass, without letting a leak of memory become much smaller.
+    fn keeping_amount(
+        &mut self,
+        pass: fn(&mut Self) -> Result<(), Interrupt>,
+    ) -> Result<(), Interrupt> {
         let is_bytes = self.signature.resource().is_some_and(Resource::is_bytes);
         let amount = self.best.finding.amount.filter(|_| is_bytes);
         // The allowance for page tables and guard pages comes off an amount, and varies a little.
         self.least_amount = amount.map(|amount| amount.min(PLAIN_LEAK_BYTES) / 4 * 3);
-        let done = self.each_step(pass);
+        let done = pass(self);
         self.least_amount = None;
         done
     }
@@ -93,7 +108,10 @@ impl Shrinker<'_> {
     }
 
     /// Applies a pass to each step, again for as long as it gains.
-    fn each_step(&mut self, pass: Pass<Self>) -> Result<(), Interrupt> {
+    fn each_step(
+        &mut self,
+        pass: fn(&mut Self, usize, &Step) -> Result<bool, Interrupt>,
+    ) -> Result<(), Interrupt> {
         let mut index = 0;
         loop {
             let Some(step) = walk(self.steps()).nth(index).cloned() else {

@@ -28,7 +28,7 @@ fn shrunk(rule: &dyn Runner, text: &str) -> (Vec<String>, Rate) {
     let trial = Source::new("t", text).trials().unwrap().remove(0);
     let runs = std::iter::repeat_with(|| rule.run(&trial, &TrialOptions::default()).unwrap());
     let outcome = runs.take(9).find(|o| !o.findings.is_empty()).unwrap();
-    let failure = Failure::of(&trial, &outcome, outcome.findings[0].signature).unwrap();
+    let failure = Failure::new(&trial, &outcome, &outcome.findings[0]);
     let shrunk = shrink(rule, failure, Duration::from_secs(600)).unwrap();
     let steps = walk(&shrunk.failure.trial.scenario.steps);
     (steps.map(Step::to_string).collect(), shrunk.rate)

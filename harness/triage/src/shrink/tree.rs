@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use hsa_stress_scenario::{Name, Scenario, Scope, Step, walk};
+use hsa_stress_scenario::{Kind, Name, Scenario, Scope, Step, walk};
 
 /// The steps with what they inherit from `outer` written on each, so that any can be moved.
 pub fn spelt_out(steps: &[Step], outer: Option<&Step>) -> Vec<Step> {
@@ -69,6 +69,20 @@ pub fn retain(scenario: &Scenario, keep: impl Fn(usize) -> bool) -> Vec<Step> {
     visit(&scenario.steps, scope, &mut || {
         places.next().is_some_and(&keep)
     })
+}
+
+/// The steps, and then those that give back what they leave, in the order of the clean-up.
+pub fn with_clean_up(scenario: &Scenario) -> Vec<Step> {
+    let mut kinds = Kind::ALL.to_vec();
+    kinds.sort_by_key(|kind| kind.teardown_rank());
+    let mut whole = scenario.clone();
+    for kind in kinds {
+        let names = walk(&scenario.steps).filter_map(|step| step.op.makes());
+        let undo = |name: &Name| Step::from(kind.undo(name.clone().all(), None, None));
+        whole.steps.extend(names.map(undo));
+    }
+    // This drops each of those whose object is gone by then, or of another kind.
+    retain(&whole, |_| true)
 }
 
 /// The step at `index`, and the earlier ones that have to do with its objects, however

@@ -113,7 +113,7 @@ impl Thread<'_> {
             _ => self.invoke(site),
         };
         let reply = match &session.explainer {
-            Some(explainer) => explainer.watch(&session.host, *site, (line, step.is_none()), call),
+            Some(explainer) => explainer.watch(session, *site, (line, step.is_none()), call),
             None => call(),
         };
         sparing.inspect(|hooks| hooks.spare(false));

@@ -81,7 +81,7 @@ impl<'s> Thread<'s> {
         let (session, at) = (self.session, self.position);
         let call = || self.slot.during(&site, at, || action(&session.hsa));
         match &session.explainer {
-            Some(explainer) => explainer.watch(&session.host, site, (at.line, true), call),
+            Some(explainer) => explainer.watch(session, site, (at.line, true), call),
             None => call(),
         }
     }

@@ -1,10 +1,12 @@
 //! Follows the references to leaked resources through the steps, call by call.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use hsa_stress_model::signature::Resource;
-use hsa_stress_protocol::results::{Cause, Holder};
+use hsa_stress_leak::{Held, RETAINED_BYTES};
+use hsa_stress_model::signature::{MemoryKind, Resource};
+use hsa_stress_protocol::results::{Cause, Holder, Origin, Reference};
 
 use super::driver::{self, Buffers};
 use super::heap::HeapGrowth;
@@ -114,30 +116,56 @@ impl Census {
             > 0
     }
 
-    pub fn cause(&self, resource: Resource) -> Cause {
+    /// What holds a resource: the cause of its finding, and perhaps that of a leak which happened once
+    /// beside it. If the steps were not run `whole`, they may have ended before they leaked.
+    pub fn causes(&self, resource: Resource, whole: bool) -> Vec<Cause> {
         let Some(account) = self.accounts.get(&resource) else {
-            return self.heap.as_ref().unwrap_or(&HeapGrowth::default()).cause();
+            return Vec::from_iter(self.heap.as_ref().map(HeapGrowth::cause));
         };
-        let culprits = account.holdings.culprits().into_iter();
-        let mut holders = Vec::from_iter(culprits.map(|((reference, made_by), held)| Holder {
-            reference,
-            made_by,
-            calls: held.calls,
-            amount: held.amount,
-            released_by: held.released_by.into_iter().collect(),
-        }));
-        holders.sort_by_key(|it| match resource {
-            Resource::Mappings => std::cmp::Reverse((it.calls, it.amount)),
-            _ => std::cmp::Reverse((it.amount, it.calls)),
-        });
-        holders.truncate(MOST_HOLDERS);
-        let why = match (&holders[..], resource) {
-            ([_, ..], _) => return Cause::Holders(holders),
-            (_, Resource::Vram | Resource::Gtt) if account.buffers.is_none() => {
+        // As much as the detector would report, unless it may be the cached blocks of several pools.
+        let is_leak = |((_, made_by), held): &Culprit| match (resource, made_by.memory) {
+            _ if !whole => false,
+            (Resource::Descriptors | Resource::Threads, _) => true,
+            (Resource::Mappings, _) => false,
+            (_, Some(MemoryKind::VramFragment)) => held.amount / held.calls >= RETAINED_BYTES,
+            _ => held.amount >= RETAINED_BYTES,
+        };
+        let kept = account
+            .holdings
+            .kept()
+            .into_iter()
+            .filter(is_leak)
+            .collect();
+        let lists = [account.holdings.recurring(), kept].into_iter();
+        let lists = lists.filter(|list| !list.is_empty());
+        let causes = Vec::from_iter(lists.map(|list| holders(list, resource)));
+        let why = match (&causes[..], resource) {
+            ([_, ..], _) => return causes,
+            (_, Resource::Vram | Resource::Gtt) if account.buffers.is_none() && whole => {
                 "no mapping or dmabuf in /proc holds it, and the driver does not show its handles"
             }
+            _ if !whole => "there was no time to follow each call to the end of the steps",
             _ => "in a run that followed each call, no reference was seen to hold it",
         };
-        Cause::Unknown(why.into())
+        vec![Cause::Unknown(why.into())]
     }
+}
+
+type Culprit = ((Reference, Origin), Held<Origin>);
+
+fn holders(culprits: Vec<Culprit>, resource: Resource) -> Cause {
+    let holder = |((reference, made_by), held): Culprit| Holder {
+        reference,
+        made_by,
+        calls: held.calls,
+        amount: held.amount,
+        released_by: held.released_by.into_iter().collect(),
+    };
+    let mut holders = Vec::from_iter(culprits.into_iter().map(holder));
+    holders.sort_by_key(|it| match resource {
+        Resource::Mappings => Reverse((it.calls, it.amount)),
+        _ => Reverse((it.amount, it.calls)),
+    });
+    holders.truncate(MOST_HOLDERS);
+    Cause::Holders(holders)
 }

@@ -27,8 +27,13 @@ use hsa_stress_scenario::{Call, Need};
 use self::census::Census;
 use crate::executor::Thread;
 use crate::hooks::Hooks;
-use crate::resources::{Files, Heap, Host, allowed, stale_mappings};
+use crate::resources::{Files, Heap, allowed, stale_mappings};
+use crate::session::Session;
+use crate::stopwatch::awake_ns;
 use crate::{cpu, process};
+
+/// After this long, a pass that follows each call ends its loops early.
+const PASS_NS: u64 = 5_000_000_000;
 
 /// References, grouped by their kind and the call that made them.
 type Holdings = hsa_stress_leak::Holdings<(Reference, Origin), Origin>;
@@ -57,6 +62,8 @@ pub struct Explainer {
     /// There is none until the steps begin.
     census: Mutex<Option<Census>>,
     invocations: AtomicU64,
+    /// When this pass is to end, by [`awake_ns`].
+    deadline_ns: AtomicU64,
 }
 
 impl Explainer {
@@ -73,6 +80,7 @@ impl Explainer {
             seeks_stale: !job.without.contains(&Circumstance::StaleMapping),
             census: Mutex::default(),
             invocations: AtomicU64::new(1),
+            deadline_ns: AtomicU64::new(u64::MAX),
         })
     }
 
@@ -84,7 +92,7 @@ impl Explainer {
     #[cold]
     pub fn watch<T>(
         &self,
-        host: &Host,
+        Session { host, world, .. }: &Session,
         site: Site,
         (line, is_implicit): (u32, bool),
         call: impl FnOnce() -> T,
@@ -95,6 +103,9 @@ impl Explainer {
             memory: site.memory,
             is_implicit,
         };
+        if awake_ns() > self.deadline_ns.load(Relaxed) {
+            world.stop();
+        }
         let mut turn = lock(&self.census);
         let number = self.invocations.fetch_add(1, Relaxed);
         let invocation = Invocation { origin, number };
@@ -186,10 +197,13 @@ impl Explainer {
         *lock(&self.census) = Some(census);
         thread.leak_check = None;
         session.rerun.store(true, Relaxed);
+        let mut whole = true;
         for is_first in [true, false] {
+            self.deadline_ns.store(awake_ns() + PASS_NS, Relaxed);
             if let Err(stop) = pass(thread) {
                 return Ok(Err(stop));
             }
+            whole &= !session.world.resume();
             let mut census = lock(&self.census);
             let Some(census) = census.as_mut() else { break };
             census.look(None, session.host.address_bytes(), true);
@@ -206,7 +220,8 @@ impl Explainer {
         if let Some(census) = lock(&self.census).take() {
             for &signature in lock(&self.sought).iter() {
                 if let Mismatch::Holds(resource) = signature.mismatch {
-                    send(thread, signature, census.cause(resource));
+                    let causes = census.causes(resource, whole).into_iter();
+                    causes.for_each(|cause| send(thread, signature, cause));
                 }
             }
         }
