@@ -64,6 +64,13 @@ pub enum Claim {
     Granted(u64),
     /// It had to be refused.
     Refused(u64),
+    /// The next request may be granted only if this GPU reports at least `least_bytes` free, and
+    /// refused only if it reports less than `ample_bytes`.
+    FreeMemory {
+        gpu: AgentId,
+        least_bytes: u64,
+        ample_bytes: u64,
+    },
 }
 
 /// Memory, as one agent reaches it.

@@ -70,6 +70,16 @@ pub fn until_refused(
             break (Refuser::Budget, figures);
         }
         let free = reported(run).filter(|_| run.is_alone());
+        let least_bytes = size.saturating_sub(rounding + VRAM_BLOCK_BYTES - 1);
+        let ample_bytes = size.saturating_add(SLACK_BYTES);
+        if let Some(gpu) = gpu.filter(|_| run.is_alone()) {
+            let claim = Claim::FreeMemory {
+                gpu,
+                least_bytes,
+                ample_bytes,
+            };
+            results::claim(run, &Site::at(Call::AgentInfo, MemoryKind::Vram, 0), claim);
+        }
         let made = alloc::one(run, group, step, &context, keys, size);
         let of_pages = Site::new(Call::PoolAllocate, MemoryKind::System, [size, 0], size);
         let site = run.site.unwrap_or(of_pages);
@@ -82,7 +92,7 @@ pub fn until_refused(
                 }
                 (granted, objects, too_high) = (granted.saturating_add(size), objects + 1, 0);
                 let whole_blocks = granted.is_multiple_of(VRAM_BLOCK_BYTES) && world.counts();
-                let short = free.is_some_and(|free| free + rounding + VRAM_BLOCK_BYTES <= size);
+                let short = free.is_some_and(|free| free < least_bytes);
                 too_low = if whole_blocks && short {
                     too_low + 1
                 } else {
@@ -107,7 +117,7 @@ pub fn until_refused(
             }
             Err(Status::SUCCESS) => break (Refuser::Runtime, "success with no result".into()),
             Err(status @ Status::OUT_OF_RESOURCES) => {
-                let has_room = |free| free >= Some(size.saturating_add(SLACK_BYTES));
+                let has_room = |free| free >= Some(ample_bytes);
                 let unexplained =
                     !run.executor.was_injected() && run.executor.process_shortage(size).is_none();
                 too_high += 1;
