@@ -7,6 +7,9 @@ use crate::planted::Planted;
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress};
 use crate::triage::{FILL, HARMLESS, LOW_BYTE, scenario};
 
+mod checks;
+mod defects;
+
 const PROVEN: &str = " * This program was built and seen to fail there.";
 
 const MAPPED: &str = r#"
@@ -65,14 +68,68 @@ fn a_reproducer_drops_the_references_that_the_worker_does() {
 #[test]
 fn a_failure_with_no_c_form_says_so() {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "s.toml",
-        scenario(&[FILL, r#"{ op = "inject", call = "mmap" },"#]),
-    );
+    let steps = scenario(&[HARMLESS]);
+    sandbox.write("s.toml", format!("{steps}[expect]\nfrees = 5"));
+    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--no-shrink"]);
+    let ran = repro.arg("--signature=expect/*/*/*").exits(2);
+    assert_eq!(ran.says("no C form: `[expect]` is about").stdout, "");
+}
+
+#[test]
+fn a_program_that_fails_a_driver_call_says_that_it_needs_the_emulator() {
+    let sandbox = Sandbox::new();
+    let inject = r#"{ op = "inject", call = "mmap", nth = 99 },"#;
+    sandbox.write("s.toml", scenario(&[inject, FILL]));
+    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--no-shrink"]);
+    let ran = repro.args(["--signature", LOW_BYTE]).exits(0);
+    ran.says(PROVEN).says("so elsewhere it exits 125");
+    let program = build(&sandbox, &ran.stdout);
+    // It looks for the emulator before it starts the runtime, so this touches no GPU.
+    emulate(Path::new("env"), &[])
+        .args(["-u", "LD_PRELOAD"])
+        .arg(program)
+        .exits(125)
+        .says("run this under `hsa-stress emulate`");
+}
+
+#[test]
+fn a_fault_lands_in_the_same_call_as_in_the_worker() {
+    // The small block comes from the runtime's cache, so the large one meets the fault.
+    let steps = r#"
+      { op = "inject", call = "alloc-memory-of-gpu" },
+      { op = "alloc", name = "small", size = 4096 },
+      { op = "alloc", name = "large", size = "4 MiB", expect = "INVALID_AGENT" },"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", scenario(&[steps]));
+    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--no-shrink"]);
+    let ran = repro.arg("--signature=status/*/vram/*").exits(0);
+    let program = build(&sandbox, &ran.says(PROVEN).stdout);
+    emulate(&program, &[])
+        .exits(1)
+        .says("&large_1")
+        .says("OUT_OF_RESOURCES");
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_failed_restart_is_three_calls() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let options = [
+        "--runtime=7.2.4",
+        "--device=emulated:apu",
+        "--signature=status/hsa_init/*/*",
+    ];
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", "steps = [{ op = 'reinit' }]");
     let ran = sandbox
-        .hsa_stress(["repro", "s.toml", "--no-shrink"])
-        .exits(2);
-    assert_eq!(ran.says("no C form: it needs the emulator").stdout, "");
+        .hsa_stress(["repro", "s.toml"])
+        .args(options)
+        .exits(0);
+    let (_, main) = ran.says(PROVEN).stdout.split_once("int main").unwrap();
+    let calls = Vec::from_iter(main.split('(').filter(|word| word.starts_with("hsa_")));
+    assert_eq!(calls, ["hsa_init", "hsa_shut_down", "hsa_init"], "{ran}");
 }
 
 /// Checks that the reproducer of each planted fault fails with the fault, and passes without.

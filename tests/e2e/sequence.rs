@@ -73,7 +73,10 @@ impl Rig {
 
     /// Returns whether the scenario runs here and has a C form.
     fn compare(&self, name: &str, mut scenario: Scenario) -> bool {
-        let faults = walk(&scenario.steps).any(|step| matches!(step.op, Op::Fault(_)));
+        // A GPU fault ends the process early. After a driver's, a program cannot know all that the
+        // worker did of which calls failed.
+        let is_fault = |op: &Op| matches!(op, Op::Fault(_) | Op::Inject(_));
+        let faults = walk(&scenario.steps).any(|step| is_fault(&step.op));
         if faults || scenario.has_tag("soak") || is_timing_dependent(&scenario) {
             return false;
         }

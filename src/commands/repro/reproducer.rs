@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use hsa_stress_supervisor::Target;
 use hsa_stress_triage::Failure;
-use hsa_stress_triage::repro::{NoForm, Program, Proof, Unproven, header, programs};
+use hsa_stress_triage::repro::{NoForm, Program, Proof, Unproven, programs};
 
 use super::build::Toolchain;
 use super::child::Ended;
@@ -45,7 +45,7 @@ pub(crate) fn reproducer(
     let (mut unproven, mut tried) = (None, HashSet::new());
     let fallbacks = fallbacks(larger.len()).map(|index| &larger[index]);
     let candidates = iter::once(smallest).chain(fallbacks).flat_map(|failure| {
-        let programs = programs(failure).into_iter().flatten();
+        let programs = programs(failure, target.device.hooks.as_ref()).map_while(Result::ok);
         programs.map(move |program| (failure, program))
     });
     for (failure, program) in candidates.filter(|it| tried.insert(it.1.clone())) {
@@ -75,7 +75,7 @@ fn fallbacks(count: usize) -> impl Iterator<Item = usize> {
 impl Reproducer {
     fn new(toolchain: &Toolchain, program: Program, failure: &Failure, proof: Proof) -> Self {
         Self {
-            source: header(&failure.finding, &toolchain.provenance, &proof) + &program.code,
+            source: program.source(&failure.finding, &toolchain.provenance, &proof),
             failure: failure.clone(),
             proof,
             program,
@@ -88,8 +88,9 @@ impl Reproducer {
         target: &Target,
         failure: &Failure,
     ) -> Result<Self, NoForm> {
+        let first = programs(failure, target.device.hooks.as_ref()).next();
         let (program, proof) = (
-            programs(failure)?.remove(0),
+            first.expect("there is a program or a reason")?,
             Proof::Unproven(Unproven::NotTried),
         );
         Ok(Self::new(

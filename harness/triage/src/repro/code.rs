@@ -4,7 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use hsa_stress_scenario::Status;
 
-const HELPERS: &str = include_str!("helpers.c");
+const HELPERS: &str = concat!(
+    include_str!("helpers.c"),
+    "\n",
+    include_str!("attributes.c")
+);
 
 /// Stands on both sides of the body of a set of threads, until that moves into a function.
 pub const THREAD_BODY: char = '\u{2}';
@@ -25,10 +29,13 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
 }
 
-/// The `#include` lines and the helpers that `program` needs.
-pub fn prelude(program: &str) -> String {
-    let mut wanted: HashSet<&str> = words(program).collect();
-    let mut includes = BTreeSet::from(["#include <stdio.h>", "#include <unistd.h>"]);
+/// The `#include` lines and the helpers that `program` needs. Where a helper prepares with a function
+/// of `must_work`, its failure is the bug. Also returns how many such calls there are.
+pub fn prelude(program: &str, must_work: &[&str]) -> (String, usize) {
+    let mut checks = 0;
+    let mut wanted: HashSet<String> = words(program).map(str::to_owned).collect();
+    let mut includes =
+        BTreeSet::from(["#include <stdio.h>", "#include <unistd.h>"].map(str::to_owned));
     let mut helpers = Vec::new();
     let sections: Vec<_> = HELPERS.split("\n//# ").skip(1).collect();
     for (names, body) in sections
@@ -37,22 +44,39 @@ pub fn prelude(program: &str) -> String {
         .filter_map(|section| section.split_once('\n'))
     {
         if words(names).any(|name| wanted.contains(name)) {
+            let mut body = body.to_owned();
+            for function in must_work {
+                let prepares = format!("SETUP({function}(");
+                checks += body.matches(&prepares).count();
+                body = body.replace(&prepares, &format!("MUST_WORK({function}("));
+            }
             let (needed, own): (Vec<_>, Vec<_>) =
                 body.lines().partition(|line| line.starts_with("#include"));
             let statements = own
                 .iter()
                 .filter(|line| !line.starts_with("/*") && !line.starts_with(" *"));
-            wanted.extend(statements.flat_map(|line| words(line)));
-            includes.extend(needed);
+            wanted.extend(statements.flat_map(|line| words(line)).map(str::to_owned));
+            includes.extend(needed.into_iter().map(str::to_owned));
             helpers.extend(Some(own.join("\n")).filter(|own| !own.is_empty()));
         }
     }
     helpers.reverse();
-    format!(
+    let text = format!(
         "#include <hsa/hsa.h>\n#include <hsa/hsa_ext_amd.h>\n{}\n\n{}\n",
         Vec::from_iter(includes).join("\n"),
         helpers.join("\n\n")
-    )
+    );
+    (text, checks)
+}
+
+/// Any text as a string literal.
+pub fn string(text: &str) -> String {
+    let escaped = text.bytes().map(|byte| match byte {
+        b'-' | b'+' | b':' | b'.' | b'_' | b' ' => char::from(byte).to_string(),
+        _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    });
+    format!("\"{}\"", String::from_iter(escaped))
 }
 
 /// Makes any text safe to stand in a block comment, on one line.
@@ -105,11 +129,16 @@ mod tests {
 
     #[test]
     fn a_helper_brings_what_it_uses_and_nothing_else() {
-        let prelude = prelude("x = map_pages(4096);");
+        let (prelude, _) = prelude("x = map_pages(4096);", &[]);
         let place = |text| prelude.find(text);
         assert!(place("<sys/mman.h>") < place("#define SETUP"));
         assert!(place("#define SETUP") < place("void *map_pages("));
         assert!(place("<sys/mman.h>").is_some() && place("CHECK").is_none());
+    }
+
+    #[test]
+    fn text_cannot_leave_a_string() {
+        assert_eq!(string("mmap:2+\"\\\n"), r#""mmap:2+\042\134\012""#);
     }
 
     #[test]

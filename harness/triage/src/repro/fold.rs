@@ -128,6 +128,8 @@ impl Folder {
         let mut folded = Vec::new();
         while let Some(first) = rest.first() {
             let periods = 1..=longest.min(rest.len() / LEAST_ROUNDS);
+            // Calls in a random order all have one shape, so only a third round tells them from a loop.
+            let periods = periods.filter(|&period| follows(rest, period, 2 * period));
             let mut loops = periods.map(|period| (period, rounds(rest, period)));
             let found = loops.find(|&(_, rounds)| rounds >= LEAST_ROUNDS);
             folded.push(found.map_or_else(
@@ -178,20 +180,23 @@ impl Folder {
     }
 }
 
-/// How many times the first `period` statements come in a row, with each term changing steadily.
-fn rounds(list: &[Statement], period: usize) -> usize {
-    let follows = |at: usize| {
-        let (now, before) = (&list[at], &list[at - period]);
-        let is_steady = |earlier: &Statement| {
-            let mut all = now.terms.iter().zip(&before.terms).zip(&earlier.terms);
-            all.all(|((now, before), earlier)| now - before == before - earlier)
-        };
-        Rc::ptr_eq(&now.shape, &before.shape)
-            && at
-                .checked_sub(2 * period)
-                .is_none_or(|at| is_steady(&list[at]))
+/// Whether the statement `at` repeats the one `period` before it, with each term changing steadily.
+fn follows(list: &[Statement], period: usize, at: usize) -> bool {
+    let (now, before) = (&list[at], &list[at - period]);
+    let is_steady = |earlier: &Statement| {
+        let mut all = now.terms.iter().zip(&before.terms).zip(&earlier.terms);
+        all.all(|((now, before), earlier)| now - before == before - earlier)
     };
-    1 + (period..list.len()).take_while(|&at| follows(at)).count() / period
+    Rc::ptr_eq(&now.shape, &before.shape)
+        && at
+            .checked_sub(2 * period)
+            .is_none_or(|at| is_steady(&list[at]))
+}
+
+/// How many times the first `period` statements come in a row.
+fn rounds(list: &[Statement], period: usize) -> usize {
+    let repeats = (period..list.len()).take_while(|&at| follows(list, period, at));
+    1 + repeats.count() / period
 }
 
 #[cfg(test)]

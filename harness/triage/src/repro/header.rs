@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hsa_stress_protocol::results::Finding;
 
+use super::Program;
 use super::code::commented;
 
 /// The width at which prose is wrapped. Commands are not, so that they can be copied.
@@ -61,8 +62,14 @@ pub enum Unproven {
     CouldNotTell(String),
 }
 
-/// The comment that goes before a [`Program`](super::Program).
-pub fn header(finding: &Finding, provenance: &Provenance, proof: &Proof) -> String {
+impl Program {
+    /// The whole file.
+    pub fn source(&self, finding: &Finding, provenance: &Provenance, proof: &Proof) -> String {
+        header(self, finding, provenance, proof) + &self.code
+    }
+}
+
+fn header(program: &Program, finding: &Finding, provenance: &Provenance, proof: &Proof) -> String {
     let command =
         |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
     let (version, stack) = (env!("CARGO_PKG_VERSION"), &provenance.stack);
@@ -78,6 +85,13 @@ pub fn header(finding: &Finding, provenance: &Provenance, proof: &Proof) -> Stri
         format!("Seen by hsa-stress {version} with {stack}."),
         proof,
         "It exits 1 while the bug is there, 0 once it is gone, and 125 if it cannot tell.".into(),
+    ]);
+    if program.injects {
+        lines.push(
+            "It has hsa-stress's emulated driver fail a call, so elsewhere it exits 125.".into(),
+        );
+    }
+    lines.extend([
         format!("Build: {}", command(&provenance.build)),
         format!("Run:   {}", command(&provenance.run)),
     ]);

@@ -17,7 +17,7 @@
     _exit(1); \
 } while (0)
 
-//# EXPECT
+//# EXPECT expect
 /* A call that must return one of the statuses given. */
 #define EXPECT(call, ...) expect(#call, (call), #__VA_ARGS__, (int[]){__VA_ARGS__, -1})
 static int expect(const char *call, int status, const char *names, const int *allowed) {
@@ -28,6 +28,49 @@ static int expect(const char *call, int status, const char *names, const int *al
     printf("BUG: %s\n  expected: %s\n  actual:   %#x %s\n", call, names, status, name);
     _exit(1);
 }
+
+//# MUST_WORK
+#define MUST_WORK(call) expect(#call, (call), "HSA_STATUS_SUCCESS", (int[]){0, -1})
+
+//# find_emulator arm_fault
+#include <dlfcn.h>
+/* The emulated driver's hooks. A fault is written CALL:NTH[+][:ERRNO], and counts the driver calls
+ * that are made inside a scope. */
+static int (*arm_fault)(const char *fault);
+static void (*set_scope)(const char *name);
+static uint64_t (*count_faults)(void);
+static void find_emulator(const char *arm, const char *scope, const char *count) {
+    void *process = dlopen(NULL, RTLD_NOW);
+    arm_fault = dlsym(process, arm);
+    set_scope = dlsym(process, scope);
+    count_faults = dlsym(process, count);
+    if (arm_fault && set_scope && count_faults) return;
+    puts("cannot test: run this under `hsa-stress emulate`, which can fail a driver call");
+    _exit(125);
+}
+
+//# MAY_FAULT
+/* A call in which the armed fault may fail a driver call. */
+#define MAY_FAULT(call) ({ \
+    set_scope("step"); \
+    int returned_ = (call); \
+    set_scope(NULL); \
+    returned_; \
+})
+
+//# IS_REFUSED
+/* A call that the fault makes fail, as what follows assumes. */
+#define IS_REFUSED(call) do { \
+    if ((call) == HSA_STATUS_SUCCESS) printf("cannot test: %s succeeded\n", #call), _exit(125); \
+} while (0)
+
+//# EXPECT_UNLESS_FAULTED
+/* A call that may return any error if a driver call failed beneath it. */
+#define EXPECT_UNLESS_FAULTED(call, ...) ({ \
+    uint64_t faults_ = count_faults(); \
+    int got_ = (call); \
+    count_faults() > faults_ ? got_ : expect(#call, got_, #__VA_ARGS__, (int[]){__VA_ARGS__, -1}); \
+})
 
 //# UNCHANGED
 #define UNCHANGED(value) do { \
@@ -67,6 +110,13 @@ static void died(int number) {
 static void catch_signals(void) {
     int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
     for (int i = 0; i < 6; i++) signal(fatal[i], died);
+}
+
+//# exited_early
+#include <stdlib.h>
+static void exited_early(void) {
+    puts("BUG\n  expected: every call returns\n  actual:   one ended the process");
+    _exit(1);
 }
 
 //# find_agent
@@ -121,6 +171,28 @@ static long long free_bytes(hsa_agent_t agent) {
     return bytes;
 }
 
+//# AS_REPORTED
+/* A request that may be granted only if `least` is reported free, and refused only if `ample` is not. */
+#define AS_REPORTED(gpu, least, ample, call) ({ \
+    long long reported_free = free_bytes(gpu); \
+    int answer_ = (call); \
+    if (answer_ == HSA_STATUS_SUCCESS) CHECK(reported_free, >=, least); \
+    if (answer_ == HSA_STATUS_ERROR_OUT_OF_RESOURCES) CHECK(reported_free, <, ample); \
+    answer_; \
+})
+
+//# check_free_memory_falls
+/* The block is too large for any cache. Page tables may add up to 2 MiB. */
+static void check_free_memory_falls(hsa_agent_t gpu, hsa_amd_memory_pool_t pool) {
+    long long size = 6 << 20, before = free_bytes(gpu);
+    void *block;
+    SETUP(hsa_amd_memory_pool_allocate(pool, size, 0, &block));
+    long long fall_in_free_memory = before - free_bytes(gpu);
+    CHECK(fall_in_free_memory, >=, size);
+    CHECK(fall_in_free_memory, <=, size + (2 << 20));
+    SETUP(hsa_amd_memory_pool_free(block));
+}
+
 //# percent
 static size_t percent(double share, size_t whole) {
     return (size_t)(whole * share / 100) / 4096 * 4096;
@@ -161,27 +233,32 @@ static hsa_signal_t new_signal(void) {
 static long await_signal(void) {
     long value = done.handle != 0;
     while (value > 0) value = hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_LT, 1, -1, HSA_WAIT_STATE_BLOCKED);
-    if (done.handle) hsa_signal_destroy(done);
+    if (done.handle) SETUP(hsa_signal_destroy(done));
     done.handle = 0;
     return value;
 }
 //# ipc_handle
 static _Thread_local hsa_amd_ipc_memory_t ipc_handle;
+//# new_staging
+/* A block of the host's memory that some GPUs can reach. */
+static void *new_staging(size_t size, int count, const hsa_agent_t *gpus) {
+    hsa_amd_memory_pool_t pool = find_pool(find_agent(HSA_DEVICE_TYPE_CPU, 0), FINE);
+    void *block;
+    SETUP(hsa_amd_memory_pool_allocate(pool, size, 0, &block));
+    SETUP(hsa_amd_agents_allow_access(count, gpus, NULL, block));
+    return block;
+}
+
 //# transfer
 #include <string.h>
 /* Moves bytes between `local` and memory that the agent `by` can reach. */
 static void transfer(hsa_agent_t by, void *memory, void *local, size_t size, int write) {
     hsa_agent_t host = find_agent(HSA_DEVICE_TYPE_CPU, 0);
-    void *staging = memory;
-    if (by.handle != host.handle) {
-        SETUP(hsa_amd_memory_pool_allocate(find_pool(host, FINE), size, 0, &staging));
-        SETUP(hsa_amd_agents_allow_access(1, &by, NULL, staging));
-    }
+    void *staging = by.handle == host.handle ? memory : new_staging(size, 1, &by);
     if (write) memcpy(staging, local, size);
     if (staging != memory) {
-        new_signal();
-        SETUP(write ? hsa_amd_memory_async_copy(memory, by, staging, host, size, 0, NULL, done)
-                    : hsa_amd_memory_async_copy(staging, host, memory, by, size, 0, NULL, done));
+        if (write) SETUP(hsa_amd_memory_async_copy(memory, by, staging, host, size, 0, NULL, new_signal()));
+        else SETUP(hsa_amd_memory_async_copy(staging, host, memory, by, size, 0, NULL, new_signal()));
         SETUP(await_signal());
     }
     if (!write) memcpy(local, staging, size);
@@ -214,6 +291,45 @@ static void pattern(enum action action, hsa_agent_t by, void *memory, size_t sta
     }
 }
 
+//# cache_a_block
+/* The runtime keeps the buffer of a small block, and cuts later ones from it with no driver call. */
+static void cache_a_block(hsa_amd_memory_pool_t pool) {
+    void *block;
+    SETUP(hsa_amd_memory_pool_allocate(pool, 4096, 0, &block));
+    SETUP(hsa_amd_memory_pool_free(block));
+}
+
+//# check_first_copy
+static void check_first_copy(hsa_agent_t gpu, hsa_amd_memory_pool_t pool) {
+    void *block;
+    SETUP(hsa_amd_memory_pool_allocate(pool, 4096, 0, &block));
+    pattern(WRITE, gpu, block, 0, 64, 0);
+    pattern(VERIFY, gpu, block, 0, 64, 0);
+    SETUP(hsa_amd_memory_pool_free(block));
+}
+
+//# catch_gpu_faults faulted_page
+/* Without a handler, a GPU's page fault aborts the process. */
+static _Atomic uint64_t fault_address;
+static hsa_status_t on_event(const hsa_amd_event_t *event, void *data) {
+    if (event->event_type != HSA_AMD_GPU_MEMORY_FAULT_EVENT) return HSA_STATUS_ERROR;
+    if (!fault_address) fault_address = event->memory_fault.virtual_address;
+    return HSA_STATUS_SUCCESS;
+}
+static void catch_gpu_faults(void) { SETUP(hsa_amd_register_system_event_handler(on_event, NULL)); }
+/* Waits for a fault, and returns its page, or 0 if none comes. */
+static uint64_t faulted_page(void) {
+    for (int ms = 0; ms < 3000 && !fault_address; ms += 10) usleep(10000);
+    return fault_address & ~4095UL;
+}
+
+//# svm_attribute
+static hsa_amd_svm_attribute_pair_t svm_attribute(void *start, size_t size, uint64_t attribute, uint64_t value) {
+    hsa_amd_svm_attribute_pair_t pair = {attribute, value};
+    SETUP(hsa_amd_svm_attributes_get(start, size, &pair, 1));
+    return pair;
+}
+
 //# track
 #include <pthread.h>
 /* Records a live range, or with size 0 forgets it. Returns a live one that it overlaps, if any. */
@@ -235,7 +351,7 @@ static char *track(char *start, size_t size) {
 //# info_at
 static hsa_amd_pointer_info_t info_at(void *address) {
     hsa_amd_pointer_info_t info = {.size = sizeof info};
-    EXPECT(hsa_amd_pointer_info(address, &info, NULL, NULL, NULL), HSA_STATUS_SUCCESS);
+    SETUP(hsa_amd_pointer_info(address, &info, NULL, NULL, NULL));
     return info.type == HSA_EXT_POINTER_TYPE_UNKNOWN ? (hsa_amd_pointer_info_t){0} : info;
 }
 //# is_listed
@@ -252,19 +368,28 @@ static int is_listed(void *block, hsa_agent_t agent) {
 }
 
 //# access_at
-/* An address that the runtime refuses to answer for has no access. */
-static hsa_access_permission_t access_at(void *address, hsa_agent_t agent) {
+/* An address that the runtime does not know has no access. Any other error gives -1. */
+static int access_at(void *address, hsa_agent_t agent) {
     hsa_access_permission_t permission;
-    if (hsa_amd_vmem_get_access(address, &permission, agent)) return HSA_ACCESS_PERMISSION_NONE;
-    return permission;
+    hsa_status_t status = hsa_amd_vmem_get_access(address, &permission, agent);
+    if (status == HSA_STATUS_ERROR_INVALID_ALLOCATION) return HSA_ACCESS_PERMISSION_NONE;
+    return status == HSA_STATUS_SUCCESS ? (int)permission : -1;
 }
 
 //# properties_of
 struct properties { hsa_amd_memory_pool_t pool; hsa_amd_memory_type_t type; };
 static struct properties properties_of(hsa_amd_vmem_alloc_handle_t handle) {
     struct properties found;
-    EXPECT(hsa_amd_vmem_get_alloc_properties_from_handle(handle, &found.pool, &found.type), HSA_STATUS_SUCCESS);
+    SETUP(hsa_amd_vmem_get_alloc_properties_from_handle(handle, &found.pool, &found.type));
     return found;
+}
+
+//# lists_pool
+static hsa_status_t stop_at_pool(hsa_amd_memory_pool_t pool, void *wanted) {
+    return pool.handle == *(uint64_t *)wanted ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
+}
+static int lists_pool(hsa_agent_t agent, hsa_amd_memory_pool_t pool) {
+    return hsa_amd_agent_iterate_memory_pools(agent, stop_at_pool, &pool.handle) == HSA_STATUS_INFO_BREAK;
 }
 
 //# is_mapped

@@ -5,23 +5,30 @@
 //! the bug is there, 0 once it is gone, and 125 if it cannot tell.
 
 mod code;
+mod devices;
+mod facts;
 mod fold;
 mod header;
+mod inject;
 mod leak;
+mod own_calls;
 mod printer;
 mod probes;
 mod program;
+mod statuses;
 mod symbols;
 mod values;
 
-use hsa_stress_model::machine::{Machine, Unmet};
-use hsa_stress_model::plan::{Demand, Planned, Planner};
+use hsa_stress_model::machine::Unmet;
+use hsa_stress_model::plan::{Demand, Planner};
 use hsa_stress_model::signature::Mismatch;
 use hsa_stress_model::world::World;
-use hsa_stress_scenario::Need;
+use hsa_stress_protocol::DriverHooks;
+use hsa_stress_scenario::{Call, Need};
 
-pub use self::header::{Proof, Provenance, Unproven, header};
+pub use self::header::{Proof, Provenance, Unproven};
 use self::leak::LeakTest;
+use self::printer::Printer;
 use crate::Failure;
 
 /// Why a failure cannot be written as C.
@@ -41,13 +48,15 @@ impl From<Unmet> for NoForm {
     }
 }
 
-/// A C program, without its [`header`].
+/// A C program.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Program {
-    /// Its text.
+    /// Its text, without the header.
     pub code: String,
     /// Whether it runs threads, and so may fail only now and then.
     pub may_race: bool,
+    /// Whether it has the emulated driver fail a call.
+    injects: bool,
 }
 
 /// One way to look for a finding, where there are several.
@@ -55,35 +64,52 @@ pub struct Program {
 enum Variant {
     /// Every call of the steps, with the probe that fired.
     Plain,
+    /// The same for an `hsa_init` that fails, without the calls that only test or end the runtime.
+    Restart,
     Leak(LeakTest),
 }
 
-/// The programs that may show a failure, the likeliest first. Most failures have one.
-pub fn programs(failure: &Failure) -> Result<Vec<Program>, NoForm> {
-    let scenario = &failure.trial.scenario;
-    let machine = failure.outcome.machine.as_ref();
-    let machine = machine.ok_or_else(|| NoForm::new("the runtime did not start"))?;
-    let plan = Planner::new(machine).plan(&scenario.steps)?;
-    let variants = match failure.finding.signature.mismatch {
+/// The programs that may show a failure, the likeliest first. There is at least one, or the reason
+/// why not. `hooks` are those of the device that it was seen on.
+pub fn programs<'f>(
+    failure: &'f Failure,
+    hooks: Option<&'f DriverHooks>,
+) -> impl Iterator<Item = Result<Program, NoForm>> {
+    let variants = variants(failure).unwrap_or(vec![Variant::Plain]);
+    variants
+        .into_iter()
+        .map(move |variant| print(failure, variant, hooks))
+}
+
+/// The ways to look for a finding, if it has others than the plain one.
+fn variants(failure: &Failure) -> Option<Vec<Variant>> {
+    let (scenario, sought) = (&failure.trial.scenario, failure.finding.signature);
+    match sought.mismatch {
         Mismatch::Holds(resource) => {
+            let machine = failure.outcome.machine.as_ref()?;
+            let plan = Planner::new(machine).plan(&scenario.steps).ok()?;
             let demand = Demand::of(scenario, &plan, machine);
             let tests = LeakTest::all(resource, &failure.finding, machine, &demand);
-            tests.into_iter().map(Variant::Leak).collect()
+            Some(tests.into_iter().map(Variant::Leak).collect())
         }
-        _ => vec![Variant::Plain],
-    };
-    let print = |variant| print(failure, machine, &plan, variant);
-    variants.into_iter().map(print).collect()
+        Mismatch::Returned(_) if sought.call == Some(Call::Init) => {
+            Some(vec![Variant::Restart, Variant::Plain])
+        }
+        _ => None,
+    }
 }
 
 fn print(
     failure: &Failure,
-    machine: &Machine,
-    plan: &[Planned],
     variant: Variant,
+    hooks: Option<&DriverHooks>,
 ) -> Result<Program, NoForm> {
+    let Some(machine) = &failure.outcome.machine else {
+        return Ok(program::only_start(failure));
+    };
     let (scenario, offered) = (&failure.trial.scenario, [Need::Disruptive].into());
-    let demand = Demand::of(scenario, plan, machine);
+    let plan = Planner::new(machine).plan(&scenario.steps)?;
+    let demand = Demand::of(scenario, &plan, machine);
     let world = World::new(scenario, machine, demand, &offered, failure.outcome.seed)?;
-    program::write(&world, plan, failure, variant)
+    program::write(Printer::new(&world, failure, variant, hooks), &plan)
 }

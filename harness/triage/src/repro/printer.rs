@@ -7,16 +7,18 @@ use hsa_stress_model::Flow;
 use hsa_stress_model::action::{
     Action, Executor, Output, Position, Probe, Reply, Report, Site, Value,
 };
-use hsa_stress_model::ceiling::{Ceiling, Refuser};
+use hsa_stress_model::ceiling::Refuser;
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::plan::Context;
-use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Signature};
+use hsa_stress_model::signature::{Flaw, Signature};
 use hsa_stress_model::world::World;
-use hsa_stress_scenario::{Amount, Call, Check, Size, Status, Whole, walk};
+use hsa_stress_protocol::DriverHooks;
+use hsa_stress_scenario::{Amount, Call, Size, Status, Whole, walk};
 
-use super::code::{THREAD_BODY, status};
+use super::code::{THREAD_BODY, number};
 use super::fold::{Folder, Statement, term};
+use super::inject::Injection;
 use super::leak::LeakChecks;
 use super::symbols::{CType, DMABUF_OFFSET, Symbol, Symbols};
 use super::{NoForm, Variant};
@@ -41,18 +43,27 @@ pub struct Printer<'p> {
     /// How many checks of the finding have been written.
     pub checks: usize,
     pub leak: Option<LeakChecks>,
+    pub injection: Injection<'p>,
+    /// The GPU and the bounds that its free memory is held to at the next call, as C arguments.
+    pub free_memory: Option<String>,
     pub no_form: Option<NoForm>,
     folder: Folder,
     statements: Vec<Statement>,
     written: usize,
     /// How many objects the step that allocates until refused has been granted.
-    granted: u64,
+    pub granted: u64,
+    variant: Variant,
     /// The sizes that are a share of free memory, which the model can only estimate, with their lines.
     estimates: HashMap<u64, u32>,
 }
 
 impl<'p> Printer<'p> {
-    pub fn new(world: &'p World<'p>, failure: &'p Failure, variant: Variant) -> Self {
+    pub fn new(
+        world: &'p World<'p>,
+        failure: &'p Failure,
+        variant: Variant,
+        hooks: Option<&'p DriverHooks>,
+    ) -> Self {
         Self {
             world,
             failure,
@@ -68,6 +79,9 @@ impl<'p> Printer<'p> {
                 Variant::Leak(test) => Some(LeakChecks::new(test)),
                 _ => None,
             },
+            injection: Injection::new(hooks),
+            free_memory: None,
+            variant,
             no_form: None,
             folder: Folder::default(),
             statements: Vec::new(),
@@ -75,6 +89,11 @@ impl<'p> Printer<'p> {
             granted: 0,
             estimates: HashMap::new(),
         }
+    }
+
+    /// Whether the program ends by shutting the runtime down.
+    pub fn shuts_down(&self) -> bool {
+        self.variant != Variant::Restart
     }
 
     /// The C of what has been written since the last time.
@@ -128,7 +147,7 @@ impl<'p> Printer<'p> {
     }
 
     /// A variable for something that the current step makes.
-    fn declare(&mut self, c_type: CType) -> Symbol {
+    pub fn declare(&mut self, c_type: CType) -> Symbol {
         let line = self.position.line;
         let name = || {
             let step = walk(&self.world.scenario.steps)
@@ -139,74 +158,6 @@ impl<'p> Printer<'p> {
         };
         self.symbols
             .declare(line, c_type, || name().unwrap_or_default())
-    }
-
-    /// The status that the program goes on from. Where the failing run took one of several paths,
-    /// and no variable can tell the program which, it takes the same.
-    fn status(&self, context: &Context, site: Site, has_result: bool) -> Status {
-        let (outcome, allowed) = (&self.failure.outcome, context.expect.unwrap_or_default());
-        let others = outcome
-            .findings
-            .iter()
-            .filter(|it| it.signature != self.sought);
-        let mut here =
-            others.filter(|it| it.line == context.line && it.signature.call == Some(site.call));
-        let refused_span = here.find_map(|finding| match finding.signature.mismatch {
-            Mismatch::Returned(status) if site.under == Some(Circumstance::Span) => Some(status),
-            _ => None,
-        });
-        let seen = outcome
-            .steps
-            .get(context.index as usize)
-            .map(|it| &it.statuses);
-        let seen = seen.and_then(|seen| seen.keys().next().filter(|it| allowed.contains(it)));
-        // A program may have more room on a GPU than the worker had, so it goes on past the run's
-        // ceiling until it is refused itself. So must one that looks for an early refusal or a leak.
-        let in_vram = matches!(
-            site.memory,
-            Some(MemoryKind::Vram | MemoryKind::VramFragment)
-        );
-        let goes_on = in_vram
-            || matches!(
-                self.sought.mismatch,
-                Mismatch::Holds(_) | Mismatch::Flaw(Flaw::RefusedEarly)
-            );
-        let is_full = |it: &Ceiling| {
-            (it.line, it.objects, it.refused_by) == (context.line, self.granted, Refuser::Runtime)
-        };
-        match (refused_span, seen) {
-            (Some(status), _) => status,
-            _ if has_result && !goes_on && outcome.ceilings.iter().any(is_full) => {
-                allowed.first().copied().unwrap_or(Status::SUCCESS)
-            }
-            _ if !context.may_succeed() => allowed[0],
-            (_, Some(&status)) if !has_result => status,
-            _ => Status::SUCCESS,
-        }
-    }
-
-    /// A call as an expression whose value is its status, and whether that status is checked.
-    fn checked(&mut self, context: &Context, site: Site, values: &[Value]) -> (String, bool) {
-        let arguments = Vec::from_iter(values.iter().map(|&value| self.value(value))).join(", ");
-        let (plain, blamed) = (
-            format!("{}({arguments})", site.call),
-            self.sought.call == Some(site.call),
-        );
-        match self.sought.mismatch {
-            // A race may show in any of the threads' calls, or in those that clean up after them.
-            Mismatch::Returned(_) if blamed || self.world.demand.threads > 0 => {
-                self.checks += 1;
-                let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
-                let names = Vec::from_iter(allowed.iter().copied().map(status)).join(", ");
-                (format!("EXPECT({plain}, {names})"), true)
-            }
-            _ if blamed && self.sought.check == Check::Latency => {
-                self.checks += 1;
-                let limit = context.max_latency.unwrap_or(Context::DEFAULT_LATENCY);
-                (format!("WITHIN_MS({}, {plain})", limit.as_millis()), false)
-            }
-            _ => (plain, false),
-        }
     }
 
     /// Has a size that depends on the machine be worked out where the program runs.
@@ -249,6 +200,10 @@ impl Executor for Printer<'_> {
         let context = &context
             .copied()
             .unwrap_or(Context::teardown(self.position.line));
+        if self.variant == Variant::Restart && site.call == Call::ShutDown && !context.may_succeed()
+        {
+            return Err(Status::NOT_INITIALIZED);
+        }
         let (mut output, mut detail, mut imported) = (None, None, None);
         for value in values {
             match *value {
@@ -273,15 +228,21 @@ impl Executor for Printer<'_> {
             self.latest.offset = Some(self.symbols.declare(line, CType::Size, || "offset").value);
             detail = Some(DMABUF_OFFSET);
         }
+        // The size of an imported dma-buf is stored only where it is what went wrong.
+        let is_sized = site.call == Call::InteropMap && self.seeks(site, Flaw::UnusableResult);
+        let stored_size = is_sized.then(|| self.declare(CType::Size).value);
+        self.latest.offset = stored_size.clone().or(self.latest.offset.take());
         let (call, is_checked) = self.checked(context, site, values);
         self.latest.offset = imported.or(self.latest.offset.take());
-        let (status, guards) = (
-            self.status(context, site, output.is_some()),
+        let (status, mut guards) = (
+            self.injected_status(context, site)
+                .unwrap_or_else(|| self.status(context, site, output.is_some())),
             Vec::from_iter(self.guards.clone()),
         );
-        let is_certain = context.must_succeed() && status == Status::SUCCESS;
+        let may_fault = self.may_fault(context);
+        let is_certain = context.must_succeed() && status == Status::SUCCESS && !may_fault;
         let word = self.latest.word.clone();
-        let clear = output.map(|_| format!("{word} = 0;")).unwrap_or_default();
+        let mut clear = output.map(|_| format!("{word} = 0;")).unwrap_or_default();
         let statement = match output {
             Some(_) if self.seeks(site, Flaw::NullResult) => {
                 self.checks += 1;
@@ -292,8 +253,18 @@ impl Executor for Printer<'_> {
                 };
                 format!("if ({call}) {clear}\nelse CHECK({word}, {relation}, 0);")
             }
+            _ if self.injection.failed_latest && !is_checked => format!("IS_REFUSED({call});"),
             Some(_) if !is_certain && context.may_succeed() => format!("if ({call}) {clear}"),
             _ if is_certain && !is_checked => format!("SETUP({call});"),
+            None if may_fault && site.call == Call::Map && status == Status::SUCCESS => {
+                let is_mapped = self.declare(CType::Flag).value;
+                guards = vec![is_mapped.clone()];
+                clear = format!("{is_mapped} = 0;");
+                format!("{is_mapped} = {call} == HSA_STATUS_SUCCESS;")
+            }
+            None if may_fault && values.contains(&Value::Signal) => {
+                format!("if ({call}) hsa_signal_store_relaxed(done, 0);")
+            }
             _ => format!("{call};"),
         };
         self.write_or(&statement, &clear);
@@ -301,6 +272,13 @@ impl Executor for Printer<'_> {
             return Err(status);
         } else if !is_certain || !guards.is_empty() {
             self.latest.guards = vec![word];
+        }
+        if let (Some(size), Some(offset), Some(end)) =
+            (stored_size, self.latest.offset.clone(), detail)
+        {
+            let least = format!("{offset} + {}", number(end - DMABUF_OFFSET));
+            self.guards.extend(guards.iter().cloned());
+            self.check(&format!("{} ? {size} : 0", self.latest.word), ">=", least);
         }
         self.granted += 1;
         let range = Extent::new(site.arguments[0], site.bytes).range();
@@ -331,13 +309,14 @@ impl Executor for Printer<'_> {
                 );
                 self.write(&format!("munmap({start}, {size});"));
             }
-            Action::Attach => self.write("find_devices();"),
+            Action::Attach => self.attach(),
             Action::Checkpoint(step, state) => self.check_usage(step, &state.allowance),
-            Action::Inject(_) => _ = self.give_up("it needs the emulator to fail a driver call"),
-            Action::CatchFaults => _ = self.give_up("it makes a GPU fault"),
+            Action::Inject(keys) => self.inject(keys),
+            Action::Recover => self.recover(),
+            Action::CatchFaults => self.write("catch_gpu_faults();"),
             // Only a worker can tell that a refusal came early, and is worth another attempt.
             Action::Pause(_) => return false,
-            Action::Flush | Action::ResetSignal | Action::Recover | Action::Detach => {}
+            Action::Flush | Action::ResetSignal | Action::Detach => {}
         }
         true
     }
@@ -384,6 +363,10 @@ impl Executor for Printer<'_> {
         self.statements
             .push(self.folder.join(&before, &merged, &after));
         Ok(results)
+    }
+
+    fn was_injected(&self) -> bool {
+        self.injection.failed_latest
     }
 
     fn start_timer(&self, _time: Duration) -> u64 {

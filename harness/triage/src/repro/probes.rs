@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use hsa_stress_model::action::{Claim, Probe, Site, Surface, Value};
+use hsa_stress_model::action::{Claim, Probe, Site, Surface, SvmAttribute, Value};
+use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
-use hsa_stress_model::pointer::{Fact, PointerType};
+use hsa_stress_model::pointer::Fact;
 use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch};
-use hsa_stress_scenario::{AgentKind, Call, Check, Permission};
+use hsa_stress_scenario::{Call, Check, Permission};
 
 use super::code::number;
 use super::fold::term;
@@ -33,12 +34,15 @@ impl Printer<'_> {
     }
 
     /// Whether the finding is that a call crashed, hung or failed.
-    fn seeks_failure(&self) -> bool {
+    pub fn seeks_failure(&self) -> bool {
         matches!(self.sought.check, Check::Crash | Check::Timeout)
-            || matches!(self.sought.mismatch, Mismatch::Returned(_))
+            || matches!(
+                self.sought.mismatch,
+                Mismatch::Returned(_) | Mismatch::Flaw(Flaw::SignalFailed)
+            )
     }
 
-    fn check(&mut self, actual: &str, relation: &str, expected: impl std::fmt::Display) {
+    pub fn check(&mut self, actual: &str, relation: &str, expected: impl std::fmt::Display) {
         self.checks += 1;
         self.write(&format!("CHECK({actual}, {relation}, {expected});"));
     }
@@ -49,6 +53,13 @@ impl Printer<'_> {
                 self.check("await_signal()", "==", 0)
             }
             (Probe::Completion, _) => self.write("SETUP(await_signal());"),
+            (Probe::Fault(address), Mismatch::Flaw(Flaw::Allowed | Flaw::GpuFault))
+                if self.concerns(site) =>
+            {
+                let page = format!("(size_t)({}) & ~4095UL", self.address(address));
+                self.check("faulted_page()", "==", page)
+            }
+            (Probe::Fault(_), _) => self.write("faulted_page();"),
             (Probe::Attributes, _) => self.write("find_devices();"),
             (Probe::Contents(surface, part, pattern, flaw), _) => {
                 self.read_pattern(site, surface, &part, pattern, flaw)
@@ -72,7 +83,14 @@ impl Printer<'_> {
     /// Makes a probe's call, for the sake of the call itself.
     fn observe(&mut self, probe: Probe) {
         let call = match probe {
+            Probe::PointerInfo(address, [Fact::Gpus(..)]) => {
+                format!("is_listed({}, (hsa_agent_t){{0}})", self.address(address))
+            }
             Probe::PointerInfo(address, _) => format!("info_at({})", self.address(address)),
+            Probe::Svm(range, wanted) => {
+                let calls = wanted.iter().map(|&it| self.svm_attribute(range, it).0);
+                Vec::from_iter(calls).join(";\n")
+            }
             Probe::GpuAccess(address, gpu, _) | Probe::Unmapped(address, gpu, ..) => {
                 format!("access_at({}, {})", self.address(address), self.agent(gpu))
             }
@@ -83,6 +101,34 @@ impl Printer<'_> {
         };
         self.checks += 1;
         self.write(&(call + ";"));
+    }
+
+    /// The call that reads an attribute of managed memory back, the field of its answer that holds
+    /// that, and what this must be.
+    fn svm_attribute(
+        &mut self,
+        range: Extent,
+        attribute: SvmAttribute,
+    ) -> (String, &'static str, String) {
+        let [name, value] = self.svm_pair(attribute);
+        let (question, field, expected) = match attribute {
+            SvmAttribute::Accessible(_) => (
+                format!("HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, {value}"),
+                "attribute",
+                name,
+            ),
+            SvmAttribute::PreferredLocation(_) => (format!("{name}, -1"), "value", value),
+            SvmAttribute::ReadMostly(_) => (format!("{name}, -1"), "value != 0", value),
+        };
+        let (start, size) = (
+            self.address(range.address),
+            self.value(Value::Bytes(range.bytes)),
+        );
+        (
+            format!("svm_attribute({start}, {size}, {question})"),
+            field,
+            expected,
+        )
     }
 
     fn check_flaw(&mut self, probe: Probe, flaw: Flaw) {
@@ -121,7 +167,7 @@ impl Printer<'_> {
                 Probe::Properties {
                     handle,
                     pool,
-                    imported: false,
+                    imported,
                     pinned,
                 },
                 Flaw::WrongProperties,
@@ -132,8 +178,14 @@ impl Printer<'_> {
                         self.value(Value::Handle(handle))
                     )
                 };
-                let (actual, pool) = (of("pool.handle"), self.pool(pool));
-                self.check(&actual, "==", pool + ".handle");
+                let actual = of("pool");
+                if imported {
+                    let owner = self.agent(self.world.machine.memories[pool].owner);
+                    self.check(&format!("lists_pool({owner}, {actual})"), "==", 1);
+                } else {
+                    let pool = self.pool(pool);
+                    self.check(&(actual + ".handle"), "==", pool + ".handle");
+                }
                 if let Some(pinned) = pinned {
                     let handle = self.value(Value::Handle(handle));
                     self.check(
@@ -141,6 +193,12 @@ impl Printer<'_> {
                         "==",
                         u8::from(pinned),
                     );
+                }
+            }
+            (Probe::Svm(range, wanted), Flaw::WrongProperties) => {
+                for &attribute in wanted {
+                    let (call, field, expected) = self.svm_attribute(range, attribute);
+                    self.check(&format!("{call}.{field}"), "==", expected);
                 }
             }
             (Probe::Callback(token, address), Flaw::WrongCallback) => {
@@ -155,77 +213,13 @@ impl Printer<'_> {
                 | Probe::GpuAccess(..)
                 | Probe::Unmapped(..)
                 | Probe::Properties { .. }
+                | Probe::Svm(..)
                 | Probe::Callback(..),
                 _,
             ) => {}
-            // These have no C form, or `write_probe` has written them.
-            (
-                Probe::Svm(..)
-                | Probe::Fault(_)
-                | Probe::Contents(..)
-                | Probe::Completion
-                | Probe::Attributes,
-                _,
-            ) => {}
+            // `write_probe` has written these.
+            (Probe::Fault(_) | Probe::Contents(..) | Probe::Completion | Probe::Attributes, _) => {}
         }
-    }
-
-    fn check_fact(&mut self, address: u64, fact: Fact, flaw: Flaw) {
-        let of_type = |name| format!("HSA_EXT_POINTER_TYPE_{name}");
-        let (field, relation, expected) = match (fact, flaw) {
-            (Fact::Type(PointerType::Allocated, _), Flaw::WrongType) => {
-                ("type", "==", of_type("HSA"))
-            }
-            (Fact::Type(PointerType::Reserved, _), Flaw::WrongType) => {
-                ("type", "==", of_type("RESERVED_ADDR"))
-            }
-            (Fact::Type(PointerType::Mapped, _), Flaw::WrongType) => {
-                ("type", "==", of_type("HSA_VMEM"))
-            }
-            (Fact::Base(base) | Fact::MappingBase(base), Flaw::WrongBase | Flaw::QueryAsBase) => {
-                ("agentBaseAddress", "==", self.address(base))
-            }
-            (Fact::HostBase(base), Flaw::WrongBase) => {
-                ("hostBaseAddress", "==", self.address(base))
-            }
-            (Fact::Size(bytes, _), Flaw::WrongSize | Flaw::RoundedSize) => {
-                ("sizeInBytes", "==", self.value(Value::Bytes(bytes)))
-            }
-            (Fact::Userdata(data), Flaw::WrongUserdata) => ("userData", "==", term(data as i64)),
-            (Fact::Owner(agent), Flaw::WrongOwner) => {
-                ("agentOwner.handle", "==", self.agent(agent) + ".handle")
-            }
-            (Fact::Coarse(is), Flaw::WrongFlags) => (
-                "global_flags & COARSE",
-                if is { "!=" } else { "==" },
-                "0".into(),
-            ),
-            (Fact::Registered(is), Flaw::WrongRegistered) => {
-                ("registered", "==", u8::from(is).to_string())
-            }
-            (Fact::PastBlock(block, _), Flaw::PastEnd | Flaw::SlackReported) => {
-                ("agentBaseAddress", "!=", self.address(block.address))
-            }
-            (Fact::PastReservation(start), Flaw::PastEnd) => {
-                ("hostBaseAddress", "!=", self.address(start))
-            }
-            (Fact::NoBase, Flaw::StillLive) => ("agentBaseAddress", "!=", self.address(address)),
-            (Fact::Vacant, Flaw::StillLive) => ("type", "==", of_type("UNKNOWN")),
-            (Fact::Unreserved, Flaw::StillLive) => ("type", "!=", of_type("RESERVED_ADDR")),
-            (Fact::Gpus(granted, exact), Flaw::WrongAgents | Flaw::ExtraAgents) => {
-                let must = flaw == Flaw::WrongAgents;
-                let gpus = self.world.machine.agents_of(AgentKind::Gpu);
-                for gpu in gpus.filter(|gpu| granted.contains(gpu) == must && (must || exact)) {
-                    let actual =
-                        format!("is_listed({}, {})", self.address(address), self.agent(gpu));
-                    self.check(&actual, "==", u8::from(must));
-                }
-                return;
-            }
-            _ => return,
-        };
-        let actual = format!("info_at({}).{field}", self.address(address));
-        self.check(&actual, relation, expected);
     }
 
     pub fn write_claim(&mut self, site: Site, claim: Claim) {
@@ -245,6 +239,19 @@ impl Printer<'_> {
             ),
             Claim::Granted(_) => (Flaw::RefusedEarly, latest.word, "!=", "0".into()),
             Claim::Refused(_) => (Flaw::Overcommitted, latest.word, "==", "0".into()),
+            Claim::FreeMemory {
+                gpu,
+                least_bytes,
+                ample_bytes,
+            } => {
+                if self.seeks(site, Flaw::FreeMemory)
+                    && self.failure.finding.line == self.position.line
+                {
+                    let [least, ample] = [least_bytes, ample_bytes].map(number);
+                    self.free_memory = Some(format!("{}, {least}, {ample}", self.agent(gpu)));
+                }
+                return;
+            }
             _ if self.sought.mismatch != Flaw::Overlaps.into() => return,
             Claim::Disjoint(range) => return self.track(range.address, range.bytes),
             Claim::Vacated(address) => return self.track(address, 0),
@@ -267,7 +274,7 @@ impl Printer<'_> {
     }
 
     /// Whether the bug shows in what memory holds, or when a check writes or reads that.
-    fn needs_patterns(&self) -> bool {
+    pub fn needs_patterns(&self) -> bool {
         let touches = [
             Call::CpuWrite,
             Call::CpuRead,
@@ -280,9 +287,6 @@ impl Printer<'_> {
 
     /// The agent that reaches a surface, and its address, as two arguments.
     fn surface(&mut self, surface: Surface) -> String {
-        if surface.kind == MemoryKind::Shared {
-            self.give_up("it touches memory through an import");
-        }
         self.reach_into(surface.extent.bytes);
         let by = self.agent(surface.gpu.unwrap_or(self.world.host.agent));
         format!("{by}, {}", self.address(surface.extent.address))

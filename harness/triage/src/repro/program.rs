@@ -2,34 +2,43 @@
 
 use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::plan::Planned;
-use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch, Resource};
-use hsa_stress_model::world::World;
+use hsa_stress_model::signature::{Flaw, Mismatch, Resource, Signature};
 use hsa_stress_model::{Stop, run};
-use hsa_stress_scenario::{AgentKind, AgentRef, Call, Check, Limit, Offset, Op, Step, walk};
+use hsa_stress_scenario::{Call, Check, Limit, Offset, Op, Step, walk};
 
-use super::code::{THREAD_BODY, indented, number, prelude, words};
+use super::code::{THREAD_BODY, indented, number, prelude, string, words};
+use super::devices::find_devices;
 use super::printer::Printer;
-use super::{NoForm, Program, Variant};
+use super::{NoForm, Program};
 use crate::Failure;
 
+/// The calls with which a worker describes the machine. It reports a failure of any as of one.
+const SURVEY: [Call; 6] = [
+    Call::IterateAgents,
+    Call::AgentInfo,
+    Call::IteratePools,
+    Call::PoolInfo,
+    Call::AgentPoolInfo,
+    Call::RegionInfo,
+];
 /// How long a program waits for a call that hung.
 const HANG_SECONDS: u64 = 20;
 /// The most lines that a program's steps may take.
 const MOST_LINES: usize = 5000;
 
-pub fn write(
-    world: &World,
-    plan: &[Planned],
-    failure: &Failure,
-    variant: Variant,
-) -> Result<Program, NoForm> {
-    if walk(&world.scenario.steps).any(races_for_places) {
+pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> {
+    let (world, failure, sought) = (printer.world, printer.failure, printer.sought);
+    if sought.check == Check::Expect {
+        return Err(NoForm::new(
+            "`[expect]` is about the scenario's totals, and no call",
+        ));
+    } else if walk(&world.scenario.steps).any(races_for_places) {
         return Err(NoForm::new("its threads race for places in a reservation"));
     }
-    let mut printer = Printer::new(world, failure, variant);
-    let _ = printer.call(None, &Site::bare(Call::Init), &[]);
-    let start = settings(&printer) + &printer.take_code();
+    printer.attach();
+    let start = printer.take_code();
     let done = run::plan(world, &mut printer, plan);
+    let has_faulted = done == Err(Stop::Faulted);
     match (printer.no_form.take(), done) {
         (Some(no_form), _) => return Err(no_form),
         (_, Err(Stop::Skipped(why) | Stop::Invalid(why))) => return Err(NoForm::new(why)),
@@ -41,7 +50,10 @@ pub fn write(
             "its calls do not fold into {MOST_LINES} lines"
         )));
     }
-    let _ = printer.call(None, &Site::bare(Call::ShutDown), &[]);
+    // A GPU that has faulted is of no further use, not even for shutting down.
+    if printer.shuts_down() && !has_faulted {
+        let _ = printer.call(None, &Site::bare(Call::ShutDown), &[]);
+    }
     let end = printer.take_code();
     let may_race = world.demand.threads > 0;
     let (steps, counting) = match printer.leak.take() {
@@ -49,28 +61,78 @@ pub fn write(
             leak.around(&printer, &steps),
             leak.functions(&mut printer) + "\n",
         ),
-        None if may_race => (
+        None if may_race && !has_faulted => (
             format!("for (int attempt = 0; attempt < ROUNDS; attempt++) {{\n{steps}}}\n"),
             String::new(),
         ),
         None => (steps, String::new()),
     };
-    let devices = find_devices(&mut printer);
-    let sought = printer.sought;
-    let is_seen = matches!(sought.check, Check::Crash | Check::Timeout)
-        || matches!(sought.mismatch, Mismatch::Holds(_));
-    if printer.checks == 0 && !is_seen {
+    let (devices, hooks) = (find_devices(&mut printer), printer.injection.set_up());
+    let mut calls = format!("{start}{steps}{end}");
+    if devices.is_none() {
+        calls = calls.replace("find_devices();\n", "");
+    }
+    let main = main(
+        failure,
+        hooks.as_deref().unwrap_or_default(),
+        &calls,
+        has_faulted,
+    );
+    let (variables, code) = printer.symbols.finish(with_thread_functions(&main));
+    let gap = if variables.is_empty() { "" } else { "\n" };
+    let devices = devices.unwrap_or_default();
+    let body = indented(&format!("{devices}{counting}{variables}{gap}{code}"));
+    let (prelude, helper_checks) = prelude(&body, &must_work(sought));
+
+    let is_seen = is_fatal(sought) || matches!(sought.mismatch, Mismatch::Holds(_));
+    if printer.checks + helper_checks == 0 && !is_seen {
         return Err(NoForm::new(format!(
             "only the worker can check for {sought}"
         )));
     }
-    let main = format!(
-        "int main(void) {{\n{start}find_devices();\n{steps}{end}puts(\"ok\");\nreturn 0;\n}}\n"
-    );
-    let (variables, code) = printer.symbols.finish(with_thread_functions(&main));
-    let body = indented(&format!("{devices}\n{counting}{variables}\n{code}"));
-    let code = prelude(&body) + "\n" + &body;
-    Ok(Program { code, may_race })
+    Ok(Program {
+        code: prelude + "\n" + &body,
+        may_race,
+        injects: hooks.is_some(),
+    })
+}
+
+/// The program for a runtime that crashed or hung before it had described the machine.
+pub fn only_start(failure: &Failure) -> Program {
+    let calls = "each_pool(read_attributes);\nSETUP(hsa_shut_down());\n";
+    let body = indented(&main(failure, "", calls, false));
+    Program {
+        code: prelude(&body, &[]).0 + "\n" + &body,
+        may_race: false,
+        injects: false,
+    }
+}
+
+/// The function `main`. `calls` follow the start of the runtime.
+fn main(failure: &Failure, set_up: &str, calls: &str, skips_exit_handlers: bool) -> String {
+    let watches_exit = failure.finding.signature.mismatch == Flaw::Exited.into();
+    let leave = match skips_exit_handlers || watches_exit {
+        true => "_exit(0);",
+        false => "return 0;",
+    };
+    let settings = settings(failure);
+    format!(
+        "int main(void) {{\n{settings}{set_up}SETUP(hsa_init());\n{calls}puts(\"ok\");\n{leave}\n}}\n"
+    )
+}
+
+fn is_fatal(sought: Signature) -> bool {
+    matches!(sought.check, Check::Crash | Check::Timeout)
+}
+
+/// The functions whose failure is the bug, even where a helper calls them.
+fn must_work(sought: Signature) -> Vec<&'static str> {
+    match (sought.mismatch, sought.call) {
+        (Mismatch::Returned(_), Some(Call::PoolInfo)) => SURVEY.map(Call::word).into(),
+        (Mismatch::Returned(_), Some(call)) => vec![call.word()],
+        (Mismatch::Flaw(Flaw::SignalFailed), _) => vec!["await_signal"],
+        _ => Vec::new(),
+    }
 }
 
 /// Where such threads map depends on their timing, which a program has no model to follow.
@@ -81,11 +143,12 @@ fn races_for_places(step: &Step) -> bool {
 }
 
 /// What must be in place before the runtime starts.
-fn settings(printer: &Printer) -> String {
-    let (scenario, sought) = (printer.world.scenario, printer.sought);
+fn settings(failure: &Failure) -> String {
+    let (scenario, sought) = (&failure.trial.scenario, failure.finding.signature);
     let mut code = "setbuf(stdout, NULL);\n".to_owned();
     for (name, value) in &scenario.env {
-        code += &format!("setenv(\"{name}\", \"{value}\", 1);\n");
+        let (name, value) = (string(name.word()), string(&value.to_string()));
+        code += &format!("setenv({name}, {value}, 1);\n");
     }
     for (key, most) in scenario.limits.iter().flat_map(|limits| limits.each()) {
         let name = match key {
@@ -100,54 +163,18 @@ fn settings(printer: &Printer) -> String {
     {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
-    if matches!(sought.check, Check::Crash | Check::Timeout) {
+    if is_fatal(sought) {
+        code += "mallopt(M_PERTURB, 0xa5); /* So that a use after free tends to crash. */\n";
         code += "catch_signals();\n";
+    }
+    if sought.mismatch == Flaw::Exited.into() {
+        code += "atexit(exited_early);\n";
     }
     if sought.check == Check::Timeout {
         let timeout = scenario.timeout.map(|time| time.0.as_secs().max(1));
         code += &format!("alarm({});\n", timeout.unwrap_or(HANG_SECONDS));
     }
     code
-}
-
-/// The variables for agents and pools, and the function that sets them after each start. It also
-/// checks the attributes that may not change, if the finding is that one did.
-fn find_devices(printer: &mut Printer) -> String {
-    let (machine, sought) = (printer.world.machine, printer.sought);
-    let attributes: &[&str] = match sought.mismatch {
-        Mismatch::Flaw(Flaw::MaxSizeChanged) => &["ALLOC_MAX_SIZE"],
-        Mismatch::Flaw(Flaw::AttributeChanged) => {
-            &["SIZE", "RUNTIME_ALLOC_GRANULE", "RUNTIME_ALLOC_ALIGNMENT"]
-        }
-        _ => &[],
-    };
-    let place = match sought.memory {
-        Some(MemoryKind::Host) => Ok(printer.world.host),
-        _ => machine.usual_pool(AgentKind::Gpu),
-    };
-    let (mut variables, mut agents, mut pools, mut checks) =
-        <(String, String, String, String)>::default();
-    for (name, place) in attributes.iter().zip(place.iter().cycle()) {
-        let pool = printer.pool(place.memory);
-        checks += &format!("UNCHANGED(pool_info({pool}, HSA_AMD_MEMORY_POOL_INFO_{name}));\n");
-        printer.checks += 1;
-    }
-    for memory in printer.pools.clone() {
-        let about = &machine.memories[memory];
-        let grain = about.grain.map_or("group", |grain| grain.word());
-        let grain = grain.to_uppercase().replace('-', "_");
-        let (pool, owner) = (printer.pool(memory), printer.agent(about.owner));
-        variables += &format!("static hsa_amd_memory_pool_t {pool};\n");
-        pools += &format!("{pool} = find_pool({owner}, {grain});\n");
-    }
-    for agent in printer.agents.clone() {
-        if let AgentRef::Nth(kind, index) = machine.agents[agent].label {
-            let (name, kind) = (printer.agent(agent), kind.word().to_uppercase());
-            variables += &format!("static hsa_agent_t {name};\n");
-            agents += &format!("{name} = find_agent(HSA_DEVICE_TYPE_{kind}, {index});\n");
-        }
-    }
-    format!("{variables}static void find_devices(void) {{\n{agents}{pools}{checks}}}\n")
 }
 
 /// Moves the body of each set of threads out of `main`, into a function.

@@ -22,6 +22,8 @@ pub enum CType {
     Handle,
     Descriptor,
     Size,
+    /// Whether a call that makes nothing has worked.
+    Flag,
 }
 
 /// One result of a call.
@@ -114,7 +116,7 @@ impl Symbols {
             let c_type = match c_type {
                 CType::Pointer => "void *",
                 CType::Handle => "hsa_amd_vmem_alloc_handle_t ",
-                CType::Descriptor => "int ",
+                CType::Descriptor | CType::Flag => "int ",
                 CType::Size => "size_t ",
             };
             declarations += &if *length == 1 {

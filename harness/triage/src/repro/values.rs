@@ -1,6 +1,6 @@
 //! Arguments as C expressions.
 
-use hsa_stress_model::action::Value;
+use hsa_stress_model::action::{SvmAttribute, Value};
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_scenario::Permission;
 
@@ -41,10 +41,7 @@ impl Printer<'_> {
             }
             Value::SvmAttributes(all) => {
                 let pairs = all.iter().map(|attribute| {
-                    let [name, value] = attribute.pair().map(|word| match word {
-                        Value::Agent(agent) => self.agent(agent) + ".handle",
-                        other => self.value(other),
-                    });
+                    let [name, value] = self.svm_pair(*attribute);
                     format!("{{{name}, {value}}}")
                 });
                 list("hsa_amd_svm_attribute_pair_t", pairs.collect())
@@ -59,8 +56,20 @@ impl Printer<'_> {
                 let variable = self.latest.offset.as_deref();
                 format!("&{}", variable.unwrap_or("(size_t){0}"))
             }
-            Value::Staging => self.give_up("it needs the worker's staging buffer"),
+            Value::Staging => {
+                let gpus = Vec::from_iter(self.world.demand.gpus.iter().copied());
+                let list = self.value(Value::Agents(&gpus));
+                format!("new_staging(4096, {}, {list})", gpus.len())
+            }
         }
+    }
+
+    /// An attribute's name, and its value as a number.
+    pub fn svm_pair(&mut self, attribute: SvmAttribute) -> [String; 2] {
+        attribute.pair().map(|word| match word {
+            Value::Agent(agent) => self.agent(agent) + ".handle",
+            other => self.value(other),
+        })
     }
 
     /// The variable that holds a size which depends on the machine.

@@ -1,0 +1,89 @@
+//! Which status a printed call is taken to return, and how the program checks the real one.
+
+use hsa_stress_model::action::{Site, Value};
+use hsa_stress_model::ceiling::{Ceiling, Refuser};
+use hsa_stress_model::plan::Context;
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch};
+use hsa_stress_scenario::{Check, Status};
+
+use super::code::status;
+use super::printer::Printer;
+
+impl Printer<'_> {
+    /// The status that the program goes on from. Where the failing run took one of several paths,
+    /// and no variable can tell the program which, it takes the same.
+    pub fn status(&self, context: &Context, site: Site, has_result: bool) -> Status {
+        let (outcome, allowed) = (&self.failure.outcome, context.expect.unwrap_or_default());
+        let others = outcome
+            .findings
+            .iter()
+            .filter(|it| it.signature != self.sought);
+        let mut here =
+            others.filter(|it| it.line == context.line && it.signature.call == Some(site.call));
+        let refused_span = here.find_map(|finding| match finding.signature.mismatch {
+            Mismatch::Returned(status) if site.under == Some(Circumstance::Span) => Some(status),
+            _ => None,
+        });
+        let seen = outcome
+            .steps
+            .get(context.index as usize)
+            .map(|it| &it.statuses);
+        let seen = seen.and_then(|seen| seen.keys().next().filter(|it| allowed.contains(it)));
+        // A program may have more room on a GPU than the worker had, so it goes on past the run's
+        // ceiling until it is refused itself. So must one that looks for an early refusal or a leak.
+        let in_vram = matches!(
+            site.memory,
+            Some(MemoryKind::Vram | MemoryKind::VramFragment)
+        );
+        let goes_on = in_vram
+            || matches!(
+                self.sought.mismatch,
+                Mismatch::Holds(_) | Mismatch::Flaw(Flaw::RefusedEarly | Flaw::FreeMemory)
+            );
+        let is_full = |it: &Ceiling| {
+            (it.line, it.objects, it.refused_by) == (context.line, self.granted, Refuser::Runtime)
+        };
+        match (refused_span, seen) {
+            (Some(status), _) => status,
+            _ if has_result && !goes_on && outcome.ceilings.iter().any(is_full) => {
+                allowed.first().copied().unwrap_or(Status::SUCCESS)
+            }
+            _ if !context.may_succeed() => allowed[0],
+            (_, Some(&status)) if !has_result => status,
+            _ => Status::SUCCESS,
+        }
+    }
+
+    /// A call as an expression whose value is its status, and whether that status is checked.
+    pub fn checked(&mut self, context: &Context, site: Site, values: &[Value]) -> (String, bool) {
+        let arguments = Vec::from_iter(values.iter().map(|&value| self.value(value))).join(", ");
+        let mut plain = format!("{}({arguments})", site.call);
+        let (blamed, may_fault) = (self.sought.call == Some(site.call), self.may_fault(context));
+        if may_fault {
+            plain = format!("MAY_FAULT({plain})");
+        }
+        if let Some(bounds) = self.free_memory.take() {
+            self.checks += 1;
+            plain = format!("AS_REPORTED({bounds}, {plain})");
+        }
+        match self.sought.mismatch {
+            // A race may show in any of the threads' calls, or in those that clean up after them.
+            Mismatch::Returned(_) if blamed || self.world.demand.threads > 0 => {
+                self.checks += 1;
+                let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
+                let names = Vec::from_iter(allowed.iter().copied().map(status)).join(", ");
+                let check = match may_fault && context.may_succeed() {
+                    true => "EXPECT_UNLESS_FAULTED",
+                    false => "EXPECT",
+                };
+                (format!("{check}({plain}, {names})"), true)
+            }
+            _ if blamed && self.sought.check == Check::Latency => {
+                self.checks += 1;
+                let limit = context.max_latency.unwrap_or(Context::DEFAULT_LATENCY);
+                (format!("WITHIN_MS({}, {plain})", limit.as_millis()), false)
+            }
+            _ => (plain, false),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The shrunk program of each real defect fails on a release that has it, and passes on one without.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use super::{PROVEN, build, emulate};
+use crate::excuses::built_in;
+use crate::support::{Run, Sandbox, has_left_archive};
+
+struct Defect {
+    /// Its name in `scenarios/known-failures.toml`.
+    id: &'static str,
+    bad: &'static str,
+    /// A release that has the calls and lacks the defect, if we can fetch one.
+    good: Option<&'static str>,
+    profile: &'static str,
+    signature: &'static str,
+    steps: &'static [&'static str],
+}
+
+const fn defect(
+    id: &'static str,
+    (bad, good): (&'static str, Option<&'static str>),
+    signature: &'static str,
+    steps: &'static [&'static str],
+) -> Defect {
+    Defect {
+        id,
+        bad,
+        good,
+        profile: "radeon",
+        signature,
+        steps,
+    }
+}
+
+impl Defect {
+    const fn on(self, profile: &'static str) -> Self {
+        Self { profile, ..self }
+    }
+}
+
+const RESERVE: &str = "{ op = 'reserve', name = 'r', size = '4 MiB' }";
+const CREATE: &str = "{ op = 'create', name = 'h', size = '2 MiB' }";
+const CREATE_TWO: &str = "{ op = 'create', name = 'h', size = '2 MiB', count = 2 }";
+const MAP: &str = "{ op = 'map', name = 'm', handle = 'h', at = 'r' }";
+const TO_GPU: &str = "{ op = 'set-access', name = 'm', access = { gpu = 'rw' } }";
+const TO_BOTH: &str = "{ op = 'set-access', name = 'm', access = { cpu = 'rw', gpu = 'rw' } }";
+const FAIL_IMPORTS: &str = "{ op = 'inject', call = 'prime-fd-to-handle', persistent = true }";
+
+#[rustfmt::skip]
+const DEFECTS: &[Defect] = &[
+    defect("unmap-keeps-memory", ("7.2.4", Some("6.4.3")), "leak/hsa_amd_vmem_handle_release/vmem/vram",
+        &[RESERVE, CREATE, MAP, "{ op = 'unmap', name = 'm' }, { op = 'release', name = 'h' }"]),
+    defect("create-returns-no-handle", ("6.1.0", Some("6.3.3")), "status/*/vmem/null-result",
+        &["{ op = 'create', name = 'a', size = '60%' }", "{ op = 'create', name = 'b', size = '60%', expect = 'OUT_OF_RESOURCES' }"]),
+    defect("set-access-cannot-span", ("6.0.2", Some("6.1.0")), "status/hsa_amd_vmem_set_access/*/*",
+        &[RESERVE, CREATE_TWO, MAP, TO_GPU]),
+    defect("freed-fragment-still-reported", ("5.2.3", Some("6.0.2")), "query/*/*/still-live",
+        &["{ op = 'alloc', name = 'a', size = 4096 }"]),
+    defect("size-is-rounded", ("5.2.3", Some("6.0.2")), "query/*/*/rounded-size",
+        &["{ op = 'alloc', name = 'a', size = 100 }"]),
+    defect("fill-writes-low-byte", ("6.3.3", None), "content/*/host/low-byte-fill",
+        &["{ op = 'alloc', name = 'a', agent = 'cpu', size = 4096 }", "{ op = 'fill', name = 'a', value = 0x11223344 }"]),
+    defect("max-size-grows-at-restart", ("6.3.3", None), "query/*/host/max-size-changed",
+        &["{ op = 'reinit' }"]),
+    defect("unmap-leaves-hole", ("6.3.3", Some("7.2.4")), "access/hsa_amd_vmem_unmap/vmem/hole",
+        &[RESERVE, CREATE, MAP, TO_BOTH]),
+    defect("get-access-past-end", ("6.3.3", None), "query/hsa_amd_vmem_get_access/vmem/past-end",
+        &[RESERVE, CREATE, MAP, TO_GPU]),
+    defect("reservation-is-host-memory", ("6.3.3", Some("6.4.3")), "access/hsa_amd_vmem_address_reserve/vmem/allowed",
+        &[RESERVE]),
+    defect("reservation-needs-ram", ("6.3.3", Some("6.4.3")), "status/*/vmem/returned-OUT_OF_RESOURCES",
+        &["{ op = 'reserve', name = 'r', size = '16 TiB' }"]),
+    defect("import-names-hidden-pool", ("6.3.3", Some("6.1.0")), "query/*/shared/wrong-properties",
+        &[CREATE, "{ op = 'export', name = 'fd', from = 'h' }, { op = 'import', name = 'i', from = 'fd' }"]),
+    defect("failed-map-leaks", ("6.3.3", None), "leak/*/vmem/descriptors",
+        &[RESERVE, CREATE, FAIL_IMPORTS, MAP]),
+    defect("gpu-permissions-not-enforced", ("6.3.3", None), "access/hsa_amd_memory_async_copy/vmem/allowed",
+        &[RESERVE, CREATE, MAP, "{ op = 'set-access', name = 'm', access = { gpu = 'ro' } }, { op = 'fault', name = 'm' }"]),
+    defect("unlisted-agents-keep-access", ("6.1.0", Some("6.0.2")), "access/hsa_amd_vmem_set_access/vmem/allowed",
+        &[RESERVE, CREATE, MAP, TO_BOTH, TO_GPU]),
+    defect("odd-size-keeps-agents", ("6.3.3", Some("5.2.3")), "query/*/host/extra-agents",
+        &["{ op = 'alloc', name = 'a', agent = 'cpu', size = 8193 }", "{ op = 'allow-access', name = 'a', agents = 'gpu' }",
+          "{ op = 'allow-access', name = 'a', agents = 'cpu' }"]),
+    defect("cpu-span-maps-nothing", ("6.1.0", Some("6.3.3")), "content/*/vmem/*",
+        &[RESERVE, CREATE_TWO, MAP, TO_BOTH, "{ op = 'verify', name = 'm', by = 'cpu' }"]),
+    defect("failed-grant-crashes", ("6.3.3", None), "crash/hsa_amd_vmem_set_access/vmem/signal-11",
+        &[RESERVE, CREATE, MAP, FAIL_IMPORTS, TO_GPU]),
+    defect("failed-free-is-not-reported", ("6.3.3", None), "leak/*/*/vram",
+        &["{ op = 'alloc', name = 'a', size = '4 MiB' }", "{ op = 'inject', call = 'free-memory-of-gpu', persistent = true }",
+          "{ op = 'free', name = 'a' }"]),
+    defect("import-stays-in-table", ("6.3.3", Some("6.0.2")), "query/hsa_amd_pointer_info/*/*",
+        &["{ op = 'alloc', name = 'a', size = '4 MiB' }", "{ op = 'export', name = 'fd', from = 'a' }",
+          "{ op = 'import', name = 'view', from = 'fd' }", "{ op = 'free', name = 'view' }",
+          "{ op = 'alloc', name = 'later', size = '8 MiB', agent = 'cpu', count = 8 }"]),
+    defect("peer-grant-maps-owner", ("6.0.2", Some("6.1.0")), "status/hsa_amd_vmem_set_access/vmem/returned-ERROR",
+        &[RESERVE, CREATE, MAP, "{ op = 'set-access', name = 'm', access = { 'gpu:0' = 'rw', 'gpu:1' = 'rw' } }"]).on("mi300x-8"),
+    defect("unmap-cannot-span", ("6.3.3", Some("7.2.4")), "status/hsa_amd_vmem_unmap/*/*",
+        &[RESERVE, CREATE_TWO, MAP, "{ op = 'unmap', name = 'm[0]', size = '4 MiB' }"]),
+    defect("lock-takes-any-flags", ("7.2.4", Some("6.4.3")), "status/hsa_amd_memory_lock_to_pool/*/*",
+        &["{ op = 'misuse', case = 'lock-flags' }"]),
+    // Earlier releases do not describe mappings or reservations at all.
+    defect("mapping-base-is-the-query", ("7.2.4", None), "query/*/vmem/query-as-base",
+        &[RESERVE, CREATE, MAP]),
+    defect("reservation-past-end", ("7.2.4", None), "query/hsa_amd_pointer_info/vmem/past-end",
+        &[RESERVE]),
+    defect("alignment-padding-leaks", ("7.2.4", None), "leak/*/vmem/address-space",
+        &["{ op = 'reserve', name = 'r', size = '2 MiB', align = '2 MiB', flags = 'no-register' }"]),
+    defect("restart-needs-debug-firmware", ("7.2.4", Some("6.3.3")), "status/hsa_init/*/*",
+        &["{ op = 'reinit' }"]).on("apu"),
+];
+
+/// The one defect that is a race. Every release with these calls has it.
+#[rustfmt::skip]
+const RACE: Defect = defect("handle-calls-take-no-lock", ("6.3.3", None), "status/hsa_amd_vmem_handle_release/*/*",
+    &[RESERVE, CREATE, MAP, "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
+        { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] }"]);
+
+impl Defect {
+    fn scenario(&self) -> String {
+        format!("steps = [\n{}\n]", self.steps.join(",\n"))
+    }
+
+    fn has_a_program_that_follows_it(&self) {
+        let sandbox = Sandbox::new();
+        sandbox.write("s.toml", self.scenario());
+        let device = format!("--device=emulated:{}", self.profile);
+        let on = |release| [device.as_str(), "--runtime", release];
+
+        let mut run = sandbox.hsa_stress(["run", "s.toml"]);
+        run.args(on(self.bad)).run().says(self.id);
+        let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--signature", self.signature]);
+        let ran = repro.args(on(self.bad)).arg("--time=3s").exits(0);
+        let program = build(&sandbox, &ran.says(PROVEN).stdout);
+        emulate(&program, &on(self.bad)).exits(1).says("BUG");
+        if let Some(good) = self.good.filter(|good| !has_left_archive(good)) {
+            emulate(&program, &on(good)).exits(0).says("ok");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs every tested release"]
+fn each_defect_has_a_program_that_fails_only_where_it_is() {
+    for defect in DEFECTS.iter().filter(|it| !has_left_archive(it.bad)) {
+        eprintln!("{}", defect.id);
+        defect.has_a_program_that_follows_it();
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn the_race_has_a_program_that_fails() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "s.toml",
+        format!("checks = ['status']\n{}", RACE.scenario()),
+    );
+    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--tries=100", "--time=1s"]);
+    let ran = repro
+        .args(["--runtime", RACE.bad, "--signature", RACE.signature])
+        .run();
+    // Threads that never run at the same moment show it to no worker either.
+    if ran.stderr.contains("did not fail") {
+        let warning = format!(
+            "NOT CHECKED: the program of {}, which needs two free cores\n",
+            RACE.id
+        );
+        return io::stderr().write_all(warning.as_bytes()).unwrap();
+    }
+    ran.says(PROVEN).says("run_threads(");
+}
+
+#[test]
+fn every_known_failure_is_in_the_table() {
+    let list = built_in();
+    let known = BTreeSet::from_iter(list.all().iter().map(|it| it.id.as_str()));
+    assert_eq!(
+        known,
+        DEFECTS.iter().chain([&RACE]).map(|it| it.id).collect()
+    );
+}
