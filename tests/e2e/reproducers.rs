@@ -1,10 +1,12 @@
 //! `repro`: its programs fail while the bug is there, and pass once it is gone.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use crate::planted::Planted;
-use crate::support::{Run, Sandbox, has_left_archive, hsa_stress};
+use crate::support::{EXECUTABLE, Run, Sandbox, has_left_archive, hsa_stress};
 use crate::triage::{FILL, HARMLESS, LOW_BYTE, scenario};
 
 mod checks;
@@ -94,20 +96,16 @@ fn a_program_that_fails_a_driver_call_says_that_it_needs_the_emulator() {
 
 #[test]
 fn a_fault_lands_in_the_same_call_as_in_the_worker() {
-    // The small block comes from the runtime's cache, so the large one meets the fault.
+    // The first block comes from the runtime's cache, or the second would meet the fault.
     let steps = r#"
-      { op = "inject", call = "alloc-memory-of-gpu" },
-      { op = "alloc", name = "small", size = 4096 },
-      { op = "alloc", name = "large", size = "4 MiB", expect = "INVALID_AGENT" },"#;
+      { op = "inject", call = "alloc-memory-of-gpu", nth = 2 },
+      { op = "alloc", name = "cached", size = 4096 },
+      { op = "alloc", name = "host", agent = "cpu", size = 4096 },
+      { op = "fill", name = "host", value = 0x11223344 },"#;
     let sandbox = Sandbox::new();
     sandbox.write("s.toml", scenario(&[steps]));
     let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--no-shrink"]);
-    let ran = repro.arg("--signature=status/*/vram/*").exits(0);
-    let program = build(&sandbox, &ran.says(PROVEN).stdout);
-    emulate(&program, &[])
-        .exits(1)
-        .says("&large_1")
-        .says("OUT_OF_RESOURCES");
+    repro.args(["--signature", LOW_BYTE]).exits(0).says(PROVEN);
 }
 
 #[test]
@@ -264,6 +262,53 @@ fn a_program_that_was_not_seen_to_fail_says_why() {
             .says(&format!("the program is unproven: {why}"))
             .never_says("seen to fail");
     }
+}
+
+/// Writes `copies`, a compiler whose every program is this script. Returns the arguments of a `repro`.
+fn with_program(sandbox: &Sandbox, script: &str) -> [&'static str; 5] {
+    sandbox.write("s.toml", scenario(&[FILL]));
+    let program = sandbox.script("program", script);
+    sandbox.script("copies", &format!("cp '{}' repro", program.display()));
+    ["repro", "s.toml", "--no-shrink", "--signature", LOW_BYTE]
+}
+
+#[test]
+fn on_hardware_a_program_runs_under_the_gpus_lock() {
+    let sandbox = Sandbox::new();
+    let repro = with_program(
+        &sandbox,
+        "flock -ns hsa-stress-*.lock true || echo BUG; exit 1",
+    );
+    let as_hardware =
+        r#"exec "$0" "$@" --device=hardware --runtime="$HSA_RUNTIME_LIBRARY" --lock-dir=."#;
+    let mut emulate = sandbox.hsa_stress(["emulate", "sh", "-c", as_hardware, EXECUTABLE]);
+    emulate
+        .args(repro)
+        .env("CC", "./copies")
+        .exits(0)
+        .says(PROVEN);
+}
+
+#[test]
+fn a_program_dies_with_the_command() {
+    let sandbox = Sandbox::new();
+    let repro = with_program(&sandbox, "echo $$ > new; mv new pid; exec sleep 600");
+    let mut repro = sandbox.hsa_stress(repro);
+    repro.env("CC", "./copies").env("TMPDIR", sandbox.root());
+    let mut command = repro.stderr(Stdio::null()).spawn().unwrap();
+    let comes_true = |condition: &dyn Fn() -> bool| {
+        let started = Instant::now();
+        while !condition() && started.elapsed() < Duration::from_secs(60) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        condition()
+    };
+    let has_started = comes_true(&|| sandbox.path("pid").exists());
+    command.kill().and_then(|()| command.wait()).unwrap();
+    assert!(has_started);
+    // A process that has died has no program, even before it is reaped.
+    let program = format!("/proc/{}/exe", sandbox.read("pid").trim());
+    assert!(comes_true(&|| fs::read_link(&program).is_err()));
 }
 
 #[test]

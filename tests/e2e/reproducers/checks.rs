@@ -36,35 +36,78 @@ const CASES: &[(&str, &str, &[&str])] = &[
         &["{ op = 'alloc', name = 'a', agent = 'cpu', size = 4096 }", "{ op = 'fault', name = 'a' }"]),
 ];
 
+/// `faults.c`, built around ROCr 6.3.3.
+struct Faults(Sandbox);
+
+impl Faults {
+    fn new() -> Self {
+        let sandbox = Sandbox::new();
+        let library = sandbox.path("faults.so");
+        let compile = r#"folder=$(dirname "$HSA_RUNTIME_LIBRARY")
+        cc -D_GNU_SOURCE -Wall -shared -fPIC -I "$folder/../include" "$0" -o "$1" \
+            -Wl,--no-as-needed "$HSA_RUNTIME_LIBRARY" -ldl -Xlinker -rpath -Xlinker "$folder""#;
+        hsa_stress(["emulate", "--runtime=6.3.3", "sh", "-c", compile])
+            .args([&repository("tests/e2e/reproducers/faults.c"), &library])
+            .exits(0);
+        Self(sandbox)
+    }
+
+    fn hsa_stress(&self, command: &str, fault: &str) -> Command {
+        let mut command = self.0.hsa_stress([command, "--runtime=./faults.so"]);
+        command.env("FAULT", fault);
+        command
+    }
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn a_fault_in_a_checks_call_has_a_program_that_follows_it() {
-    let sandbox = Sandbox::new();
-    let library = sandbox.path("faults.so");
-    let compile = r#"folder=$(dirname "$HSA_RUNTIME_LIBRARY")
-        cc -D_GNU_SOURCE -Wall -shared -fPIC -I "$folder/../include" "$0" -o "$1" \
-            -Wl,--no-as-needed "$HSA_RUNTIME_LIBRARY" -ldl -Xlinker -rpath -Xlinker "$folder""#;
-    hsa_stress(["emulate", "--runtime=6.3.3", "sh", "-c", compile])
-        .args([&repository("tests/e2e/reproducers/faults.c"), &library])
-        .exits(0);
-    let with = |fault: &str, command: &str| -> Command {
-        let mut command = sandbox.hsa_stress([command, "--runtime"]);
-        command.arg(&library).env("FAULT", fault);
-        command
-    };
+    let faults = Faults::new();
     for &(fault, signature, steps) in CASES {
         // A runtime that never starts cannot be tested, so that fault needs a scenario's setting.
         let settings = match fault {
             "start-aborts" => "env = { HSA_DISABLE_FRAGMENT_ALLOCATOR = 1 }",
             _ => "",
         };
-        sandbox.write(
+        faults.0.write(
             "s.toml",
             format!("{settings}\nsteps = [\n{}\n]", steps.join(",\n")),
         );
         let options = ["s.toml", "--no-shrink", "--signature", signature];
-        let ran = with(fault, "repro").args(options).exits(0);
-        let program = build(&sandbox, &ran.says(PROVEN).stdout);
-        with("", "emulate").arg(program).exits(0).says("ok");
+        let ran = faults.hsa_stress("repro", fault).args(options).exits(0);
+        let program = build(&faults.0, &ran.says(PROVEN).stdout);
+        faults
+            .hsa_stress("emulate", "")
+            .arg(program)
+            .exits(0)
+            .says("ok");
     }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn the_program_of_a_crash_poisons_its_own_heap() {
+    let (faults, fault) = (Faults::new(), "uses-freed-record");
+    faults.0.write("s.toml", format!("steps = [{BLOCK}]"));
+    let mut repro = faults.hsa_stress("repro", fault);
+    repro.env(
+        "GLIBC_TUNABLES",
+        "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0",
+    );
+    let ran = repro
+        .args(["s.toml", "--no-shrink", "--signature=crash/*/*/*"])
+        .exits(0);
+    let program = build(&faults.0, &ran.stdout);
+    let run = |tunables: &[(&str, &str)]| {
+        let mut emulate = faults.hsa_stress("emulate", fault);
+        emulate
+            .env_remove("GLIBC_TUNABLES")
+            .envs(tunables.iter().copied());
+        emulate.arg(&program).run().code
+    };
+    assert_eq!(run(&[]), Some(1));
+    assert_eq!(
+        run(&[("GLIBC_TUNABLES", "glibc.malloc.tcache_count=7")]),
+        Some(0)
+    );
 }

@@ -87,5 +87,11 @@ hsa_status_t hsa_amd_register_system_event_handler(hsa_amd_system_event_callback
 
 hsa_status_t hsa_amd_memory_pool_free(void *block) {
     if (is("free-exits")) exit(0);
+    if (is("uses-freed-record")) {
+        int *volatile *volatile record = calloc(8, sizeof *record);
+        record[4] = &starts;
+        free((void *)record);
+        *(volatile int *)record[4];
+    }
     return REAL(hsa_amd_memory_pool_free)(block);
 }

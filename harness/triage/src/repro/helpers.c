@@ -112,6 +112,19 @@ static void catch_signals(void) {
     for (int i = 0; i < 6; i++) signal(fatal[i], died);
 }
 
+//# poison_heap
+#include <malloc.h>
+#include <stdlib.h>
+/* Makes a use after free likely to crash. glibc poisons a small block only if its thread cache was
+ * off when the program started, so this starts the program again, unless you have set tunables. */
+extern char *program_invocation_name;
+static void poison_heap(void) {
+    mallopt(M_PERTURB, 0xa5);
+    if (getenv("GLIBC_TUNABLES")) return;
+    setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0", 1);
+    execlp(program_invocation_name, program_invocation_name, NULL);
+}
+
 //# exited_early
 #include <stdlib.h>
 static void exited_early(void) {

@@ -164,7 +164,7 @@ fn settings(failure: &Failure) -> String {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
     if is_fatal(sought) {
-        code += "mallopt(M_PERTURB, 0xa5); /* So that a use after free tends to crash. */\n";
+        code += "poison_heap();\n";
         code += "catch_signals();\n";
     }
     if sought.mismatch == Flaw::Exited.into() {
