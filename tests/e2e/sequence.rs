@@ -92,7 +92,8 @@ impl Rig {
             "--tries=1",
             "--signature=crash/exit/*/*",
         ]);
-        let source = repro.env("CRASH_AT_EXIT", "1").run();
+        // The program is built and run below, so `repro` need not do that too.
+        let source = repro.envs([("CRASH_AT_EXIT", "1"), ("CC", "false")]).run();
         if source.code != Some(0) {
             let reasons = ["no C form", "needs "];
             assert!(

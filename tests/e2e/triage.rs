@@ -176,7 +176,9 @@ fn the_sweep_fails_each_driver_call_once_and_from_then_on() {
         "s.toml",
         scenario(&[r#"{ op = "alloc", name = "a", size = "4 MiB", count = 2 }"#]),
     );
-    let ran = sandbox.hsa_stress(["run", "s.toml", "--fault-sweep"]).run();
+    let ran = sandbox
+        .hsa_stress(["run", "s.toml", "--fault-sweep", "--verbose"])
+        .run();
     for fault in ["1", "1+", "2", "2+"] {
         ran.says(&format!("s[fault=alloc-memory-of-gpu:{fault}]"));
     }
