@@ -16,6 +16,7 @@ mod hardware;
 mod interrupted;
 mod library;
 mod manual;
+mod native;
 mod pairs;
 mod planted;
 mod recording;

@@ -72,11 +72,17 @@ pub struct Planted {
 impl Planted {
     /// Builds it around `runtime`, or around the default one.
     pub fn around(runtime: Option<&str>) -> Self {
+        Self::built(runtime, &[])
+    }
+
+    /// The same, with more `flags` for the compiler.
+    pub fn built(runtime: Option<&str>, flags: &[&str]) -> Self {
         let sandbox = Sandbox::new();
         let library = sandbox.path("planted.so");
         hsa_stress(["emulate"])
             .args(runtime.iter().flat_map(|runtime| ["--runtime", runtime]))
             .args([&repository("tests/planted/build"), &library])
+            .args(flags)
             .exits(0);
         Self { library, sandbox }
     }
@@ -178,6 +184,7 @@ fn every_fault_is_tested_and_documented() {
         .iter()
         .map(|case| case.0)
         .chain(["slow-free"])
+        .chain(crate::native::faults())
         .collect();
     tested.sort_unstable();
     assert_eq!(planted, tested);

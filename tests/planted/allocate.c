@@ -55,6 +55,7 @@ static void give_twice(void **block, size_t size) {
 
 /* The faults that spoil a request. */
 static size_t before_allocating(size_t size) {
+    misbehave(size);
     /* Rounding a huge size up overflows, and a page is granted. */
     if (planted[SIZE_WRAPS] && size > SIZE_MAX - PAGE + 1) return PAGE;
     /* The size passes through a 32-bit variable. */

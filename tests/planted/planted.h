@@ -50,7 +50,15 @@
     X(SLOW_FREE, "slow-free")                               \
     X(CRASH, "crash")                                       \
     X(ABORT, "abort")                                       \
-    X(HANG, "hang")
+    X(HANG, "hang")                                         \
+    X(DEAF_HANG, "deaf-hang")                               \
+    X(STACK_OVERFLOW, "stack-overflow")                     \
+    X(STACK_SMASHED, "stack-smashed")                       \
+    X(NULL_CALL, "null-call")                               \
+    X(HEAP_CORRUPTED, "heap-corrupted")                     \
+    X(THREAD_ABORTS, "thread-aborts")                       \
+    X(TAKES_DESCRIPTORS, "takes-descriptors")               \
+    X(KILLED, "killed")
 
 #define ENUMERATOR(symbol, name) symbol,
 enum fault { FAULTS(ENUMERATOR) FAULT_COUNT };
@@ -84,6 +92,9 @@ void note(uint64_t key, uint64_t value);
 
 /* Removes a note whose key is in [first, first + count), and gives its value. */
 bool take_note(uint64_t first, uint64_t count, uint64_t *value);
+
+/* The faults of native.c, as a block of `size` bytes is asked for. */
+void misbehave(size_t size);
 
 #pragma GCC visibility pop
 

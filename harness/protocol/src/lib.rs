@@ -1,11 +1,12 @@
 //! What passes between the supervisor and a worker.
 //!
 //! The worker's standard input is a file in memory. It starts with one [`Slot`] for each thread,
-//! which the worker keeps current and which outlives it; the [`Job`] follows as JSON. The worker
-//! answers with one [`Event`] a line on standard output.
+//! which the worker keeps current and which outlives it. A [`crash_record`] follows, and then the
+//! [`Job`] as JSON. The worker answers with one [`Event`] a line on standard output.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "internal to hsa-stress")]
 
+pub mod crash_record;
 pub mod results;
 pub mod schedstat;
 
@@ -26,8 +27,10 @@ pub const WORKER_ARGUMENT: &str = "--hsa-stress-worker";
 
 /// The 64-bit words of a slot. A slot fills a cache line, so that threads do not share one.
 pub const SLOT_WORDS: usize = 8;
-/// Where the job starts: after a slot for the main thread and for each other.
-pub const JOB_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
+/// Where the crash record starts: after a slot for the main thread and for each other.
+pub const CRASH_RECORD_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
+/// Where the job starts.
+pub const JOB_OFFSET: usize = CRASH_RECORD_OFFSET + crash_record::BYTES;
 
 /// C functions that a device puts into each worker, by name, and the switch for its log.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -141,6 +144,8 @@ pub struct Slot {
     pub crashed: bool,
     /// Whether injection had failed one of its driver calls by then.
     pub crashed_after_injection: bool,
+    /// The kernel's id of the thread.
+    pub thread_id: u32,
 }
 
 /// Which word of a slot holds what.
@@ -153,6 +158,7 @@ pub mod word {
     pub const CRASHED: usize = 5;
     /// In the main thread's slot only: a bit for each circumstance.
     pub const CIRCUMSTANCES: usize = 6;
+    pub const THREAD_ID: usize = 7;
 }
 
 impl Slot {
@@ -177,6 +183,7 @@ impl Slot {
             sequence: words[word::SEQUENCE],
             crashed: words[word::CRASHED] != 0,
             crashed_after_injection: words[word::CRASHED] > 1,
+            thread_id: words[word::THREAD_ID] as u32,
         })
     }
 

@@ -1,22 +1,27 @@
-//! Turns a worker that crashed or hung into a finding that names the call in flight.
+//! Turns a worker that crashed or hung into a finding that names the call in flight, and has
+//! the stack of the thread at fault.
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Signature};
-use hsa_stress_protocol::results::Finding;
+use hsa_stress_protocol::Slot;
+use hsa_stress_protocol::results::{Cause, Finding};
 use hsa_stress_scenario::Check;
 
-use super::process::Termination;
-use super::shared_memory::Snapshot;
+use super::process::{Termination, WorkerExit};
 
 /// The finding for a worker that did not finish.
-pub fn finding(termination: &Termination, snapshot: &Snapshot, limit: Duration) -> Finding {
+pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
+    let (termination, snapshot) = (&exit.termination, &exit.snapshot);
     let (check, mismatch, actual) = match termination {
         Termination::Exited(status) => {
             let signal = status.signal();
             let hint = match signal {
                 Some(libc::SIGKILL) => ", perhaps from the out-of-memory killer",
+                _ if exit.crash_record.is_some() && recorded_slot(exit).is_none() => {
+                    ", on a thread of the runtime's own"
+                }
                 _ => "",
             };
             let mismatch = signal.map_or(Flaw::Exited.into(), Mismatch::Signal);
@@ -50,18 +55,68 @@ pub fn finding(termination: &Termination, snapshot: &Snapshot, limit: Duration) 
     };
     let mut finding = Finding::new(signature, String::new(), expected, actual);
     finding.circumstances = snapshot.circumstances.clone();
+    finding.cause = Some(cause(exit));
     if let Some((thread, slot)) = culprit {
-        let when = if slot.in_flight() { "" } else { "after " };
-        finding.call = format!("{when}{}", slot.call.with_arguments(slot.arguments));
-        finding.line = slot.line;
-        finding.iteration = slot.iteration;
-        finding.thread = thread.checked_sub(1);
-        if slot.crashed_after_injection {
-            finding.circumstances.insert(Circumstance::InjectedFault);
-            finding
-                .circumstances
-                .extend(Circumstance::of_fault_in(slot.call));
-        }
+        place(&mut finding, *thread, slot);
     }
     finding
+}
+
+/// Puts a finding at a thread's latest call.
+pub fn place(finding: &mut Finding, thread: u32, slot: &Slot) {
+    let when = if slot.in_flight() { "" } else { "after " };
+    finding.call = format!("{when}{}", slot.call.with_arguments(slot.arguments));
+    finding.line = slot.line;
+    finding.iteration = slot.iteration;
+    finding.thread = thread.checked_sub(1);
+    if slot.crashed_after_injection {
+        finding.circumstances.insert(Circumstance::InjectedFault);
+        finding
+            .circumstances
+            .extend(Circumstance::of_fault_in(slot.call));
+    }
+}
+
+/// The thread that left the crash record, unless it is one that runs no steps.
+fn recorded_slot(exit: &WorkerExit) -> Option<&(u32, Slot)> {
+    let id = exit.crash_record.as_ref()?.thread_id;
+    let mut threads = exit.snapshot.threads.iter();
+    threads.find(|(_, slot)| slot.thread_id == id)
+}
+
+fn cause(exit: &WorkerExit) -> Cause {
+    let recorded = recorded_slot(exit);
+    let is_at_fault = match exit.termination {
+        Termination::Exited(_) => true,
+        Termination::Hung(stuck, _) => recorded.is_some_and(|&(thread, _)| thread == stuck),
+        Termination::OutOfTime => false,
+    };
+    let record = exit.crash_record.as_ref().filter(|_| is_at_fault);
+    let is_in_call = recorded.is_some_and(|(_, slot)| slot.in_flight());
+    match record.map(|it| it.frames(is_in_call.then_some(&exit.program))) {
+        Some(frames) if frames.is_empty() => {
+            Cause::Unknown("the thread's stack could not be unwound".to_owned())
+        }
+        Some(frames) => Cause::Backtrace(frames),
+        None => Cause::Unknown(why_no_stack(exit)),
+    }
+}
+
+fn why_no_stack(exit: &WorkerExit) -> String {
+    if let Some(seen) = &exit.stuck_thread {
+        return format!("the stuck thread answered no signal: {seen}");
+    }
+    let Termination::Exited(status) = exit.termination else {
+        return "no call was stuck, so no thread is to blame".to_owned();
+    };
+    match status.signal() {
+        None => "the process exited, which leaves no stack",
+        Some(libc::SIGKILL) => "SIGKILL cannot be caught, so it leaves no stack",
+        Some(libc::SIGSEGV) => {
+            "the signal's handler did not run, as when a thread of the runtime's own overflows its \
+             stack"
+        }
+        Some(_) => "no handler caught the signal, so it left no stack",
+    }
+    .to_owned()
 }

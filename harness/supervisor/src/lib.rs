@@ -1,6 +1,7 @@
 //! Runs each trial in a fresh worker process, because the thing under test crashes, hangs and
 //! aborts. The supervisor never loads the runtime.
 
+mod backtrace;
 mod clock;
 mod control;
 mod crash;
@@ -10,6 +11,8 @@ mod lock;
 mod process;
 mod run;
 mod shared_memory;
+mod stuck;
+mod symbols;
 mod trial;
 
 use std::collections::BTreeSet;

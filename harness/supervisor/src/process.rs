@@ -3,7 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,14 +12,18 @@ use hsa_stress_protocol::{Event, Job, WORKER_ARGUMENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
 
+use super::backtrace::CrashRecord;
 use super::clock::{Clock, TICK};
 use super::shared_memory::{SharedMemory, Snapshot};
+use super::stuck;
 
 /// How long one call may be in flight before it counts as hung, whatever the scenario's limit.
 const CALL_TIME_LIMIT: Duration = Duration::from_secs(120);
 /// When time runs out, a call in flight this long is stuck. A shorter one may just be slow.
 const STUCK: Duration = Duration::from_secs(5);
 
+/// How long a stuck thread gets to record its stack.
+const ANSWER_TIME: Duration = Duration::from_secs(3);
 /// How long a worker gets to die of each signal. Freeing a full GPU takes the driver a while.
 const GRACE: [(Signal, Duration); 2] = [
     (Signal::TERM, Duration::from_secs(1)),
@@ -41,6 +46,12 @@ pub enum Termination {
 pub struct WorkerExit {
     pub termination: Termination,
     pub snapshot: Snapshot,
+    /// The stack of the thread that crashed or was stuck, if that could leave one.
+    pub crash_record: Option<CrashRecord>,
+    /// What `/proc` showed of a thread that was stuck.
+    pub stuck_thread: Option<String>,
+    /// The worker's executable.
+    pub program: PathBuf,
     pub output: String,
     /// Whether it survived `SIGKILL`.
     pub unkillable: bool,
@@ -67,12 +78,25 @@ pub fn supervise(
     };
     let waited = worker.wait(&shared, job.time_limit, on_event);
     let exited = matches!(waited, Ok((Termination::Exited(_), _)));
+    let stuck_thread = match &waited {
+        Ok((Termination::Hung(thread, _), snapshot)) => snapshot.slot(*thread),
+        _ => None,
+    };
+    let stuck_thread = stuck_thread.map(|slot| worker.interrupt(slot.thread_id));
     let unkillable = !exited && !worker.kill();
-    let (termination, snapshot) = waited?;
+    let (mut termination, snapshot) = waited?;
+    let crash_record = shared.crash_record()?;
+    if let (Termination::Exited(status), Some(record)) = (&mut termination, &crash_record) {
+        // Something else may have ended the process while that signal's handler ran.
+        *status = ExitStatus::from_raw(record.signal);
+    }
     let output = String::from_utf8_lossy(worker.output.make_contiguous()).into_owned();
     Ok(WorkerExit {
         termination,
         snapshot,
+        crash_record,
+        stuck_thread,
+        program: command.get_program().into(),
         output,
         unkillable,
     })
@@ -166,20 +190,32 @@ impl Worker {
         Ok(true)
     }
 
+    /// Asks a stuck thread for its stack. Returns what `/proc` showed of it before.
+    fn interrupt(&mut self, thread_id: u32) -> String {
+        let seen = stuck::describe(self.child.id(), thread_id);
+        stuck::abort(self.child.id(), thread_id);
+        self.dies_within(ANSWER_TIME);
+        seen
+    }
+
     /// Ends the worker's process group. Returns whether the worker died.
     fn kill(&mut self) -> bool {
         GRACE.iter().any(|&(signal, grace)| {
             // It fails only if the group is gone, which the wait then shows.
             let _ = kill_process_group(Pid::from_child(&self.child), signal);
-            let sent = Instant::now();
-            while matches!(self.child.try_wait(), Ok(None)) {
-                if sent.elapsed() > grace {
-                    return false;
-                }
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            true
+            self.dies_within(grace)
         })
+    }
+
+    fn dies_within(&mut self, time: Duration) -> bool {
+        let started = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) {
+            if started.elapsed() > time {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        true
     }
 }
 

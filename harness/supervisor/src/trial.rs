@@ -82,7 +82,7 @@ pub fn probe(target: &Target) -> Result<Machine, ProbeError> {
         if let Some((_, reason)) = outside_cause(&target.device, &exit).or(limited_start(&exit)) {
             return Err(reason);
         }
-        let finding = crash::finding(&exit.termination, &exit.snapshot, job.time_limit);
+        let finding = crash::finding(&exit, job.time_limit);
         Err(format!("in {}, {}", finding.call, finding.actual))
     };
     answer.unwrap_or_else(crashed).map_err(|reason| ProbeError {
@@ -134,7 +134,7 @@ pub fn run_trial_recording(
             if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or_else(limited) {
                 stop(&mut outcome, verdict, reason);
             } else if !exited_well || outcome.verdict == Verdict::NotRun {
-                let finding = crash::finding(&exit.termination, &exit.snapshot, limit);
+                let finding = crash::finding(&exit, limit);
                 outcome.findings.push(finding);
             }
             outcome.unkillable = exit.unkillable;

@@ -6,12 +6,14 @@
 use std::cell::Cell;
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence};
+use std::sync::atomic::{AtomicU8, AtomicU64, compiler_fence};
 
 use hsa_stress_model::action::{Position, Site};
 use hsa_stress_model::signature::Circumstance;
 use hsa_stress_protocol as protocol;
-use hsa_stress_protocol::{JOB_OFFSET, Job, SLOT_WORDS, word};
+use hsa_stress_protocol::{CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, crash_record, word};
+
+use crate::fatal_signal::{self, CrashRecord};
 
 type Words = [AtomicU64; SLOT_WORDS];
 
@@ -27,22 +29,33 @@ pub struct Board(&'static [Words]);
 pub struct OwnSlot(&'static Words);
 
 impl Board {
-    /// Maps standard input, and reads the job from it.
+    /// Maps standard input, reads the job from it, and has a crash be recorded there.
     pub fn open() -> io::Result<(Self, Job)> {
         // SAFETY: the file is the supervisor's memfd, which it only reads from now on.
         let shared = unsafe { memmap2::MmapMut::map_mut(&io::stdin()) }?;
         let shared = Box::leak(Box::new(shared));
-        let (slots, job) = shared
+        let (head, job) = shared
             .split_at_mut_checked(JOB_OFFSET)
             .ok_or(io::ErrorKind::InvalidInput)?;
-        // SAFETY: any bytes are valid atomics. The mapping starts on a page, so none is skipped.
-        let (_, slots, _) = unsafe { slots.align_to_mut::<Words>() };
-        Ok((Self(slots), serde_json::from_slice(job)?))
+        let job = serde_json::from_slice(job)?;
+        let (slots, record) = head.split_at_mut(CRASH_RECORD_OFFSET);
+        let (words, maps) = record.split_at_mut(crash_record::WORDS * 8);
+        // SAFETY: any bytes are valid atomics. Each part starts on a word, so none is skipped.
+        let (slots, words, maps) = unsafe {
+            (
+                slots.align_to_mut::<Words>().1,
+                words.align_to_mut::<AtomicU64>().1,
+                maps.align_to_mut::<AtomicU8>().1,
+            )
+        };
+        fatal_signal::record_in(CrashRecord { words, maps });
+        Ok((Self(slots), job))
     }
 
     /// Gives the calling thread its slot: the main one, or that of a thread of `parallel`.
     pub fn claim(&self, thread: Option<u32>) -> OwnSlot {
         let slot = OwnSlot(&self.0[thread.map_or(0, |thread| thread as usize + 1)]);
+        slot.0[word::THREAD_ID].store(thread_id(), Relaxed);
         OWN.set(Some(slot));
         slot
     }
@@ -80,6 +93,11 @@ impl OwnSlot {
         words[word::SEQUENCE].store(sequence + 2, Relaxed);
         result
     }
+}
+
+/// The kernel's id of the calling thread.
+pub fn thread_id() -> u64 {
+    rustix::thread::gettid().as_raw_pid() as u64
 }
 
 /// Marks the calling thread as the one that crashed. Safe to call from a signal handler.

@@ -1,12 +1,13 @@
 //! The process that loads the runtime and runs one scenario.
 //!
 //! `session` has the model go through the steps, and `executor` performs the actions that it lowers
-//! them to. `resources` feeds the leak detector. Only `hsa`, `cpu`, `board`, `hooks`, `process`,
-//! `threads` and `resources::host` are `unsafe`.
+//! them to. `resources` feeds the leak detector. Only `hsa`, `cpu`, `board`, `fatal_signal`, `hooks`,
+//! `process`, `threads` and `resources::host` are `unsafe`.
 
 mod board;
 mod cpu;
 mod executor;
+mod fatal_signal;
 mod hooks;
 mod hsa;
 mod outbox;
@@ -28,7 +29,9 @@ pub fn run_if_asked() {
         return;
     }
     match process::become_worker() {
-        Ok((job, board, outbox)) => session::run(job, board, outbox),
+        Ok((job, board, outbox)) => {
+            fatal_signal::with_signal_stack(|| session::run(job, board, outbox))
+        }
         Err(error) => {
             eprintln!("{WORKER_ARGUMENT} is for hsa-stress's own use: {error}");
             std::process::exit(2);

@@ -1,6 +1,6 @@
 //! Makes this process a worker that is safe to lose.
 
-#![allow(unsafe_code, reason = "signal handlers and _exit")]
+#![allow(unsafe_code, reason = "a timer and _exit")]
 
 use std::fs::File;
 use std::io;
@@ -11,7 +11,7 @@ use hsa_stress_protocol::{Event, Job};
 use hsa_stress_scenario::{Limit, Limits};
 use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, setrlimit};
 
-use super::board::{self, Board};
+use super::board::Board;
 use super::outbox::Outbox;
 
 /// Takes the job, and ties this process's life to the supervisor's.
@@ -40,7 +40,6 @@ pub fn become_worker() -> io::Result<(Job, &'static Board, &'static Outbox)> {
         outbox.send(&Event::Finished);
         exit_at_once();
     }));
-    mark_crashes();
     forestall_cpu_limit();
     Ok((job, Box::leak(Box::new(board)), outbox))
 }
@@ -88,28 +87,4 @@ fn forestall_cpu_limit() {
     };
     // SAFETY: the call only reads `timer`, and a null pointer declines the old value.
     unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &timer, 0_usize) };
-}
-
-/// Has a thread that receives a fatal signal mark its slot before it dies of it.
-fn mark_crashes() {
-    extern "C" fn mark(signal: libc::c_int) {
-        board::mark_crashed(super::hooks::has_injected());
-        // SAFETY: `raise` is async-signal-safe, and the default action is back in place.
-        unsafe { libc::raise(signal) };
-    }
-    for signal in [
-        libc::SIGSEGV,
-        libc::SIGBUS,
-        libc::SIGABRT,
-        libc::SIGILL,
-        libc::SIGFPE,
-    ] {
-        // SAFETY: all zeroes is a valid `sigaction`, and the handler only stores to an atomic.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = mark as extern "C" fn(libc::c_int) as usize;
-            action.sa_flags = libc::SA_RESETHAND | libc::SA_ONSTACK;
-            libc::sigaction(signal, &action, std::ptr::null_mut());
-        }
-    }
 }

@@ -12,6 +12,8 @@ use std::mem::MaybeUninit;
 use std::sync::{Barrier, RwLock};
 use std::thread::Builder;
 
+use crate::fatal_signal::with_signal_stack;
+
 /// The stack of each thread that asks for no particular size, the runtime's too.
 const STACK_BYTES: usize = 1 << 20;
 
@@ -47,7 +49,7 @@ pub fn run_together<T: Send>(
         let start = |job| {
             builder().spawn_scoped(scope, move || {
                 let may_begin = all_started.read().is_ok_and(|started| *started);
-                may_begin.then(job)
+                may_begin.then(|| with_signal_stack(job))
             })
         };
         let threads: Vec<_> = jobs.into_iter().map(start).collect::<io::Result<_>>()?;

@@ -1,0 +1,71 @@
+/* Planted faults in the library's own stack, heap and threads. A size just over 2 MiB sets each off.
+ * Each has a function of its own, for a backtrace to name. */
+
+#include "planted.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define FAULT __attribute__((noinline)) static void
+
+/* Waits with every signal blocked, like a thread that is stuck in the driver. */
+FAULT wait_deafly(void) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    for (;;) pause();
+}
+
+FAULT recurse(volatile char *outer) {
+    volatile char frame[256] = {*outer};
+    if (*frame) recurse(frame);
+    *outer = *frame;
+}
+
+/* Overwrites its own return address, and then aborts. An unwinder faults on such a stack. */
+FAULT smash_stack(void) {
+    ((volatile uintptr_t *)__builtin_frame_address(0))[1] = PAGE;
+    abort();
+}
+
+FAULT call_null(void) {
+    static void (*volatile callback)(void);
+    callback();
+    abort();
+}
+
+/* Overwrites the size of the heap's next chunk. The C library aborts in free, holding its lock. */
+FAULT corrupt_heap(void) {
+    char *volatile record = malloc(8 * KIB);
+    volatile size_t *next_size = (size_t *)(record + malloc_usable_size(record));
+    *next_size = 1;
+    free(record);
+}
+
+static void *abort_in_thread(void *unused) {
+    (void)unused;
+    abort();
+}
+
+FAULT wait_for_thread(void *(*work)(void *)) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, work, NULL) == 0) pthread_join(thread, NULL);
+}
+
+void misbehave(size_t size) {
+    if (size <= 2 * MIB || size >= 2 * MIB + PAGE) return;
+    if (planted[TAKES_DESCRIPTORS])
+        while (dup(STDERR_FILENO) >= 0) continue;
+    if (planted[DEAF_HANG]) wait_deafly();
+    if (planted[STACK_OVERFLOW]) recurse(&(char){1});
+    if (planted[STACK_SMASHED]) smash_stack();
+    if (planted[NULL_CALL]) call_null();
+    if (planted[HEAP_CORRUPTED]) corrupt_heap();
+    if (planted[THREAD_ABORTS]) wait_for_thread(abort_in_thread);
+    /* As the out-of-memory killer would. */
+    if (planted[KILLED]) raise(SIGKILL);
+}
