@@ -20,6 +20,7 @@ const CRASHES: &[(&str, i32, &str)] = &[
     ("null-call", 11, "call_null"),
     ("heap-corrupted", 6, "corrupt_heap"),
     ("thread-aborts", 6, "abort_in_thread"),
+    ("use-after-free", 11, "use_after_free"),
 ];
 
 /// The faults that only this module tests.
@@ -92,6 +93,15 @@ fn a_crash_has_its_stack_on_every_release() {
     for release in releases() {
         each_crash_has_its_stack(&Planted::around(Some(release)));
     }
+}
+
+#[test]
+fn only_the_poison_shows_a_use_after_free() {
+    let planted = Planted::around(None);
+    finding_of(&planted, "use-after-free", TRIGGER);
+    let mut run = planted.hsa_stress("run", "use-after-free");
+    run.env("GLIBC_TUNABLES", "glibc.malloc.perturb=0");
+    run.arg("case.toml").exits(0);
 }
 
 #[test]

@@ -46,6 +46,45 @@ FAULT corrupt_heap(void) {
     free(record);
 }
 
+/* Follows a pointer in a record that it has freed. That works unless the heap is poisoned. */
+FAULT use_after_free(size_t size) {
+    static size_t total;
+    struct record { uint64_t key[4]; volatile size_t *total; char name[24]; };
+    struct record *volatile record = malloc(sizeof *record);
+    ((volatile struct record *)record)->total = &total;
+    free(record);
+    *record->total += size;
+}
+
+/* Writes one byte past a block, where the C library's heap has room to spare. */
+FAULT overflow_heap(void) {
+    volatile size_t length = 13;
+    char *volatile name = malloc(length);
+    ((volatile char *)name)[length] = 0;
+    free(name);
+}
+
+/* Counts without a lock. It then lingers, or the runtime's locks could put the threads in order. */
+FAULT count_request(void) {
+    static volatile long requests;
+    requests = requests + 1;
+    usleep(10 * 1000);
+}
+
+/* Sets a flag without a lock, as does the thread that has started it. */
+static void *set_flag(void *flag) {
+    *(volatile long *)flag = 1;
+    return NULL;
+}
+
+FAULT race_own_thread(void) {
+    static long flag;
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, set_flag, &flag) != 0) return;
+    set_flag(&flag);
+    pthread_join(thread, NULL);
+}
+
 static void *abort_in_thread(void *unused) {
     (void)unused;
     abort();
@@ -66,6 +105,10 @@ void misbehave(size_t size) {
     if (planted[NULL_CALL]) call_null();
     if (planted[HEAP_CORRUPTED]) corrupt_heap();
     if (planted[THREAD_ABORTS]) wait_for_thread(abort_in_thread);
+    if (planted[USE_AFTER_FREE]) use_after_free(size);
+    if (planted[HEAP_OVERFLOW]) overflow_heap();
+    if (planted[DATA_RACE]) count_request();
+    if (planted[RACES_OWN_THREAD]) race_own_thread();
     /* As the out-of-memory killer would. */
     if (planted[KILLED]) raise(SIGKILL);
 }

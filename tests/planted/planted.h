@@ -58,6 +58,10 @@
     X(HEAP_CORRUPTED, "heap-corrupted")                     \
     X(THREAD_ABORTS, "thread-aborts")                       \
     X(TAKES_DESCRIPTORS, "takes-descriptors")               \
+    X(USE_AFTER_FREE, "use-after-free")                     \
+    X(HEAP_OVERFLOW, "heap-overflow")                       \
+    X(DATA_RACE, "data-race")                               \
+    X(RACES_OWN_THREAD, "races-own-thread")                 \
     X(KILLED, "killed")
 
 #define ENUMERATOR(symbol, name) symbol,

@@ -14,6 +14,7 @@ mod shared_memory;
 mod stuck;
 mod symbols;
 mod trial;
+mod tunables;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -28,6 +29,7 @@ use hsa_stress_scenario::Need;
 pub use self::health::{ailment, ailment_after};
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
 pub use self::trial::{ProbeError, probe, run_trial};
+pub use self::tunables::HEAP_POISON;
 
 /// What trials run on.
 #[derive(Debug, Clone)]

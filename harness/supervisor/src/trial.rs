@@ -8,17 +8,14 @@ use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Circumstance;
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_protocol::results::{Outcome, Verdict};
-use hsa_stress_protocol::{Event, Job};
+use hsa_stress_protocol::{Event, Job, Timing};
 use hsa_stress_replay::OpenStream;
 use hsa_stress_scenario::text::bytes;
 use hsa_stress_scenario::{Check, Source, Stream, Trial};
 use rustix::process::{Resource, getrlimit};
 
 use super::process::{Termination, WorkerExit, supervise};
-use super::{Device, Target, TrialOptions, crash, lock};
-
-/// The variable that configures the C library.
-const TUNABLES: &str = "GLIBC_TUNABLES";
+use super::{Device, Target, TrialOptions, crash, lock, tunables};
 
 /// The runtime did not start.
 #[derive(Debug, thiserror::Error)]
@@ -34,11 +31,9 @@ pub struct ProbeError {
 fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Command, Job) {
     let mut command = Command::new(&target.worker);
     command.envs(target.device.env.iter().cloned());
-    // A cache that overflows keeps other stacks each time, which merge into more or fewer mappings.
-    let mut tunables = std::env::var_os(TUNABLES).unwrap_or_default();
-    tunables.push(if tunables.is_empty() { "" } else { ":" });
-    tunables.push("glibc.pthread.stack_cache_size=0x10000000000");
-    command.env(TUNABLES, tunables);
+    // The poison would distort a benchmark.
+    let poisons_heap = options.timing != Timing::Marked;
+    command.env(tunables::VARIABLE, tunables::value(poisons_heap));
     if let (Some(hooks), Some(log)) = (&target.device.hooks, &options.driver_log) {
         command.env(&hooks.log_variable, log);
     }
