@@ -32,6 +32,11 @@ const LIBRARIES: &[Library] = &[
         package: "hsa-stress-handover",
         sources: &["handover"],
     },
+    Library {
+        constant: "SANITIZER_TAP",
+        package: "hsa-stress-sanitizer-tap",
+        sources: &["sanitizer-tap"],
+    },
 ];
 
 /// The profile in `Cargo.toml` that the libraries are built with, whatever ours is.
