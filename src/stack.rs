@@ -190,6 +190,9 @@ impl Stack {
         if let Some(folder) = self.loading.newer_libc() {
             record.fact("runtime.c-library", folder.display());
         }
+        if let Some(sanitizer) = self.loading.sanitizer() {
+            record.fact("runtime.sanitizer", sanitizer);
+        }
         if let Some(launch) = launch {
             record.add_profile(&launch.profile.to_string());
             if !launch.faults.is_empty() {

@@ -76,6 +76,7 @@ impl TargetArgs {
             worker: worker.context(CannotTest)?,
             library: stack.runtime.library.clone(),
             release: stack.runtime.release,
+            sanitizer: stack.loading.sanitizer(),
             device,
             replay_arguments: self.replay_arguments(stack),
         })

@@ -14,10 +14,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use hsa_stress_protocol::sanitizer::Sanitizer;
 
 use super::debian::Unpacked;
 use super::layout::{LINKER_NAME, SONAME};
-use super::{Origin, Runtime, debian, fetch};
+use super::{Origin, Runtime, debian, fetch, sanitized};
 use crate::cache::Cache;
 use crate::embedded;
 
@@ -27,6 +28,7 @@ mod handover;
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const PRELOAD: &str = "LD_PRELOAD";
 const AUDIT: &str = "LD_AUDIT";
+const CXX_LIBRARY: &str = "libstdc++.so.6";
 
 /// The libraries that a process needs, beyond the host's.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +41,8 @@ pub(crate) struct Loading {
     newer_folders: Vec<PathBuf>,
     /// The library that then starts each program on the newer loader.
     handover: Option<PathBuf>,
+    /// What the runtime was built with.
+    sanitizer: Option<Sanitizer>,
 }
 
 impl Loading {
@@ -57,13 +61,24 @@ impl Loading {
         if runtime.origin == Origin::CondaForge {
             return Ok(loading);
         }
-        // The fetched runtime may be a dependency of the library, as of a wrapper around it.
         let listing = loading.list(library);
+        let sanitized = sanitized::find(library, &listing)?;
+        let mut loading = loading.completed(runtime, &listing, offline)?;
+        if let Some((sanitizer, file)) = sanitized {
+            loading.preload_sanitizer(sanitizer, file, library)?;
+        }
+        Ok(loading)
+    }
+
+    /// Adds what the host lacks of the libraries in the runtime's `listing`.
+    fn completed(mut self, runtime: &Runtime, listing: &Listing, offline: bool) -> Result<Self> {
+        let (library, folder) = (&runtime.library, runtime.folder());
+        // The fetched runtime may be a dependency of the library, as of a wrapper around it.
         let mut files = [library].into_iter().chain(&listing.files);
         if let Some(unpacked) = files.find_map(|file| Unpacked::holding(file)) {
             let own = unpacked.runtime_folders().into_iter();
-            loading.folders.extend(own.filter(|own| own != folder));
-            return loading.supplied_from(&unpacked, library);
+            self.folders.extend(own.filter(|own| own != folder));
+            return self.supplied_from(&unpacked, library);
         }
         if listing.lacking.contains("libc.so.6") {
             let donor = fetch::suite(debian::NEWEST_SUITE, offline).with_context(|| {
@@ -71,9 +86,32 @@ impl Loading {
                 format!("{library} needs a newer C library than this machine's")
             })?;
             let donor = Unpacked::holding(&donor.library).context("the cache is damaged")?;
-            return loading.supplied_from(&donor, library);
+            return self.supplied_from(&donor, library);
         }
-        Ok(loading)
+        Ok(self)
+    }
+
+    /// A sanitizer works only if it is there from the start of the process.
+    fn preload_sanitizer(
+        &mut self,
+        sanitizer: Sanitizer,
+        file: PathBuf,
+        library: &Path,
+    ) -> Result<()> {
+        // So must the C++ library be, whose `throw` it wraps. A newer loader finds its own by name.
+        let cxx = match self.handover {
+            Some(_) => Some(CXX_LIBRARY.into()),
+            None => (self.list(library).files.into_iter()).find(|it| it.ends_with(CXX_LIBRARY)),
+        };
+        let files = [embedded::SANITIZER_TAP.path()?, file.clone()].into_iter();
+        files.chain(cxx).for_each(|file| self.preload(file));
+        self.sanitizer = Some(sanitizer);
+        sanitized::try_out(&file, self.env()?)
+    }
+
+    /// The sanitizer that the runtime was built with.
+    pub(crate) fn sanitizer(&self) -> Option<Sanitizer> {
+        self.sanitizer
     }
 
     /// Adds only the libraries that the host lacks or has too old, since the others would hide the
@@ -140,7 +178,8 @@ impl Loading {
         ]
     }
 
-    /// Those variables, with whatever the loader's hold already after our own entries.
+    /// Those variables, with whatever the loader's hold already after our own entries, and a
+    /// sanitizer's options.
     pub(crate) fn env(&self) -> Result<Vec<(OsString, OsString)>> {
         for path in self.lists().into_iter().flat_map(|(_, paths)| paths) {
             ensure!(
@@ -157,7 +196,8 @@ impl Loading {
             }
             (name.into(), value)
         };
-        Ok(self.variables().map(extend).collect())
+        let options = self.sanitizer.map(sanitized::options);
+        Ok(self.variables().map(extend).chain(options).collect())
     }
 
     /// Asks the host's loader what it would load with `library`. None of their code runs.
@@ -194,10 +234,10 @@ impl Loading {
 }
 
 #[derive(Default)]
-struct Listing {
-    files: Vec<PathBuf>,
+pub(super) struct Listing {
+    pub(super) files: Vec<PathBuf>,
     /// The names of the libraries that are missing or too old.
-    lacking: BTreeSet<String>,
+    pub(super) lacking: BTreeSet<String>,
 }
 
 /// A folder that holds nothing but `library`, under `name`.

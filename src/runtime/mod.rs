@@ -8,6 +8,7 @@ mod installed;
 mod layout;
 mod loading;
 mod pip;
+mod sanitized;
 mod spec;
 
 use std::path::{self, Path, PathBuf};

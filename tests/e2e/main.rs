@@ -22,6 +22,7 @@ mod planted;
 mod recording;
 mod results;
 mod running;
+mod sanitizers;
 mod selecting;
 mod sequence;
 mod shards;

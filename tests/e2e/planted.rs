@@ -185,6 +185,7 @@ fn every_fault_is_tested_and_documented() {
         .map(|case| case.0)
         .chain(["slow-free"])
         .chain(crate::native::faults())
+        .chain(crate::sanitizers::FAULTS)
         .collect();
     tested.sort_unstable();
     assert_eq!(planted, tested);

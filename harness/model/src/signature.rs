@@ -250,6 +250,29 @@ keywords! {
         Agents = "agents",
         /// The recorded calls have impossible times, ids or addresses.
         Records = "records",
+        /// A sanitizer saw an access outside a block of the heap.
+        HeapOverflow = "heap-buffer-overflow",
+        /// Or outside a variable on the stack.
+        StackBufferOverflow = "stack-buffer-overflow",
+        /// Or outside a global variable.
+        GlobalOverflow = "global-buffer-overflow",
+        UseAfterFree = "use-after-free",
+        /// A variable on the stack was used after its block or its function had ended.
+        UseAfterScope = "use-after-scope",
+        DoubleFree = "double-free",
+        /// Something that is no block of the heap was freed.
+        BadFree = "bad-free",
+        /// A block was freed in a way, or as a type, that does not match its allocation.
+        MismatchedFree = "mismatched-free",
+        /// No pointer to a block of the heap was left when the process ended.
+        Unreachable = "unreachable",
+        DataRace = "data-race",
+        /// Locks were taken in orders that could deadlock.
+        LockOrder = "lock-order",
+        /// A mutex was used against its rules, as by unlocking it twice.
+        MutexMisuse = "mutex-misuse",
+        /// Any other report of a sanitizer's.
+        OtherReport = "other-report",
     }
 }
 

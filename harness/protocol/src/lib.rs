@@ -2,12 +2,14 @@
 //!
 //! The worker's standard input is a file in memory. It starts with one [`Slot`] for each thread,
 //! which the worker keeps current and which outlives it. A [`crash_record`] follows, and then the
-//! [`Job`] as JSON. The worker answers with one [`Event`] a line on standard output.
+//! [`Job`] as JSON, and last the log of a [`sanitizer`], if there is one. The worker answers with one
+//! [`Event`] a line on standard output.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "internal to hsa-stress")]
 
 pub mod crash_record;
 pub mod results;
+pub mod sanitizer;
 pub mod schedstat;
 
 use std::collections::BTreeSet;
@@ -21,6 +23,7 @@ use hsa_stress_scenario::{Call, Check, Need, Source, Stream, limits};
 use serde::{Deserialize, Serialize};
 
 use crate::results::{Ceiling, Finding, Latency, MemorySample, StepRecord, Verdict};
+use crate::sanitizer::Sanitizer;
 
 /// The only argument of a worker process.
 pub const WORKER_ARGUMENT: &str = "--hsa-stress-worker";
@@ -68,6 +71,8 @@ pub struct Job {
     pub supervisor_pid: u32,
     pub library: PathBuf,
     pub release: Option<RocmVersion>,
+    /// What the library was built with, and is already loaded.
+    pub sanitizer: Option<Sanitizer>,
     /// The scenario and which of its combinations; none, to describe the machine only.
     pub work: Option<(Source, usize)>,
     pub seed: u64,

@@ -23,12 +23,14 @@ keywords! {
         Timeout = "timeout",
         /// The calls add up to the scenario's `[expect]` table.
         Expect = "expect",
+        /// The sanitizer that the runtime was built with, if any, reports nothing.
+        Sanitizer = "sanitizer",
     }
 }
 
 impl Check {
-    /// Whether its findings end the worker.
+    /// Whether its findings may end the worker, so that no scenario can leave it out.
     pub fn is_fatal(self) -> bool {
-        matches!(self, Self::Crash | Self::Timeout)
+        matches!(self, Self::Crash | Self::Timeout | Self::Sanitizer)
     }
 }

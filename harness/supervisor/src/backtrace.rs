@@ -1,7 +1,6 @@
 //! The stack of a thread that crashed or hung, from the raw addresses that it left.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -65,23 +64,15 @@ impl CrashRecord {
     pub fn frames(&self, caller: Option<&Path>) -> Vec<Frame> {
         let lines = self.maps.split(|&byte| byte == b'\n');
         let mappings = Vec::from_iter(lines.filter_map(Mapping::parse));
-        let mut places = Vec::from_iter(self.addresses.iter().map(|address| {
-            let mapping = mappings.iter().find(|it| it.range.contains(address));
-            mapping.map_or((Path::new(NO_LIBRARY), *address), |it| {
-                (it.path, address - it.range.start + it.position)
-            })
-        }));
-        if let Some(caller) = caller.and_then(|path| fs::canonicalize(path).ok()) {
-            // The innermost frames may be the program's too, in a callback.
-            let is_call = |pair: &[(&Path, u64)]| pair[0].0 != caller && pair[1].0 == caller;
-            let last = places.windows(2).position(is_call);
-            places.truncate(last.map_or(usize::MAX, |last| last + 1));
-        }
         let mut symbols = Symbols::default();
-        let frame = |(path, position)| {
-            let address = symbols.address_of(path, position).unwrap_or(position);
-            symbols.frame(path, address)
-        };
-        places.into_iter().map(frame).collect()
+        let places = Vec::from_iter(self.addresses.iter().map(|&address| {
+            let Some(mapping) = mappings.iter().find(|it| it.range.contains(&address)) else {
+                return (Path::new(NO_LIBRARY), address);
+            };
+            let position = address - mapping.range.start + mapping.position;
+            let linked = symbols.address_of(mapping.path, position);
+            (mapping.path, linked.unwrap_or(position))
+        }));
+        symbols.frames(&places, caller)
     }
 }

@@ -34,7 +34,9 @@ pub fn ailment(target: &Target) -> Option<&'static str> {
     if outcome.unkillable {
         Some(HUNG)
     } else if outcome.machine.is_none() {
-        Some("the runtime does not start")
+        // A sanitizer that stops the runtime as it starts has found no fault in the device.
+        let is_report = |finding: &Finding| finding.signature.check == Check::Sanitizer;
+        (!outcome.findings.iter().any(is_report)).then_some("the runtime does not start")
     } else {
         outcome.findings.iter().find_map(symptom)
     }

@@ -10,6 +10,7 @@ pub mod known;
 mod lock;
 mod process;
 mod run;
+mod sanitizer;
 mod shared_memory;
 mod stuck;
 mod symbols;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use hsa_stress_model::release::RocmVersion;
 use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_protocol::sanitizer::Sanitizer;
 use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
@@ -40,6 +42,8 @@ pub struct Target {
     pub library: PathBuf,
     /// The ROCm release that the library's package names, if it has one.
     pub release: Option<RocmVersion>,
+    /// The sanitizer that the library was built with. The device's environment loads it.
+    pub sanitizer: Option<Sanitizer>,
     /// The device.
     pub device: Device,
     /// The arguments of `hsa-stress run` that choose this runtime and device again.

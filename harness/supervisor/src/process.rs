@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::backtrace::CrashRecord;
 use super::clock::{Clock, TICK};
+use super::sanitizer::Log;
 use super::shared_memory::{SharedMemory, Snapshot};
 use super::stuck;
 
@@ -50,6 +51,7 @@ pub struct WorkerExit {
     pub crash_record: Option<CrashRecord>,
     /// What `/proc` showed of a thread that was stuck.
     pub stuck_thread: Option<String>,
+    pub sanitizer_log: Log,
     /// The worker's executable.
     pub program: PathBuf,
     pub output: String,
@@ -96,6 +98,10 @@ pub fn supervise(
         snapshot,
         crash_record,
         stuck_thread,
+        sanitizer_log: match job.sanitizer {
+            Some(_) => shared.sanitizer_log()?,
+            None => Log::default(),
+        },
         program: command.get_program().into(),
         output,
         unkillable,

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use hsa_stress_model::signature::Circumstance;
+use hsa_stress_protocol::sanitizer::LOG_BYTES;
 use hsa_stress_protocol::{
     CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, Slot, circumstances, crash_record, word,
 };
@@ -13,6 +14,7 @@ use hsa_stress_scenario::Call;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::backtrace::CrashRecord;
+use crate::sanitizer::Log;
 
 const SLOT_BYTES: usize = SLOT_WORDS * 8;
 const SLOTS: usize = CRASH_RECORD_OFFSET / SLOT_BYTES;
@@ -44,7 +46,11 @@ impl Snapshot {
 impl SharedMemory {
     pub fn new(job: &Job) -> io::Result<Self> {
         let file = File::from(memfd_create("hsa-stress-worker", MemfdFlags::CLOEXEC)?);
-        file.write_all_at(&serde_json::to_vec(job)?, JOB_OFFSET as u64)?;
+        let text = serde_json::to_vec(job)?;
+        file.write_all_at(&text, JOB_OFFSET as u64)?;
+        if job.sanitizer.is_some() {
+            file.set_len(((JOB_OFFSET + text.len()).next_multiple_of(8) + LOG_BYTES) as u64)?;
+        }
         Ok(Self(file))
     }
 
@@ -57,6 +63,16 @@ impl SharedMemory {
         let mut bytes = vec![0; crash_record::BYTES];
         (self.0).read_exact_at(&mut bytes, CRASH_RECORD_OFFSET as u64)?;
         Ok(CrashRecord::decode(&bytes))
+    }
+
+    /// Only a job with a sanitizer has this.
+    pub fn sanitizer_log(&self) -> io::Result<Log> {
+        let (start, mut used) = (self.0.metadata()?.len() - LOG_BYTES as u64, [0; 8]);
+        self.0.read_exact_at(&mut used, start)?;
+        let wanted = (u64::from_ne_bytes(used) as usize).saturating_mul(8);
+        let mut entries = vec![0; wanted.min(LOG_BYTES - 8)];
+        self.0.read_exact_at(&mut entries, start + 8)?;
+        Ok(Log::decode(&entries, wanted > entries.len()))
     }
 
     pub fn snapshot(&self) -> io::Result<Snapshot> {

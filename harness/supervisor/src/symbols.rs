@@ -30,8 +30,21 @@ impl Symbols {
         })
     }
 
-    /// The frame at such an address. Of a file that cannot be read, it has only the name.
-    pub fn frame(&mut self, path: &Path, offset: u64) -> Frame {
+    /// The frames at such addresses, from the innermost. They end where the program `caller`, if
+    /// any, made its call.
+    pub fn frames(&mut self, places: &[(&Path, u64)], caller: Option<&Path>) -> Vec<Frame> {
+        let caller = caller.and_then(|path| path.canonicalize().ok());
+        let is_callers = |(path, _): (&Path, u64)| Some(path) == caller.as_deref();
+        // The innermost frames may be the program's too, in a callback.
+        let is_call = |pair: &[_]| !is_callers(pair[0]) && is_callers(pair[1]);
+        let last = places.windows(2).position(is_call);
+        let kept = places.iter().take(last.map_or(usize::MAX, |last| last + 1));
+        kept.map(|&(path, offset)| self.frame(path, offset))
+            .collect()
+    }
+
+    /// Of a file that cannot be read, a frame has only the name.
+    fn frame(&mut self, path: &Path, offset: u64) -> Frame {
         let name = path.file_name().unwrap_or(path.as_os_str());
         Frame {
             library: name.to_string_lossy().into_owned(),

@@ -11,11 +11,11 @@ use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_protocol::{Event, Job, Timing};
 use hsa_stress_replay::OpenStream;
 use hsa_stress_scenario::text::bytes;
-use hsa_stress_scenario::{Check, Source, Stream, Trial};
+use hsa_stress_scenario::{Check, Limit, Source, Stream, Trial};
 use rustix::process::{Resource, getrlimit};
 
 use super::process::{Termination, WorkerExit, supervise};
-use super::{Device, Target, TrialOptions, crash, lock, tunables};
+use super::{Device, Target, TrialOptions, crash, lock, sanitizer, tunables};
 
 /// The runtime did not start.
 #[derive(Debug, thiserror::Error)]
@@ -34,6 +34,7 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
     // The poison would distort a benchmark.
     let poisons_heap = options.timing != Timing::Marked;
     command.env(tunables::VARIABLE, tunables::value(poisons_heap));
+    command.envs((target.sanitizer).map(|it| sanitizer::options(it, &target.device)));
     if let (Some(hooks), Some(log)) = (&target.device.hooks, &options.driver_log) {
         command.env(&hooks.log_variable, log);
     }
@@ -46,6 +47,7 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
         supervisor_pid: std::process::id(),
         library: target.library.clone(),
         release: target.release,
+        sanitizer: target.sanitizer,
         work: None,
         seed: options.seed,
         offered: target.device.offers(),
@@ -74,6 +76,9 @@ pub fn probe(target: &Target) -> Result<Machine, ProbeError> {
         output: String::new(),
     })?;
     let crashed = || {
+        if let Some(report) = exit.sanitizer_log.findings(&exit.program).last() {
+            return Err(format!("in {}, {}", report.call, report.actual));
+        }
         if let Some((_, reason)) = outside_cause(&target.device, &exit).or(limited_start(&exit)) {
             return Err(reason);
         }
@@ -107,6 +112,14 @@ pub fn run_trial_recording(
     job.record_calls = on_calls.is_some();
 
     let mut outcome = Outcome::not_run(trial, options.seed);
+    let mut limits = trial.scenario.limits.iter().flat_map(|it| it.each());
+    if let Some(sanitizer) = target.sanitizer
+        && limits.any(|(limit, _)| limit == Limit::AddressSpace)
+    {
+        let reason = format!("needs a limit on address space, under which {sanitizer} cannot run");
+        stop(&mut outcome, Verdict::Skipped, reason);
+        return outcome;
+    }
     let exit = lock::acquire(&target.device, &trial.scenario).and_then(|_locks| {
         let started = Instant::now();
         let exit = supervise(command, &job, &mut |event| match (event, &mut on_calls) {
@@ -116,6 +129,7 @@ pub fn run_trial_recording(
         outcome.duration_us = started.elapsed().as_micros() as u64;
         exit
     });
+    let mut sanitizer_log = sanitizer::Log::default();
     match exit {
         Err(error) => {
             let reason = format!("cannot run a worker: {error}");
@@ -124,16 +138,20 @@ pub fn run_trial_recording(
         Ok(exit) => {
             let exited_well =
                 matches!(exit.termination, Termination::Exited(status) if status.success());
+            let reports = exit.sanitizer_log.findings(&exit.program);
+            let is_explained = !reports.is_empty() && sanitizer::has_ended(&exit);
+            outcome.findings.extend(reports);
             // If the runtime starts without the scenario's settings, the limit is not the cause.
             let limited = || limited_start(&exit).filter(|_| probe(target).is_err());
             if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or_else(limited) {
                 stop(&mut outcome, verdict, reason);
-            } else if !exited_well || outcome.verdict == Verdict::NotRun {
+            } else if !is_explained && (!exited_well || outcome.verdict == Verdict::NotRun) {
                 let finding = crash::finding(&exit, limit);
                 outcome.findings.push(finding);
             }
             outcome.unkillable = exit.unkillable;
             outcome.output = exit.output;
+            sanitizer_log = exit.sanitizer_log;
         }
     }
 
@@ -145,6 +163,9 @@ pub fn run_trial_recording(
         for &check in Check::ALL.iter().filter(skipped) {
             outcome.waive(check, "a finding ended the trial early".to_owned());
         }
+    }
+    if let Some(sanitizer) = target.sanitizer.filter(|_| outcome.stopped.is_none()) {
+        sanitizer::waive(sanitizer, &sanitizer_log, &trial.scenario, &mut outcome);
     }
 
     let replay = replay_command(target, trial, options);

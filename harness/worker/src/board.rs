@@ -14,6 +14,7 @@ use hsa_stress_protocol as protocol;
 use hsa_stress_protocol::{CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, crash_record, word};
 
 use crate::fatal_signal::{self, CrashRecord};
+use crate::{hooks, sanitizer};
 
 type Words = [AtomicU64; SLOT_WORDS];
 
@@ -22,6 +23,7 @@ thread_local! {
 }
 
 /// One slot for each thread.
+#[derive(Clone, Copy)]
 pub struct Board(&'static [Words]);
 
 /// One thread's slot. Only that thread writes to it.
@@ -29,26 +31,34 @@ pub struct Board(&'static [Words]);
 pub struct OwnSlot(&'static Words);
 
 impl Board {
-    /// Maps standard input, reads the job from it, and has a crash be recorded there.
+    /// Maps standard input, reads the job from it, and has a crash and a sanitizer's reports be
+    /// recorded there.
     pub fn open() -> io::Result<(Self, Job)> {
         // SAFETY: the file is the supervisor's memfd, which it only reads from now on.
         let shared = unsafe { memmap2::MmapMut::map_mut(&io::stdin()) }?;
         let shared = Box::leak(Box::new(shared));
-        let (head, job) = shared
+        let (head, tail) = shared
             .split_at_mut_checked(JOB_OFFSET)
             .ok_or(io::ErrorKind::InvalidInput)?;
-        let job = serde_json::from_slice(job)?;
+        let mut values = serde_json::Deserializer::from_slice(tail).into_iter::<Job>();
+        let job = values.next().ok_or(io::ErrorKind::InvalidInput)??;
+        let log = job.sanitizer.map_or(0, |_| protocol::sanitizer::LOG_BYTES);
+        let (_, log) = tail.split_at_mut(tail.len().saturating_sub(log));
         let (slots, record) = head.split_at_mut(CRASH_RECORD_OFFSET);
         let (words, maps) = record.split_at_mut(crash_record::WORDS * 8);
         // SAFETY: any bytes are valid atomics. Each part starts on a word, so none is skipped.
-        let (slots, words, maps) = unsafe {
+        let (slots, words, maps, log) = unsafe {
             (
                 slots.align_to_mut::<Words>().1,
                 words.align_to_mut::<AtomicU64>().1,
                 maps.align_to_mut::<AtomicU8>().1,
+                log.align_to_mut::<AtomicU64>().1,
             )
         };
         fatal_signal::record_in(CrashRecord { words, maps });
+        if job.sanitizer.is_some() {
+            sanitizer::attach(Self(slots), log).map_err(io::Error::other)?;
+        }
         Ok((Self(slots), job))
     }
 
@@ -66,6 +76,19 @@ impl Board {
         if bits.load(Relaxed) & bit == 0 {
             bits.fetch_or(bit, Relaxed);
         }
+    }
+
+    /// The calling thread's number and a copy of its slot, as if it had crashed. For a thread of the
+    /// runtime's own, they are those of the first thread with a call in flight.
+    pub fn call_to_blame(&self) -> (usize, [u64; SLOT_WORDS]) {
+        let own = (OWN.get()).and_then(|OwnSlot(own)| self.0.element_offset(own));
+        let is_in_flight = |words: &Words| words[word::SEQUENCE].load(Relaxed) % 2 == 1;
+        let thread = own.or_else(|| self.0.iter().position(is_in_flight));
+        let thread = thread.unwrap_or(0);
+        let mut copy = self.0[thread].each_ref().map(|it| it.load(Relaxed));
+        copy[word::CIRCUMSTANCES] = self.0[0][word::CIRCUMSTANCES].load(Relaxed);
+        copy[word::CRASHED] = crashed_word();
+        (thread, copy)
     }
 
     pub fn circumstances(&self) -> std::collections::BTreeSet<Circumstance> {
@@ -100,9 +123,13 @@ pub fn thread_id() -> u64 {
     rustix::thread::gettid().as_raw_pid() as u64
 }
 
+fn crashed_word() -> u64 {
+    1 + u64::from(hooks::has_injected())
+}
+
 /// Marks the calling thread as the one that crashed. Safe to call from a signal handler.
-pub fn mark_crashed(after_injection: bool) {
+pub fn mark_crashed() {
     if let Some(OwnSlot(words)) = OWN.get() {
-        words[word::CRASHED].store(1 + u64::from(after_injection), Relaxed);
+        words[word::CRASHED].store(crashed_word(), Relaxed);
     }
 }

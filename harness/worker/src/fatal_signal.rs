@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use hsa_stress_protocol::crash_record::{MOST_FRAMES, word};
 use rustix::fs::{Mode, OFlags};
 
-use crate::{board, hooks};
+use crate::board;
 
 const SIGNALS: [c_int; 7] = [
     libc::SIGSEGV,
@@ -90,7 +90,7 @@ extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &mut lib
         // Another thread is writing the record, and will end the process.
         rustix::event::pause();
     }
-    board::mark_crashed(hooks::has_injected());
+    board::mark_crashed();
     record.words[word::THREAD_ID].store(board::thread_id(), Relaxed);
     // SAFETY: it takes no pointer, and is async-signal-safe.
     unsafe { libc::alarm(HANDLER_SECONDS) };

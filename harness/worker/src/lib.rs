@@ -2,7 +2,7 @@
 //!
 //! `session` has the model go through the steps, and `executor` performs the actions that it lowers
 //! them to. `resources` feeds the leak detector. Only `hsa`, `cpu`, `board`, `fatal_signal`, `hooks`,
-//! `process`, `threads` and `resources::host` are `unsafe`.
+//! `process`, `sanitizer`, `threads` and `resources::host` are `unsafe`.
 
 mod board;
 mod cpu;
@@ -13,6 +13,7 @@ mod hsa;
 mod outbox;
 mod process;
 mod resources;
+mod sanitizer;
 mod session;
 mod stopwatch;
 mod threads;

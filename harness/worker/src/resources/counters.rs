@@ -10,6 +10,7 @@ use hsa_stress_model::machine::AgentId;
 
 use super::host::{Heap, Host, word};
 use crate::executor::Thread;
+use crate::sanitizer;
 
 /// The driver's counters in sysfs.
 #[derive(Default)]
@@ -35,13 +36,23 @@ impl Files {
     /// Reads any counter but the runtime's.
     pub fn read(&self, host: &Host, metric: Metric, gpu: Option<AgentId>) -> Option<u64> {
         match metric {
+            _ if is_moved_by_sanitizer(metric) => None,
             Threads => host.threads(),
             Descriptors => host.descriptors(),
             AddressSpace => Some(host.address_bytes()?.wrapping_sub(Heap::read().held_bytes)),
             Mappings => host.mappings()?.checked_sub(Heap::read().mappings),
-            Metric::Heap => Some(Heap::read().used_bytes),
+            Metric::Heap => sanitizer::heap_bytes().or_else(|| Some(Heap::read().used_bytes)),
             _ => word(self.0.get(&(metric, gpu?))?, 0),
         }
+    }
+}
+
+/// Whether a counter says nothing of the runtime, as a sanitizer moves it too. The supervisor says so.
+pub fn is_moved_by_sanitizer(metric: Metric) -> bool {
+    match metric {
+        AddressSpace | Mappings => sanitizer::is_attached(),
+        Descriptors => sanitizer::has_printed(),
+        _ => false,
     }
 }
 

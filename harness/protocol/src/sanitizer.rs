@@ -1,0 +1,58 @@
+//! The sanitizers that a runtime may be built with, and the log of what one prints in a worker.
+//!
+//! The log is the end of the shared memory. Its first word counts the words that entries have asked
+//! for, which is more than it holds if some were lost. Each entry is a [header](word) and a piece of
+//! text, padded to a whole word.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The size of the log.
+pub const LOG_BYTES: usize = 4 << 20;
+
+/// Which 64-bit word of an entry's header holds what.
+pub mod word {
+    /// The length of the text. It is written last, so 0 ends the log.
+    pub const TEXT_BYTES: usize = 0;
+    /// The thread whose call was in flight, with the main one as 0.
+    pub const THREAD: usize = 1;
+    /// A copy of that thread's slot, with the process's circumstances.
+    pub const SLOT: usize = 2;
+}
+
+/// How many words an entry's header has.
+pub const HEADER_WORDS: usize = word::SLOT + crate::SLOT_WORDS;
+
+/// A compiler's checker, built into the runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sanitizer {
+    Address,
+    Thread,
+}
+
+impl Sanitizer {
+    pub const ALL: [Self; 2] = [Self::Address, Self::Thread];
+
+    /// What its libraries and symbols are named after.
+    pub fn abbreviation(self) -> &'static str {
+        match self {
+            Self::Address => "asan",
+            Self::Thread => "tsan",
+        }
+    }
+
+    /// The variable that holds its options. Of two that disagree, the later counts.
+    pub fn options_variable(self) -> String {
+        format!("{}_OPTIONS", self.abbreviation().to_uppercase())
+    }
+}
+
+impl fmt::Display for Sanitizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Address => "AddressSanitizer",
+            Self::Thread => "ThreadSanitizer",
+        })
+    }
+}
