@@ -200,6 +200,10 @@ pub fn run_all<'t, E>(
     {
         stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason));
     }
+    if options.require_checks.contains(&Check::Sanitizer) && target.sanitizer.is_none() {
+        let reason = "the `sanitizer` check is required, and the runtime was built without one";
+        stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason.to_owned()));
+    }
     let mut summary = Summary {
         required_checks: options.require_checks.iter().map(|&c| (c, 0)).collect(),
         ..Summary::default()

@@ -56,6 +56,9 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             format!("{}, as the host's is too old", folder.display()),
         )?;
     }
+    if let Some(sanitizer) = stack.loading.sanitizer() {
+        row("Sanitizer", sanitizer)?;
+    }
     let target = args.target.target(&stack)?;
     let machine = probe(&target)
         .inspect_err(|error| error.output.lines().for_each(note))

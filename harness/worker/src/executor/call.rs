@@ -154,6 +154,8 @@ impl Thread<'_> {
         let _alone = is_exclusive.then(|| session.turn.write());
         let _beside_others =
             (!is_exclusive && without(Circumstance::RacingHandles)).then(|| session.turn.read());
+        let _seen_by_sanitizer = (is_exclusive || without(Circumstance::RacingHandles))
+            .then(|| crate::sanitizer::Turn::take(is_exclusive));
 
         self.measures.stopwatch.start();
         let hooks = session.hooks.as_ref().filter(|hooks| hooks.is_active());

@@ -132,6 +132,7 @@ impl<'a, 'w> Process<'a, 'w> {
                     "freed memory of {} came back too slowly to be counted after each step",
                     label(gpu)
                 )),
+                Conclusion::Unreadable(metric) if counters::is_moved_by_sanitizer(metric) => {}
                 Conclusion::Unreadable(metric) => not_checked(format!(
                     "the count of {} could not be read",
                     findings::describe(metric).0
