@@ -4,8 +4,9 @@ use std::process::Command;
 
 use hsa_stress_protocol::results::{Cause, Finding, Frame};
 
+use crate::excuses::FAILED_GRANT;
 use crate::planted::Planted;
-use crate::support::{Run, releases};
+use crate::support::{Run, Sandbox, releases};
 
 /// Steps whose allocation, on line 3, sets off each fault of `tests/planted/native.c`.
 pub const TRIGGER: &str = "steps = [
@@ -93,6 +94,19 @@ fn a_crash_has_its_stack_on_every_release() {
     for release in releases() {
         each_crash_has_its_stack(&Planted::around(Some(release)));
     }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_real_crash_names_the_runtimes_functions() {
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", format!("steps = [{FAILED_GRANT}]"));
+    let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
+    let outcome = sandbox.outcomes(&mut run).remove(0);
+    let frames = backtrace(outcome.findings.last().unwrap());
+    let mut names = frames.iter().flat_map(|frame| &frame.function);
+    let is_culprit = |name: &String| name.starts_with("rocr::core::Runtime::VMemorySetAccess(");
+    assert!(names.any(is_culprit), "{frames:#?}");
 }
 
 #[test]
