@@ -163,10 +163,11 @@ impl Loading {
     /// The variables to set, each with our own entries alone.
     pub(crate) fn variables(&self) -> impl Iterator<Item = (&'static str, OsString)> {
         let lists = self.lists().into_iter().filter(|it| !it.1.is_empty());
-        lists.map(|(name, paths)| {
+        let lists = lists.map(|(name, paths)| {
             let paths: Vec<_> = paths.iter().map(|path| path.as_os_str()).collect();
             (name, paths.join(OsStr::new(":")))
-        })
+        });
+        lists.chain((self.sanitizer).map(|it| (it.options_variable(), sanitized::options(it))))
     }
 
     fn lists(&self) -> [(&'static str, &[PathBuf]); 4] {
@@ -178,8 +179,7 @@ impl Loading {
         ]
     }
 
-    /// Those variables, with whatever the loader's hold already after our own entries, and a
-    /// sanitizer's options.
+    /// Those variables, with whatever they hold already after our own entries.
     pub(crate) fn env(&self) -> Result<Vec<(OsString, OsString)>> {
         for path in self.lists().into_iter().flat_map(|(_, paths)| paths) {
             ensure!(
@@ -196,8 +196,7 @@ impl Loading {
             }
             (name.into(), value)
         };
-        let options = self.sanitizer.map(sanitized::options);
-        Ok(self.variables().map(extend).chain(options).collect())
+        Ok(self.variables().map(extend).collect())
     }
 
     /// Asks the host's loader what it would load with `library`. None of their code runs.

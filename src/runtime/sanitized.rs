@@ -97,12 +97,9 @@ pub(super) fn try_out(file: &Path, env: Vec<(OsString, OsString)>) -> Result<()>
     Ok(())
 }
 
-/// The sanitizer's variable, with the options for a program that was not built with it, and then the
-/// user's own.
-pub(super) fn options(sanitizer: Sanitizer) -> (OsString, OsString) {
-    // A request that is too large fails, as it does without a sanitizer.
-    let mut options = OsString::from("allocator_may_return_null=1:");
-    options.push(match sanitizer {
+/// The sanitizer's options for a program that was not built with it.
+pub(super) fn options(sanitizer: Sanitizer) -> OsString {
+    let own = match sanitizer {
         // Our libraries come before it. Its search for leaks would judge the program too.
         Sanitizer::Address => "verify_asan_link_order=0:detect_leaks=0",
         // It sees the C library's copies in the program and the emulator, but not their locks. The
@@ -110,10 +107,7 @@ pub(super) fn options(sanitizer: Sanitizer) -> (OsString, OsString) {
         Sanitizer::Thread => {
             "ignore_interceptors_accesses=1:report_thread_leaks=0:atexit_sleep_ms=0"
         }
-    });
-    let name = sanitizer.options_variable();
-    if let Some(own) = env::var_os(&name) {
-        options.extend([":".into(), own]);
-    }
-    (name.into(), options)
+    };
+    // A request that is too large fails, as it does without a sanitizer.
+    format!("allocator_may_return_null=1:{own}").into()
 }

@@ -43,8 +43,11 @@ impl Sanitizer {
     }
 
     /// The variable that holds its options. Of two that disagree, the later counts.
-    pub fn options_variable(self) -> String {
-        format!("{}_OPTIONS", self.abbreviation().to_uppercase())
+    pub fn options_variable(self) -> &'static str {
+        match self {
+            Self::Address => "ASAN_OPTIONS",
+            Self::Thread => "TSAN_OPTIONS",
+        }
     }
 }
 

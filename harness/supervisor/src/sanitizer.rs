@@ -34,7 +34,7 @@ const KINDS: &[(&str, Flaw)] = &[
 ];
 
 /// A worker's options: the device's, and then those that reading its reports depends on.
-pub fn options(sanitizer: Sanitizer, device: &Device) -> (String, OsString) {
+pub fn options(sanitizer: Sanitizer, device: &Device) -> (&'static str, OsString) {
     let name = sanitizer.options_variable();
     let given = device.env.iter().rfind(|(it, _)| *it == *name);
     let mut options = given.map(|(_, value)| value.clone()).unwrap_or_default();
