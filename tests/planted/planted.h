@@ -50,7 +50,19 @@
     X(SLOW_FREE, "slow-free")                               \
     X(CRASH, "crash")                                       \
     X(ABORT, "abort")                                       \
-    X(HANG, "hang")
+    X(HANG, "hang")                                         \
+    X(DEAF_HANG, "deaf-hang")                               \
+    X(STACK_OVERFLOW, "stack-overflow")                     \
+    X(STACK_SMASHED, "stack-smashed")                       \
+    X(NULL_CALL, "null-call")                               \
+    X(HEAP_CORRUPTED, "heap-corrupted")                     \
+    X(THREAD_ABORTS, "thread-aborts")                       \
+    X(TAKES_DESCRIPTORS, "takes-descriptors")               \
+    X(USE_AFTER_FREE, "use-after-free")                     \
+    X(HEAP_OVERFLOW, "heap-overflow")                       \
+    X(DATA_RACE, "data-race")                               \
+    X(RACES_OWN_THREAD, "races-own-thread")                 \
+    X(KILLED, "killed")
 
 #define ENUMERATOR(symbol, name) symbol,
 enum fault { FAULTS(ENUMERATOR) FAULT_COUNT };
@@ -84,6 +96,9 @@ void note(uint64_t key, uint64_t value);
 
 /* Removes a note whose key is in [first, first + count), and gives its value. */
 bool take_note(uint64_t first, uint64_t count, uint64_t *value);
+
+/* The faults of native.c, as a block of `size` bytes is asked for. */
+void misbehave(size_t size);
 
 #pragma GCC visibility pop
 

@@ -99,7 +99,7 @@ fn no_cause(again: &Outcome) -> Cause {
     let fatal = again
         .findings
         .iter()
-        .find(|it| it.signature.check.is_fatal());
+        .rfind(|it| it.signature.check.is_fatal() && !again.is_complete);
     let how = match (fatal, &again.reason) {
         (Some(fatal), _) => format!("ended early: {}", fatal.actual),
         (None, Some(reason)) => format!("ended early: {reason}"),

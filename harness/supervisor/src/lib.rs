@@ -1,6 +1,7 @@
 //! Runs each trial in a fresh worker process, because the thing under test crashes, hangs and
 //! aborts. The supervisor never loads the runtime.
 
+mod backtrace;
 mod clock;
 mod control;
 mod crash;
@@ -10,8 +11,12 @@ pub mod known;
 mod lock;
 mod process;
 mod run;
+mod sanitizer;
 mod shared_memory;
+mod stuck;
+mod symbols;
 mod trial;
+mod tunables;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -20,6 +25,7 @@ use std::time::Duration;
 
 use hsa_stress_model::release::RocmVersion;
 use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_protocol::sanitizer::Sanitizer;
 use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::Need;
 
@@ -28,6 +34,7 @@ pub use self::health::{ailment, ailment_after};
 pub use self::lock::acquire as lock_gpus;
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
 pub use self::trial::{ProbeError, probe, run_trial};
+pub use self::tunables::HEAP_POISON;
 
 /// What trials run on.
 #[derive(Debug, Clone)]
@@ -38,6 +45,8 @@ pub struct Target {
     pub library: PathBuf,
     /// The ROCm release that the library's package names, if it has one.
     pub release: Option<RocmVersion>,
+    /// The sanitizer that the library was built with. The device's environment loads it.
+    pub sanitizer: Option<Sanitizer>,
     /// The device.
     pub device: Device,
     /// The arguments of `hsa-stress run` that choose this runtime and device again.

@@ -101,6 +101,19 @@ fn predicate(flaw: Flaw) -> &'static str {
         Frees => "makes other frees than it expects",
         Agents => "allocates on other agents than it expects",
         Records => "records calls that cannot be right",
+        HeapOverflow => "reaches outside a block of the heap",
+        StackBufferOverflow => "reaches outside a variable on the stack",
+        GlobalOverflow => "reaches outside a global variable",
+        UseAfterFree => "uses heap memory that has been freed",
+        UseAfterScope => "uses a variable whose scope has ended",
+        DoubleFree => "frees a block of the heap twice",
+        BadFree => "frees what is no block of the heap",
+        MismatchedFree => "frees a block otherwise than it was allocated",
+        Unreachable => "leaves heap memory that nothing points to",
+        DataRace => "races with another thread",
+        LockOrder => "takes locks in an order that could deadlock",
+        MutexMisuse => "misuses a mutex",
+        OtherReport => "draws a report from the sanitizer",
     }
 }
 

@@ -27,7 +27,7 @@ use hsa_stress_scenario::{Call, Need};
 use self::census::Census;
 use crate::executor::Thread;
 use crate::hooks::Hooks;
-use crate::resources::{Files, Heap, allowed, stale_mappings};
+use crate::resources::{Files, allowed, stale_mappings};
 use crate::session::Session;
 use crate::stopwatch::awake_ns;
 use crate::{cpu, process};
@@ -114,7 +114,7 @@ impl Explainer {
             return driver::during(invocation, call);
         };
         census.look(None, host.address_bytes(), false);
-        let heap_bytes = || Heap::read().used_bytes as i64;
+        let heap_bytes = || Files::default().read(host, Metric::Heap, None).unwrap_or(0) as i64;
         let before = census.heap.is_some().then(heap_bytes);
         let result = driver::during(invocation, call);
         if let Some((heap, before)) = census.heap.as_mut().zip(before) {
