@@ -240,6 +240,25 @@ fn generated_cases_become_programs_that_build_and_run_to_their_end() {
 }
 
 #[test]
+fn a_sanitizers_report_has_a_program() {
+    let steps = r#"{ op = "parallel", threads = 4, steps = [
+      { op = "alloc", name = "a", agent = "cpu", size = "2049 KiB", count = 4 }] }"#;
+    for (option, fault) in [
+        ("-fsanitize=address", "heap-overflow"),
+        ("-fsanitize=thread", "data-race"),
+    ] {
+        let planted = Planted::built(None, &[option]);
+        planted.sandbox.write("s.toml", scenario(&[steps]));
+        let mut repro = planted.hsa_stress("repro", fault);
+        let ran = repro
+            .args(["s.toml", "--no-shrink", "--signature=sanitizer/*/*/*"])
+            .exits(0);
+        let program = build(&planted.sandbox, &ran.says(PROVEN).stdout);
+        planted.hsa_stress("emulate", "").arg(program).exits(0);
+    }
+}
+
+#[test]
 fn a_program_that_was_not_seen_to_fail_says_why() {
     let sandbox = Sandbox::new();
     sandbox.write("s.toml", scenario(&[FILL]));

@@ -52,6 +52,8 @@ impl<'t> Toolchain<'t> {
             }
         }
         build.extend(["-ldl", "-Wl,--allow-shlib-undefined"].map(str::to_owned));
+        // A sanitizer must be able to find the program's hook.
+        build.extend(stack.loading.sanitizer().map(|_| "-rdynamic".to_owned()));
         let mut run = launcher(stack, target);
         run.push(format!("./{PROGRAM}"));
         Self {

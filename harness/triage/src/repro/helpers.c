@@ -112,6 +112,19 @@ static void catch_signals(void) {
     for (int i = 0; i < 6; i++) signal(fatal[i], died);
 }
 
+//# catch_reports
+#include <dlfcn.h>
+/* A sanitizer calls this once it has printed a report, if the program was linked with -rdynamic. */
+void __sanitizer_report_error_summary(const char *summary) {
+    printf("BUG\n  expected: no report\n  actual:   %s\n", summary);
+    _exit(1);
+}
+static void catch_reports(void) {
+    if (dlsym(dlopen(NULL, RTLD_NOW), "__sanitizer_set_report_path")) return;
+    puts("cannot test: the runtime was built without a sanitizer");
+    _exit(125);
+}
+
 //# poison_heap
 #include <malloc.h>
 #include <stdlib.h>

@@ -33,9 +33,9 @@ impl Printer<'_> {
         self.sought.mismatch == flaw.into() && self.concerns(site)
     }
 
-    /// Whether the finding is that a call crashed, hung or failed.
+    /// Whether the finding is that a call crashed, hung, failed or drew a sanitizer's report.
     pub fn seeks_failure(&self) -> bool {
-        matches!(self.sought.check, Check::Crash | Check::Timeout)
+        self.sought.check.is_fatal()
             || matches!(
                 self.sought.mismatch,
                 Mismatch::Returned(_) | Mismatch::Flaw(Flaw::SignalFailed)

@@ -84,7 +84,7 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
     let body = indented(&format!("{devices}{counting}{variables}{gap}{code}"));
     let (prelude, helper_checks) = prelude(&body, &must_work(sought));
 
-    let is_seen = is_fatal(sought) || matches!(sought.mismatch, Mismatch::Holds(_));
+    let is_seen = sought.check.is_fatal() || matches!(sought.mismatch, Mismatch::Holds(_));
     if printer.checks + helper_checks == 0 && !is_seen {
         return Err(NoForm::new(format!(
             "only the worker can check for {sought}"
@@ -119,10 +119,6 @@ fn main(failure: &Failure, set_up: &str, calls: &str, skips_exit_handlers: bool)
     format!(
         "int main(void) {{\n{settings}{set_up}SETUP(hsa_init());\n{calls}puts(\"ok\");\n{leave}\n}}\n"
     )
-}
-
-fn is_fatal(sought: Signature) -> bool {
-    matches!(sought.check, Check::Crash | Check::Timeout)
 }
 
 /// The functions whose failure is the bug, even where a helper calls them.
@@ -163,7 +159,9 @@ fn settings(failure: &Failure) -> String {
     {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
-    if is_fatal(sought) {
+    if sought.check == Check::Sanitizer {
+        code += "catch_reports();\n";
+    } else if sought.check.is_fatal() {
         code += "poison_heap();\n";
         code += "catch_signals();\n";
     }
