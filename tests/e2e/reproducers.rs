@@ -168,6 +168,7 @@ fn a_reproducer_fails_only_while_the_bug_is_there() {
         ("guard-page-leak", r#"{ op = "alloc", name = "a", agent = "cpu", size = 4096 }"#),
         ("leaks-once", r#"{ op = "alloc", name = "a", agent = "cpu", size = "4 MiB" }"#),
         ("lock-leaks-heap", r#"{ op = "alloc", name = "a", via = "system", size = 4096 }, { op = "repeat", times = 200, steps = [{ op = "lock", name = "a" }, { op = "unlock", name = "a" }] }"#),
+        ("stack-overflow", r#"{ op = "alloc", name = "a", agent = "cpu", size = "2049 KiB" }"#),
         ("crash", r#"{ op = "alloc", name = "a", size = "2 MiB + 1" }"#),
     ];
     reproducers_follow_their_faults(None, "", &cases);

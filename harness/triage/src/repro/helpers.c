@@ -109,7 +109,10 @@ static void died(int number) {
 }
 static void catch_signals(void) {
     int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
-    for (int i = 0; i < 6; i++) signal(fatal[i], died);
+    static char spare_stack[1 << 16]; /* In case the main one has overflowed. */
+    struct sigaction action = {.sa_handler = died, .sa_flags = SA_ONSTACK};
+    sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+    for (int i = 0; i < 6; i++) sigaction(fatal[i], &action, NULL);
 }
 
 //# catch_reports
