@@ -485,12 +485,13 @@ static long long gpu_memory_used(const char *kind) {
 
 //# entries_in
 #include <dirent.h>
+/* The folder stays open, since a leak may leave no descriptor to open it with. */
 static long long entries_in(const char *path) {
+    static DIR *folder;
     long long count = 0;
-    DIR *folder = opendir(path);
+    if (!folder) folder = opendir(path);
     SETUP(!folder);
-    while (readdir(folder)) count++;
-    closedir(folder);
+    for (rewinddir(folder); readdir(folder);) count++;
     return count;
 }
 
