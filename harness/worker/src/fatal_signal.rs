@@ -40,9 +40,33 @@ pub struct CrashRecord {
 
 static RECORD: OnceLock<CrashRecord> = OnceLock::new();
 
-/// Installs the handler.
+type SignalStack = MaybeUninit<[u8; SIGNAL_STACK_BYTES]>;
+
+/// Has the handler run in `room` on this thread. Returns the earlier setting.
+///
+/// # Safety
+/// Nothing else may use `room`, and it must live, until the setting is changed.
+unsafe fn use_signal_stack(room: *mut SignalStack) -> libc::stack_t {
+    let stack = libc::stack_t {
+        ss_sp: room.cast(),
+        ss_flags: 0,
+        ss_size: SIGNAL_STACK_BYTES,
+    };
+    let mut earlier = libc::stack_t {
+        ss_flags: libc::SS_DISABLE,
+        ..stack
+    };
+    // SAFETY: the caller's duty.
+    unsafe { libc::sigaltstack(&stack, &mut earlier) };
+    earlier
+}
+
+/// Installs the handler, from the main thread.
 pub fn record_in(record: CrashRecord) {
     RECORD.get_or_init(|| record);
+    // This thread's own stack would grow for the room, and that counts as address space.
+    // SAFETY: the box is never freed, and has no other user.
+    unsafe { use_signal_stack(Box::into_raw(Box::new_uninit())) };
     // SAFETY: all zeroes is a valid `sigaction`, and the handler has the form that `SA_SIGINFO` asks.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();
@@ -58,8 +82,8 @@ pub fn record_in(record: CrashRecord) {
     }
 }
 
-/// Runs `work` so that the handler has room even if it overflows the stack. The room is set aside
-/// on this thread's own stack, so it takes no mapping.
+/// Runs a thread's `work` so that the handler has room even if it overflows the stack. The room is
+/// set aside on the thread's own stack, so it takes no mapping.
 pub fn with_signal_stack<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(libc::stack_t);
     impl Drop for Restore {
@@ -68,18 +92,9 @@ pub fn with_signal_stack<T>(work: impl FnOnce() -> T) -> T {
             unsafe { libc::sigaltstack(&self.0, ptr::null_mut()) };
         }
     }
-    let mut room = MaybeUninit::<[u8; SIGNAL_STACK_BYTES]>::uninit();
-    let stack = libc::stack_t {
-        ss_sp: room.as_mut_ptr().cast(),
-        ss_flags: 0,
-        ss_size: SIGNAL_STACK_BYTES,
-    };
-    let mut earlier = Restore(libc::stack_t {
-        ss_flags: libc::SS_DISABLE,
-        ..stack
-    });
-    // SAFETY: nothing else uses `room`, and `earlier` withdraws it before it goes out of scope.
-    unsafe { libc::sigaltstack(&stack, &mut earlier.0) };
+    let mut room = SignalStack::uninit();
+    // SAFETY: nothing else uses `room`, and `_earlier` withdraws it before it goes out of scope.
+    let _earlier = Restore(unsafe { use_signal_stack(&mut room) });
     work()
 }
 

@@ -30,9 +30,7 @@ pub fn run_if_asked() {
         return;
     }
     match process::become_worker() {
-        Ok((job, board, outbox)) => {
-            fatal_signal::with_signal_stack(|| session::run(job, board, outbox))
-        }
+        Ok((job, board, outbox)) => session::run(job, board, outbox),
         Err(error) => {
             eprintln!("{WORKER_ARGUMENT} is for hsa-stress's own use: {error}");
             std::process::exit(2);
