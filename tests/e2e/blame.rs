@@ -46,7 +46,7 @@ fn a_users_limit_on_descriptors_is_a_skip() {
     run.arg(sandbox.write("case.toml", steps));
     limited("-n 64", &run)
         .exits(125)
-        .says("SKIP")
+        .says("Skipped\n")
         .says("`ulimit -n`");
 }
 
@@ -58,7 +58,7 @@ fn a_users_limit_on_cpu_time_is_a_skip() {
     run.arg(sandbox.write("case.toml", steps));
     limited("-t 2", &run)
         .exits(125)
-        .says("SKIP")
+        .says("Skipped\n")
         .says("`ulimit -t`");
 }
 

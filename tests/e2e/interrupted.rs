@@ -98,7 +98,7 @@ fn a_closed_pipe_ends_a_run_quietly_and_loses_no_result() {
     let sizes = Vec::from_iter(1..=1000);
     let steps = PASSES.replace("2 MiB", "$size");
     sandbox.write("many.toml", format!("{steps}\n[matrix]\nsize = {sizes:?}"));
-    let mut run = sandbox.hsa_stress(["many.toml", "--out=out"]);
+    let mut run = sandbox.hsa_stress(["many.toml", "--out=out", "--verbose"]);
     let mut child = run
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

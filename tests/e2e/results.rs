@@ -255,7 +255,8 @@ fn github_gets_an_annotation_on_the_line_and_a_summary() {
     assert_holds(commands[0], &[place, "emulated:radeon", "INVALID_ARGUMENT"]);
     let parts = [
         "an earlier step\n## hsa-stress: New findings",
-        "`` 50%, a::b\\n::warning::`x` `` failed",
+        "seen in: 1 scenario: 50%, a::b\\n::warning::`x`\n```",
+        ": `` 50%, a::b\\n::warning::`x` ``",
         "emulated:radeon",
     ];
     assert_holds(&sandbox.read("summary.md"), &parts);

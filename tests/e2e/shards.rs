@@ -33,7 +33,7 @@ fn shards_of_different_lists_make_no_whole_run() {
         shard(&sandbox, 2, 2, args).exits(0);
         sandbox.hsa_stress(["report", "1", "2"])
     };
-    merge_with(&["t.csv", "moved"]).exits(0).never_says("Note");
+    merge_with(&["t.csv", "moved"]).exits(0).never_says("Note:");
     for (args, cause) in [
         (["more", "t.csv"], "adds c"),
         (["set/a.toml", "t.csv"], "lacks b"),
