@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, fs, process};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::plan;
@@ -108,6 +108,13 @@ impl Setup {
         eprintln!("Testing {stack}");
         if let Some(expected) = settings.expect_gpus {
             machine.expect_gpus(expected).map_err(anyhow::Error::msg)?;
+        }
+        if let Some(why) = settings
+            .require_checks
+            .iter()
+            .find_map(|&it| target.lacks(it))
+        {
+            bail!(why);
         }
         let notice = |run| {
             settings

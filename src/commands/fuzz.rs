@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use std::{panic, thread};
 
 use anyhow::{Context, Result};
+use hsa_stress_report::bug::{cause, title};
 use hsa_stress_report::folder::{remove, replace};
 use hsa_stress_report::words::{count, duration, printable};
 use hsa_stress_scenario::Time;
@@ -261,9 +262,21 @@ impl Log<'_> {
         .map_err(Into::into)
     }
 
+    /// Looks for a finding's cause, and says what it is.
+    fn explain(&self, case: u64, failure: &Failure) -> Result<()> {
+        let file = self.path(case, failure, "toml").display().to_string();
+        let finding = shrink::explained(failure, self.stack, &file, self.target)?.finding;
+        let cause = finding.cause.iter().flat_map(cause::lines);
+        let lines = [format!("{file}: {}", title(&finding))]
+            .into_iter()
+            .chain(cause);
+        self.say(&Vec::from_iter(lines))
+    }
+
     /// Builds and runs each finding's program, and writes it again with the result.
     fn prove_each(&self, findings: Receiver<Saved>, is_abandoned: &AtomicBool) -> Result<()> {
         for saved in findings.iter().take_while(|_| !is_abandoned.load(Relaxed)) {
+            self.explain(saved.case, &saved.failure)?;
             if let Ok(made) = reproducer(self.stack, self.target, &saved.failure, &saved.larger) {
                 let path = self.path(saved.case, &saved.failure, "c");
                 replace(&path, &made.source)?;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_report::Progress;
 use hsa_stress_report::words::{count, printable};
-use hsa_stress_scenario::{Time, Trial, walk};
+use hsa_stress_scenario::{Source, Time, Trial, walk};
 use hsa_stress_supervisor::known::Pattern;
 use hsa_stress_supervisor::{Target, TrialOptions};
 use hsa_stress_triage::shrink::{Shrunk, shrink};
@@ -153,8 +153,22 @@ pub(super) fn summary(shrunk: &Shrunk) -> String {
     format!("{steps}, which failed in {}{unfinished}", shrunk.rate)
 }
 
+/// A failure with its cause, and with the lines and the replay command of its [`scenario_file`].
+pub(super) fn explained(
+    failure: &Failure,
+    stack: &Stack,
+    file: &str,
+    target: &Target,
+) -> Result<Failure> {
+    let (text, mut failure) = (scenario_file(failure, stack, file, target), failure.clone());
+    failure.move_to(Source::new(&failure.trial.name, text).trials()?.remove(0));
+    failure.explain(target);
+    failure.finding.replay = replay(&failure, file, target);
+    Ok(failure)
+}
+
 /// The command that shows a failure again, once its scenario is saved as `file`.
-pub(super) fn replay(failure: &Failure, file: &str, target: &Target) -> String {
+fn replay(failure: &Failure, file: &str, target: &Target) -> String {
     let seed = failure.outcome.seed.to_string();
     let words = [
         "hsa-stress",

@@ -207,7 +207,9 @@ fn a_known_failure_hides_no_other_finding_and_one_that_passes_fails_only_when_st
         command
     };
     known("only");
-    run(&["only.toml", "--strict"]).exits(0).says("- fill (1 scenario)");
+    run(&["only.toml", "--strict"])
+        .exits(0)
+        .says("- fill (1 scenario)");
     run(&["both.toml"])
         .exits(1)
         .says("returned-INVALID_ARGUMENT");

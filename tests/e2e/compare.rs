@@ -32,11 +32,13 @@ fn a_larger_gpu_shows_as_a_regression_and_as_another_status() {
         .exits(0);
     sandbox.hsa_stress(["set", "--out=b"]).exits(1);
 
-    (sandbox.hsa_stress(["compare", "a", "b", "--verbose"]).exits(1))
-        .says("emulator.gpu.vram")
-        .says("Newly failing\n  - must: passed -> failed\n    first diverges at line 4")
-        .says("Changed\n  - may: passed -> passed\n    first diverges at line 4")
-        .says("B: returned SUCCESS");
+    (sandbox
+        .hsa_stress(["compare", "a", "b", "--verbose"])
+        .exits(1))
+    .says("emulator.gpu.vram")
+    .says("Newly failing\n  - must: passed -> failed\n    first diverges at line 4")
+    .says("Changed\n  - may: passed -> passed\n    first diverges at line 4")
+    .says("B: returned SUCCESS");
     sandbox
         .hsa_stress(["compare", "b", "a"])
         .exits(0)

@@ -232,7 +232,10 @@ fn what_follows_an_excused_crash_is_not_checked() {
         command
     };
     let required = "--require-checks=leak,status";
-    run(&[]).exits(0).says("1 known failure, ").says("Not checked");
+    run(&[])
+        .exits(0)
+        .says("1 known failure, ")
+        .says("Not checked");
     run(&[required]).exits(125).says("ended the trial early");
     run(&["--known-failures=none", "--out=before"]).exits(1);
     let baseline = ["--known-failures=none", "--baseline=before", required];

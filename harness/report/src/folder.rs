@@ -6,10 +6,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use hsa_stress_protocol::results::Verdict;
-use hsa_stress_scenario::folder::{BUGS, FAILURES, RESULTS};
+use hsa_stress_scenario::folder::{BUGS, FAILURES, RESULTS, SHRUNK};
 use serde::Serialize;
 
-use super::bug::report::{self, FILES, PROGRAM, REPORT, SHRUNK, Topic};
+use super::bug::report::{self, FILES, PROGRAM, REPORT, Topic};
 use super::bug::{Bug, Triage};
 use super::{ReportError, Results, StackGroup, html, junit};
 

@@ -12,6 +12,10 @@ pub const JOURNAL: &str = "journal.jsonl";
 pub const BUGS: &str = "bugs";
 /// The same for each trial that failed.
 pub const FAILURES: &str = "failures";
+/// The copy of a scenario in one of those.
+pub const SCENARIO: &str = "scenario.toml";
+/// Its smallest form.
+pub const SHRUNK: &str = "shrunk.toml";
 /// The list of known failures in a folder of scenarios.
 pub const KNOWN_FAILURES_FILE: &str = "known-failures.toml";
 
@@ -95,7 +99,7 @@ fn is_results(path: &Path, depth: usize) -> bool {
             && (beside(RESULTS) || beside(JOURNAL))
     };
     let is_copy = depth > 3
-        && (path.ends_with("scenario.toml") || path.ends_with("shrunk.toml"))
+        && (path.ends_with(SCENARIO) || path.ends_with(SHRUNK))
         && path.ancestors().nth(2).is_some_and(is_failures);
     is_copy || path.ends_with(RESULTS) || path.ends_with(JOURNAL)
 }

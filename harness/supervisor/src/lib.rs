@@ -27,7 +27,7 @@ use hsa_stress_model::release::RocmVersion;
 use hsa_stress_model::signature::{Circumstance, Signature};
 use hsa_stress_protocol::sanitizer::Sanitizer;
 use hsa_stress_protocol::{DriverHooks, Timing};
-use hsa_stress_scenario::Need;
+use hsa_stress_scenario::{Check, Need};
 
 pub use self::explain::explain;
 pub use self::health::{ailment, ailment_after};
@@ -51,6 +51,14 @@ pub struct Target {
     pub device: Device,
     /// The arguments of `hsa-stress run` that choose this runtime and device again.
     pub replay_arguments: Vec<String>,
+}
+
+impl Target {
+    /// Why a required check can be made by no scenario here, if it cannot.
+    pub fn lacks(&self, check: Check) -> Option<&'static str> {
+        (check == Check::Sanitizer && self.sanitizer.is_none())
+            .then_some("the `sanitizer` check is required, and the runtime was built without one")
+    }
 }
 
 /// All that the harness knows of a device. Nothing in it says whether the device is emulated.

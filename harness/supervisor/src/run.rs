@@ -205,8 +205,11 @@ pub fn run_all<'t, E>(
     {
         stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason));
     }
-    if options.require_checks.contains(&Check::Sanitizer) && target.sanitizer.is_none() {
-        let reason = "the `sanitizer` check is required, and the runtime was built without one";
+    if let Some(reason) = options
+        .require_checks
+        .iter()
+        .find_map(|&it| target.lacks(it))
+    {
         stop.get_or_init(|| EarlyStop(Conclusion::CouldNotTest, reason.to_owned()));
     }
     let mut summary = Summary {

@@ -5,6 +5,7 @@ mod child;
 mod reproducer;
 
 use anyhow::Result;
+use hsa_stress_report::Progress;
 use hsa_stress_report::words::count;
 use hsa_stress_scenario::walk;
 
@@ -32,7 +33,10 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         let shrunk = args.search.shrink(&target, failure)?;
         (failure, larger) = (shrunk.failure, shrunk.larger);
     }
+    let progress = Progress::start(None);
+    progress.show("building and running the program");
     let made = reproducer(&stack, &target, &failure, &larger)?;
+    drop(progress);
     let scenario = &made.failure.trial.scenario;
     if scenario.to_string() != failure.trial.scenario.to_string() {
         let steps = count(walk(&scenario.steps).count(), "step");

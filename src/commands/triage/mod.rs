@@ -13,8 +13,9 @@ use hsa_stress_model::lock;
 use hsa_stress_report::bug::{Bug, Program, Triage, title};
 use hsa_stress_report::words::{count, duration, printable, printable_lines};
 use hsa_stress_report::{Progress, Results};
+use hsa_stress_scenario::Time;
+use hsa_stress_scenario::folder::SHRUNK;
 use hsa_stress_scenario::text::UnknownWord;
-use hsa_stress_scenario::{Source, Time};
 use hsa_stress_triage::bisect::History;
 use hsa_stress_triage::repro::Proof;
 use hsa_stress_triage::shrink::shrink;
@@ -150,16 +151,13 @@ impl Args {
         let failure = stored::show_again(results, bug, &watched)?;
         let shrunk = shrink(&watched, failure, self.shrink_time.0)?;
 
-        let scenario = shrink::scenario_file(&shrunk.failure, &stack, "shrunk.toml", &target);
-        let mut failure = shrunk.failure.clone();
-        failure.move_to(Source::new("shrunk", &scenario).trials()?.remove(0));
-        failure.explain(&target);
+        let scenario = shrink::scenario_file(&shrunk.failure, &stack, SHRUNK, &target);
+        let failure = shrink::explained(&shrunk.failure, &stack, SHRUNK, &target)?;
         if failure.finding.has_other_holder(bug.lead()) {
             let why =
                 "shrinking led to another leak with the same signature; mend or avoid that first";
             return Err(anyhow!(why)).context(CannotTest);
         }
-        failure.finding.replay = shrink::replay(&failure, "shrunk.toml", &target);
 
         let runtimes = self.runtimes_around(&stack.runtime, &chosen);
         let is_steady = shrunk.rate.failed == shrunk.rate.runs;

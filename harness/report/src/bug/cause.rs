@@ -20,6 +20,7 @@ pub(super) fn frame_at_fault(frames: &[Frame]) -> Option<&Frame> {
         "libasan",
         "libtsan",
         "libclang_rt",
+        "[no library]",
     ];
     let is_system = |frame: &Frame| system.iter().any(|name| frame.library.starts_with(name));
     frames.iter().find(|frame| !is_system(frame))
@@ -86,7 +87,7 @@ fn frames(frames: &[Frame]) -> Vec<String> {
 }
 
 /// The lines that give a cause. Those that list something start with spaces.
-pub(crate) fn lines(cause: &Cause) -> Vec<String> {
+pub fn lines(cause: &Cause) -> Vec<String> {
     let under = |heading: &str, list: Vec<String>| [vec![heading.to_owned()], list].concat();
     match cause {
         Cause::Holders(holders) => holders.iter().map(holder).collect(),

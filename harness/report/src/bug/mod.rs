@@ -1,6 +1,6 @@
 //! Bugs: findings gathered by their cause, so that one defect is one report however often it shows.
 
-pub(crate) mod cause;
+pub mod cause;
 mod link;
 pub(crate) mod report;
 #[cfg(test)]

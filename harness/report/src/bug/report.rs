@@ -2,6 +2,7 @@
 //! to paste.
 
 use hsa_stress_protocol::results::{Finding, Outcome};
+use hsa_stress_scenario::folder::{SCENARIO, SHRUNK};
 
 use super::{Bug, cause, title};
 use crate::markdown::{block, folded, span};
@@ -9,9 +10,7 @@ use crate::stack::Redactor;
 use crate::words::count;
 use crate::{Run, finding_text};
 
-const SCENARIO: &str = "scenario.toml";
 pub(crate) const REPORT: &str = "bug-report.md";
-pub(crate) const SHRUNK: &str = "shrunk.toml";
 pub(crate) const PROGRAM: &str = "repro.c";
 
 /// The files that every folder has.
