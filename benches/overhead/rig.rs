@@ -84,7 +84,12 @@ impl Rig {
             .arg(subcommand)
             .current_dir(self.folder.path())
             .env("HSA_STRESS_DEVICE", "emulated")
-            .env("HSA_STRESS_RUNTIME", &self.runtime);
+            .env("HSA_STRESS_RUNTIME", &self.runtime)
+            // The C program's heap is not poisoned either.
+            .env(
+                "GLIBC_TUNABLES",
+                "glibc.malloc.perturb=0:glibc.malloc.tcache_count=7",
+            );
         command
     }
 

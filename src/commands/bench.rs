@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::value_parser;
+use hsa_stress_report::Progress;
 use hsa_stress_report::bench::{self, Grid};
 use hsa_stress_scenario::{Size, limits};
 use hsa_stress_supervisor::probe;
-use indicatif::ProgressBar;
 
 use crate::exit::{CannotTest, Exit};
 use crate::suite;
@@ -74,12 +74,11 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         record = record.with_system_facts(&target);
     }
 
-    let bar = ProgressBar::no_length();
+    let progress = Progress::start(None);
     let measured = bench::measure(&target, &machine, record, &grid, known, |done, total| {
-        bar.set_length(total as u64);
-        bar.set_position(done as u64);
+        progress.show(&format!("{done} of {total} trials timed"));
     });
-    bar.finish_and_clear();
+    drop(progress);
     let (timings, summary) = measured?;
     // The table is still worth reading when the disk is full.
     let written = args.out.iter().try_for_each(|folder| timings.write(folder));

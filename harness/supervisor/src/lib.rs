@@ -34,7 +34,6 @@ pub use self::health::{ailment, ailment_after};
 pub use self::lock::acquire as lock_gpus;
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
 pub use self::trial::{ProbeError, probe, run_trial};
-pub use self::tunables::HEAP_POISON;
 
 /// What trials run on.
 #[derive(Debug, Clone)]

@@ -8,7 +8,7 @@ pub const VARIABLE: &str = "GLIBC_TUNABLES";
 
 /// Fills freed memory with 0xa5 and new memory with 0x5a, neither of which makes a valid pointer.
 /// Blocks that pass through a thread's cache are not filled, so there is none.
-pub const HEAP_POISON: &str = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0";
+const HEAP_POISON: &str = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0";
 
 /// A cache that overflows keeps other stacks each time, which merge into more or fewer mappings.
 const KEEP_STACKS: &str = "glibc.pthread.stack_cache_size=0x10000000000";

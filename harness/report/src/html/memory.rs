@@ -15,9 +15,18 @@ const BUCKETS: usize = 100;
 /// How many of the samples above the model's line are marked.
 const MARKED: usize = 20;
 
+/// What a chart's horizontal axis shows.
+#[derive(Clone, Copy)]
+enum Along {
+    Time,
+    /// Each reading is equally wide, however soon the next came.
+    Readings,
+}
+
 /// A chart for each resource that a trial moved.
 pub(super) fn charts(outcome: &Outcome) -> Markup {
-    let chart = |&resource: &Resource| chart(resource.name(), &series(outcome, resource));
+    let chart =
+        |&resource: &Resource| chart(resource.name(), &series(outcome, resource), Along::Time);
     let charts: Vec<_> = Resource::ALL.iter().filter_map(chart).collect();
     html! {
         @if !charts.is_empty() {
@@ -53,8 +62,12 @@ pub(super) fn finding_charts(outcome: &Outcome, finding: &Finding) -> Markup {
     });
     let title = format!("{} above what is allowed", resource.name());
     let charts = [
-        chart(resource.name(), &samples),
-        chart(&title, &Vec::from_iter(excess)),
+        chart(
+            &format!("{}, reading by reading", resource.name()),
+            &samples,
+            Along::Readings,
+        ),
+        chart(&title, &Vec::from_iter(excess), Along::Readings),
     ];
     html! { div.charts { @for chart in charts.into_iter().flatten() { (chart) } } }
 }
@@ -67,7 +80,7 @@ fn series(outcome: &Outcome, resource: Resource) -> Vec<MemorySample> {
         .collect()
 }
 
-fn chart(title: &str, samples: &[MemorySample]) -> Option<Markup> {
+fn chart(title: &str, samples: &[MemorySample], along: Along) -> Option<Markup> {
     let resource = samples.first()?.resource;
     let values = || samples.iter().flat_map(|s| [s.observed, s.allowed]);
     if samples.iter().all(|sample| sample.observed == 0) {
@@ -80,12 +93,17 @@ fn chart(title: &str, samples: &[MemorySample]) -> Option<Markup> {
     } else {
         round_step(high - low)
     };
-    // The last reading is drawn as held for a while, or it would have no width.
-    let end = samples.iter().map(|sample| sample.at_us).max()? as f64 * 1.1;
+    let places = Vec::from_iter(samples.iter().zip(0..).map(|(sample, number)| match along {
+        Along::Time => sample.at_us as f64,
+        Along::Readings => f64::from(number),
+    }));
+    let end = places.iter().copied().reduce(f64::max)? + 1.0;
     let chart = Chart {
-        x: Axis::new(0.0, end, round_step(end), |time| match time as u64 {
-            0 => "0".to_owned(),
-            time_us => micros(time_us),
+        x: Axis::new(0.0, end, round_step(end), |place| {
+            match (along, place as u64) {
+                (Along::Time, time_us @ 1..) => micros(time_us),
+                (_, number) => number.to_string(),
+            }
         }),
         y: Axis::new(low, high, step, |value| amount(resource, value as i64)),
     };
@@ -93,23 +111,25 @@ fn chart(title: &str, samples: &[MemorySample]) -> Option<Markup> {
     // A counter is known only when it is read, so each value is drawn as held until the next.
     let stairs = |value: fn(&MemorySample) -> i64| {
         let (mut corners, mut held) = (vec![(0.0, 0.0)], 0.0);
-        for sample in samples {
-            let (at, now) = (sample.at_us as f64, value(sample) as f64);
+        for (sample, &at) in samples.iter().zip(&places) {
+            let now = value(sample) as f64;
             corners.extend([(at, std::mem::replace(&mut held, now)), (at, now)]);
         }
         corners.push((end, held));
         corners.into_iter()
     };
     let excess = stairs(|it| it.observed.max(it.allowed)).chain(stairs(|it| it.allowed).rev());
-    let over: Vec<_> = samples.iter().filter(|s| s.observed > s.allowed).collect();
+    let over: Vec<_> = (samples.iter().zip(&places))
+        .filter(|(it, _)| it.observed > it.allowed)
+        .collect();
     let marks = html! {
         @if !over.is_empty() { (chart.area("over", excess)) }
         (chart.line("allowed", stairs(|sample| sample.allowed)))
         (chart.line("observed", stairs(|sample| sample.observed)))
-        @for sample in over.iter().step_by(over.len().div_ceil(MARKED).max(1)) {
+        @for &(sample, &at) in over.iter().step_by(over.len().div_ceil(MARKED).max(1)) {
             @let (observed, allowed) = (amount(resource, sample.observed), amount(resource, sample.allowed));
             @let hint = format!("after line {}: {observed}, and the model allows {allowed}", sample.line);
-            (chart.dot("over", (sample.at_us as f64, sample.observed as f64), &hint))
+            (chart.dot("over", (at, sample.observed as f64), &hint))
         }
     };
     let legend = [
