@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
-use hsa_stress_protocol::results::Outcome;
+use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_report::Progress;
 use hsa_stress_report::words::count;
 use hsa_stress_scenario::{Trial, walk};
-use hsa_stress_supervisor::{Target, TrialOptions};
+use hsa_stress_supervisor::{Target, TrialOptions, explain};
 use hsa_stress_triage::{Runner, Unhealthy};
 
 /// A target whose every run shows in the progress.
@@ -15,6 +15,8 @@ pub(crate) struct Watched<'w> {
     progress: &'w Progress,
     activity: String,
     runs: Cell<u64>,
+    /// Whether each run is followed by a look for its leaks' holders, to tell two leaks apart.
+    pub(crate) explains: bool,
 }
 
 impl<'w> Watched<'w> {
@@ -24,6 +26,7 @@ impl<'w> Watched<'w> {
             progress,
             activity,
             runs: Cell::new(0),
+            explains: false,
         }
     }
 }
@@ -35,6 +38,9 @@ impl Runner for Watched<'_> {
         let (activity, run) = (&self.activity, self.runs.get());
         self.progress
             .show(&format!("{activity}: run {run}, of {steps}"));
-        self.target.run(trial, options)
+        let mut outcome = self.target.run(trial, options)?;
+        let is_wanted = |it: &Finding| self.explains && it.signature.resource().is_some();
+        explain(&mut outcome, is_wanted, self.target, trial, options);
+        Ok(outcome)
     }
 }

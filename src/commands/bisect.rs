@@ -15,7 +15,7 @@ use hsa_stress_triage::Runner;
 use hsa_stress_triage::bisect::{History, Standing};
 
 use super::print;
-use super::shrink::common_subject;
+use super::shrink::{common_subject, is_sought};
 use crate::exit::{CannotTest, Exit};
 use crate::suite;
 use crate::target::TargetArgs;
@@ -55,15 +55,17 @@ pub(super) struct Args {
 
 pub(super) fn run(args: Args) -> Result<Exit> {
     let trials = suite::load(&args.scenario)?;
-    let signature = args.signature.or(common_subject(&trials));
+    let (signature, subject) = (args.signature, common_subject(&trials));
     let bisection = Bisection {
         trials: &trials,
         is_valid: false,
         target: &args.target,
         seed: args.seed,
         repeat: args.repeat.get(),
-        check: signature.map(|it| it.check()),
-        counts: &|finding| signature.is_none_or(|it| it.matches(finding.signature)),
+        check: signature
+            .map(|it| it.check())
+            .or(subject.map(|it| it.signature.check)),
+        counts: &|finding| is_sought(finding, signature, subject),
     };
     let (mut history, progress) = (History::default(), Progress::start(None));
     for entry in &args.entries {

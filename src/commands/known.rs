@@ -64,7 +64,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             count(failure.len(), "bug")
         ));
         if !failure.is_empty() {
-            text += "\n# Each of these excuses one bug, on one release and in the scenarios that showed it.\n";
+            text += "\n# Each of these excuses any finding with the signatures of one bug, on one release and in\n# the scenarios that showed it.\n";
             text += "# Trace it to its cause, and then give the `reason` and a `link`.\n\n";
             text += &toml::to_string_pretty(&Entries { failure })?;
         }

@@ -12,7 +12,7 @@ use hsa_stress_scenario::{Source, Time, Trial, walk};
 use hsa_stress_supervisor::known::Pattern;
 use hsa_stress_supervisor::{Target, TrialOptions};
 use hsa_stress_triage::shrink::{Shrunk, shrink};
-use hsa_stress_triage::{Failure, Runner, subject, with_subject};
+use hsa_stress_triage::{Failure, Runner, Subject, with_subject};
 
 use super::print;
 use crate::exit::{CannotTest, Exit};
@@ -65,8 +65,8 @@ impl Args {
     pub(super) fn find_failure(&self) -> Result<(Stack, Target, Failure)> {
         let (trials, known) = (suite::load(&self.scenario)?, suite::known_failures(None)?);
         let (stack, target) = self.target.resolve()?;
-        let signature = self.signature.or(common_subject(&trials));
-        let wanted = |finding: &&Finding| signature.is_none_or(|s| s.matches(finding.signature));
+        let subject = common_subject(&trials);
+        let wanted = |finding: &&Finding| is_sought(finding, self.signature, subject);
         let progress = Progress::start(None);
         let watched = Watched::new(&target, &progress, "looking for the failure".into());
         let mut why = String::new();
@@ -117,7 +117,7 @@ impl Args {
             self.scenario.display(),
             count(self.tries.get() as usize, "run"),
         );
-        let how = match (self.signature, signature) {
+        let how = match (self.signature, subject) {
             (Some(_), _) => " with that signature",
             (None, Some(_)) => " with the signature that its description names",
             (None, None) => "",
@@ -137,10 +137,21 @@ impl Args {
 }
 
 /// The subject that all these trials have, if they have one.
-pub(super) fn common_subject(trials: &[Trial]) -> Option<Pattern> {
-    let subjects = BTreeSet::from_iter(trials.iter().map(|trial| subject(&trial.scenario)));
-    let only = subjects.first().filter(|_| subjects.len() == 1);
-    only?.map(Pattern::from)
+pub(super) fn common_subject(trials: &[Trial]) -> Option<Subject> {
+    let subjects = BTreeSet::from_iter(trials.iter().map(|trial| Subject::of(&trial.scenario)));
+    *subjects.first().filter(|_| subjects.len() == 1)?
+}
+
+/// Whether a finding fits `--signature`, or for want of that the scenario's subject.
+pub(super) fn is_sought(
+    finding: &Finding,
+    signature: Option<Pattern>,
+    subject: Option<Subject>,
+) -> bool {
+    match signature {
+        Some(pattern) => pattern.matches(finding.signature),
+        None => subject.is_none_or(|it| it.matches(finding)),
+    }
 }
 
 pub(super) fn summary(shrunk: &Shrunk) -> String {
@@ -197,6 +208,6 @@ pub(super) fn scenario_file(
         format!("Replay: {}", replay(failure, file, target)),
     ];
     let comments = comments.map(|line| format!("# {}\n", printable(&line)));
-    let scenario = with_subject(&failure.trial.scenario, failure.finding.signature);
+    let scenario = with_subject(&failure.trial.scenario, &failure.finding);
     format!("{}{scenario}", comments.concat())
 }

@@ -84,7 +84,7 @@ fn the_report_opens_on_its_findings_filters_and_plots() {
         seen('.scenario summary')[0].click();
         answer.memoryPlotted = box('.scenario polyline.observed').height > 20 && box('.scenario polyline.allowed').width > 20;
         answer.latencyPlotted = texts('#latency figcaption').includes('hsa_amd_memory_pool_allocate') && box('#latency circle').width > 0;
-        all('.card a')[1].click();
+        all('.card a').find((link) => link.textContent === 'fails').click();
         answer.opened = texts('.scenario[open] .name');
         return { ...answer, outside: outside() };";
     let expected = json!({
@@ -116,6 +116,8 @@ fn a_comparison_stands_side_by_side() {
     let script = "
         const [a, b] = seen('.card .sides > div').map((side) => side.getBoundingClientRect());
         return [texts('h1, .card h3, .card .badge'), a.top === b.top && a.right <= b.left, outside()];";
-    let expected = json!([["1 regression", HOSTILE, "passed", "failed"], true, 0]);
+    let bug = "hsa_amd_memory_pool_allocate wrongly returns INVALID_ARGUMENT \
+               status-memory-pool-allocate-returned-invalid-argument";
+    let expected = json!([["1 regression", bug, HOSTILE, "passed", "failed"], true, 0]);
     assert_eq!(evaluate(&sandbox, "page.html", script), expected);
 }

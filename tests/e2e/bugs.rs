@@ -8,7 +8,7 @@ use crate::causes::KV_CACHE;
 use crate::planted::Planted;
 use crate::support::{Run, Sandbox, has_left_archive, releases, repository};
 
-const VMEM_LEAK: &str = "leak-vram-vmem-map-cpu-mapping";
+const VMEM_LEAK: &str = "leak-vram-vmem-map-cpu-mapping-late";
 
 fn bug_folders(sandbox: &Sandbox, results: &str) -> Vec<String> {
     let entries = fs::read_dir(sandbox.path(results).join("bugs")).unwrap();
@@ -34,9 +34,11 @@ fn two_planted_faults_in_one_run_stay_two_bugs() {
     let handles = "{ op = 'create', name = 'h', size = '8 MiB', count = 8 }".to_owned();
     #[rustfmt::skip]
     let pairs = [
-        ("leaks-once,guard-page-leak", [host("4 KiB"), host("3 MiB")], ["allocate-anonymous-mapping", "allocate-shared-anonymous-mapping"]),
+        ("leaks-once,guard-page-leak", [host("4 KiB"), host("3 MiB").replace(", count = 4", "")], ["allocate-anonymous-mapping", "allocate-shared-anonymous-mapping"]),
+        ("rare-vram-leak,freed-at-unreserve", [vram.clone(), format!("{MAPPED}, {UNMAPPED}, {{ op = 'unreserve', name = 'r' }}, {vram}")], ["allocate-kfd-handle", "create-kfd-handle-late"]),
+        ("double-charge,release-dropped", [handles.clone(), format!("{{ op = 'alloc', name = 'a', size = '64 MiB' }}, {{ op = 'free', name = 'a' }}, {handles}")], ["cost-vram-memory-pool-allocate-kfd-handle", "create-kfd-handle"]),
         ("rare-vram-leak,guard-page-leak", [vram, host("4 KiB")], ["allocate-shared-anonymous-mapping", "allocate-kfd-handle"]),
-        ("access-leaks-dmabuf,freed-at-unreserve", [granted.clone(), format!("{MAPPED}, {UNMAPPED}")], ["create-kfd-handle", "set-access-dmabuf"]),
+        ("access-leaks-dmabuf,freed-at-unreserve", [granted.clone(), format!("{MAPPED}, {UNMAPPED}")], ["create-kfd-handle-late", "set-access-dmabuf"]),
         ("access-leaks-dmabuf,release-dropped", [granted, handles], ["create-kfd-handle", "set-access-dmabuf"]),
     ];
     let planted = Planted::around(Some("6.3.3"));
@@ -54,6 +56,92 @@ fn two_planted_faults_in_one_run_stay_two_bugs() {
         );
         ran.says("2 new bugs; ");
     }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn triage_takes_apart_two_leaks_of_one_trial() {
+    let planted = Planted::around(Some("6.3.3"));
+    let (sandbox, faults) = (&planted.sandbox, "leaks-once,guard-page-leak");
+    let steps = "steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 MiB' }]";
+    sandbox.write("s.toml", steps);
+    planted
+        .hsa_stress("run", faults)
+        .args(["s.toml", "--out=out"])
+        .exits(1);
+    let mut triage = sandbox.hsa_stress(["triage", "out"]);
+    triage
+        .env("HSA_STRESS_PLANTED", faults)
+        .exits(0)
+        .says("Finished 2 of 2");
+    for (name, kind) in bug_folders(sandbox, "out")
+        .iter()
+        .zip(["private", "shared"])
+    {
+        let report = sandbox.read(&format!("out/bugs/{name}/bug-report.md"));
+        assert!(
+            report.contains(&format!("\na {kind} anonymous mapping holds it")),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_new_leak_with_the_signature_of_a_known_one_is_told_from_it() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let planted = Planted::around(Some("7.2.4"));
+    let (sandbox, fault) = (&planted.sandbox, "freed-at-unreserve");
+    let steps = "steps = [{ op = 'reserve', name = 'r', size = '64 MiB' }, { op = 'create', name = 'h', size = '64 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' }]";
+    sandbox.write("s.toml", steps);
+    planted
+        .hsa_stress("run", "")
+        .args(["s.toml", "--out=a"])
+        .exits(0);
+    planted
+        .hsa_stress("run", fault)
+        .args(["s.toml", "--out=b"])
+        .exits(1);
+    sandbox
+        .hsa_stress(["compare", "a", "b"])
+        .exits(1)
+        .says("New in B\n  - leak-vram-vmem-handle-create");
+    let shrunk = planted.hsa_stress("shrink", fault).arg("s.toml").exits(0);
+    sandbox.write(
+        "small.toml",
+        &shrunk.says("vram without stale-mapping").stdout,
+    );
+    let mut bisect = sandbox.hsa_stress(["bisect", "small.toml", "7.2.4", "./planted.so"]);
+    bisect
+        .env("HSA_STRESS_PLANTED", fault)
+        .exits(1)
+        .says("first bad: ./planted.so");
+}
+
+#[test]
+fn triage_keeps_the_time_limit_of_the_run() {
+    let planted = Planted::around(None);
+    let steps = "steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 KiB' },
+        { op = 'repeat', times = 500, steps = [{ op = 'allow-access', name = 'a', agents = 'gpu' }] }]";
+    planted.sandbox.write("s.toml", steps);
+    planted
+        .hsa_stress("run", "hang")
+        .args(["s.toml", "--timeout=2s", "--out=out"])
+        .exits(1);
+    let mut triage = planted
+        .sandbox
+        .hsa_stress(["triage", "out", "--shrink-time=0s"]);
+    triage
+        .env("HSA_STRESS_PLANTED", "hang")
+        .env("CC", "no-such-compiler")
+        .exits(0);
+    let shrunk = planted
+        .sandbox
+        .read("out/bugs/timeout-agents-allow-access-hung/shrunk.toml");
+    assert!(shrunk.contains("timeout = \"2s\""), "{shrunk}");
 }
 
 #[test]

@@ -64,8 +64,12 @@ fn a_known_failure_that_a_release_brought_is_a_regression() {
             .exits(0);
     }
     (sandbox.hsa_stress(["compare", "6.0.2", "6.1.0"]).exits(1))
-        .says("(known: create-returns-no-handle)")
-        .says("runtime.sha256")
-        .says("libhsakmt.sha256")
-        .says("Newly failing\n  - exhaustion/second-handle");
+        .says("New in B\n  - create-returns-no-handle: ");
+    (sandbox
+        .hsa_stress(["compare", "6.0.2", "6.1.0", "--verbose"])
+        .exits(1))
+    .says("(known: create-returns-no-handle)")
+    .says("runtime.sha256")
+    .says("libhsakmt.sha256")
+    .says("Newly failing\n  - exhaustion/second-handle");
 }

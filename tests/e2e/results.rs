@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use hsa_stress_report::Results;
 use serde_json::{Value, json};
 
 use crate::support::{Run, Sandbox, repository};
@@ -276,6 +277,19 @@ fn results_of_format_version_1_open_however_they_were_saved() {
         ran.says("1 failed, 1 known failure, 1 passed, 1 skipped")
             .says("ROCr 6.1.0");
     }
+
+    // Its finding is still the one that it was written for.
+    let old = Results::load(&sandbox.path("as-written")).unwrap();
+    let failed = old
+        .outcomes()
+        .find(|it| it.new_findings().next().is_some())
+        .unwrap();
+    let file = format!("{}.toml", failed.name);
+    sandbox.write(&file, &old.runs[0].sources[&failed.file]);
+    sandbox.hsa_stress(["run", &file]).exits(1);
+    sandbox
+        .hsa_stress(["run", &file, "--baseline=as-written"])
+        .exits(0);
 
     let newer = stored.replacen("\"version\": 1", "\"version\": 2", 1);
     for (text, message) in [

@@ -2,7 +2,8 @@
 //!
 //! The caller reports each reference as a call takes it and as another drops it. The culprits are
 //! found as the detector finds a leak: those that pile up from pass to pass; or else those whose
-//! going ends an excess. Apart from either, the first pass may have left some for good.
+//! going ends an excess. The detector reports one of those for each resource, and may so hide the other,
+//! or what the first pass left for good.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,6 +30,14 @@ impl<C> Default for Held<C> {
     }
 }
 
+/// An excess that one call began, and that a later one ended by dropping references.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Overdue<G, C> {
+    pub since: C,
+    pub amount: u64,
+    pub holders: Vec<(G, Held<C>)>,
+}
+
 /// The references to one resource, in groups `G`. Calls are named by a `C`.
 pub struct Holdings<G, C> {
     live: BTreeMap<Source<G>, u64>,
@@ -39,6 +48,10 @@ pub struct Holdings<G, C> {
     latest_before_step: u64,
     excess: u64,
     late: BTreeMap<G, Held<C>>,
+    /// How far the excess rose the latest time that each call raised it.
+    rises: BTreeMap<C, u64>,
+    /// The largest.
+    pub overdue: Option<Overdue<G, C>>,
     /// What each pass has left.
     passes: Vec<BTreeMap<G, Held<C>>>,
 }
@@ -52,6 +65,8 @@ impl<G, C> Default for Holdings<G, C> {
             latest_before_step: 0,
             excess: 0,
             late: BTreeMap::new(),
+            rises: BTreeMap::new(),
+            overdue: None,
             passes: Vec::new(),
         }
     }
@@ -89,12 +104,32 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         }
     }
 
-    /// Ends a step, after which `excess` more of the resource is in use than may be.
-    pub fn end_step(&mut self, excess: u64) {
-        let dropped = std::mem::take(&mut self.dropped);
+    /// Ends a step whose last call was `call`, after which `excess` more of the resource is in use than
+    /// may be. `releases` is whether the step only gives back.
+    pub fn end_step(&mut self, excess: u64, call: Option<C>, releases: bool) {
+        let dropped = by_group(std::mem::take(&mut self.dropped));
+        let fall = self.excess.saturating_sub(excess);
+        self.rises
+            .extend(call.zip(excess.checked_sub(self.excess).filter(|&it| it > 0)));
+        // Such a step lowers the allowance by at least what it should give back, so a fall is proof.
+        if releases && !dropped.is_empty() && fall > self.overdue.as_ref().map_or(0, |it| it.amount)
+        {
+            let alike = self
+                .rises
+                .iter()
+                .filter(|(_, rise)| rise.abs_diff(fall) <= fall / 2);
+            if let Some((&since, _)) = alike.min_by_key(|(_, rise)| rise.abs_diff(fall)) {
+                let (amount, holders) = (fall, dropped.clone().into_iter().collect());
+                self.overdue = Some(Overdue {
+                    since,
+                    amount,
+                    holders,
+                });
+            }
+        }
         // The allowance has some slack, which moves a large excess a little at any step.
         if excess <= self.excess / 2 {
-            for (group, mut now) in by_group(dropped) {
+            for (group, mut now) in dropped {
                 let most = self.late.entry(group).or_default();
                 most.released_by.append(&mut now.released_by);
                 (most.amount, most.calls) = (most.amount, most.calls).max((now.amount, now.calls));
@@ -111,8 +146,13 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         self.passes.len() == 1 && !self.live.is_empty()
     }
 
-    /// The groups that are at fault in every pass.
-    pub fn recurring(&self) -> Vec<(G, Held<C>)> {
+    /// The groups whose going has ended most of an excess.
+    pub fn late(&self) -> Vec<(G, Held<C>)> {
+        self.late.clone().into_iter().collect()
+    }
+
+    /// The groups that pile up from pass to pass, by how much they do.
+    pub fn growing(&self) -> Vec<(G, Held<C>)> {
         let (Some(first), Some(last)) = (self.passes.first(), self.passes.last()) else {
             return Vec::new();
         };
@@ -126,11 +166,8 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
             Some((group, grown))
         });
         let total = |pass: &BTreeMap<G, Held<C>>| pass.values().map(|it| it.amount).sum::<u64>();
-        if total(last) > total(first) {
-            growth.collect()
-        } else {
-            self.late.clone().into_iter().collect()
-        }
+        let has_grown = total(last) > total(first);
+        growth.filter(|_| has_grown).collect()
     }
 
     /// The groups that the first pass left, and that the second neither added to nor took from. A cache
@@ -170,7 +207,7 @@ mod tests {
         holdings.take(("cache", 3), 100);
         holdings.take(("leak", 4), 4);
         assert!(!holdings.end_pass());
-        assert_eq!(holdings.recurring(), [("leak", held(1, 4, &[]))]);
+        assert_eq!(holdings.growing(), [("leak", held(1, 4, &[]))]);
     }
 
     #[test]
@@ -179,17 +216,34 @@ mod tests {
         for (call, group, amount) in [(1, "block", 500), (2, "cache", 2), (3, "map", 64)] {
             holdings.take((group, call), amount);
         }
-        holdings.end_step(66);
+        holdings.end_step(66, None, false);
         holdings.release(("block", 1), 500, Some("free"));
-        holdings.end_step(66);
+        holdings.end_step(66, None, false);
         holdings.release(("cache", 2), 2, Some("trim"));
-        holdings.end_step(64);
+        holdings.end_step(64, None, false);
         holdings.take(("scratch", 4), 8);
         holdings.release(("scratch", 4), 8, Some("unreserve"));
         holdings.release(("map", 3), 64, Some("unreserve"));
-        holdings.end_step(0);
+        holdings.end_step(0, None, false);
         assert!(!holdings.end_pass());
-        assert_eq!(holdings.recurring(), [("map", held(1, 64, &["unreserve"]))]);
+        assert_eq!(holdings.late(), [("map", held(1, 64, &["unreserve"]))]);
+    }
+
+    #[test]
+    fn a_small_late_release_is_seen_beside_a_large_leak() {
+        let mut holdings = Named::default();
+        holdings.take(("leak", 1), 900);
+        holdings.take(("handle", 2), 64);
+        holdings.end_step(900, Some("allocate"), false);
+        holdings.end_step(964, Some("release"), true);
+        holdings.release(("handle", 2), 64, Some("unreserve"));
+        holdings.end_step(900, Some("unreserve"), true);
+        let overdue = Overdue {
+            since: "release",
+            amount: 64,
+            holders: vec![("handle", held(1, 64, &["unreserve"]))],
+        };
+        assert_eq!((holdings.late(), holdings.overdue), (vec![], Some(overdue)));
     }
 
     #[test]
@@ -201,6 +255,6 @@ mod tests {
             holdings.end_pass();
         }
         assert_eq!(holdings.kept(), [("table", held(1, 64, &[]))]);
-        assert_eq!(holdings.recurring(), [("leak", held(1, 4, &[]))]);
+        assert_eq!(holdings.growing(), [("leak", held(1, 4, &[]))]);
     }
 }

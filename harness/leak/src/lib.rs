@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use self::calibrate::TRIAL_BYTES;
 pub use self::counter::Metric;
 pub use self::detector::{Detector, wipe_time};
-pub use self::holdings::{Held, Holdings, Source};
+pub use self::holdings::{Held, Holdings, Overdue, Source};
 pub use self::rate::Samples;
 pub use self::stale::{Occasion, Stale};
 pub use self::verdict::{Conclusion, Excess, PassInfo, RETAINED_BYTES, Symptom};

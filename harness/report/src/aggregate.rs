@@ -114,7 +114,7 @@ impl StackGroup {
         for finding in &outcome.findings {
             let mut earlier = trial.distinct_findings.iter_mut();
             match earlier
-                .find(|(seen, _)| key(seen) == key(finding) && !seen.has_other_holder(finding))
+                .find(|(seen, _)| key(seen) == key(finding) && !seen.has_other_cause(finding))
             {
                 // Only one attempt looks for the cause, and it is seldom the first to end.
                 Some((seen, attempts)) => {

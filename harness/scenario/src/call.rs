@@ -95,6 +95,24 @@ impl Call {
         )
     }
 
+    /// The call that frees what this one keeps on the heap; itself, if there is none.
+    pub fn undone_by(self) -> Self {
+        use Call::*;
+        match self {
+            RegionAllocate | RegionFree | PoolAllocate | AllowAccess | SetUserData | Watch
+            | Unwatch | IpcCreate => PoolFree,
+            Lock | LockToPool => Unlock,
+            Reserve | ReserveAligned => Unreserve,
+            Create | Retain | ImportHandle | ExportHandle | Map | SetAccess | Unmap => Release,
+            ExportDmabuf | ExportDmabufV2 => CloseDmabuf,
+            InteropMap => InteropUnmap,
+            IpcAttach => IpcDetach,
+            SignalCreate => SignalDestroy,
+            Init => ShutDown,
+            other => other,
+        }
+    }
+
     /// Whether ROCr uses its table of vmem handles without a lock in this call.
     pub fn skips_handle_lock(self) -> bool {
         use Call::*;

@@ -36,7 +36,8 @@ impl Evidence {
     }
 }
 
-/// Gives a cause to each leak, cost and wrong status among the findings that `is_wanted`.
+/// Gives a cause to each leak, cost and wrong status among the findings that `is_wanted`, and adds
+/// any leak that one of those had hidden.
 pub fn explain(
     outcome: &mut Outcome,
     is_wanted: impl Fn(&Finding) -> bool,
@@ -70,29 +71,20 @@ pub fn explain(
                 .for_each(|it| it.cause = Some(Cause::Unknown(why.into())));
             continue;
         };
+        // A finding with a cause and no amount is an answer. One with both is a further leak.
+        let (further, answers): (Vec<_>, Vec<_>) = (again.findings.iter())
+            .filter(|it| it.cause.is_some())
+            .partition(|it| it.amount.is_some());
+        hidden.extend(further.into_iter().map(|it| Finding {
+            replay: findings[0].replay.clone(),
+            ..it.clone()
+        }));
         for finding in findings {
-            let same = (again.findings.iter()).filter(|it| it.signature == finding.signature);
-            let mut causes = same.filter_map(|it| it.cause.clone());
-            finding.cause = Some(causes.next().unwrap_or_else(|| no_cause(&again)));
-            hidden.extend(causes.filter_map(|cause| retained_beside(finding, cause)));
+            let answer = answers.iter().find(|it| it.signature == finding.signature);
+            finding.cause = answer.map_or_else(|| Some(no_cause(&again)), |it| it.cause.clone());
         }
     }
     outcome.findings.append(&mut hidden);
-}
-
-/// The finding for a leak that happened once, and that a recurring one of the same resource has hidden
-/// from the counters.
-fn retained_beside(recurring: &Finding, cause: Cause) -> Option<Finding> {
-    let (resource, amount) = (recurring.signature.resource()?, cause.holder()?.amount);
-    Some(Finding {
-        actual: format!(
-            "{} stayed after the first run of the steps, beside another leak",
-            resource.amount(amount)
-        ),
-        amount: Some(amount),
-        cause: Some(cause),
-        ..recurring.clone()
-    })
 }
 
 fn no_cause(again: &Outcome) -> Cause {

@@ -97,17 +97,6 @@ impl<'de> Deserialize<'de> for Pattern {
     }
 }
 
-impl From<Signature> for Pattern {
-    fn from(signature: Signature) -> Self {
-        Self {
-            check: signature.check,
-            call: Some(signature.call),
-            memory: Some(signature.memory),
-            mismatch: Some(signature.mismatch),
-        }
-    }
-}
-
 impl Pattern {
     /// The check that it is about.
     pub fn check(&self) -> Check {

@@ -17,7 +17,7 @@ use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::{Step, Trial, walk};
 use hsa_stress_supervisor::{Target, TrialOptions, ailment_after, explain, run_trial};
 
-pub use self::subject::{subject, with_subject};
+pub use self::subject::{Subject, with_subject};
 
 /// The device stopped working, so nothing more can be learnt from it.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -95,8 +95,14 @@ impl Failure {
             findings: vec![self.finding.clone()],
             ..self.outcome.clone()
         };
+        // A backtrace or a report is kept. Holders are found afresh, since the lines may have moved.
+        alone.findings[0].cause.take_if(|it| it.holder().is_some());
         explain(&mut alone, |_| true, target, &self.trial, &options);
-        self.finding = alone.findings.remove(0);
+        let same = alone
+            .findings
+            .iter()
+            .position(|it| it.resembles(&self.finding));
+        self.finding = alone.findings.remove(same.unwrap_or(0));
     }
 
     /// The step that the finding is on, with its place in [`walk`] order.
@@ -110,7 +116,7 @@ impl Failure {
 
 /// Whether `other`, which may be of another run or release, could have the same cause as `finding`.
 pub fn is_same_bug(finding: &Finding, other: &Finding) -> bool {
-    (finding.signature, finding.proven_cause()) == (other.signature, other.proven_cause())
+    finding.resembles(other) && finding.proven_cause() == other.proven_cause()
 }
 
 /// How often a failure showed.

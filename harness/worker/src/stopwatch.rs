@@ -65,6 +65,11 @@ pub fn coarse_ns() -> u64 {
     read(ClockId::MonotonicCoarse)
 }
 
+/// How much CPU time the process has had, which a busy machine does not add to.
+pub fn cpu_ns() -> u64 {
+    read(ClockId::ProcessCPUTime)
+}
+
 /// How long this thread has spent ready to run and waiting for a CPU.
 #[cold]
 fn queued_ns() -> Option<u64> {

@@ -147,13 +147,14 @@ impl Args {
     fn triage(&self, results: &Results, bug: &Bug, progress: &Progress) -> Result<String> {
         let (started, chosen) = (Instant::now(), stored::target_of(bug, &self.target)?);
         let (stack, target) = chosen.resolve()?;
-        let watched = Watched::new(&target, progress, format!("shrinking {}", bug.name));
+        let mut watched = Watched::new(&target, progress, format!("shrinking {}", bug.name));
+        watched.explains = stored::shares_its_counter(results, bug);
         let failure = stored::show_again(results, bug, &watched)?;
         let shrunk = shrink(&watched, failure, self.shrink_time.0)?;
 
         let scenario = shrink::scenario_file(&shrunk.failure, &stack, SHRUNK, &target);
         let failure = shrink::explained(&shrunk.failure, &stack, SHRUNK, &target)?;
-        if failure.finding.has_other_holder(bug.lead()) {
+        if failure.finding.has_other_cause(bug.lead()) {
             let why =
                 "shrinking led to another leak with the same signature; mend or avoid that first";
             return Err(anyhow!(why)).context(CannotTest);
@@ -272,11 +273,14 @@ fn program(made: Reproducer, stack: &Stack, last_good: Option<TargetArgs>) -> Pr
     if let Some((stack, target)) = last_good.and_then(|it| it.resolve().ok()) {
         runs.push(match made.run_on(&stack, &target) {
             Ok(ended) => {
-                let how = match ended.status.code() {
-                    Some(code) => format!("exits {code}"),
-                    None => format!("ends with {}", ended.status),
+                let result = match ended.status.code() {
+                    Some(1) => format!(
+                        "exits 1 on {stack} too, where it cannot tell this bug from another"
+                    ),
+                    Some(code) => format!("exits {code} on {stack}"),
+                    None => format!("ends with {} on {stack}", ended.status),
                 };
-                (format!("the program {how} on {stack}"), ended.output)
+                (format!("the program {result}"), ended.output)
             }
             Err(why) => (
                 format!("the program could not be run on {stack}: {why}"),

@@ -26,8 +26,14 @@ const PLAIN_BYTES: u64 = 256 << 20;
 /// The values that a sighting's replay command gives an option.
 fn values(sighting: &Sighting, option: &str) -> Vec<String> {
     let words = shlex::split(&sighting.finding.replay).unwrap_or_default();
-    let pairs = words.windows(2).filter(|pair| pair[0] == option);
-    pairs.map(|pair| pair[1].clone()).collect()
+    let apart = words
+        .windows(2)
+        .filter(|pair| pair[0] == option)
+        .map(|pair| &*pair[1]);
+    let joined = words
+        .iter()
+        .filter_map(|it| it.strip_prefix(option)?.strip_prefix('='));
+    apart.chain(joined).map(str::to_owned).collect()
 }
 
 /// The options that `given` has, with those of the bug's own run for the rest. Leave to disturb a GPU
@@ -72,6 +78,21 @@ fn trial_of(run: &Run, outcome: &Outcome) -> Result<Trial> {
     })
 }
 
+/// Whether a trial that shows a leak has another leak of the same resource, which its counter alone cannot
+/// tell from this one.
+pub(super) fn shares_its_counter(results: &Results, bug: &Bug) -> bool {
+    bug.sightings.iter().any(|sighting| {
+        let (own, outcome) = (&sighting.finding, results.outcome_of(bug, sighting));
+        let mut others = outcome.iter().flat_map(|(_, outcome)| &outcome.findings);
+        own.proven_cause().is_none()
+            && others.any(|it| {
+                it.signature.resource() == own.signature.resource()
+                    && it.proven_cause().is_none()
+                    && it.has_other_cause(own)
+            })
+    })
+}
+
 /// Sees a bug again, in the quickest of the trials that showed it at its worst.
 pub(super) fn show_again(results: &Results, bug: &Bug, runner: &dyn Runner) -> Result<Failure> {
     let lead = bug.lead();
@@ -92,7 +113,10 @@ pub(super) fn show_again(results: &Results, bug: &Bug, runner: &dyn Runner) -> R
         let (run, stored) = results
             .outcome_of(bug, sighting)
             .context("the results are damaged")?;
-        let trial = trial_of(run, stored)?;
+        let mut trial = trial_of(run, stored)?;
+        if let Some(limit) = values(sighting, "--timeout").pop() {
+            trial.scenario.timeout = Some(limit.parse()?);
+        }
         let options = TrialOptions {
             seed: stored.seed,
             ..TrialOptions::default()

@@ -104,7 +104,7 @@ fn allocate(
     let kind = match gpu {
         _ if place.via == Via::System => MemoryKind::System,
         None => MemoryKind::Host,
-        Some(_) if shares && (1..=VRAM_BLOCK_BYTES).contains(&bytes) => MemoryKind::VramFragment,
+        Some(_) if shares && bytes <= VRAM_BLOCK_BYTES => MemoryKind::VramFragment,
         Some(_) => MemoryKind::Vram,
     };
     let call = match place.via {

@@ -67,10 +67,27 @@ impl Finding {
         self.cause.as_ref()?.holder()
     }
 
-    /// Whether its leak is known to have another kind of holder than `other`'s.
-    pub fn has_other_holder(&self, other: &Self) -> bool {
-        let kind = |it: &Self| it.holder().map(|it| (it.reference, it.made_by.call));
-        kind(self).zip(kind(other)).is_some_and(|(a, b)| a != b)
+    /// Whether there is evidence that its cause is not that of `other`, which has the same symptom.
+    pub fn has_other_cause(&self, other: &Self) -> bool {
+        let kind = |it: &Self| {
+            let holder = it.holder()?;
+            Some((
+                holder.reference,
+                holder.made_by.call,
+                holder.released_by.is_empty(),
+            ))
+        };
+        match (self.proven_cause(), other.proven_cause()) {
+            (Some(own), Some(others)) => own != others,
+            (Some(_), None) => other.holder().is_some(),
+            (None, Some(_)) => self.holder().is_some(),
+            (None, None) => kind(self).zip(kind(other)).is_some_and(|(a, b)| a != b),
+        }
+    }
+
+    /// Whether it has the signature of `other`, and no evidence of another cause.
+    pub fn resembles(&self, other: &Self) -> bool {
+        self.signature == other.signature && !self.has_other_cause(other)
     }
 
     /// The circumstance that is known to be its cause, if one is.

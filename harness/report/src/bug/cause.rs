@@ -52,8 +52,22 @@ fn origin(origin: &Origin) -> String {
     }
 }
 
+/// The other call that may have made a holder. Only the size of the heap is known, and that may just as
+/// well grow in the call that should shrink it.
+pub(super) fn other_maker(holder: &Holder) -> String {
+    match holder.made_by.call.undone_by() {
+        undo if holder.reference == Reference::HeapBlock && undo != holder.made_by.call => {
+            format!(" or by {undo}")
+        }
+        _ => String::new(),
+    }
+}
+
 fn holder(holder: &Holder) -> String {
-    let (kind, maker) = (reference(holder.reference), origin(&holder.made_by));
+    let (kind, maker) = (
+        reference(holder.reference),
+        origin(&holder.made_by) + &other_maker(holder),
+    );
     let times = match holder.calls {
         ..=1 => String::new(),
         calls => format!(", in each of {}", count(calls as usize, "call")),

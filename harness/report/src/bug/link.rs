@@ -17,8 +17,8 @@ pub(crate) enum Link {
     /// The kind of reference that holds a resource, the call that made it, and if it goes in the end,
     /// the check that saw it stay.
     Holder(Reference, Call, Option<Check>),
-    /// In this trial, as many of the same calls have left something behind.
-    SameCalls(String, Origin, u64),
+    /// In this trial, as many of the same calls have left this behind.
+    SameCalls(String, Reference, Origin, u64),
     /// This trial ran out of descriptors, or took too many.
     Descriptors(String),
     /// A library, and the place in it.
@@ -52,10 +52,15 @@ pub(crate) fn links(trial: &str, finding: &Finding) -> Vec<Link> {
     match &finding.cause {
         _ if let Some(holder) = finding.holder() => {
             let late = (!holder.released_by.is_empty()).then_some(signature.check);
-            let mut links = vec![
-                Link::Holder(holder.reference, holder.made_by.call, late),
-                Link::SameCalls(trial.to_owned(), holder.made_by, holder.calls),
-            ];
+            let mut links = vec![Link::Holder(holder.reference, holder.made_by.call, late)];
+            // A buffer comes with a range of addresses, which leaks with it.
+            let kinds = match holder.reference {
+                Reference::KfdHandle => &[Reference::CpuMapping, Reference::AnonymousMapping],
+                _ => std::slice::from_ref(&holder.reference),
+            };
+            let left =
+                |&kind| Link::SameCalls(trial.to_owned(), kind, holder.made_by, holder.calls);
+            links.extend(kinds.iter().map(left));
             links.extend(
                 (signature.resource() == Some(Resource::Descriptors)).then_some(descriptors),
             );

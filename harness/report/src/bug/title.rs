@@ -1,10 +1,10 @@
 //! A bug's title in plain words, and its short name.
 
-use hsa_stress_model::signature::{Flaw, Mismatch, Resource};
+use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Resource};
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Call, Check, Status};
 
-use super::cause::reference;
+use super::cause::{other_maker, reference};
 
 /// What a finding shows, in a sentence that holds none of the user's text.
 pub fn title(finding: &Finding) -> String {
@@ -17,7 +17,7 @@ pub fn title(finding: &Finding) -> String {
         Some(call) => call.word(),
         None => "The scenario",
     };
-    match signature.mismatch {
+    let what = match signature.mismatch {
         Mismatch::Holds(resource) => leak(finding, call, resource),
         Mismatch::Returned(Status::SUCCESS) => format!("{call} succeeds where it should fail"),
         Mismatch::Returned(status) => format!("{call} wrongly returns {status}"),
@@ -27,6 +27,10 @@ pub fn title(finding: &Finding) -> String {
             format!("{call} dies of {name}")
         }
         Mismatch::Flaw(flaw) => format!("{call} {}", predicate(flaw)),
+    };
+    match finding.circumstances.contains(&Circumstance::InjectedFault) {
+        true => what + ", after a driver call was made to fail",
+        false => what,
     }
 }
 
@@ -39,7 +43,10 @@ fn leak(finding: &Finding, call: &str, resource: Resource) -> String {
             (_, None) => format!("A leak of {what}"),
         };
     };
-    let (kind, maker) = (reference(holder.reference), holder.made_by.call);
+    let (kind, maker) = (
+        reference(holder.reference),
+        format!("{}{}", holder.made_by.call, other_maker(holder)),
+    );
     match (finding.signature.check, finding.signature.call) {
         (Check::Cost, _) => format!("{maker} takes more {what} than it should, through a {kind}"),
         _ if holder.released_by.is_empty() => {
@@ -117,7 +124,7 @@ fn predicate(flaw: Flaw) -> &'static str {
     }
 }
 
-/// The words of a name that stays the same from run to run: `leak vram vmem map cpu-mapping`.
+/// The words of a name that stays the same from run to run: `leak vram vmem map cpu-mapping late`.
 pub(super) fn name(finding: &Finding) -> String {
     let signature = finding.signature;
     let call = finding
@@ -133,7 +140,15 @@ pub(super) fn name(finding: &Finding) -> String {
     let name = match mismatch {
         Mismatch::Holds(_) => {
             let kind = finding.holder().map_or("", |it| it.reference.word());
-            format!("{check} {mismatch} {call} {kind}")
+            let is_late = finding
+                .holder()
+                .is_some_and(|it| !it.released_by.is_empty());
+            let late = if is_late && check == Check::Leak {
+                "late"
+            } else {
+                ""
+            };
+            format!("{check} {mismatch} {call} {kind} {late}")
         }
         _ => format!("{check} {call} {mismatch}"),
     };

@@ -1,7 +1,8 @@
 //! What changed between two runs: in the stack, in which scenarios fail, and in behaviour that no
 //! check forbids.
 //!
-//! Findings match by signature, known or not, so a comparison does not depend on either run's
+//! Findings match by signature, unless their causes are seen to differ. They do so known or not,
+//! so a comparison does not depend on either run's
 //! list of known failures. Addresses, times and how often something happened are not differences.
 
 mod html;
@@ -109,7 +110,7 @@ fn bugs_only_in<'a>(side: &Side, other: &'a Side, must_check: bool) -> Vec<BugCh
             ran_here
                 && trial.is_some_and(|trial| {
                     trial.worst.verdict.is_result()
-                        && trial.findings().all(|it| it.signature != signature)
+                        && !trial.findings().any(|other| other.resembles(&it.finding))
                         && !(must_check && trial.not_checked.contains_key(&signature.check))
                 })
         });

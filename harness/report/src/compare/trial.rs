@@ -183,11 +183,10 @@ impl<'a> TrialChange<'a> {
 
 /// The first finding of each signature that `trial` has and `other` lacks.
 fn only_in<'t>(trial: &'t TrialResults, other: &TrialResults) -> Vec<&'t Finding> {
-    let mut seen: BTreeSet<_> = other.findings().map(|finding| finding.signature).collect();
-    trial
-        .findings()
-        .filter(|finding| seen.insert(finding.signature))
-        .collect()
+    let mut seen = BTreeSet::new();
+    let is_lacking = |it: &&Finding| !other.findings().any(|other| other.resembles(it));
+    let lacking = trial.findings().filter(is_lacking);
+    lacking.filter(|it| seen.insert(it.signature)).collect()
 }
 
 fn describe(finding: &Finding) -> String {

@@ -174,7 +174,7 @@ impl Shrinker<'_> {
             timeout: old
                 .timeout
                 .filter(|_| self.signature.check == Check::Timeout),
-            ..with_subject(old, self.signature)
+            ..with_subject(old, &self.best.finding)
         };
         let Ok(trial) = Trial::generated(&self.best.trial.name, &scenario) else {
             return false;

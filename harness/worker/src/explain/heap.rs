@@ -2,7 +2,7 @@
 //!
 //! The C library does not say whose a block is, only how much is in use. So each call is charged with
 //! the change across it. Calls that give back what others took are added up with those, and a call is
-//! named only if no other could have left as much.
+//! named only if no other took as much. Whether it leaks, or the call that undoes it, cannot be told.
 
 use std::collections::BTreeMap;
 
@@ -14,24 +14,6 @@ use hsa_stress_scenario::Call;
 #[derive(Default)]
 pub struct HeapGrowth(BTreeMap<Origin, (u64, i64)>);
 
-/// The call that frees what `call` keeps on the heap.
-fn undone_by(call: Call) -> Call {
-    use Call::*;
-    match call {
-        RegionAllocate | RegionFree | PoolAllocate | AllowAccess | SetUserData | Watch
-        | Unwatch | IpcCreate => PoolFree,
-        Lock | LockToPool => Unlock,
-        Reserve | ReserveAligned => Unreserve,
-        Create | Retain | ImportHandle | ExportHandle | Map | SetAccess | Unmap => Release,
-        ExportDmabuf | ExportDmabufV2 => CloseDmabuf,
-        InteropMap => InteropUnmap,
-        IpcAttach => IpcDetach,
-        SignalCreate => SignalDestroy,
-        Init => ShutDown,
-        other => other,
-    }
-}
-
 impl HeapGrowth {
     pub fn charge(&mut self, origin: Origin, bytes: i64) {
         let (calls, total) = self.0.entry(origin).or_default();
@@ -41,14 +23,14 @@ impl HeapGrowth {
     pub fn cause(&self) -> Cause {
         let mut kept = BTreeMap::<Call, i64>::new();
         for (origin, (_, bytes)) in &self.0 {
-            *kept.entry(undone_by(origin.call)).or_default() += bytes;
+            *kept.entry(origin.call.undone_by()).or_default() += bytes;
         }
         let most = kept.into_iter().max_by_key(|&(_, bytes)| bytes);
         let Some((undo, kept @ 1..)) = most else {
             return Cause::Unknown("the heap does not grow during any HSA call".into());
         };
         let could_have = |(origin, (_, bytes)): &(&Origin, &(u64, i64))| {
-            undone_by(origin.call) == undo && *bytes >= kept / 2
+            origin.call.undone_by() == undo && *bytes >= kept / 2
         };
         let suspects = Vec::from_iter(self.0.iter().filter(could_have));
         let mut names = Vec::from_iter(suspects.iter().map(|(origin, _)| origin.call.word()));

@@ -16,8 +16,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_stress_leak::{Metric, Source};
-use hsa_stress_model::action::Site;
-use hsa_stress_model::signature::{Circumstance, MemoryKind, Mismatch, Resource, Signature};
+use hsa_stress_model::action::{Checkpoint, Site};
+use hsa_stress_model::signature::{Circumstance, MemoryKind, Resource, Signature};
 use hsa_stress_model::world::State;
 use hsa_stress_model::{Flow, lock};
 use hsa_stress_protocol::results::{Cause, Finding, Origin, Reference};
@@ -29,10 +29,10 @@ use crate::executor::Thread;
 use crate::hooks::Hooks;
 use crate::resources::{Files, allowed, stale_mappings};
 use crate::session::Session;
-use crate::stopwatch::awake_ns;
+use crate::stopwatch::cpu_ns;
 use crate::{cpu, process};
 
-/// After this long, a pass that follows each call ends its loops early.
+/// After this much CPU time, a pass that follows each call ends its loops early.
 const PASS_NS: u64 = 5_000_000_000;
 
 /// References, grouped by their kind and the call that made them.
@@ -62,7 +62,7 @@ pub struct Explainer {
     /// There is none until the steps begin.
     census: Mutex<Option<Census>>,
     invocations: AtomicU64,
-    /// When this pass is to end, by [`awake_ns`].
+    /// When this pass is to end, by [`cpu_ns`].
     deadline_ns: AtomicU64,
 }
 
@@ -97,13 +97,8 @@ impl Explainer {
         (line, is_implicit): (u32, bool),
         call: impl FnOnce() -> T,
     ) -> T {
-        let origin = Origin {
-            line,
-            call: site.call,
-            memory: site.memory,
-            is_implicit,
-        };
-        if awake_ns() > self.deadline_ns.load(Relaxed) {
+        let origin = origin(site, line, is_implicit);
+        if cpu_ns() > self.deadline_ns.load(Relaxed) {
             world.stop();
         }
         let mut turn = lock(&self.census);
@@ -145,7 +140,7 @@ impl Explainer {
     }
 
     /// Ends a step, by holding each resource against its allowance.
-    pub fn checkpoint(&self, thread: &Thread, state: &mut State) {
+    pub fn checkpoint(&self, thread: &Thread, step: Checkpoint, state: &mut State) {
         let mut census = lock(&self.census);
         let Some(census) = census.as_mut() else {
             return;
@@ -160,6 +155,8 @@ impl Explainer {
         }
         census.look(None, host.address_bytes(), !stale.is_empty());
         let gpus = Vec::from_iter(world.demand.gpus.iter().copied());
+        let call =
+            (step.site).map(|site| origin(site, thread.position.line, !step.context.is_written()));
         for (&resource, account) in &mut census.accounts {
             let metric = metric(resource);
             let level = match &account.buffers {
@@ -167,12 +164,13 @@ impl Explainer {
                 None => (Files::default().read(host, metric, None))
                     .and_then(|now| now.checked_sub(account.baseline?)),
             };
-            account.holdings.end_step(match self.seeks_stale {
+            let excess = match self.seeks_stale {
                 true => stale.iter().map(|it| it.bytes).sum(),
                 false => {
                     (level.unwrap_or(0)).saturating_sub(allowed(&state.allowance, metric, &gpus))
                 }
-            });
+            };
+            account.holdings.end_step(excess, call, step.releases);
         }
     }
 
@@ -199,7 +197,7 @@ impl Explainer {
         session.rerun.store(true, Relaxed);
         let mut whole = true;
         for is_first in [true, false] {
-            self.deadline_ns.store(awake_ns() + PASS_NS, Relaxed);
+            self.deadline_ns.store(cpu_ns() + PASS_NS, Relaxed);
             if let Err(stop) = pass(thread) {
                 return Ok(Err(stop));
             }
@@ -218,14 +216,32 @@ impl Explainer {
             }
         }
         if let Some(census) = lock(&self.census).take() {
-            for &signature in lock(&self.sought).iter() {
-                if let Mismatch::Holds(resource) = signature.mismatch {
-                    let causes = census.causes(resource, whole).into_iter();
-                    causes.for_each(|cause| send(thread, signature, cause));
+            for &resource in &self.resources {
+                let (cause, hidden) = census.causes(resource, whole);
+                for &signature in lock(&self.sought).iter() {
+                    if signature.resource() == Some(resource) {
+                        send(thread, signature, cause.clone());
+                    }
+                }
+                // The stale mappings' own run sees only part of what holds memory.
+                let counts =
+                    |it: &Finding| !self.seeks_stale && session.world.runs(it.signature.check);
+                for mut finding in hidden.into_iter().filter(counts) {
+                    finding.circumstances = session.board.circumstances();
+                    session.outbox.send(&Event::Finding(finding));
                 }
             }
         }
         Ok(Ok(()))
+    }
+}
+
+fn origin(site: Site, line: u32, is_implicit: bool) -> Origin {
+    Origin {
+        line,
+        call: site.call,
+        memory: site.memory,
+        is_implicit,
     }
 }
 

@@ -81,7 +81,7 @@ pub fn start(thread: &mut Thread) {
 pub fn checkpoint(thread: &mut Thread, checkpoint: Checkpoint, state: &mut State) {
     let Some(mut check) = thread.leak_check.take() else {
         let explainer = thread.session.explainer.as_ref();
-        return explainer.map_or((), |it| it.checkpoint(thread, state));
+        return explainer.map_or((), |it| it.checkpoint(thread, checkpoint, state));
     };
     let Position { line, iteration } = thread.position;
     let step = Culprit {
