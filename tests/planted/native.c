@@ -1,13 +1,15 @@
-/* Planted faults in the library's own stack, heap and threads. A size just over 2 MiB sets each off.
- * Each has a function of its own, for a backtrace to name. */
+/* Planted faults in the library's own stack, heap and threads. A size just over 2 MiB sets each off,
+ * but for those of hsa_shut_down. Each has a function of its own, for a backtrace to name. */
 
 #include "planted.h"
 
+#include <limits.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define FAULT __attribute__((noinline)) static void
@@ -95,8 +97,44 @@ FAULT wait_for_thread(void *(*work)(void *)) {
     if (pthread_create(&thread, NULL, work, NULL) == 0) pthread_join(thread, NULL);
 }
 
+FAULT overflow_int(void) {
+    volatile int count = INT_MAX;
+    count = count + 1;
+}
+
+/* Does no harm, but AddressSanitizer warns as it refuses. */
+FAULT ask_too_much(void) {
+    void *volatile block = malloc((size_t)1 << 46);
+    free(block);
+}
+
+/* Does no harm to the process that forks. */
+FAULT abort_in_child(void) {
+    pid_t child = fork();
+    if (child == 0) abort();
+    if (child > 0) waitpid(child, NULL, 0);
+}
+
+/* Like set_flag. ThreadSanitizer reports a race between the same two places only once. */
+static void *clear_flag(void *flag) {
+    *(volatile long *)flag = 0;
+    return NULL;
+}
+
+hsa_status_t hsa_shut_down(void) {
+    static long is_running;
+    pthread_t thread;
+    if (planted[SHUT_DOWN_ABORTS]) abort();
+    if (planted[SHUT_DOWN_RACES] && pthread_create(&thread, NULL, clear_flag, &is_running) == 0) {
+        clear_flag(&is_running);
+        pthread_join(thread, NULL);
+    }
+    return REAL(hsa_shut_down)();
+}
+
 void misbehave(size_t size) {
     if (size <= 2 * MIB || size >= 2 * MIB + PAGE) return;
+    if (planted[HUGE_MALLOC]) ask_too_much();
     if (planted[TAKES_DESCRIPTORS])
         while (dup(STDERR_FILENO) >= 0) continue;
     if (planted[DEAF_HANG]) wait_deafly();
@@ -109,6 +147,10 @@ void misbehave(size_t size) {
     if (planted[HEAP_OVERFLOW]) overflow_heap();
     if (planted[DATA_RACE]) count_request();
     if (planted[RACES_OWN_THREAD]) race_own_thread();
+    if (planted[SIGNED_OVERFLOW]) overflow_int();
+    if (planted[CHILD_ABORTS]) abort_in_child();
+    if (planted[TRAPS]) raise(SIGTRAP);
+    if (planted[EXITS]) exit(3);
     /* As the out-of-memory killer would. */
     if (planted[KILLED]) raise(SIGKILL);
 }

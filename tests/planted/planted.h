@@ -62,6 +62,13 @@
     X(HEAP_OVERFLOW, "heap-overflow")                       \
     X(DATA_RACE, "data-race")                               \
     X(RACES_OWN_THREAD, "races-own-thread")                 \
+    X(SIGNED_OVERFLOW, "signed-overflow")                   \
+    X(HUGE_MALLOC, "huge-malloc")                           \
+    X(EXITS, "exits")                                       \
+    X(TRAPS, "traps")                                       \
+    X(CHILD_ABORTS, "child-aborts")                         \
+    X(SHUT_DOWN_RACES, "shut-down-races")                   \
+    X(SHUT_DOWN_ABORTS, "shut-down-aborts")                 \
     X(KILLED, "killed")
 
 #define ENUMERATOR(symbol, name) symbol,
