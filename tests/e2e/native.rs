@@ -26,7 +26,8 @@ const CRASHES: &[(&str, i32, &str)] = &[
 
 /// The faults that only this module tests.
 pub fn faults() -> impl Iterator<Item = &'static str> {
-    (CRASHES.iter().map(|case| case.0)).chain(["deaf-hang", "killed", "takes-descriptors"])
+    let others = ["deaf-hang", "killed", "takes-descriptors", "child-aborts"];
+    CRASHES.iter().map(|case| case.0).chain(others)
 }
 
 /// The one new finding of a scenario.
@@ -185,4 +186,16 @@ fn where_there_is_no_stack_a_finding_says_why() {
     let stuck = finding_of(&planted, "deaf-hang", &format!("timeout = '2s'\n{TRIGGER}"));
     let why = why_unknown(&stuck);
     assert!(why.contains("answered no signal: its state was S"), "{why}");
+}
+
+#[test]
+fn the_death_of_a_forked_child_is_no_crash() {
+    let planted = Planted::around(None);
+    planted.sandbox.write("case.toml", TRIGGER);
+    planted
+        .hsa_stress("run", "child-aborts")
+        .arg("case.toml")
+        .exits(0);
+    let crash = finding_of(&planted, "child-aborts,traps", TRIGGER);
+    assert!(crash.signature.to_string().ends_with("/signal-5"));
 }

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use hsa_stress_protocol::crash_record::{MOST_FRAMES, word};
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, getpid};
 
 use crate::board;
 
@@ -39,6 +40,8 @@ pub struct CrashRecord {
 }
 
 static RECORD: OnceLock<CrashRecord> = OnceLock::new();
+/// A child that the runtime forks has the handler and the shared memory too, but another id.
+static WORKER: OnceLock<Pid> = OnceLock::new();
 
 type SignalStack = MaybeUninit<[u8; SIGNAL_STACK_BYTES]>;
 
@@ -64,6 +67,7 @@ unsafe fn use_signal_stack(room: *mut SignalStack) -> libc::stack_t {
 /// Installs the handler, from the main thread.
 pub fn record_in(record: CrashRecord) {
     RECORD.get_or_init(|| record);
+    WORKER.get_or_init(getpid);
     // This thread's own stack would grow for the room, and that counts as address space.
     // SAFETY: the box is never freed, and has no other user.
     unsafe { use_signal_stack(Box::into_raw(Box::new_uninit())) };
@@ -99,7 +103,9 @@ pub fn with_signal_stack<T>(work: impl FnOnce() -> T) -> T {
 }
 
 extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
-    let Some(record) = RECORD.get() else { return };
+    let Some(record) = RECORD.get().filter(|_| WORKER.get() == Some(&getpid())) else {
+        return die_of(signal);
+    };
     let first = record.words[word::SIGNAL].compare_exchange(0, signal as u64, Relaxed, Relaxed);
     while first.is_err() {
         // Another thread is writing the record, and will end the process.
@@ -111,6 +117,10 @@ extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &mut lib
     unsafe { libc::alarm(HANDLER_SECONDS) };
     record.copy_maps();
     record.unwind(info, context);
+    die_of(signal);
+}
+
+fn die_of(signal: c_int) {
     // SAFETY: both are async-signal-safe. The signal stays pending until the handler returns.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
