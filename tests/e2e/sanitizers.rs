@@ -19,8 +19,15 @@ const ON_THREADS: &str = "steps = [{ op = 'parallel', threads = 4, steps = [
     { op = 'alloc', name = 'a', agent = 'cpu', size = '2049 KiB', count = 4 },
 ] }]";
 
-/// The faults that only a sanitizer finds.
-pub const FAULTS: [&str; 3] = ["heap-overflow", "data-race", "races-own-thread"];
+/// The faults that are tested under a sanitizer.
+pub const FAULTS: [&str; 6] = [
+    "heap-overflow",
+    "data-race",
+    "races-own-thread",
+    "signed-overflow",
+    "huge-malloc",
+    "exits",
+];
 
 #[track_caller]
 fn evidence(finding: &Finding) -> (&str, &[Frame]) {
@@ -137,6 +144,50 @@ fn other_checks_still_work_and_say_what_they_leave_out() {
         let outcome = planted.sandbox.outcomes(run.arg("case.toml")).remove(0);
         assert_eq!(outcome.verdict, Verdict::Skipped);
         assert!(outcome.reason.unwrap().contains("Sanitizer cannot run"));
+    }
+}
+
+#[test]
+fn a_warning_that_is_no_report_leaves_descriptors_counted() {
+    let planted = Planted::built(None, ADDRESS);
+    let scenario = format!("limits = {{ nofile = 128 }}\n{TRIGGER}");
+    planted.sandbox.write("case.toml", scenario);
+    let mut run = planted.hsa_stress("run", "huge-malloc,takes-descriptors");
+    let outcome = planted.sandbox.outcomes(run.arg("case.toml")).remove(0);
+    assert!(
+        outcome.output.contains("failed to allocate"),
+        "{outcome:#?}"
+    );
+    let is_leak = |it: &Finding| it.signature.mismatch.to_string() == "descriptors";
+    assert!(outcome.new_findings().any(is_leak), "{outcome:#?}");
+}
+
+#[test]
+fn a_race_hides_no_exit_and_a_halt_at_a_race_is_no_crash() {
+    let planted = Planted::built(None, THREAD);
+    planted.sandbox.write("case.toml", TRIGGER);
+    let exit = "crash/hsa_amd_memory_pool_allocate/host/exited";
+    for (options, expected) in [("", &[RACE, exit][..]), ("halt_on_error=1", &[RACE])] {
+        let mut run = planted.hsa_stress("run", "races-own-thread,exits");
+        run.env("TSAN_OPTIONS", options).arg("case.toml");
+        let outcome = planted.sandbox.outcomes(&mut run).remove(0);
+        let found = Vec::from_iter(outcome.new_findings().map(|it| it.signature.to_string()));
+        assert_eq!(found, expected, "{outcome:#?}");
+    }
+}
+
+#[test]
+fn undefined_behaviour_is_a_finding_whether_or_not_it_halts() {
+    let planted = Planted::built(None, &["-g", "-fsanitize=address,undefined"]);
+    for options in ["", "halt_on_error=1:color=always"] {
+        let mut run = planted.hsa_stress("run", "signed-overflow");
+        let finding = finding(&planted, run.env("UBSAN_OPTIONS", options), TRIGGER);
+        let signature = "sanitizer/hsa_amd_memory_pool_allocate/host/other-report";
+        assert_eq!(finding.signature.to_string(), signature);
+        assert!(finding.actual.ends_with("reported signed integer overflow"));
+        let (report, frames) = evidence(&finding);
+        assert!(report.contains("native.c:"), "{report}");
+        assert!(is_in(&frames[0], "overflow_int"), "{frames:#?}");
     }
 }
 

@@ -24,6 +24,24 @@ pub mod word {
 /// How many words an entry's header has.
 pub const HEADER_WORDS: usize = word::SLOT + crate::SLOT_WORDS;
 
+/// The checker that may be built in beside a [`Sanitizer`].
+pub const UNDEFINED_BEHAVIOR: &str = "UndefinedBehaviorSanitizer";
+/// What its reports have between the place in the source and the fault.
+pub const RUNTIME_ERROR: &str = ": runtime error: ";
+
+/// The checker and what it found, if a report starts with `text`. This does not allocate.
+pub fn headline(text: &[u8]) -> Option<(&str, &str)> {
+    text.utf8_chunks().find_map(|chunk| {
+        let text = chunk.valid();
+        if let Some((_, rest)) = text.split_once(RUNTIME_ERROR) {
+            return Some((UNDEFINED_BEHAVIOR, rest.lines().next()?));
+        }
+        let (_, rest) = (text.split_once("ERROR: ")).or_else(|| text.split_once("WARNING: "))?;
+        let (tool, what) = rest.lines().next()?.split_once(": ")?;
+        tool.ends_with("Sanitizer").then_some((tool, what))
+    })
+}
+
 /// A compiler's checker, built into the runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sanitizer {

@@ -10,6 +10,7 @@ use hsa_stress_protocol::results::{Cause, Finding};
 use hsa_stress_scenario::Check;
 
 use super::process::{Termination, WorkerExit};
+use super::sanitizer;
 
 /// The finding for a worker that did not finish.
 pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
@@ -22,6 +23,7 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
                 _ if exit.crash_record.is_some() && recorded_slot(exit).is_none() => {
                     ", on a thread of the runtime's own"
                 }
+                _ if sanitizer::has_set_exit_code(exit) => ", a code that the sanitizer chose",
                 _ => "",
             };
             let mismatch = signal.map_or(Flaw::Exited.into(), Mismatch::Signal);

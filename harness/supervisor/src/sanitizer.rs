@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hsa_stress_model::signature::{Flaw, Signature};
 use hsa_stress_protocol::results::{Cause, Finding, Frame, Outcome};
-use hsa_stress_protocol::sanitizer::{HEADER_WORDS, Sanitizer, word};
+use hsa_stress_protocol::sanitizer::{HEADER_WORDS, Sanitizer, UNDEFINED_BEHAVIOR, headline, word};
 use hsa_stress_protocol::{self as protocol, SLOT_WORDS, Slot};
 use hsa_stress_scenario::{Check, Scenario};
 
@@ -15,6 +15,7 @@ use crate::{Device, crash};
 
 /// The exit code of a worker that its sanitizer ends, or that ends after a report.
 const EXIT_CODE: i32 = 66;
+const UNDEFINED_BEHAVIOR_OPTIONS: &str = "UBSAN_OPTIONS";
 
 /// How a report's first line names each kind of fault.
 const KINDS: &[(&str, Flaw)] = &[
@@ -33,21 +34,32 @@ const KINDS: &[(&str, Flaw)] = &[
     ("mutex", Flaw::MutexMisuse),
 ];
 
-/// A worker's options: the device's, and then those that reading its reports depends on.
-pub fn options(sanitizer: Sanitizer, device: &Device) -> (&'static str, OsString) {
+/// A worker's options: the device's or the user's, and then those that reading reports depends on.
+pub fn options(sanitizer: Sanitizer, device: &Device) -> [(&'static str, OsString); 2] {
     let name = sanitizer.options_variable();
     let given = device.env.iter().rfind(|(it, _)| *it == *name);
-    let mut options = given.map(|(_, value)| value.clone()).unwrap_or_default();
-    options.push(format!(
-        ":exitcode={EXIT_CODE}:abort_on_error=0:color=never:strip_path_prefix=''\
-         :stack_trace_format='    #%n %f %S (%m+%o)'"
-    ));
-    (name, options)
+    let own = given.map(|(_, value)| value.clone()).unwrap_or_default();
+    let mut undefined = OsString::from("print_stacktrace=1:");
+    undefined.extend(std::env::var_os(UNDEFINED_BEHAVIOR_OPTIONS));
+    [(name, own), (UNDEFINED_BEHAVIOR_OPTIONS, undefined)].map(|(name, mut options)| {
+        options.push(format!(
+            ":exitcode={EXIT_CODE}:abort_on_error=0:color=never:strip_path_prefix=''\
+             :stack_trace_format='    #%n %f %S (%m+%o)'"
+        ));
+        (name, options)
+    })
 }
 
-/// Whether the sanitizer chose how a worker ended.
-pub fn has_ended(exit: &WorkerExit) -> bool {
-    matches!(exit.termination, Termination::Exited(status) if status.code() == Some(EXIT_CODE))
+/// Whether a worker's exit code is the sanitizer's, after a report.
+pub fn has_set_exit_code(exit: &WorkerExit) -> bool {
+    !exit.sanitizer_log.reports.is_empty()
+        && matches!(exit.termination, Termination::Exited(it) if it.code() == Some(EXIT_CODE))
+}
+
+/// Whether reports are all that is wrong with how a worker ended. ThreadSanitizer also sets the
+/// code of an `exit` in the middle of a scenario, but then it prints a count of its reports last.
+pub fn explains(exit: &WorkerExit, has_finished: bool) -> bool {
+    has_set_exit_code(exit) && (has_finished || exit.sanitizer_log.ends_with_report)
 }
 
 /// Says what the sanitizer has kept a trial from checking.
@@ -61,7 +73,8 @@ pub fn waive(sanitizer: Sanitizer, log: &Log, scenario: &Scenario, outcome: &mut
         let why = format!("{sanitizer} printed too much, so its later reports are lost");
         waive(Check::Sanitizer, &why);
     }
-    let uncounted = match log.reports.is_empty() {
+    // The worker stops counting descriptors at a report, even at one that the log has no room for.
+    let uncounted = match log.reports.is_empty() && !log.has_overflowed {
         true => "address space and mappings",
         false => "address space, mappings and descriptors",
     };
@@ -82,6 +95,8 @@ pub fn waive(sanitizer: Sanitizer, log: &Log, scenario: &Scenario, outcome: &mut
 #[derive(Default)]
 pub struct Log {
     reports: Vec<Report>,
+    /// Whether the sanitizer printed nothing after its last report.
+    ends_with_report: bool,
     has_overflowed: bool,
 }
 
@@ -92,25 +107,19 @@ struct Report {
     slot: [u64; SLOT_WORDS],
 }
 
-/// The sanitizer and what it found, if `line` is the first of a report.
-fn headline(line: &str) -> Option<(&str, &str)> {
-    let (_, rest) = (line.split_once("ERROR: ")).or_else(|| line.split_once("WARNING: "))?;
-    let (tool, what) = rest.lines().next()?.split_once(": ")?;
-    tool.ends_with("Sanitizer").then_some((tool, what))
-}
-
 impl Log {
     /// Reads the entries that are whole.
     pub fn decode(entries: &[u8], has_overflowed: bool) -> Self {
         let (mut reports, mut rest) = (Vec::<Report>::new(), entries.as_chunks::<8>().0);
-        let mut is_open = false;
+        let (mut is_open, mut ends_with_report) = (false, false);
         while let Some((header, after)) = rest.split_first_chunk::<HEADER_WORDS>()
             && let header = header.map(u64::from_ne_bytes)
             && let length @ 1.. = header[word::TEXT_BYTES] as usize
             && let Some((text, after)) = after.split_at_checked(length.div_ceil(8))
         {
-            let text = String::from_utf8_lossy(&text.as_flattened()[..length]);
-            if headline(&text).is_some() {
+            let bytes = &text.as_flattened()[..length];
+            let text = String::from_utf8_lossy(bytes);
+            if headline(bytes).is_some() {
                 is_open = true;
                 reports.push(Report {
                     text: String::new(),
@@ -119,7 +128,9 @@ impl Log {
                 });
             }
             // A sanitizer prints one report at a time, with rules between them.
-            is_open &= !text.starts_with("========");
+            let is_rule = text.starts_with("========");
+            is_open &= !is_rule && reports.last().is_some_and(|it| it.goes_on_with(&text));
+            ends_with_report = is_open || (ends_with_report && is_rule);
             if let Some(report) = reports.last_mut().filter(|_| is_open) {
                 report.text += &text;
             }
@@ -127,6 +138,7 @@ impl Log {
         }
         Self {
             reports,
+            ends_with_report: ends_with_report && !has_overflowed,
             has_overflowed,
         }
     }
@@ -140,13 +152,28 @@ impl Log {
 }
 
 impl Report {
+    /// Whether the text that comes next is more of it. One of undefined behaviour has no rule at its
+    /// end, and only notes, a stack and a summary after its first line.
+    fn goes_on_with(&self, text: &str) -> bool {
+        match headline(self.text.as_bytes()) {
+            Some((UNDEFINED_BEHAVIOR, _)) => {
+                text.starts_with(char::is_whitespace)
+                    || text.starts_with("SUMMARY: ")
+                    || text.contains("note: ")
+            }
+            _ => true,
+        }
+    }
+
     fn finding(&self, worker: &Path, symbols: &mut Symbols) -> Finding {
-        let (tool, what) = headline(&self.text).unwrap_or_default();
+        let (tool, what) = headline(self.text.as_bytes()).unwrap_or_default();
         // What follows the kind of fault is addresses and ids.
-        let what = [" on ", " (", ":"]
+        let what = [" on ", " (", ":", " 0x"]
             .into_iter()
             .fold(what, |what, end| what.split(end).next().unwrap_or(what));
         let kind = KINDS.iter().find(|(words, _)| what.contains(words));
+        // Undefined behaviour is described with the names of types, which may hold any word.
+        let kind = kind.filter(|_| tool != UNDEFINED_BEHAVIOR);
         let slot = Slot::decode(&self.slot);
         let signature = Signature {
             check: Check::Sanitizer,

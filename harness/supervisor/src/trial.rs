@@ -34,7 +34,9 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
     // The poison would distort a benchmark.
     let poisons_heap = options.timing != Timing::Marked;
     command.env(tunables::VARIABLE, tunables::value(poisons_heap));
-    command.envs((target.sanitizer).map(|it| sanitizer::options(it, &target.device)));
+    if let Some(sanitizer) = target.sanitizer {
+        command.envs(sanitizer::options(sanitizer, &target.device));
+    }
     if let (Some(hooks), Some(log)) = (&target.device.hooks, &options.driver_log) {
         command.env(&hooks.log_variable, log);
     }
@@ -139,13 +141,14 @@ pub fn run_trial_recording(
             let exited_well =
                 matches!(exit.termination, Termination::Exited(status) if status.success());
             let reports = exit.sanitizer_log.findings(&exit.program);
-            let is_explained = !reports.is_empty() && sanitizer::has_ended(&exit);
+            let has_finished = outcome.verdict != Verdict::NotRun;
+            let is_explained = sanitizer::explains(&exit, has_finished);
             outcome.findings.extend(reports);
             // If the runtime starts without the scenario's settings, the limit is not the cause.
             let limited = || limited_start(&exit).filter(|_| probe(target).is_err());
             if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or_else(limited) {
                 stop(&mut outcome, verdict, reason);
-            } else if !is_explained && (!exited_well || outcome.verdict == Verdict::NotRun) {
+            } else if !is_explained && !(exited_well && has_finished) {
                 let finding = crash::finding(&exit, limit);
                 outcome.findings.push(finding);
             }

@@ -4,10 +4,10 @@
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use hsa_stress_protocol::sanitizer::{HEADER_WORDS, word};
+use hsa_stress_protocol::sanitizer::{HEADER_WORDS, headline, word};
 use libloading::os::unix::Library;
 
 use crate::board::Board;
@@ -26,6 +26,7 @@ struct Attached {
 }
 
 static ATTACHED: OnceLock<Attached> = OnceLock::new();
+static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
 
 /// Has whatever the sanitizer prints go into `log` too, with the call in flight.
 pub fn attach(board: Board, log: &'static [AtomicU64]) -> Result<(), libloading::Error> {
@@ -57,6 +58,9 @@ unsafe extern "C" fn on_print(text: *const c_char) {
     let Some(attached) = ATTACHED.get().filter(|_| !text.is_empty()) else {
         return;
     };
+    if headline(text).is_some() {
+        HAS_REPORTED.store(true, Relaxed);
+    }
     let words = HEADER_WORDS + text.len().div_ceil(8);
     let start = attached.used_words.fetch_add(words as u64, Relaxed) as usize;
     let Some(entry) = attached.entries.get(start..start + words) else {
@@ -79,9 +83,9 @@ pub fn is_attached() -> bool {
     ATTACHED.get().is_some()
 }
 
-/// Whether it has printed anything. To name the functions in a report, it may keep files open.
-pub fn has_printed() -> bool {
-    (ATTACHED.get()).is_some_and(|it| it.used_words.load(Relaxed) > 0)
+/// Whether it has begun a report. To name the functions in one, it may keep files open.
+pub fn has_reported() -> bool {
+    HAS_REPORTED.load(Relaxed)
 }
 
 /// How much is in use of the sanitizer's heap, which replaces the C library's.

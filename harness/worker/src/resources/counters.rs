@@ -51,7 +51,7 @@ impl Files {
 pub fn is_moved_by_sanitizer(metric: Metric) -> bool {
     match metric {
         AddressSpace | Mappings => sanitizer::is_attached(),
-        Descriptors => sanitizer::has_printed(),
+        Descriptors => sanitizer::has_reported(),
         _ => false,
     }
 }
