@@ -11,7 +11,7 @@ use hsa_stress_triage::repro::{Provenance, Unproven};
 use tempfile::TempDir;
 
 use super::child::{self, Ended};
-use crate::device::Device;
+use crate::device::{Device, visible};
 use crate::stack::Stack;
 
 const SOURCE: &str = "repro.c";
@@ -135,7 +135,17 @@ fn launcher(stack: &Stack, target: &Target) -> Vec<String> {
         Device::Hardware => {
             let variables = stack.loading.variables();
             let settings = variables.map(|(name, value)| format!("{name}={}", value.display()));
-            ["env".to_owned()].into_iter().chain(settings).collect()
+            let chosen = stack
+                .env
+                .iter()
+                .filter(|(name, _)| name == visible::VARIABLE);
+            let gpus =
+                chosen.map(|(name, value)| format!("{}={}", name.display(), value.display()));
+            ["env".to_owned()]
+                .into_iter()
+                .chain(settings)
+                .chain(gpus)
+                .collect()
         }
         Device::Emulated(_) => {
             let chosen = target.replay_arguments.iter().map(String::as_str);
