@@ -186,6 +186,7 @@ fn every_fault_is_tested_and_documented() {
         .chain(["slow-free"])
         .chain(crate::native::faults())
         .chain(crate::sanitizers::FAULTS)
+        .chain(crate::reproducers::FAULTS)
         .collect();
     tested.sort_unstable();
     assert_eq!(planted, tested);

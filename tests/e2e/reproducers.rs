@@ -11,6 +11,9 @@ use crate::triage::{FILL, HARMLESS, LOW_BYTE, scenario};
 
 mod checks;
 mod defects;
+mod other_failures;
+
+pub use other_failures::FAULTS;
 
 const PROVEN: &str = " * This program was built and seen to fail there.";
 
@@ -293,7 +296,7 @@ fn with_program(sandbox: &Sandbox, script: &str) -> [&'static str; 5] {
 }
 
 #[test]
-fn on_hardware_a_program_runs_under_the_gpus_lock() {
+fn on_hardware_a_program_runs_on_the_chosen_gpu_under_its_lock() {
     let sandbox = Sandbox::new();
     let repro = with_program(
         &sandbox,
@@ -304,9 +307,11 @@ fn on_hardware_a_program_runs_under_the_gpus_lock() {
     let mut emulate = sandbox.hsa_stress(["emulate", "sh", "-c", as_hardware, EXECUTABLE]);
     emulate
         .args(repro)
+        .arg("--gpu=0")
         .env("CC", "./copies")
         .exits(0)
-        .says(PROVEN);
+        .says(PROVEN)
+        .says("ROCR_VISIBLE_DEVICES=0");
 }
 
 #[test]

@@ -31,9 +31,13 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// The `#include` lines and the helpers that `program` needs. Where a helper prepares with a function
 /// of `must_work`, its failure is the bug. Also returns how many such calls there are.
-pub fn prelude(program: &str, must_work: &[&str]) -> (String, usize) {
+/// `macros` go before the helpers.
+pub fn prelude(program: &str, macros: &str, must_work: &[&str]) -> (String, usize) {
     let mut checks = 0;
-    let mut wanted: HashSet<String> = words(program).map(str::to_owned).collect();
+    let mut wanted: HashSet<String> = words(program)
+        .chain(words(macros))
+        .map(str::to_owned)
+        .collect();
     let mut includes =
         BTreeSet::from(["#include <stdio.h>", "#include <unistd.h>"].map(str::to_owned));
     let mut helpers = Vec::new();
@@ -62,7 +66,7 @@ pub fn prelude(program: &str, must_work: &[&str]) -> (String, usize) {
     }
     helpers.reverse();
     let text = format!(
-        "#include <hsa/hsa.h>\n#include <hsa/hsa_ext_amd.h>\n{}\n\n{}\n",
+        "#include <hsa/hsa.h>\n#include <hsa/hsa_ext_amd.h>\n{}\n\n{macros}{}\n",
         Vec::from_iter(includes).join("\n"),
         helpers.join("\n\n")
     );
@@ -129,7 +133,7 @@ mod tests {
 
     #[test]
     fn a_helper_brings_what_it_uses_and_nothing_else() {
-        let (prelude, _) = prelude("x = map_pages(4096);", &[]);
+        let (prelude, _) = prelude("x = map_pages(4096);", "", &[]);
         let place = |text| prelude.find(text);
         assert!(place("<sys/mman.h>") < place("#define SETUP"));
         assert!(place("#define SETUP") < place("void *map_pages("));

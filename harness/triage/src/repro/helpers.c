@@ -1,6 +1,12 @@
 /* The helpers of generated programs. Each starts at a `//# NAME` line, and is copied into a
  * program that mentions NAME. A helper may use only those above it. */
 
+//# in_blamed_call
+/* Above 0 while a failure would be the one that this program looks for. */
+static _Atomic int in_blamed_call;
+//# BLAMED
+#define BLAMED(call) ({ in_blamed_call++; __auto_type value_ = (call); in_blamed_call--; value_; })
+
 //# SETUP
 /* A call that only prepares the test. */
 #define SETUP(call) do { \
@@ -102,30 +108,54 @@ static long long now_ms(void) {
 //# catch_signals
 #include <signal.h>
 #include <string.h>
+static int sought_signal;
 static void died(int number) {
-    printf("BUG\n  expected: every call returns\n  actual:   %s\n",
-           number == SIGALRM ? "one is still running" : strsignal(number));
+    const char *what = number == SIGALRM ? "one is still running" : strsignal(number);
+    if (number != sought_signal || !in_blamed_call)
+        printf("cannot test: another failure came first: %s\n", what), _exit(125);
+    printf("BUG\n  expected: every call returns\n  actual:   %s\n", what);
     _exit(1);
 }
-static void catch_signals(void) {
-    int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGALRM};
+/* Only the signal `sought` is the bug, and none is if that is 0. */
+static void catch_signals(int sought) {
+    int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGTRAP, SIGSYS, sought};
     static char spare_stack[1 << 16]; /* In case the main one has overflowed. */
     struct sigaction action = {.sa_handler = died, .sa_flags = SA_ONSTACK};
+    sought_signal = sought;
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
-    for (int i = 0; i < 6; i++) sigaction(fatal[i], &action, NULL);
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) sigaction(fatal[i], &action, NULL);
 }
 
 //# catch_reports
 #include <dlfcn.h>
-/* A sanitizer calls this once it has printed a report, if the program was linked with -rdynamic. */
+#include <string.h>
+/* A sanitizer calls the functions that start with __, if the program was linked with -rdynamic. */
+static const char *sought_report;
+static _Atomic int is_reported;
 void __sanitizer_report_error_summary(const char *summary) {
+    if (!is_reported) return;
     printf("BUG\n  expected: no report\n  actual:   %s\n", summary);
     _exit(1);
 }
-static void catch_reports(void) {
-    if (dlsym(dlopen(NULL, RTLD_NOW), "__sanitizer_set_report_path")) return;
-    puts("cannot test: the runtime was built without a sanitizer");
+void __sanitizer_on_print(const char *text) {
+    if (!sought_report || !in_blamed_call || !strstr(text, sought_report)) return;
+    is_reported = 1;
+    /* A report of undefined behaviour may have no summary. */
+    if (strstr(text, ": runtime error: ")) __sanitizer_report_error_summary(text);
+}
+/* Other reports must not change the exit code. */
+const char *__tsan_default_options(void) { return "exitcode=0"; }
+static void ended_by_sanitizer(void) {
+    __sanitizer_report_error_summary(sought_report);
+    puts("cannot test: the sanitizer ended the process for another failure");
     _exit(125);
+}
+/* Only a report that has the words `sought` is the bug. */
+static void catch_reports(const char *sought) {
+    void (*at_death)(void (*)(void)) = dlsym(dlopen(NULL, RTLD_NOW), "__sanitizer_set_death_callback");
+    if (!at_death) puts("cannot test: the runtime was built without a sanitizer"), _exit(125);
+    sought_report = sought;
+    at_death(ended_by_sanitizer);
 }
 
 //# poison_heap
@@ -144,6 +174,7 @@ static void poison_heap(void) {
 //# exited_early
 #include <stdlib.h>
 static void exited_early(void) {
+    if (!in_blamed_call) puts("cannot test: another call ended the process"), _exit(125);
     puts("BUG\n  expected: every call returns\n  actual:   one ended the process");
     _exit(1);
 }
@@ -509,7 +540,14 @@ static long long lines_in(const char *path) {
 #include <malloc.h>
 
 //# heap_used
-static long long heap_used(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+#include <dlfcn.h>
+/* A sanitizer has a heap of its own, in place of the C library's. */
+static long long heap_used(void) {
+    static void *process;
+    static size_t (*sanitized)(void);
+    if (!process) sanitized = dlsym(process = dlopen(NULL, RTLD_NOW), "__sanitizer_get_current_allocated_bytes");
+    return sanitized ? sanitized() : mallinfo2().uordblks + mallinfo2().hblkhd;
+}
 
 //# setenv
 #include <stdlib.h>

@@ -7,6 +7,7 @@
 mod code;
 mod devices;
 mod facts;
+mod fatal;
 mod fold;
 mod header;
 mod inject;

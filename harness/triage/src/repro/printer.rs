@@ -47,6 +47,8 @@ pub struct Printer<'p> {
     /// The GPU and the bounds that its free memory is held to at the next call, as C arguments.
     pub free_memory: Option<String>,
     pub no_form: Option<NoForm>,
+    /// Whether the statement being written is a thread's.
+    pub is_in_thread: bool,
     folder: Folder,
     statements: Vec<Statement>,
     written: usize,
@@ -83,6 +85,7 @@ impl<'p> Printer<'p> {
             free_memory: None,
             variant,
             no_form: None,
+            is_in_thread: false,
             folder: Folder::default(),
             statements: Vec::new(),
             written: 0,
@@ -349,6 +352,7 @@ impl Executor for Printer<'_> {
     fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
         let outer = std::mem::take(&mut self.statements);
         let (mut results, mut bodies) = (Vec::new(), Vec::new());
+        let was_in_thread = std::mem::replace(&mut self.is_in_thread, true);
         for job in jobs {
             results.push(job(self));
             let body = self.folder.fold(std::mem::take(&mut self.statements));
@@ -359,7 +363,7 @@ impl Executor for Printer<'_> {
             format!("run_threads({THREAD_BODY}"),
             format!("{THREAD_BODY}, {threads});"),
         );
-        self.statements = outer;
+        (self.statements, self.is_in_thread) = (outer, was_in_thread);
         self.statements
             .push(self.folder.join(&before, &merged, &after));
         Ok(results)

@@ -9,7 +9,7 @@ use hsa_stress_scenario::{Call, Check, Limit, Offset, Op, Step, walk};
 use super::code::{THREAD_BODY, indented, number, prelude, string, words};
 use super::devices::find_devices;
 use super::printer::Printer;
-use super::{NoForm, Program};
+use super::{NoForm, Program, fatal};
 use crate::Failure;
 
 /// The calls with which a worker describes the machine. It reports a failure of any as of one.
@@ -62,7 +62,10 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
             leak.functions(&mut printer) + "\n",
         ),
         None if may_race && !has_faulted => (
-            format!("for (int attempt = 0; attempt < ROUNDS; attempt++) {{\n{steps}}}\n"),
+            format!(
+                "for (int attempt = 0; attempt < ROUNDS; attempt++) {{\n{}{steps}}}\n",
+                alarm(failure)
+            ),
             String::new(),
         ),
         None => (steps, String::new()),
@@ -82,7 +85,8 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
     let gap = if variables.is_empty() { "" } else { "\n" };
     let devices = devices.unwrap_or_default();
     let body = indented(&format!("{devices}{counting}{variables}{gap}{code}"));
-    let (prelude, helper_checks) = prelude(&body, &must_work(sought));
+    let (prelude, helper_checks) =
+        prelude(&body, &fatal::marks(&failure.finding), &must_work(sought));
 
     let is_seen = sought.check.is_fatal() || matches!(sought.mismatch, Mismatch::Holds(_));
     if printer.checks + helper_checks == 0 && !is_seen {
@@ -102,7 +106,7 @@ pub fn only_start(failure: &Failure) -> Program {
     let calls = "each_pool(read_attributes);\nSETUP(hsa_shut_down());\n";
     let body = indented(&main(failure, "", calls, false));
     Program {
-        code: prelude(&body, &[]).0 + "\n" + &body,
+        code: prelude(&body, &fatal::marks(&failure.finding), &[]).0 + "\n" + &body,
         may_race: false,
         injects: false,
     }
@@ -111,8 +115,10 @@ pub fn only_start(failure: &Failure) -> Program {
 /// The function `main`. `calls` follow the start of the runtime.
 fn main(failure: &Failure, set_up: &str, calls: &str, skips_exit_handlers: bool) -> String {
     let watches_exit = failure.finding.signature.mismatch == Flaw::Exited.into();
+    let is_at_exit = fatal::blamed_call(&failure.finding) == Some(Call::Exit);
     let leave = match skips_exit_handlers || watches_exit {
         true => "_exit(0);",
+        false if is_at_exit => "in_blamed_call = 1;\nreturn 0;",
         false => "return 0;",
     };
     let settings = settings(failure);
@@ -121,11 +127,18 @@ fn main(failure: &Failure, set_up: &str, calls: &str, skips_exit_handlers: bool)
     )
 }
 
+/// The functions that a finding in `call` may be in.
+pub fn functions_of(call: Call) -> Vec<&'static str> {
+    match call {
+        Call::PoolInfo => SURVEY.map(Call::word).into(),
+        _ => vec![call.word()],
+    }
+}
+
 /// The functions whose failure is the bug, even where a helper calls them.
 fn must_work(sought: Signature) -> Vec<&'static str> {
     match (sought.mismatch, sought.call) {
-        (Mismatch::Returned(_), Some(Call::PoolInfo)) => SURVEY.map(Call::word).into(),
-        (Mismatch::Returned(_), Some(call)) => vec![call.word()],
+        (Mismatch::Returned(_), Some(call)) => functions_of(call),
         (Mismatch::Flaw(Flaw::SignalFailed), _) => vec!["await_signal"],
         _ => Vec::new(),
     }
@@ -159,20 +172,20 @@ fn settings(failure: &Failure) -> String {
     {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
-    if sought.check == Check::Sanitizer {
-        code += "catch_reports();\n";
-    } else if sought.check.is_fatal() {
-        code += "poison_heap();\n";
-        code += "catch_signals();\n";
+    code + &fatal::handlers(&failure.finding) + &alarm(failure)
+}
+
+/// The statement that gives a hang's steps their time, if the finding is one.
+fn alarm(failure: &Failure) -> String {
+    let timeout = failure
+        .trial
+        .scenario
+        .timeout
+        .map(|time| time.0.as_secs().max(1));
+    match failure.finding.signature.check {
+        Check::Timeout => format!("alarm({});\n", timeout.unwrap_or(HANG_SECONDS)),
+        _ => String::new(),
     }
-    if sought.mismatch == Flaw::Exited.into() {
-        code += "atexit(exited_early);\n";
-    }
-    if sought.check == Check::Timeout {
-        let timeout = scenario.timeout.map(|time| time.0.as_secs().max(1));
-        code += &format!("alarm({});\n", timeout.unwrap_or(HANG_SECONDS));
-    }
-    code
 }
 
 /// Moves the body of each set of threads out of `main`, into a function.

@@ -4,7 +4,7 @@ use hsa_stress_model::action::{Site, Value};
 use hsa_stress_model::ceiling::{Ceiling, Refuser};
 use hsa_stress_model::plan::Context;
 use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch};
-use hsa_stress_scenario::{Check, Status};
+use hsa_stress_scenario::{Call, Check, Status};
 
 use super::code::status;
 use super::printer::Printer;
@@ -54,6 +54,38 @@ impl Printer<'_> {
         }
     }
 
+    /// The statuses that a call may return without showing the finding, if it can show it at all.
+    fn allowed(&self, context: &Context, site: Site) -> Option<Vec<Status>> {
+        let finding = &self.failure.finding;
+        // A race may show in any of the threads' calls, or in those that clean up after them.
+        let follows_threads = finding.circumstances.contains(&Circumstance::Threads)
+            && self.sought.call.is_some_and(Call::gives_back);
+        let may_show_race = (finding.thread.is_some() || follows_threads)
+            && (self.is_in_thread || site.call.gives_back());
+        if self.sought.call != Some(site.call) && !may_show_race {
+            return None;
+        }
+        let here = (self.failure.outcome.findings.iter())
+            .filter(|it| it.line == context.line && it.signature.call == Some(site.call))
+            .map(|it| it.signature);
+        let is_sought_here =
+            site.memory == self.sought.memory && here.clone().any(|it| it == self.sought);
+        let mut allowed = context.expect.unwrap_or(&[Status::SUCCESS]).to_vec();
+        // Another finding's status proves nothing of this one.
+        for signature in here {
+            match signature.mismatch {
+                Mismatch::Returned(_) if signature != self.sought && !is_sought_here => {
+                    return None;
+                }
+                Mismatch::Returned(other) if signature.mismatch != self.sought.mismatch => {
+                    allowed.push(other)
+                }
+                _ => {}
+            }
+        }
+        Some(allowed)
+    }
+
     /// A call as an expression whose value is its status, and whether that status is checked.
     pub fn checked(&mut self, context: &Context, site: Site, values: &[Value]) -> (String, bool) {
         let arguments = Vec::from_iter(values.iter().map(|&value| self.value(value))).join(", ");
@@ -67,11 +99,9 @@ impl Printer<'_> {
             plain = format!("AS_REPORTED({bounds}, {plain})");
         }
         match self.sought.mismatch {
-            // A race may show in any of the threads' calls, or in those that clean up after them.
-            Mismatch::Returned(_) if blamed || self.world.demand.threads > 0 => {
+            Mismatch::Returned(_) if let Some(allowed) = self.allowed(context, site) => {
                 self.checks += 1;
-                let allowed = context.expect.unwrap_or(&[Status::SUCCESS]);
-                let names = Vec::from_iter(allowed.iter().copied().map(status)).join(", ");
+                let names = Vec::from_iter(allowed.into_iter().map(status)).join(", ");
                 let check = match may_fault && context.may_succeed() {
                     true => "EXPECT_UNLESS_FAULTED",
                     false => "EXPECT",
