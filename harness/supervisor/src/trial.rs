@@ -142,13 +142,14 @@ pub fn run_trial_recording(
                 matches!(exit.termination, Termination::Exited(status) if status.success());
             let reports = exit.sanitizer_log.findings(&exit.program);
             let has_finished = outcome.verdict != Verdict::NotRun;
-            let is_explained = sanitizer::explains(&exit, has_finished);
+            let ended_well =
+                (exited_well && has_finished) || sanitizer::explains(&exit, has_finished);
             outcome.findings.extend(reports);
             // If the runtime starts without the scenario's settings, the limit is not the cause.
             let limited = || limited_start(&exit).filter(|_| probe(target).is_err());
             if let Some((verdict, reason)) = outside_cause(&target.device, &exit).or_else(limited) {
                 stop(&mut outcome, verdict, reason);
-            } else if !is_explained && !(exited_well && has_finished) {
+            } else if !ended_well {
                 let finding = crash::finding(&exit, limit);
                 outcome.findings.push(finding);
             }
