@@ -83,6 +83,7 @@ FAULT race_own_thread(void) {
     static long flag;
     pthread_t thread;
     if (pthread_create(&thread, NULL, set_flag, &flag) != 0) return;
+    usleep(10 * 1000); /* ThreadSanitizer may miss two writes at the same instant. */
     set_flag(&flag);
     pthread_join(thread, NULL);
 }
@@ -126,6 +127,7 @@ hsa_status_t hsa_shut_down(void) {
     pthread_t thread;
     if (planted[SHUT_DOWN_ABORTS]) abort();
     if (planted[SHUT_DOWN_RACES] && pthread_create(&thread, NULL, clear_flag, &is_running) == 0) {
+        usleep(10 * 1000);
         clear_flag(&is_running);
         pthread_join(thread, NULL);
     }
