@@ -1,9 +1,8 @@
 //! What changed between two runs: in the stack, in which scenarios fail, and in behaviour that no
 //! check forbids.
 //!
-//! Findings match by signature, unless their causes are seen to differ. They do so known or not,
-//! so a comparison does not depend on either run's
-//! list of known failures. Addresses, times and how often something happened are not differences.
+//! Findings match by signature, unless their causes are seen to differ, and whether they are known or
+//! not. Addresses, times and how often something happened are not differences.
 
 mod html;
 mod report;
@@ -15,9 +14,12 @@ mod trial;
 use std::collections::BTreeSet;
 use std::iter::zip;
 
+use hsa_stress_protocol::results::{Excuse, Finding};
+
 pub use self::report::ComparisonReport;
 use self::trial::{Change, TrialChange};
 use crate::bug::{Bug, bugs};
+use crate::words::count;
 use crate::{Results, StackGroup, TrialResults, Verbosity};
 
 /// Results that cannot be one side of a comparison.
@@ -79,7 +81,13 @@ struct BugChange<'a> {
 impl BugChange<'_> {
     /// Where it came or went.
     fn extent(&self) -> String {
-        let extent = self.bug.extent();
+        let trials = self.bug.by_trial();
+        let such_as = if trials.len() > 1 { ", such as" } else { ":" };
+        let extent = format!(
+            "{}{such_as} {}",
+            count(trials.len(), "scenario"),
+            trials[0].trial
+        );
         match self.counterpart {
             Some(_) => format!("both sides have it, but differ in {extent}"),
             None => format!("in {extent}"),
@@ -96,6 +104,16 @@ pub struct Comparison<'a> {
     bugs: [Vec<BugChange<'a>>; 2],
 }
 
+/// Whether two findings of one trial are the same. A known race has another symptom each time.
+fn is_counterpart(a: &Finding, b: &Finding) -> bool {
+    match (&a.excuse, &b.excuse) {
+        (Some(Excuse::Known { id, .. }), Some(Excuse::Known { id: other, .. })) if id == other => {
+            true
+        }
+        _ => a.resembles(b),
+    }
+}
+
 /// The bugs of `side` with a finding that `other` lacks in a trial that it ran. If it `must_check`, it
 /// must also have made that check.
 fn bugs_only_in<'a>(side: &Side, other: &'a Side, must_check: bool) -> Vec<BugChange<'a>> {
@@ -110,7 +128,9 @@ fn bugs_only_in<'a>(side: &Side, other: &'a Side, must_check: bool) -> Vec<BugCh
             ran_here
                 && trial.is_some_and(|trial| {
                     trial.worst.verdict.is_result()
-                        && !trial.findings().any(|other| other.resembles(&it.finding))
+                        && !trial
+                            .findings()
+                            .any(|other| is_counterpart(other, &it.finding))
                         && !(must_check && trial.not_checked.contains_key(&signature.check))
                 })
         });

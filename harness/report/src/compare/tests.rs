@@ -169,3 +169,21 @@ fn a_bug_in_many_trials_is_one_regression() {
     );
     assert!(report.text.contains("in 30 scenarios"));
 }
+
+#[test]
+fn another_symptom_of_one_known_failure_is_no_regression() {
+    let known = |signature, id: &str| {
+        let (mut outcome, (reason, link)) = (outcome("a", &[signature]), Default::default());
+        let id = id.to_owned();
+        outcome.findings[0].excuse = Some(Excuse::Known { id, reason, link });
+        outcome
+    };
+    assert_eq!(
+        change(known(LEAK, "race"), known(CRASH, "race")),
+        Change::Same
+    );
+    assert_eq!(
+        change(known(LEAK, "race"), known(CRASH, "other")),
+        Change::NewlyFailing
+    );
+}

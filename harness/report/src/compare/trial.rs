@@ -6,7 +6,7 @@ use hsa_stress_protocol::results::{Ceiling, Finding, Outcome, Refuser, StepRecor
 use hsa_stress_scenario::text::bytes;
 use hsa_stress_scenario::{Check, keywords};
 
-use super::Side;
+use super::{Side, is_counterpart};
 use crate::TrialResults;
 use crate::words::{self, amount};
 
@@ -184,7 +184,7 @@ impl<'a> TrialChange<'a> {
 /// The first finding of each signature that `trial` has and `other` lacks.
 fn only_in<'t>(trial: &'t TrialResults, other: &TrialResults) -> Vec<&'t Finding> {
     let mut seen = BTreeSet::new();
-    let is_lacking = |it: &&Finding| !other.findings().any(|other| other.resembles(it));
+    let is_lacking = |it: &&Finding| !other.findings().any(|other| is_counterpart(other, it));
     let lacking = trial.findings().filter(is_lacking);
     lacking.filter(|it| seen.insert(it.signature)).collect()
 }
