@@ -5,7 +5,9 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
+use hsa_stress_report::bug::title;
 use hsa_stress_report::words::{printable, unchecked};
 use hsa_stress_report::{Progress, Results};
 use hsa_stress_scenario::{Check, Trial};
@@ -66,6 +68,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             .map(|it| it.check())
             .or(subject.map(|it| it.signature.check)),
         counts: &|finding| is_sought(finding, signature, subject),
+        explains: None,
     };
     let (mut history, progress) = (History::default(), Progress::start(None));
     for entry in &args.entries {
@@ -98,6 +101,8 @@ pub(super) struct Bisection<'b> {
     /// The check that the findings which count are of, if they are all of one.
     pub check: Option<Check>,
     pub counts: &'b dyn Fn(&Finding) -> bool,
+    /// The signature of a leak that counts only with the right holder, which is then looked for.
+    pub explains: Option<Signature>,
 }
 
 /// What an entry has answered.
@@ -110,10 +115,14 @@ pub(super) struct Judged {
 
 impl Bisection<'_> {
     pub(super) fn judge(&self, entry: &Path, progress: &Progress) -> Result<Judged> {
-        let mut not_checked = BTreeMap::new();
+        let (mut not_checked, mut other_leak) = (BTreeMap::new(), None);
         let (stack, standing) = match self.outcomes(entry, progress) {
             Ok((stack, outcomes)) => {
                 not_checked.extend(outcomes.iter().flat_map(|it| it.not_checked.clone()));
+                let mut findings = outcomes.iter().flat_map(|it| &it.findings);
+                other_leak = findings
+                    .find(|it| Some(it.signature) == self.explains && !(self.counts)(it))
+                    .map(title);
                 (
                     format!(" [{stack}]"),
                     Standing::of(&outcomes, self.check, self.counts),
@@ -128,6 +137,7 @@ impl Bisection<'_> {
         };
         let name = printable(&entry.to_string_lossy());
         let mut text = format!("{name}: {}\n", printable(&format!("{standing}{stack}")));
+        text.extend(other_leak.map(|it| format!("  another bug has the same signature: {it}\n")));
         // One that is bad may yet count as good, once the findings that all have are left out.
         for what in unchecked(&not_checked) {
             text += &format!("  not checked: {}\n", printable(&what));
@@ -146,7 +156,8 @@ impl Bisection<'_> {
         }
         let (mut stack, target) = self.target.on(entry).resolve()?;
         let mut outcomes = Vec::new();
-        let target = Watched::new(&target, progress, format!("trying {stack}"));
+        let mut target = Watched::new(&target, progress, format!("trying {stack}"));
+        target.explains = self.explains.is_some();
         for attempt in 0..self.repeat {
             let options = TrialOptions {
                 seed: self.seed.wrapping_add(attempt.into()),

@@ -58,6 +58,87 @@ fn two_planted_faults_in_one_run_stay_two_bugs() {
     }
 }
 
+const CYCLES: &str = "steps = [{ op = 'alloc', name = 'a', size = '64 MiB' },
+    { op = 'alloc', name = 'p', via = 'system', size = '4 KiB' }, { op = 'lock', name = 'p' },
+    { op = 'reserve', name = 'r', size = '64 MiB' }, { op = 'repeat', times = 8, steps = [
+      { op = 'create', name = 'h', size = '64 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+      { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
+      { op = 'unmap', name = 'm' }, { op = 'release', name = 'h' } ] }]";
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn faults_that_move_one_counter_in_one_trial_stay_apart() {
+    let bugs = [
+        ("access-leaks-dmabuf", "vmem-set-access-dmabuf"),
+        ("double-charge", "cost-vram-memory-pool-allocate-kfd-handle"),
+        ("freed-at-unreserve", "vmem-handle-create-kfd-handle-late"),
+        ("lock-leaks-descriptor", "memory-lock-descriptor"),
+        ("release-dropped", "vmem-handle-create-kfd-handle"),
+    ];
+    let planted = Planted::around(Some("6.3.3"));
+    planted.sandbox.write("s.toml", CYCLES);
+    for pair in [[0, 3], [0, 4], [1, 2], [1, 4]] {
+        let [(first, a), (second, b)] = pair.map(|index| bugs[index]);
+        let mut run = planted.hsa_stress("run", &format!("{first},{second}"));
+        let ran = run.args(["s.toml", "--out=out"]).exits(1);
+        let names = bug_folders(&planted.sandbox, "out");
+        let has = |ending| names.iter().any(|name| name.ends_with(ending));
+        assert!(names.len() == 2 && has(a) && has(b), "{ran}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn triage_does_not_take_an_older_leak_with_the_same_signature_for_the_first_bad() {
+    let [old, new] =
+        ["release-dropped", "freed-at-unreserve"].map(|it| Planted::always(Some("6.3.3"), it));
+    let steps = "steps = [{ op = 'reserve', name = 'r', size = '64 MiB' },
+        { op = 'create', name = 'h', size = '8 MiB', count = 8 }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+        { op = 'unmap', name = 'm' }, { op = 'release', name = 'h' }]";
+    new.sandbox.write("s.toml", steps);
+    new.hsa_stress("run", "")
+        .args(["s.toml", "--out=out"])
+        .exits(1);
+    let mut triage = new
+        .sandbox
+        .hsa_stress(["triage", "out", "--shrink-time=0s", "6.3.3"]);
+    triage
+        .args([&old.library, &new.library])
+        .exits(0)
+        .says(&format!("first bad: {}", new.library.display()));
+    let report = new
+        .sandbox
+        .read("out/bugs/leak-vram-vmem-handle-create-kfd-handle-late/bug-report.md");
+    assert!(
+        report.contains("another bug has the same signature"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_runtime_that_aborts_as_it_starts_gets_a_program_and_stops_no_bisection() {
+    let [broken, faulty] = ["init-aborts", "interior-base"].map(|it| Planted::always(None, it));
+    let sandbox = &broken.sandbox;
+    sandbox.write(
+        "s.toml",
+        "steps = [{ op = 'alloc', name = 'a', size = '4 MiB' }]",
+    );
+    broken
+        .hsa_stress("run", "")
+        .args(["s.toml", "--out=out"])
+        .exits(3);
+    let ran = sandbox.hsa_stress(["triage", "out"]).exits(0);
+    ran.says("hsa_init dies of SIGABRT")
+        .says("the program exits 1");
+
+    let mut bisect = sandbox.hsa_stress(["bisect", "s.toml", "--signature=query/*/*/wrong-base"]);
+    bisect
+        .args([&broken.library, &faulty.library])
+        .exits(1)
+        .says("skipped (")
+        .says(&format!("first bad: {}", faulty.library.display()));
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn triage_takes_apart_two_leaks_of_one_trial() {

@@ -14,6 +14,7 @@ const HOLDERS: &[(&str, Reference, Call, Option<Call>)] = &[
     ("leaks-once", AnonymousMapping, Call::PoolAllocate, None),
     ("guard-page-leak", SharedAnonymousMapping, Call::PoolAllocate, None),
     ("lock-leaks-heap", HeapBlock, Call::Lock, None),
+    ("lock-leaks-descriptor", Descriptor, Call::Lock, None),
     ("double-charge", KfdHandle, Call::PoolAllocate, Some(Call::PoolFree)),
     ("access-leaks-dmabuf", Dmabuf, Call::SetAccess, None),
     ("freed-at-unreserve", KfdHandle, Call::Create, Some(Call::Unreserve)),
@@ -157,6 +158,38 @@ fn on_hardware_a_dmabuf_is_named_and_a_handle_is_said_to_be_hidden() {
         matches!(cause, Some(Cause::Unknown(why)) if why.contains("does not show its handles")),
         "{cause:?}"
     );
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_single_descriptor_too_many_has_its_holder() {
+    let planted = Planted::around(Some("6.3.3"));
+    planted
+        .sandbox
+        .write("s.toml", HANDLES.replace("count = 16", "count = 1"));
+    let mut run = planted.hsa_stress("run", "handle-holds-descriptor");
+    let outcomes = planted.sandbox.outcomes(run.arg("s.toml"));
+    assert_held(&outcomes[0], Dmabuf, Call::Create, Some(Call::Release));
+}
+
+/// A handle may take addresses, and takes none. Until it is released, that hides the block's cost.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_cost_that_shows_at_the_release_of_another_object_is_called_a_cost() {
+    let planted = Planted::around(Some("6.3.3"));
+    let alloc = "{ op = 'alloc', name = 'a', size = '64 MiB' }";
+    let create = "{ op = 'create', name = 'h', size = '64 MiB' }";
+    for (first, second) in [(alloc, create), (create, alloc)] {
+        let steps = format!("steps = [{first}, {second}, {{ op = 'release', name = 'h' }}]");
+        planted.sandbox.write("s.toml", steps);
+        let mut run = planted.hsa_stress("run", "double-charge");
+        run.arg("s.toml")
+            .exits(1)
+            .says("finding: cost/hsa_amd_memory_pool_allocate/vram/vram")
+            .says("leak/hsa_amd_vmem_handle_release/vmem/address-space")
+            .says("1 new bug; ")
+            .never_says("A leak of");
+    }
 }
 
 #[test]

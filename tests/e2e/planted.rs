@@ -29,6 +29,7 @@ const IN_ANY_RELEASE: &[Case] = &[
     ("leaks-once", "alloc/around-2-mib[of=pool]", "leak/"),
     ("guard-page-leak", "alloc/every-memory[of=pool]", "leak/"),
     ("lock-leaks-heap", "threads/lock-and-copy", "leak/"),
+    ("lock-leaks-descriptor", "lock/pages[svm=1]", "leak/hsa_amd_memory_lock/system/descriptors"),
     ("double-charge", "alloc/large[agent=gpu,size=48MiB]", "cost/hsa_amd_memory_pool_allocate/vram/"),
     ("stall", "churn/random[agent=cpu,via=pool]", "latency/hsa_amd_memory_pool_allocate/"),
 ];
@@ -73,6 +74,11 @@ impl Planted {
     /// Builds it around `runtime`, or around the default one.
     pub fn around(runtime: Option<&str>) -> Self {
         Self::built(runtime, &[])
+    }
+
+    /// The same, with faults that no variable changes.
+    pub fn always(runtime: Option<&str>, faults: &str) -> Self {
+        Self::built(runtime, &[&format!("-DPLANTED=\"{faults}\"")])
     }
 
     /// The same, with more `flags` for the compiler.

@@ -1,5 +1,5 @@
 /* Planted faults in the library's own stack, heap and threads. A size just over 2 MiB sets each off,
- * but for those of hsa_shut_down. Each has a function of its own, for a backtrace to name. */
+ * but for those of hsa_init and hsa_shut_down. Each has a function of its own, for a backtrace to name. */
 
 #include "planted.h"
 
@@ -120,6 +120,11 @@ FAULT abort_in_child(void) {
 static void *clear_flag(void *flag) {
     *(volatile long *)flag = 0;
     return NULL;
+}
+
+hsa_status_t hsa_init(void) {
+    if (planted[INIT_ABORTS]) abort();
+    return REAL(hsa_init)();
 }
 
 hsa_status_t hsa_shut_down(void) {

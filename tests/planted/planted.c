@@ -24,8 +24,12 @@ static void plant(const char *wanted) {
     _exit(2);
 }
 
+#ifndef PLANTED
+#define PLANTED (getenv("HSA_STRESS_PLANTED") ?: "")
+#endif
+
 __attribute__((constructor)) static void choose_faults(void) {
-    char *list = strdupa(getenv("HSA_STRESS_PLANTED") ?: ""), *rest;
+    char *list = strdupa(PLANTED), *rest;
     for (char *name = strtok_r(list, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) plant(name);
 }
 

@@ -3,7 +3,7 @@
  *
  * The library overrides some of a real runtime's functions and passes the calls on to it.
  * HSA_STRESS_PLANTED names the active faults, with commas between them. Without it,
- * nothing is changed. */
+ * nothing is changed. A library that is built with -DPLANTED='"LIST"' has those faults instead. */
 
 #ifndef PLANTED_H
 #define PLANTED_H
@@ -67,6 +67,8 @@
     X(EXITS, "exits")                                       \
     X(TRAPS, "traps")                                       \
     X(CHILD_ABORTS, "child-aborts")                         \
+    X(INIT_ABORTS, "init-aborts")                           \
+    X(LOCK_LEAKS_DESCRIPTOR, "lock-leaks-descriptor")       \
     X(SHUT_DOWN_RACES, "shut-down-races")                   \
     X(SHUT_DOWN_ABORTS, "shut-down-aborts")                 \
     X(KILLED, "killed")

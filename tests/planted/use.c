@@ -15,6 +15,8 @@ hsa_status_t hsa_amd_memory_lock(void *pages, size_t size, hsa_agent_t *agents, 
     /* Each lock makes a record that is never freed. */
     static void *volatile record;
     if (planted[LOCK_LEAKS_HEAP] && !(record = malloc(KIB))) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+    /* Each lock opens a descriptor that is never closed. */
+    if (planted[LOCK_LEAKS_DESCRIPTOR]) dup(STDERR_FILENO);
 
     hsa_status_t status = REAL(hsa_amd_memory_lock)(pages, size, agents, agent_count, for_agents);
     live_locks += status == HSA_STATUS_SUCCESS;

@@ -87,7 +87,7 @@ impl<B: Blame> Detector<B> {
             let counter = &mut self.counters[index];
             if counter.excess > before && !counter.noisy {
                 let amount = counter.excess - before;
-                counter.pass.add(Rise { step, amount });
+                counter.pass.add(Rise { step, amount }, counter.excess);
                 // Each rise of a shared counter takes a wait to confirm, and one is enough.
                 counter.between_steps = !counter.is_shared();
             }

@@ -23,6 +23,8 @@ pub struct Rise<B> {
 pub struct Pass<B> {
     /// Rises after each kind of step, summed, at the place of the first.
     pub rises: Vec<Rise<B>>,
+    /// The furthest that it stood above the allowance.
+    pub peak: u64,
     /// What was still held once everything had been released.
     pub residual: i64,
     /// How far it moved in an equally long pause afterwards.
@@ -33,6 +35,7 @@ impl<B> Pass<B> {
     pub fn left(residual: i64) -> Self {
         Self {
             rises: Vec::new(),
+            peak: 0,
             residual,
             drift: 0,
         }
@@ -40,7 +43,9 @@ impl<B> Pass<B> {
 }
 
 impl<B: Blame> Pass<B> {
-    pub fn add(&mut self, rise: Rise<B>) {
+    /// Notes a rise, which has brought the counter `excess` above the allowance.
+    pub fn add(&mut self, rise: Rise<B>, excess: u64) {
+        self.peak = self.peak.max(excess);
         match self.rises.iter_mut().find(|r| r.step.is_like(&rise.step)) {
             Some(earlier) => earlier.amount = earlier.amount.saturating_add(rise.amount),
             None => self.rises.push(rise),
@@ -95,7 +100,12 @@ pub fn judge<B: Blame>(passes: &[Pass<B>], is_shared: bool, floor: u64) -> Judge
         let culprit = last.culprit();
         Judgement::Grows { least, culprit }
     } else {
-        Judgement::Holds(recurring)
+        // In a loop the same excess may come and go many times.
+        let at_once = |Rise { step, amount }| Rise {
+            step,
+            amount: last.peak.min(amount),
+        };
+        Judgement::Holds(recurring.into_iter().map(at_once).collect())
     }
 }
 
@@ -130,7 +140,9 @@ mod tests {
         let (step, amount) = ("free", 8);
         let rise = Rise { step, amount };
         let mut passes = left(&[0; 3]);
-        passes.iter_mut().for_each(|pass| pass.add(rise));
+        for _ in 0..2 {
+            passes.iter_mut().for_each(|pass| pass.add(rise, amount));
+        }
         assert_eq!(judge(&passes, false, 0), Judgement::Holds(vec![rise]));
     }
 

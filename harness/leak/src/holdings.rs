@@ -46,7 +46,11 @@ pub struct Holdings<G, C> {
     /// The number of the latest call that took anything, now and when the step began.
     latest_call: u64,
     latest_before_step: u64,
-    excess: u64,
+    /// What each group has taken during this step.
+    taken: BTreeMap<G, u64>,
+    /// The use less the allowance, after the latest step.
+    over: i64,
+    overdrawn: BTreeSet<G>,
     late: BTreeMap<G, Held<C>>,
     /// How far the excess rose the latest time that each call raised it.
     rises: BTreeMap<C, u64>,
@@ -63,7 +67,9 @@ impl<G, C> Default for Holdings<G, C> {
             dropped: BTreeMap::new(),
             latest_call: 0,
             latest_before_step: 0,
-            excess: 0,
+            taken: BTreeMap::new(),
+            over: 0,
+            overdrawn: BTreeSet::new(),
             late: BTreeMap::new(),
             rises: BTreeMap::new(),
             overdue: None,
@@ -88,6 +94,7 @@ fn by_group<G: Ord, C: Ord>(
 impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
     pub fn take(&mut self, source: Source<G>, amount: u64) {
         *self.live.entry(source).or_default() += amount;
+        *self.taken.entry(source.0).or_default() += amount;
         self.latest_call = self.latest_call.max(source.1);
     }
 
@@ -99,43 +106,56 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
             .unwrap_or(0)
             .saturating_sub(amount);
         self.live.extend((left > 0).then_some((source, left)));
-        if self.excess > 0 && source.1 <= self.latest_before_step {
+        let has_been_over = self.over > 0 || !self.rises.is_empty();
+        if has_been_over && source.1 <= self.latest_before_step {
             self.dropped.entry(source).or_insert((0, by)).0 += amount;
         }
     }
 
-    /// Ends a step whose last call was `call`, after which `excess` more of the resource is in use than
-    /// may be. `releases` is whether the step only gives back.
-    pub fn end_step(&mut self, excess: u64, call: Option<C>, releases: bool) {
+    /// Ends a step whose last call was `call`, after which `over` more of the resource is in use than
+    /// may be, or less if that is negative. `releases` is whether the step only gives back.
+    pub fn end_step(&mut self, over: i64, call: Option<C>, releases: bool) {
         let dropped = by_group(std::mem::take(&mut self.dropped));
-        let fall = self.excess.saturating_sub(excess);
+        let [before, after] = [self.over, over].map(|it| it.max(0) as u64);
+        let [rise, fall] = [
+            over.saturating_sub(self.over),
+            self.over.saturating_sub(over),
+        ]
+        .map(|it| it.max(0) as u64);
         self.rises
-            .extend(call.zip(excess.checked_sub(self.excess).filter(|&it| it > 0)));
+            .extend(call.zip(after.checked_sub(before).filter(|&it| it > 0)));
+        let taken = std::mem::take(&mut self.taken).into_iter();
+        let overdrawn = taken.filter(|&(_, amount)| !releases && rise >= amount.div_ceil(4));
+        self.overdrawn.extend(overdrawn.map(|it| it.0));
+
         // Such a step lowers the allowance by at least what it should give back, so a fall is proof.
-        if releases && !dropped.is_empty() && fall > self.overdue.as_ref().map_or(0, |it| it.amount)
+        let alike = (self.rises.iter())
+            .filter(|(_, rise)| releases && !dropped.is_empty() && rise.abs_diff(fall) <= fall / 2);
+        let since = alike.min_by_key(|(_, rise)| rise.abs_diff(fall));
+        if let Some((&since, _)) = since
+            && fall > self.overdue.as_ref().map_or(0, |it| it.amount)
         {
-            let alike = self
-                .rises
-                .iter()
-                .filter(|(_, rise)| rise.abs_diff(fall) <= fall / 2);
-            if let Some((&since, _)) = alike.min_by_key(|(_, rise)| rise.abs_diff(fall)) {
-                let (amount, holders) = (fall, dropped.clone().into_iter().collect());
-                self.overdue = Some(Overdue {
-                    since,
-                    amount,
-                    holders,
-                });
-            }
+            self.overdue = Some(Overdue {
+                since,
+                amount: fall,
+                holders: dropped.clone().into_iter().collect(),
+            });
         }
         // The allowance has some slack, which moves a large excess a little at any step.
-        if excess <= self.excess / 2 {
+        if since.is_some() || (before > 0 && after <= before / 2) {
             for (group, mut now) in dropped {
                 let most = self.late.entry(group).or_default();
                 most.released_by.append(&mut now.released_by);
                 (most.amount, most.calls) = (most.amount, most.calls).max((now.amount, now.calls));
             }
         }
-        (self.excess, self.latest_before_step) = (excess, self.latest_call);
+        (self.over, self.latest_before_step) = (over, self.latest_call);
+    }
+
+    /// Whether a good part of what a group took in some step was beyond that step's own allowance. What
+    /// other objects leave of theirs can hide that, until one of them is released.
+    pub fn is_overdrawn(&self, group: G) -> bool {
+        self.overdrawn.contains(&group)
     }
 
     /// Ends a pass, once everything has been given back. Returns whether another is needed, to tell
@@ -146,7 +166,7 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         self.passes.len() == 1 && !self.live.is_empty()
     }
 
-    /// The groups whose going has ended most of an excess.
+    /// The groups whose going has ended most of an excess, or all that one call had added to it.
     pub fn late(&self) -> Vec<(G, Held<C>)> {
         self.late.clone().into_iter().collect()
     }
@@ -168,6 +188,15 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         let total = |pass: &BTreeMap<G, Held<C>>| pass.values().map(|it| it.amount).sum::<u64>();
         let has_grown = total(last) > total(first);
         growth.filter(|_| has_grown).collect()
+    }
+
+    /// Whether the groups that `belong` together were left by the first pass, and piled up in the second.
+    pub fn piles_up(&self, belong: impl Fn(G) -> bool) -> bool {
+        let left = |pass: &BTreeMap<G, Held<C>>| -> u64 {
+            let own = pass.iter().filter(|it| belong(*it.0));
+            own.map(|it| it.1.amount).sum()
+        };
+        matches!(&self.passes[..], [first, second] if (1..left(second)).contains(&left(first)))
     }
 
     /// The groups that the first pass left, and that the second neither added to nor took from. A cache
@@ -208,6 +237,7 @@ mod tests {
         holdings.take(("leak", 4), 4);
         assert!(!holdings.end_pass());
         assert_eq!(holdings.growing(), [("leak", held(1, 4, &[]))]);
+        assert!(holdings.piles_up(|it| it == "leak") && !holdings.piles_up(|it| it == "cache"));
     }
 
     #[test]
@@ -243,7 +273,18 @@ mod tests {
             amount: 64,
             holders: vec![("handle", held(1, 64, &["unreserve"]))],
         };
-        assert_eq!((holdings.late(), holdings.overdue), (vec![], Some(overdue)));
+        assert_eq!(holdings.late(), overdue.holders);
+        assert_eq!(holdings.overdue, Some(overdue));
+    }
+
+    #[test]
+    fn a_step_that_overdraws_is_known_though_the_slack_of_another_hides_it() {
+        let mut holdings = Named::default();
+        holdings.take(("frugal", 1), 10);
+        holdings.end_step(-64, Some("create"), false);
+        holdings.take(("greedy", 2), 128);
+        holdings.end_step(0, Some("allocate"), false);
+        assert!(holdings.is_overdrawn("greedy") && !holdings.is_overdrawn("frugal"));
     }
 
     #[test]

@@ -141,8 +141,8 @@ impl<B: Blame> Detector<B> {
                 counter.active = false;
                 unreadable.push(Conclusion::Unreadable(counter.metric));
             }
-            let mut pass = Pass::left(counter.level - counter.allowed(counters) as i64);
-            pass.rises = std::mem::take(&mut counter.pass.rises);
+            let mut pass = std::mem::replace(&mut counter.pass, Pass::left(0));
+            pass.residual = counter.level - counter.allowed(counters) as i64;
             let fell = counter.level < -FOREIGN_FALL_BYTES;
             counter.noisy |= counter.is_shared() && fell;
             counter.history.push(pass);

@@ -317,7 +317,7 @@ impl Commentary {
     /// A line for each bug that this outcome is the first to show.
     fn first_sightings(&mut self, outcome: &Outcome) -> String {
         let mut findings = Vec::from_iter(outcome.new_findings());
-        findings.sort_by_key(|it| it.signature.severity());
+        findings.sort_by_key(|it| it.signature_by_cause().severity());
         let mut text = String::new();
         for finding in findings {
             let links = links(&outcome.name, finding);

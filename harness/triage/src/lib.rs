@@ -14,7 +14,7 @@ use std::cmp::Reverse;
 use std::fmt;
 
 use hsa_stress_protocol::results::{Finding, Outcome};
-use hsa_stress_scenario::{Step, Trial, walk};
+use hsa_stress_scenario::{Check, Step, Trial, walk};
 use hsa_stress_supervisor::{Target, TrialOptions, ailment_after, explain, run_trial};
 
 pub use self::subject::{Subject, with_subject};
@@ -37,8 +37,13 @@ impl Runner for Target {
     }
 }
 
-/// Fails if a trial has left the device unusable.
+/// Fails if a trial has left the device unusable. A runtime that crashes as it starts has run no step,
+/// and that crash is the bug to work on.
 fn check_health(target: &Target, outcome: &Outcome) -> Result<(), Unhealthy> {
+    let is_crash = |finding: &Finding| finding.signature.check == Check::Crash;
+    if outcome.machine.is_none() && !outcome.unkillable && outcome.findings.iter().any(is_crash) {
+        return Ok(());
+    }
     let unhealthy = |ailment| Err(Unhealthy(format!("{}: {ailment}", outcome.name)));
     ailment_after(target, outcome).map_or(Ok(()), unhealthy)
 }

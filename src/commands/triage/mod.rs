@@ -248,6 +248,7 @@ fn bisect(
         repeat,
         check: Some(failure.finding.signature.check),
         counts: &|finding| is_same_bug(&failure.finding, finding),
+        explains: (failure.finding.holder()).map(|_| failure.finding.signature),
     };
     let (mut history, mut lines) = (History::default(), String::new());
     for runtime in runtimes {

@@ -70,6 +70,9 @@ pub struct Holder {
     pub amount: u64,
     /// The later calls that let them go; none, if they stay for good.
     pub released_by: Vec<Origin>,
+    /// Whether they are more than their call should have taken, and go when its object does.
+    #[serde(default)]
+    pub is_surplus: bool,
 }
 
 /// One call to the driver.

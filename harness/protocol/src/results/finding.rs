@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_scenario::Check;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Holder};
@@ -65,6 +66,20 @@ impl Finding {
     /// The largest holder of its leak, if one is known.
     pub fn holder(&self) -> Option<&Holder> {
         self.cause.as_ref()?.holder()
+    }
+
+    /// Its signature, unless its holder shows a leak to be a cost that the slack in another object's
+    /// allowance had hidden. It is then that of the cost.
+    pub fn signature_by_cause(&self) -> Signature {
+        match self.holder().filter(|it| it.is_surplus) {
+            Some(Holder { made_by, .. }) => Signature {
+                check: Check::Cost,
+                call: Some(made_by.call),
+                memory: made_by.memory,
+                ..self.signature
+            },
+            None => self.signature,
+        }
     }
 
     /// Whether there is evidence that its cause is not that of `other`, which has the same symptom.

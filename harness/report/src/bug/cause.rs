@@ -73,12 +73,11 @@ fn holder(holder: &Holder) -> String {
         calls => format!(", in each of {}", count(calls as usize, "call")),
     };
     let releasers = &holder.released_by;
+    let all = Vec::from_iter(releasers.iter().map(origin)).join(", or by ");
     let end = match releasers.len() {
         0 => "no later call releases it".to_owned(),
-        _ => {
-            let all = Vec::from_iter(releasers.iter().map(origin));
-            format!("it is released only by {}", all.join(", or by "))
-        }
+        _ if holder.is_surplus => format!("that call takes too much, and it is released by {all}"),
+        _ => format!("it is released only by {all}"),
     };
     format!("a {kind} holds it, made by {maker}{times}; {end}")
 }

@@ -42,7 +42,7 @@ fn symptom(mut signature: Signature) -> Link {
 
 /// The links of a finding of `trial`. There is at least one.
 pub(crate) fn links(trial: &str, finding: &Finding) -> Vec<Link> {
-    let signature = finding.signature;
+    let signature = finding.signature_by_cause();
     if let Some(Excuse::Known { id, .. }) = &finding.excuse {
         return vec![Link::Known(id.clone())];
     } else if let Some(cause) = finding.proven_cause() {
@@ -103,10 +103,15 @@ impl Sets {
 /// Splits sightings into bugs, keeping their order.
 pub(super) fn partition(sightings: Vec<Sighting>) -> Vec<Vec<Sighting>> {
     let mut sets = Sets((0..sightings.len()).collect());
-    let mut first = HashMap::new();
+    let (mut first, mut leaking) = (HashMap::new(), BTreeSet::new());
     let (mut by_evidence, mut by_symptom) = (Vec::new(), Vec::new());
     for (index, Sighting { trial, finding, .. }) in sightings.iter().enumerate() {
-        let (links, is_new) = (links(trial, finding), finding.excuse.is_none());
+        let (mut links, is_new) = (links(trial, finding), finding.excuse.is_none());
+        // A refusal goes with the worst leak of descriptors, which does not make the others the same bug.
+        let is_leak = finding.holder().is_some();
+        links.retain(|it| {
+            !(is_leak && matches!(it, Link::Descriptors(_))) || leaking.insert((is_new, trial))
+        });
         match links[0] {
             Link::Known(_) => {}
             Link::Symptom(_) => by_symptom.push((index, (is_new, finding.signature))),

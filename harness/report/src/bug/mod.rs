@@ -100,7 +100,8 @@ impl Bug {
 fn order(sighting: &Sighting) -> impl Ord + use<> {
     let finding = &sighting.finding;
     (
-        finding.signature.severity(),
+        finding.signature_by_cause().severity(),
+        finding.signature_by_cause() != finding.signature,
         !cause::has_evidence(finding),
         finding.circumstances.len(),
         Reverse(finding.amount),

@@ -69,7 +69,13 @@ pub(crate) fn render(run: &Run, outcome: &Outcome, topic: &Topic) -> [String; 3]
     };
 
     let lead = findings.first();
-    let mut text = format!("# {}\n\n", lead.map(|it| title(it)).unwrap_or_default());
+    let before_shrinking = match topic {
+        Topic::Bug(bug, Some(triage)) if !cause::has_evidence(&triage.finding) => Some(bug.lead()),
+        _ => None,
+    };
+    let before_shrinking = before_shrinking.filter(|it| cause::has_evidence(it));
+    let heading = before_shrinking.or(lead.copied()).map(title);
+    let mut text = format!("# {}\n\n", heading.unwrap_or_default());
     text += &introduction(run, outcome, topic, &redactor);
     if let Some(triage) = triage.filter(|it| !it.releases.is_empty()) {
         let releases = redactor.redact(&triage.releases);
@@ -87,7 +93,17 @@ pub(crate) fn render(run: &Run, outcome: &Outcome, topic: &Topic) -> [String; 3]
     }
     if let [only] = findings[..] {
         text += "## The cause\n\n";
-        text += &match only.cause.as_ref().map(cause::lines) {
+        if before_shrinking.is_some() {
+            text += &format!(
+                "It was seen only before shrinking, so any lines are those of `{SCENARIO}`.\n\n"
+            );
+        }
+        text += &match before_shrinking
+            .unwrap_or(only)
+            .cause
+            .as_ref()
+            .map(cause::lines)
+        {
             Some(lines) => block("text", start_of(&redactor.redact(&lines.join("\n")))),
             None => "There is no evidence beyond the finding itself.\n\n".to_owned(),
         };

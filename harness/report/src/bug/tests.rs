@@ -22,6 +22,7 @@ fn held(reference: Reference, call: Call, calls: u64) -> Cause {
         calls,
         amount: 1,
         released_by: Vec::new(),
+        is_surplus: false,
     }])
 }
 
@@ -125,6 +126,14 @@ fn a_refusal_for_want_of_descriptors_goes_with_their_leak() {
 }
 
 #[test]
+fn two_leaks_of_descriptors_in_one_trial_are_two_bugs() {
+    let leak = |call| ("leak/-/-/descriptors", held(Reference::Descriptor, call, 1));
+    let mut both = with_causes("a", [leak(Call::Lock), leak(Call::PoolAllocate)]);
+    both.findings[1].line += 1;
+    assert_eq!(grouped([both]), ["a", "a"]);
+}
+
+#[test]
 fn the_repeat_that_found_the_cause_gives_it() {
     let explained = with_causes("a", [(LEAK, held(Reference::Dmabuf, Call::Map, 1))]);
     let bugs = Results::from(run([outcome("a", &[LEAK]), explained])).bugs();
@@ -142,18 +151,45 @@ fn a_frame_without_a_name_has_its_offset_and_build_id() {
 }
 
 #[test]
+fn a_cause_that_shrinking_lost_stays_in_the_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let explained = with_causes("a", [(LEAK, held(Reference::Dmabuf, Call::Map, 1))]);
+    let results = Results::from(run([explained]));
+    results.write(folder.path()).unwrap();
+    let leak = &results.bugs()[0];
+    let triage = triaged(Finding {
+        cause: Some(Cause::Unknown("no time".into())),
+        ..leak.lead().clone()
+    });
+    let report = results.write_bug(folder.path(), leak, Some(&triage));
+    let report = fs::read_to_string(report.unwrap()).unwrap();
+    assert!(
+        report.starts_with(&format!("# {}", leak.title())),
+        "{report}"
+    );
+    assert!(
+        report.contains("made by hsa_amd_vmem_map on line 2"),
+        "{report}"
+    );
+}
+
+fn triaged(finding: Finding) -> Triage {
+    Triage {
+        scenario: "steps = []".into(),
+        finding,
+        shrinking: String::new(),
+        releases: "first bad: 7".into(),
+        program: Err("no C form".into()),
+    }
+}
+
+#[test]
 fn writing_the_reports_again_keeps_a_finished_one_and_drops_that_of_a_bug_that_is_gone() {
     let folder = tempfile::tempdir().unwrap();
     let results = Results::from(run([outcome("a", &[LEAK, CRASH])]));
     results.write(folder.path()).unwrap();
     let leak = &results.bugs()[1];
-    let triage = Triage {
-        scenario: "steps = []".into(),
-        finding: leak.lead().clone(),
-        shrinking: String::new(),
-        releases: "first bad: 7".into(),
-        program: Err("no C form".into()),
-    };
+    let triage = triaged(leak.lead().clone());
     let report = results
         .write_bug(folder.path(), leak, Some(&triage))
         .unwrap();

@@ -47,7 +47,7 @@ fn leak(finding: &Finding, call: &str, resource: Resource) -> String {
         reference(holder.reference),
         format!("{}{}", holder.made_by.call, other_maker(holder)),
     );
-    match (finding.signature.check, finding.signature.call) {
+    match (finding.signature_by_cause().check, finding.signature.call) {
         (Check::Cost, _) => format!("{maker} takes more {what} than it should, through a {kind}"),
         _ if holder.released_by.is_empty() => {
             format!("A leak of {what}: a {kind} made by {maker} is never released")
@@ -126,7 +126,7 @@ fn predicate(flaw: Flaw) -> &'static str {
 
 /// The words of a name that stays the same from run to run: `leak vram vmem map cpu-mapping late`.
 pub(super) fn name(finding: &Finding) -> String {
-    let signature = finding.signature;
+    let signature = finding.signature_by_cause();
     let call = finding
         .holder()
         .map(|it| it.made_by.call)

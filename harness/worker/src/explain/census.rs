@@ -1,21 +1,14 @@
 //! Follows the references to leaked resources through the steps, call by call.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use hsa_stress_leak::{Held, Overdue, RETAINED_BYTES};
-use hsa_stress_model::signature::{MemoryKind, Mismatch, Resource, Signature};
-use hsa_stress_protocol::results::{Cause, Finding, Holder, Origin, Reference};
-use hsa_stress_scenario::{Call, Check};
+use hsa_stress_model::signature::Resource;
 
 use super::driver::{self, Buffers};
 use super::heap::HeapGrowth;
 use super::proc::{Listed, Listing, Mappings, MemoryMap, Scope};
 use super::{Holdings, Invocation};
-
-/// How many holders a finding names.
-const MOST_HOLDERS: usize = 4;
 
 /// One resource's references, and where they are learnt from.
 #[derive(Default)]
@@ -116,113 +109,4 @@ impl Census {
             .count()
             > 0
     }
-
-    /// What holds a resource, and the further leaks of it that its counter could not tell from that one.
-    /// If the steps were not run `whole`, they may have ended before they leaked.
-    pub fn causes(&self, resource: Resource, whole: bool) -> (Cause, Vec<Finding>) {
-        let Some(Account {
-            holdings, buffers, ..
-        }) = self.accounts.get(&resource)
-        else {
-            let heap = self.heap.as_ref().map(HeapGrowth::cause);
-            return (
-                heap.unwrap_or_else(|| HeapGrowth::default().cause()),
-                Vec::new(),
-            );
-        };
-        // As much as the detector would report, unless it may be the cached blocks of several pools.
-        let is_large = |((_, made_by), held): &Culprit| match (resource, made_by.memory) {
-            (Resource::Descriptors | Resource::Threads, _) => true,
-            (Resource::Mappings, _) => false,
-            (_, Some(MemoryKind::VramFragment)) => held.amount / held.calls >= RETAINED_BYTES,
-            _ => held.amount >= RETAINED_BYTES,
-        };
-        let mut kept = holdings.kept();
-        kept.retain(|it| whole && is_large(it));
-        let (growing, mut hidden) = (holdings.growing(), Vec::new());
-        let overdue = holdings.overdue.clone().filter(|_| !growing.is_empty());
-        if let Some(Overdue {
-            since,
-            amount,
-            holders,
-        }) = overdue.filter(|it| it.holders.iter().any(is_large))
-        {
-            let (check, expected) = match since.call.gives_back() {
-                true => (Check::Leak, "this call releases what its objects held"),
-                false => (Check::Cost, "no more than the step's allowance"),
-            };
-            let cause = self::holders(holders, resource);
-            hidden.push(beside(resource, check, since, (expected, amount), cause));
-        }
-        let recurring = if growing.is_empty() {
-            holdings.late()
-        } else {
-            growing
-        };
-        if !recurring.is_empty() {
-            if let Some(&((_, made_by), ref held)) = kept.iter().max_by_key(|it| it.1.amount) {
-                let too_much = ("nothing stays from the first run of the steps", held.amount);
-                hidden.push(beside(
-                    resource,
-                    Check::Leak,
-                    made_by,
-                    too_much,
-                    holders(kept, resource),
-                ));
-            }
-            return (holders(recurring, resource), hidden);
-        }
-        let why = match resource {
-            _ if !kept.is_empty() => return (holders(kept, resource), hidden),
-            _ if !whole => "there was no time to follow each call to the end of the steps",
-            Resource::Vram | Resource::Gtt if buffers.is_none() => {
-                "no mapping or dmabuf in /proc holds it, and the driver does not show its handles"
-            }
-            _ => "in a run that followed each call, no reference was seen to hold it",
-        };
-        (Cause::Unknown(why.into()), hidden)
-    }
-}
-
-/// The finding for a leak or a cost that another leak has hidden.
-fn beside(
-    resource: Resource,
-    check: Check,
-    at: Origin,
-    (expected, amount): (&str, u64),
-    cause: Cause,
-) -> Finding {
-    let signature = Signature {
-        check,
-        call: Some(at.call),
-        memory: at.memory,
-        mismatch: Mismatch::Holds(resource),
-    };
-    let actual = format!("{} too many, beside another leak", resource.amount(amount));
-    let call = at.call.with_arguments(Call::UNUSUAL_ARGUMENTS);
-    Finding {
-        line: at.line,
-        amount: Some(amount),
-        cause: Some(cause),
-        ..Finding::new(signature, call, expected.to_owned(), actual)
-    }
-}
-
-type Culprit = ((Reference, Origin), Held<Origin>);
-
-fn holders(culprits: Vec<Culprit>, resource: Resource) -> Cause {
-    let holder = |((reference, made_by), held): Culprit| Holder {
-        reference,
-        made_by,
-        calls: held.calls,
-        amount: held.amount,
-        released_by: held.released_by.into_iter().collect(),
-    };
-    let mut holders = Vec::from_iter(culprits.into_iter().map(holder));
-    holders.sort_by_key(|it| match resource {
-        Resource::Mappings => Reverse((it.calls, it.amount)),
-        _ => Reverse((it.amount, it.calls)),
-    });
-    holders.truncate(MOST_HOLDERS);
-    Cause::Holders(holders)
 }

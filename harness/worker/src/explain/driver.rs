@@ -2,12 +2,12 @@
 //! buffers.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Mutex;
 
 use hsa_stress_model::lock;
 use hsa_stress_model::signature::Resource;
-use hsa_stress_protocol::results::{DriverCall, Reference};
+use hsa_stress_protocol::results::{DriverCall, Origin, Reference};
 
 use super::{Holdings, Invocation};
 
@@ -98,6 +98,14 @@ pub struct Buffers {
 }
 
 impl Buffers {
+    /// The buffers that references of one kind, from one call of the scenario, still hold.
+    pub fn held_by(&self, (kind, made_by): (Reference, Origin)) -> BTreeSet<u64> {
+        let held = self.references.iter().filter(|(id, takers)| {
+            id.0 == kind && takers.iter().any(|(taker, _)| taker.origin == made_by)
+        });
+        held.map(|(&(_, _, buffer), _)| buffer).collect()
+    }
+
     pub fn apply(&mut self, change: Change, resource: Resource, holdings: &mut Holdings) {
         let bytes = match resource {
             Resource::Gtt => change.gtt_bytes,

@@ -43,6 +43,7 @@ impl HeapGrowth {
                 calls,
                 amount: kept as u64,
                 released_by: Vec::new(),
+                is_surplus: false,
             }]),
             _ => Cause::Unknown(format!(
                 "{undo} leaves {} of what earlier calls took, and no one call stands out",

@@ -5,6 +5,7 @@
 //! slow for a trial, and would hide its races, so it never decides a verdict.
 
 mod census;
+mod culprits;
 mod driver;
 mod heap;
 mod proc;
@@ -25,6 +26,7 @@ use hsa_stress_protocol::{Event, Job};
 use hsa_stress_scenario::{Call, Need};
 
 use self::census::Census;
+use self::culprits::Culprits;
 use crate::executor::Thread;
 use crate::hooks::Hooks;
 use crate::resources::{Files, allowed, stale_mappings};
@@ -164,13 +166,15 @@ impl Explainer {
                 None => (Files::default().read(host, metric, None))
                     .and_then(|now| now.checked_sub(account.baseline?)),
             };
-            let excess = match self.seeks_stale {
-                true => stale.iter().map(|it| it.bytes).sum(),
-                false => {
-                    (level.unwrap_or(0)).saturating_sub(allowed(&state.allowance, metric, &gpus))
-                }
+            let over = match self.seeks_stale {
+                true => stale.iter().map(|it| it.bytes as i64).sum(),
+                false => (level.unwrap_or(0) as i64).saturating_sub_unsigned(allowed(
+                    &state.allowance,
+                    metric,
+                    &gpus,
+                )),
             };
-            account.holdings.end_step(excess, call, step.releases);
+            account.holdings.end_step(over, call, step.releases);
         }
     }
 
@@ -180,6 +184,8 @@ impl Explainer {
         thread: &mut Thread,
         pass: impl Fn(&mut Thread) -> Flow,
     ) -> io::Result<Flow> {
+        // This closes its files, which the baselines must not count.
+        thread.leak_check = None;
         let session = thread.session;
         let hooks = session.hooks.as_ref().filter(|_| !self.seeks_stale);
         let mut census = Census::new(&self.resources, hooks.is_some())?;
@@ -193,7 +199,6 @@ impl Explainer {
             account.baseline = Files::default().read(&session.host, metric(resource), None);
         }
         *lock(&self.census) = Some(census);
-        thread.leak_check = None;
         session.rerun.store(true, Relaxed);
         let mut whole = true;
         for is_first in [true, false] {
@@ -215,13 +220,27 @@ impl Explainer {
                 break;
             }
         }
-        if let Some(census) = lock(&self.census).take() {
+        if let Some(mut census) = lock(&self.census).take() {
             for &resource in &self.resources {
-                let (cause, hidden) = census.causes(resource, whole);
-                for &signature in lock(&self.sought).iter() {
-                    if signature.resource() == Some(resource) {
-                        send(thread, signature, cause.clone());
+                let mut sought = Vec::from_iter(lock(&self.sought).iter().copied());
+                sought.retain(|it| it.resource() == Some(resource));
+                let (causes, hidden) = match census.accounts.get(&resource) {
+                    Some(account) => Culprits {
+                        account,
+                        resource,
+                        whole,
                     }
+                    .causes(&sought),
+                    None => {
+                        let cause = census.heap.take().unwrap_or_default().cause();
+                        (
+                            sought.iter().map(|&it| (it, cause.clone())).collect(),
+                            Vec::new(),
+                        )
+                    }
+                };
+                for (signature, cause) in causes {
+                    send(thread, signature, cause);
                 }
                 // The stale mappings' own run sees only part of what holds memory.
                 let counts =
