@@ -116,6 +116,27 @@ fn triage_does_not_take_an_older_leak_with_the_same_signature_for_the_first_bad(
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn triage_knows_a_leak_alone_and_beside_another() {
+    let faults = ["release-dropped", "release-dropped,access-leaks-dmabuf"];
+    let [alone, both] = faults.map(|it| Planted::always(Some("6.3.3"), it));
+    for (old, new) in [(&alone, &both), (&both, &alone)] {
+        new.sandbox.write("s.toml", CYCLES);
+        new.hsa_stress("run", "")
+            .args(["s.toml", "--out=out"])
+            .exits(1);
+        let bug = "--bug=leak-vram-vmem-handle-create-kfd-handle";
+        let mut triage =
+            new.sandbox
+                .hsa_stress(["triage", "out", bug, "--shrink-time=0s", "6.3.3"]);
+        triage
+            .args([&old.library, &new.library])
+            .exits(0)
+            .says(&format!("first bad: {}", old.library.display()));
+    }
+}
+
+#[test]
 fn a_runtime_that_aborts_as_it_starts_gets_a_program_and_stops_no_bisection() {
     let [broken, faulty] = ["init-aborts", "interior-base"].map(|it| Planted::always(None, it));
     let sandbox = &broken.sandbox;

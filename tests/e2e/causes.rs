@@ -162,6 +162,23 @@ fn on_hardware_a_dmabuf_is_named_and_a_handle_is_said_to_be_hidden() {
 
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
+fn what_comes_and_goes_beside_a_leak_is_no_second_bug() {
+    let planted = Planted::around(Some("6.3.3"));
+    for (fault, trial) in [
+        // The heap has records of the leaked buffers.
+        ("release-dropped", "vmem/many-handles"),
+        // Each start of the runtime opens its descriptors anew.
+        ("access-leaks-dmabuf", "lifecycle/restart-with-vmem"),
+        // The allowance for an import stays until its block is freed.
+        ("rare-vram-leak", "sharing/dmabuf[size=4MiB]"),
+    ] {
+        let mut run = planted.hsa_stress("run", fault);
+        run.arg(trial).exits(1).says("1 new bug; ");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
 fn a_single_descriptor_too_many_has_its_holder() {
     let planted = Planted::around(Some("6.3.3"));
     planted

@@ -52,8 +52,8 @@ pub struct Holdings<G, C> {
     over: i64,
     overdrawn: BTreeSet<G>,
     late: BTreeMap<G, Held<C>>,
-    /// How far the excess rose the latest time that each call raised it.
-    rises: BTreeMap<C, u64>,
+    /// How far the excess rose the latest time that each call raised it, and `latest_call` then.
+    rises: BTreeMap<C, (u64, u64)>,
     /// The largest.
     pub overdue: Option<Overdue<G, C>>,
     /// What each pass has left.
@@ -115,23 +115,32 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
     /// Ends a step whose last call was `call`, after which `over` more of the resource is in use than
     /// may be, or less if that is negative. `releases` is whether the step only gives back.
     pub fn end_step(&mut self, over: i64, call: Option<C>, releases: bool) {
-        let dropped = by_group(std::mem::take(&mut self.dropped));
+        let oldest = self.dropped.keys().map(|source| source.1).min();
+        let mut dropped = by_group(std::mem::take(&mut self.dropped));
         let [before, after] = [self.over, over].map(|it| it.max(0) as u64);
         let [rise, fall] = [
             over.saturating_sub(self.over),
             self.over.saturating_sub(over),
         ]
         .map(|it| it.max(0) as u64);
-        self.rises
-            .extend(call.zip(after.checked_sub(before).filter(|&it| it > 0)));
+        if let Some(call) = call.filter(|_| after > before) {
+            self.rises.insert(call, (after - before, self.latest_call));
+        }
         let taken = std::mem::take(&mut self.taken).into_iter();
         let overdrawn = taken.filter(|&(_, amount)| !releases && rise >= amount.div_ceil(4));
         self.overdrawn.extend(overdrawn.map(|it| it.0));
 
-        // Such a step lowers the allowance by at least what it should give back, so a fall is proof.
-        let alike = (self.rises.iter())
-            .filter(|(_, rise)| releases && !dropped.is_empty() && rise.abs_diff(fall) <= fall / 2);
-        let since = alike.min_by_key(|(_, rise)| rise.abs_diff(fall));
+        // The step's own objects go too. Where some groups are just what was over, the others are those.
+        let is_fall = |held: &Held<C>| held.amount.abs_diff(fall) <= fall / 16;
+        if releases && dropped.values().any(is_fall) {
+            dropped.retain(|_, held| is_fall(held));
+        }
+        // Such a step should lower the allowance by all that it gives back. So a fall ends a rise of its
+        // size, if what has gone was there by then.
+        let ended = self.rises.iter().filter(|&(_, &(rise, then))| {
+            releases && oldest.is_some_and(|it| it <= then) && rise.abs_diff(fall) <= fall / 2
+        });
+        let since = ended.min_by_key(|(_, (rise, _))| rise.abs_diff(fall));
         if let Some((&since, _)) = since
             && fall > self.overdue.as_ref().map_or(0, |it| it.amount)
         {
@@ -156,6 +165,12 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
     /// other objects leave of theirs can hide that, until one of them is released.
     pub fn is_overdrawn(&self, group: G) -> bool {
         self.overdrawn.contains(&group)
+    }
+
+    /// The furthest that any of some calls has raised the excess, the latest time that it did.
+    pub fn rise_at(&self, is_meant: impl Fn(C) -> bool) -> u64 {
+        let rises = self.rises.iter().filter(|it| is_meant(*it.0));
+        rises.map(|(_, &(rise, _))| rise).max().unwrap_or(0)
     }
 
     /// Ends a pass, once everything has been given back. Returns whether another is needed, to tell
@@ -275,6 +290,33 @@ mod tests {
         };
         assert_eq!(holdings.late(), overdue.holders);
         assert_eq!(holdings.overdue, Some(overdue));
+    }
+
+    #[test]
+    fn an_object_that_goes_on_time_is_not_blamed_with_what_goes_late() {
+        let mut holdings = Named::default();
+        holdings.take(("punctual", 1), 512);
+        holdings.take(("late", 2), 64);
+        holdings.end_step(64, Some("first free"), true);
+        holdings.release(("punctual", 1), 512, Some("last free"));
+        holdings.release(("late", 2), 64, Some("last free"));
+        holdings.end_step(0, Some("last free"), true);
+        assert_eq!(holdings.late(), [("late", held(1, 64, &["last free"]))]);
+    }
+
+    #[test]
+    fn what_goes_before_its_allowance_does_is_not_overdue() {
+        let mut holdings = Named::default();
+        holdings.take(("leak", 1), 900);
+        holdings.end_step(900, None, false);
+        for round in [2, 3] {
+            holdings.take(("view", round), 8);
+            holdings.end_step(900, Some("import"), false);
+            holdings.release(("view", round), 8, Some("unmap"));
+            holdings.end_step(892, Some("unmap"), true);
+            holdings.end_step(900, Some("free"), true);
+        }
+        assert_eq!(holdings.overdue, None);
     }
 
     #[test]

@@ -319,8 +319,8 @@ impl Commentary {
         let mut findings = Vec::from_iter(outcome.new_findings());
         findings.sort_by_key(|it| it.signature_by_cause().severity());
         let mut text = String::new();
-        for finding in findings {
-            let links = links(&outcome.name, finding);
+        for finding in &findings {
+            let links = links(&outcome.name, finding, &findings);
             if !links.iter().any(|link| self.links.contains(link)) {
                 let (label, name) = (label(Verdict::Failed), printable(&outcome.name));
                 text += &format!("{label} {name}: {}\n", title(finding));

@@ -121,7 +121,10 @@ impl Failure {
 
 /// Whether `other`, which may be of another run or release, could have the same cause as `finding`.
 pub fn is_same_bug(finding: &Finding, other: &Finding) -> bool {
-    finding.resembles(other) && finding.proven_cause() == other.proven_cause()
+    // Beside another leak, a leak shows at another call than it does alone.
+    let kind = |it: &Finding| (it.signature.check, it.signature.mismatch);
+    let is_same_leak = kind(finding) == kind(other) && finding.holders_agree(other) == Some(true);
+    (finding.resembles(other) || is_same_leak) && finding.proven_cause() == other.proven_cause()
 }
 
 /// How often a failure showed.

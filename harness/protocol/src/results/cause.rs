@@ -75,6 +75,17 @@ pub struct Holder {
     pub is_surplus: bool,
 }
 
+impl Holder {
+    /// The call that made them, or the one that stands for all whose buffers are released alike.
+    pub fn maker(&self) -> Call {
+        match (self.reference, self.made_by.call) {
+            (Reference::KfdHandle, Call::ImportHandle) => Call::Create,
+            (Reference::KfdHandle, Call::RegionAllocate) => Call::PoolAllocate,
+            (_, call) => call,
+        }
+    }
+}
+
 /// One call to the driver.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DriverCall {

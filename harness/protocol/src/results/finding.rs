@@ -84,20 +84,19 @@ impl Finding {
 
     /// Whether there is evidence that its cause is not that of `other`, which has the same symptom.
     pub fn has_other_cause(&self, other: &Self) -> bool {
-        let kind = |it: &Self| {
-            let holder = it.holder()?;
-            Some((
-                holder.reference,
-                holder.made_by.call,
-                holder.released_by.is_empty(),
-            ))
-        };
         match (self.proven_cause(), other.proven_cause()) {
             (Some(own), Some(others)) => own != others,
             (Some(_), None) => other.holder().is_some(),
             (None, Some(_)) => self.holder().is_some(),
-            (None, None) => kind(self).zip(kind(other)).is_some_and(|(a, b)| a != b),
+            (None, None) => self.holders_agree(other) == Some(false),
         }
+    }
+
+    /// Whether both are held by the same kind of reference from the same call, and both or neither for
+    /// good; none, unless both have a holder.
+    pub fn holders_agree(&self, other: &Self) -> Option<bool> {
+        let kind = |it: &Holder| (it.reference, it.maker(), it.released_by.is_empty());
+        Some(kind(self.holder()?) == kind(other.holder()?))
     }
 
     /// Whether it has the signature of `other`, and no evidence of another cause.

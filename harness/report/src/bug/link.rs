@@ -9,6 +9,9 @@ use hsa_stress_scenario::{Call, Check};
 use super::Sighting;
 use super::cause::frame_at_fault;
 
+/// The most heap that the runtime and the emulated driver are taken to keep as the records of a buffer.
+const RECORD_BYTES: u64 = 4 << 10;
+
 /// Something that the findings of one bug, and of no other, may have in common.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Link {
@@ -19,8 +22,6 @@ pub(crate) enum Link {
     Holder(Reference, Call, Option<Check>),
     /// In this trial, as many of the same calls have left this behind.
     SameCalls(String, Reference, Origin, u64),
-    /// This trial ran out of descriptors, or took too many.
-    Descriptors(String),
     /// A library, and the place in it.
     Frame(Mismatch, String, u64),
     Symptom(Signature),
@@ -29,9 +30,12 @@ pub(crate) enum Link {
 /// A signature without the parts that one defect varies.
 fn symptom(mut signature: Signature) -> Link {
     use MemoryKind::{Host, Vram, VramFragment};
-    // The same code serves every pool.
+    // The same code serves every pool, and reservations with and without an alignment.
     if let Some(Host | VramFragment) = signature.memory {
         signature.memory = Some(Vram);
+    }
+    if signature.call == Some(Call::ReserveAligned) {
+        signature.call = Some(Call::Reserve);
     }
     // Whichever call is the next to look finds the damage.
     if signature.mismatch == Flaw::Corrupted.into() {
@@ -40,19 +44,39 @@ fn symptom(mut signature: Signature) -> Link {
     Link::Symptom(signature)
 }
 
-/// The links of a finding of `trial`. There is at least one.
-pub(crate) fn links(trial: &str, finding: &Finding) -> Vec<Link> {
+/// Whether a finding is no more than a consequence of a `leak` in the same trial.
+fn follows_from(finding: &Finding, leak: &Finding) -> bool {
+    let (Some(holder), true) = (leak.holder(), leak.excuse == finding.excuse) else {
+        return false;
+    };
+    match (&finding.cause, finding.holder(), leak.signature.resource()) {
+        (Some(Cause::DriverCalls(calls)), _, Some(Resource::Descriptors)) => {
+            calls.iter().any(|it| it.error.as_deref() == Some("EMFILE"))
+        }
+        (_, Some(heap), Some(Resource::Vram | Resource::Gtt)) => {
+            heap.reference == Reference::HeapBlock
+                && holder.released_by.is_empty()
+                && heap.made_by.call.undone_by() == holder.made_by.call.undone_by()
+                && finding.amount <= Some(RECORD_BYTES.saturating_mul(holder.calls))
+        }
+        _ => false,
+    }
+}
+
+/// The links of a finding, which is one of `all` that `trial` has. There is at least one.
+pub(crate) fn links(trial: &str, finding: &Finding, all: &[&Finding]) -> Vec<Link> {
+    let leaks = all.iter().filter(|leak| follows_from(finding, leak));
+    let finding = leaks.max_by_key(|it| it.amount).unwrap_or(&finding);
     let signature = finding.signature_by_cause();
     if let Some(Excuse::Known { id, .. }) = &finding.excuse {
         return vec![Link::Known(id.clone())];
     } else if let Some(cause) = finding.proven_cause() {
         return vec![Link::Proven(cause)];
     }
-    let descriptors = Link::Descriptors(trial.to_owned());
     match &finding.cause {
         _ if let Some(holder) = finding.holder() => {
             let late = (!holder.released_by.is_empty()).then_some(signature.check);
-            let mut links = vec![Link::Holder(holder.reference, holder.made_by.call, late)];
+            let mut links = vec![Link::Holder(holder.reference, holder.maker(), late)];
             // A buffer comes with a range of addresses, which leaks with it.
             let kinds = match holder.reference {
                 Reference::KfdHandle => &[Reference::CpuMapping, Reference::AnonymousMapping],
@@ -61,15 +85,7 @@ pub(crate) fn links(trial: &str, finding: &Finding) -> Vec<Link> {
             let left =
                 |&kind| Link::SameCalls(trial.to_owned(), kind, holder.made_by, holder.calls);
             links.extend(kinds.iter().map(left));
-            links.extend(
-                (signature.resource() == Some(Resource::Descriptors)).then_some(descriptors),
-            );
             links
-        }
-        Some(Cause::DriverCalls(calls))
-            if calls.iter().any(|it| it.error.as_deref() == Some("EMFILE")) =>
-        {
-            vec![descriptors]
         }
         // A thread that hangs may be anywhere in a loop.
         Some(Cause::Backtrace(frames) | Cause::Sanitizer { frames, .. })
@@ -103,15 +119,14 @@ impl Sets {
 /// Splits sightings into bugs, keeping their order.
 pub(super) fn partition(sightings: Vec<Sighting>) -> Vec<Vec<Sighting>> {
     let mut sets = Sets((0..sightings.len()).collect());
-    let (mut first, mut leaking) = (HashMap::new(), BTreeSet::new());
+    let (mut first, mut by_trial) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+    for Sighting { trial, finding, .. } in &sightings {
+        by_trial.entry(trial).or_default().push(finding);
+    }
     let (mut by_evidence, mut by_symptom) = (Vec::new(), Vec::new());
     for (index, Sighting { trial, finding, .. }) in sightings.iter().enumerate() {
-        let (mut links, is_new) = (links(trial, finding), finding.excuse.is_none());
-        // A refusal goes with the worst leak of descriptors, which does not make the others the same bug.
-        let is_leak = finding.holder().is_some();
-        links.retain(|it| {
-            !(is_leak && matches!(it, Link::Descriptors(_))) || leaking.insert((is_new, trial))
-        });
+        let links = links(trial, finding, &by_trial[trial]);
+        let is_new = finding.excuse.is_none();
         match links[0] {
             Link::Known(_) => {}
             Link::Symptom(_) => by_symptom.push((index, (is_new, finding.signature))),

@@ -126,11 +126,44 @@ fn a_refusal_for_want_of_descriptors_goes_with_their_leak() {
 }
 
 #[test]
+fn the_records_of_leaked_buffers_are_no_leak_of_their_own() {
+    let leaked = |heap_bytes, call| {
+        let heap = held(Reference::HeapBlock, call, 2000);
+        let buffers = held(Reference::KfdHandle, Call::Create, 250);
+        let mut both = with_causes("a", [(LEAK, buffers), ("leak/-/-/heap", heap)]);
+        both.findings[1].amount = Some(heap_bytes);
+        [both]
+    };
+    assert_eq!(grouped(leaked(250 * 4096, Call::Create)), ["aa"]);
+    assert_eq!(grouped(leaked(250 * 4096 + 1, Call::Create)), ["a", "a"]);
+    assert_eq!(grouped(leaked(100, Call::Lock)), ["a", "a"]);
+}
+
+#[test]
+fn a_leaked_handle_is_one_bug_whether_it_was_created_or_imported() {
+    let leak = |name, call| with_causes(name, [(LEAK, held(Reference::KfdHandle, call, 1))]);
+    assert_eq!(
+        grouped([leak("a", Call::Create), leak("b", Call::ImportHandle)]),
+        ["ab"]
+    );
+}
+
+#[test]
 fn two_leaks_of_descriptors_in_one_trial_are_two_bugs() {
     let leak = |call| ("leak/-/-/descriptors", held(Reference::Descriptor, call, 1));
     let mut both = with_causes("a", [leak(Call::Lock), leak(Call::PoolAllocate)]);
     both.findings[1].line += 1;
     assert_eq!(grouped([both]), ["a", "a"]);
+}
+
+#[test]
+fn both_calls_that_reserve_have_one_symptom() {
+    let readable = |call| format!("access/hsa_amd_vmem_address_{call}/-/allowed");
+    let outcomes = [("a", "reserve"), ("b", "reserve_align")];
+    assert_eq!(
+        grouped(outcomes.map(|(name, call)| outcome(name, &[&readable(call)]))),
+        ["ab"]
+    );
 }
 
 #[test]

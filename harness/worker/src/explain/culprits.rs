@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::convert::identity;
 
 use hsa_stress_leak::{Held, RETAINED_BYTES};
 use hsa_stress_model::signature::{MemoryKind, Mismatch, Resource, Signature};
@@ -22,6 +21,8 @@ pub struct Culprits<'a> {
     pub resource: Resource,
     /// Whether the steps were run to their end. If not, they may have ended before they leaked.
     pub whole: bool,
+    /// Whether the runtime was stopped on the way. What it then sets up anew stays, and is no leak.
+    pub has_restarted: bool,
 }
 
 impl Culprits<'_> {
@@ -47,12 +48,16 @@ impl Culprits<'_> {
             // Each signature goes to the leak that its call made or should have ended, or to the largest.
             let mut claimed = vec![false; leaks.len()];
             for &signature in signatures {
-                let find = |view: fn(Call) -> Call| {
-                    let is_own =
-                        |((_, by), _): &Culprit| Some(view(by.call)) == signature.call.map(view);
-                    leaks.iter().position(|leak| leak.iter().any(is_own))
+                let fit = |((_, made_by), _): &Culprit| {
+                    let undo = signature.call.map(Call::undone_by);
+                    (
+                        Some(made_by.call) == signature.call,
+                        Some(made_by.call.undone_by()) == undo,
+                        made_by.memory == signature.memory,
+                    )
                 };
-                let own = find(identity).or(find(Call::undone_by)).unwrap_or(0);
+                let rank = |&index: &usize| Reverse(leaks[index].iter().map(fit).max());
+                let own = (0..leaks.len()).min_by_key(rank).unwrap_or(0);
                 claimed[own] = true;
                 causes.insert(signature, self.cause(leaks[own].clone()));
             }
@@ -67,6 +72,7 @@ impl Culprits<'_> {
             further.extend(leaks.into_iter().filter_map(growth));
             further.extend(self.overdue());
         }
+        kept.retain(|_| !self.has_restarted);
         further.extend(self.leak(kept, "nothing stays from the first run of the steps"));
         (causes, further)
     }
@@ -153,7 +159,13 @@ impl Culprits<'_> {
             ),
         };
         let best = late.iter().map(fit).max();
-        Vec::from_iter(late.iter().filter(|it| Some(fit(it)) == best).cloned())
+        let blamed = Vec::from_iter(late.iter().filter(|it| Some(fit(it)) == best).cloned());
+        // Something small that merely went in the same step does not.
+        let rise = (self.account.holdings).rise_at(|it| Some(it.call) == signature.call);
+        match blamed.iter().map(|it| it.1.amount).sum::<u64>() >= rise / 2 {
+            true => blamed,
+            false => late.to_vec(),
+        }
     }
 
     /// The finding for a late release or a cost that a growing leak has hidden.

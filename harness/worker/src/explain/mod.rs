@@ -13,8 +13,8 @@ mod proc;
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use hsa_stress_leak::{Metric, Source};
 use hsa_stress_model::action::{Checkpoint, Site};
@@ -64,6 +64,7 @@ pub struct Explainer {
     /// There is none until the steps begin.
     census: Mutex<Option<Census>>,
     invocations: AtomicU64,
+    has_restarted: AtomicBool,
     /// When this pass is to end, by [`cpu_ns`].
     deadline_ns: AtomicU64,
 }
@@ -82,6 +83,7 @@ impl Explainer {
             seeks_stale: !job.without.contains(&Circumstance::StaleMapping),
             census: Mutex::default(),
             invocations: AtomicU64::new(1),
+            has_restarted: AtomicBool::new(false),
             deadline_ns: AtomicU64::new(u64::MAX),
         })
     }
@@ -103,6 +105,8 @@ impl Explainer {
         if cpu_ns() > self.deadline_ns.load(Relaxed) {
             world.stop();
         }
+        self.has_restarted
+            .fetch_or(site.call == Call::ShutDown, Relaxed);
         let mut turn = lock(&self.census);
         let number = self.invocations.fetch_add(1, Relaxed);
         let invocation = Invocation { origin, number };
@@ -229,6 +233,7 @@ impl Explainer {
                         account,
                         resource,
                         whole,
+                        has_restarted: self.has_restarted.load(Relaxed),
                     }
                     .causes(&sought),
                     None => {
