@@ -10,6 +10,9 @@ use crate::support::{Run, Sandbox, has_left_archive, releases, repository};
 
 const VMEM_LEAK: &str = "leak-vram-vmem-map-cpu-mapping-late";
 
+/// The fault that only this module tests.
+pub const INIT_ABORTS: &str = "init-aborts";
+
 fn bug_folders(sandbox: &Sandbox, results: &str) -> Vec<String> {
     let entries = fs::read_dir(sandbox.path(results).join("bugs")).unwrap();
     let mut names =
@@ -138,7 +141,7 @@ fn triage_knows_a_leak_alone_and_beside_another() {
 
 #[test]
 fn a_runtime_that_aborts_as_it_starts_gets_a_program_and_stops_no_bisection() {
-    let [broken, faulty] = ["init-aborts", "interior-base"].map(|it| Planted::always(None, it));
+    let [broken, faulty] = [INIT_ABORTS, "interior-base"].map(|it| Planted::always(None, it));
     let sandbox = &broken.sandbox;
     sandbox.write(
         "s.toml",

@@ -181,7 +181,10 @@ fn a_crash_an_abort_and_a_hang_name_their_call_and_the_run_goes_on() {
 fn every_fault_is_tested_and_documented() {
     let header = fs::read_to_string(repository("tests/planted/planted.h")).unwrap();
     let page = fs::read_to_string(repository("docs/suite.md")).unwrap();
-    let mut planted: Vec<&str> = header.split('"').skip(1).step_by(2).collect();
+    let mut planted: Vec<&str> = (header.lines())
+        .filter(|line| line.trim_start().starts_with("X("))
+        .map(|line| line.split('"').nth(1).unwrap())
+        .collect();
     planted.sort_unstable();
 
     let cases = all_cases();
@@ -190,6 +193,7 @@ fn every_fault_is_tested_and_documented() {
         .iter()
         .map(|case| case.0)
         .chain(["slow-free"])
+        .chain([crate::bugs::INIT_ABORTS])
         .chain(crate::native::faults())
         .chain(crate::sanitizers::FAULTS)
         .chain(crate::reproducers::FAULTS)
