@@ -5,7 +5,6 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_report::bug::title;
 use hsa_stress_report::words::{printable, unchecked};
@@ -13,8 +12,8 @@ use hsa_stress_report::{Progress, Results};
 use hsa_stress_scenario::{Check, Trial};
 use hsa_stress_supervisor::TrialOptions;
 use hsa_stress_supervisor::known::Pattern;
-use hsa_stress_triage::Runner;
 use hsa_stress_triage::bisect::{History, Standing};
+use hsa_stress_triage::{Runner, Subject};
 
 use super::print;
 use super::shrink::{common_subject, is_sought};
@@ -68,7 +67,8 @@ pub(super) fn run(args: Args) -> Result<Exit> {
             .map(|it| it.check())
             .or(subject.map(|it| it.signature.check)),
         counts: &|finding| is_sought(finding, signature, subject),
-        explains: None,
+        sought: subject.filter(|_| signature.is_none()),
+        explains: false,
     };
     let (mut history, progress) = (History::default(), Progress::start(None));
     for entry in &args.entries {
@@ -101,8 +101,10 @@ pub(super) struct Bisection<'b> {
     /// The check that the findings which count are of, if they are all of one.
     pub check: Option<Check>,
     pub counts: &'b dyn Fn(&Finding) -> bool,
-    /// The signature of a leak that counts only with the right holder, which is then looked for.
-    pub explains: Option<Signature>,
+    /// The one finding that is sought, if there is just one.
+    pub sought: Option<Subject>,
+    /// Whether a leak counts only with the right holder, which is then looked for.
+    pub explains: bool,
 }
 
 /// What an entry has answered.
@@ -115,18 +117,19 @@ pub(super) struct Judged {
 
 impl Bisection<'_> {
     pub(super) fn judge(&self, entry: &Path, progress: &Progress) -> Result<Judged> {
-        let (mut not_checked, mut other_leak) = (BTreeMap::new(), None);
+        let mut not_checked = BTreeMap::new();
         let (stack, standing) = match self.outcomes(entry, progress) {
             Ok((stack, outcomes)) => {
                 not_checked.extend(outcomes.iter().flat_map(|it| it.not_checked.clone()));
                 let mut findings = outcomes.iter().flat_map(|it| &it.findings);
-                other_leak = findings
-                    .find(|it| Some(it.signature) == self.explains && !(self.counts)(it))
-                    .map(title);
-                (
-                    format!(" [{stack}]"),
-                    Standing::of(&outcomes, self.check, self.counts),
-                )
+                let other = findings.find(|it| self.sought.is_some_and(|own| own.may_hide_in(it)));
+                let standing = match (Standing::of(&outcomes, self.check, self.counts), other) {
+                    (Standing::Good, Some(other)) => {
+                        Standing::Skipped(format!("another bug may hide it: {}", title(other)))
+                    }
+                    (standing, _) => standing,
+                };
+                (format!(" [{stack}]"), standing)
             }
             Err(error) if error.is::<CannotTest>() => {
                 let why = format!("{error:#}");
@@ -137,7 +140,6 @@ impl Bisection<'_> {
         };
         let name = printable(&entry.to_string_lossy());
         let mut text = format!("{name}: {}\n", printable(&format!("{standing}{stack}")));
-        text.extend(other_leak.map(|it| format!("  another bug has the same signature: {it}\n")));
         // One that is bad may yet count as good, once the findings that all have are left out.
         for what in unchecked(&not_checked) {
             text += &format!("  not checked: {}\n", printable(&what));
@@ -157,7 +159,7 @@ impl Bisection<'_> {
         let (mut stack, target) = self.target.on(entry).resolve()?;
         let mut outcomes = Vec::new();
         let mut target = Watched::new(&target, progress, format!("trying {stack}"));
-        target.explains = self.explains.is_some();
+        target.explains = self.explains;
         for attempt in 0..self.repeat {
             let options = TrialOptions {
                 seed: self.seed.wrapping_add(attempt.into()),

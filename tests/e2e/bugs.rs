@@ -10,8 +10,9 @@ use crate::support::{Run, Sandbox, has_left_archive, releases, repository};
 
 const VMEM_LEAK: &str = "leak-vram-vmem-map-cpu-mapping-late";
 
-/// The fault that only this module tests.
+// The faults that only this module tests.
 pub const INIT_ABORTS: &str = "init-aborts";
+pub const RANGES_STAY: &str = "ranges-stay";
 
 fn bug_folders(sandbox: &Sandbox, results: &str) -> Vec<String> {
     let entries = fs::read_dir(sandbox.path(results).join("bugs")).unwrap();
@@ -72,7 +73,7 @@ const CYCLES: &str = "steps = [{ op = 'alloc', name = 'a', size = '64 MiB' },
 #[ignore = "needs ROCr 6.3.3"]
 fn faults_that_move_one_counter_in_one_trial_stay_apart() {
     let bugs = [
-        ("access-leaks-dmabuf", "vmem-set-access-dmabuf"),
+        ("access-leaks-dmabuf", "leak-vram-vmem-set-access-dmabuf"),
         ("double-charge", "cost-vram-memory-pool-allocate-kfd-handle"),
         ("freed-at-unreserve", "vmem-handle-create-kfd-handle-late"),
         ("lock-leaks-descriptor", "memory-lock-descriptor"),
@@ -80,7 +81,9 @@ fn faults_that_move_one_counter_in_one_trial_stay_apart() {
     ];
     let planted = Planted::around(Some("6.3.3"));
     planted.sandbox.write("s.toml", CYCLES);
-    for pair in [[0, 3], [0, 4], [1, 2], [1, 4]] {
+    // The first and the third hold the very same buffers, so no late release is to be seen.
+    let pairs = (0..bugs.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
+    for pair in pairs.filter(|&it| it != [0, 2]) {
         let [(first, a), (second, b)] = pair.map(|index| bugs[index]);
         let mut run = planted.hsa_stress("run", &format!("{first},{second}"));
         let ran = run.args(["s.toml", "--out=out"]).exits(1);
@@ -92,7 +95,57 @@ fn faults_that_move_one_counter_in_one_trial_stay_apart() {
 
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
-fn triage_does_not_take_an_older_leak_with_the_same_signature_for_the_first_bad() {
+fn one_fault_is_the_same_bugs_however_its_steps_are_written() {
+    let reserve = |name, keys| format!("{{ op = 'reserve', name = '{name}', size = {keys} }}");
+    let create = |name, count| {
+        format!("{{ op = 'create', name = '{name}', size = '64 MiB', count = {count} }}")
+    };
+    let map = |handle, at| {
+        format!("{{ op = 'map', name = 'in-{at}', handle = '{handle}', at = '{at}' }}")
+    };
+    let (plain, aligned) = ("'128 MiB'", "'128 MiB', align = '2 MiB'");
+    #[rustfmt::skip]
+    let scenarios = [
+        vec![reserve("r", plain), create("h", 2), map("h", "r")],
+        vec![reserve("r", plain), reserve("s", plain), create("h", 2), map("h[0]", "r"), map("h[1]", "s")],
+        vec![reserve("r", plain), reserve("s", aligned), create("g", 1), create("h", 1), map("g", "r"), map("h", "s")],
+    ];
+    let planted = Planted::around(Some("6.3.3"));
+    let bugs = scenarios.map(|steps| {
+        let text = format!("checks = ['leak']\nsteps = [{}]", steps.join(",\n"));
+        planted.sandbox.write("s.toml", text);
+        let mut run = planted.hsa_stress("run", RANGES_STAY);
+        run.args(["s.toml", "--out=out"]).exits(1);
+        let names = bug_folders(&planted.sandbox, "out").into_iter();
+        Vec::from_iter(names.map(|it| it.replace("reserve-align", "reserve")))
+    });
+    let of_vram = bugs[0].iter().filter(|it| it.starts_with("leak-vram"));
+    assert_eq!(of_vram.count(), 1, "{bugs:#?}");
+    assert!(bugs.iter().all(|it| *it == bugs[0]), "{bugs:#?}");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_leak_that_was_found_beside_another_can_be_known() {
+    let planted = Planted::around(Some("6.3.3"));
+    let (sandbox, faults) = (&planted.sandbox, "leaks-once,guard-page-leak");
+    let steps = "steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 MiB' }]";
+    let entry = "[[failure]]\nid = 'table'\nversions = '6.3'\nreason = 'It stays.'
+        signature = 'leak/hsa_amd_memory_pool_allocate/host/address-space'";
+    sandbox.write("s.toml", steps);
+    sandbox.write("mine.toml", entry);
+    for (known, says) in [("none", "2 new bugs; "), ("mine.toml", "1 new bug; ")] {
+        let mut run = planted.hsa_stress("run", faults);
+        run.args(["s.toml", "--known-failures", known])
+            .exits(1)
+            .says(says)
+            .says("another leak may be part of that");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_runtime_whose_other_leak_may_hide_the_bug_is_neither_good_nor_bad() {
     let [old, new] =
         ["release-dropped", "freed-at-unreserve"].map(|it| Planted::always(Some("6.3.3"), it));
     let steps = "steps = [{ op = 'reserve', name = 'r', size = '64 MiB' },
@@ -112,8 +165,9 @@ fn triage_does_not_take_an_older_leak_with_the_same_signature_for_the_first_bad(
     let report = new
         .sandbox
         .read("out/bugs/leak-vram-vmem-handle-create-kfd-handle-late/bug-report.md");
+    let skipped = "planted.so: skipped (another bug may hide it: ";
     assert!(
-        report.contains("another bug has the same signature"),
+        report.contains(skipped) && report.contains("last good: 6.3.3"),
         "{report}"
     );
 }

@@ -361,6 +361,25 @@ fn a_known_leak_within_another_objects_allowance_is_still_known() {
     }
 }
 
+/// The block's allowance hides the padding until the block is freed. Each reservation leaves a page less
+/// than it may, which is room for a leak of one page.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn leaked_padding_is_known_at_any_call_and_hides_no_leak_that_fits_in_it() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let steps = "{ op = 'repeat', times = 4, steps = [
+        { op = 'reserve', name = 'r', size = '6 MiB', align = '2 MiB', flags = 'no-register' },
+        { op = 'unreserve', name = 'r' },
+        { op = 'alloc', name = 'a', agent = 'cpu', size = '4 MiB' }, { op = 'free', name = 'a' }] }";
+    let alone = outcome(&format!("steps = [{steps}]"), &["--runtime=7.2.4"]);
+    assert_eq!(alone.verdict, Verdict::KnownFailure, "{alone:?}");
+    let planted = Planted::around(Some("7.2.4"));
+    let both = assert_caught(&planted, "guard-page-leak", steps, &[], "leak/");
+    assert!(both.notes[0].contains("is no excuse"), "{both:?}");
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn a_grant_that_fails_after_reaching_the_cpu_leaves_the_known_hole() {

@@ -193,7 +193,7 @@ fn every_fault_is_tested_and_documented() {
         .iter()
         .map(|case| case.0)
         .chain(["slow-free"])
-        .chain([crate::bugs::INIT_ABORTS])
+        .chain([crate::bugs::INIT_ABORTS, crate::bugs::RANGES_STAY])
         .chain(crate::native::faults())
         .chain(crate::sanitizers::FAULTS)
         .chain(crate::reproducers::FAULTS)

@@ -39,6 +39,7 @@
     X(FREED_AT_UNRESERVE, "freed-at-unreserve")             \
     X(HANDLE_HOLDS_DESCRIPTOR, "handle-holds-descriptor")   \
     X(RELEASE_DROPPED, "release-dropped")                   \
+    X(RANGES_STAY, "ranges-stay")                           \
     X(REFUSAL_LEAKS, "refusal-leaks")                       \
     X(RESERVE_RACES, "reserve-races")                       \
     X(RARE_VRAM_LEAK, "rare-vram-leak")                     \

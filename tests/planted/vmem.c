@@ -67,7 +67,13 @@ hsa_status_t hsa_amd_vmem_map(void *start, size_t size, size_t offset, handle_t 
     return status;
 }
 
+/* A range is never unmapped, and its reservation is never freed. */
+hsa_status_t hsa_amd_vmem_unmap(void *start, size_t size) {
+    return planted[RANGES_STAY] ? HSA_STATUS_SUCCESS : REAL(hsa_amd_vmem_unmap)(start, size);
+}
+
 hsa_status_t hsa_amd_vmem_address_free(void *start, size_t size) {
+    if (planted[RANGES_STAY]) return HSA_STATUS_SUCCESS;
     hsa_status_t status = REAL(hsa_amd_vmem_address_free)(start, size);
     handle_t kept;
     if (planted[FREED_AT_UNRESERVE] && status == HSA_STATUS_SUCCESS)

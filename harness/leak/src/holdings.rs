@@ -38,6 +38,17 @@ pub struct Overdue<G, C> {
     pub holders: Vec<(G, Held<C>)>,
 }
 
+/// How far one call has raised the excess.
+#[derive(Default)]
+struct Raised {
+    /// The latest time that it did.
+    latest: u64,
+    /// In all, since a fall last ended that or a pass began.
+    total: u64,
+    /// The number of the latest call that had taken anything by then.
+    then: u64,
+}
+
 /// The references to one resource, in groups `G`. Calls are named by a `C`.
 pub struct Holdings<G, C> {
     live: BTreeMap<Source<G>, u64>,
@@ -52,8 +63,7 @@ pub struct Holdings<G, C> {
     over: i64,
     overdrawn: BTreeSet<G>,
     late: BTreeMap<G, Held<C>>,
-    /// How far the excess rose the latest time that each call raised it, and `latest_call` then.
-    rises: BTreeMap<C, (u64, u64)>,
+    rises: BTreeMap<C, Raised>,
     /// The largest.
     pub overdue: Option<Overdue<G, C>>,
     /// What each pass has left.
@@ -124,7 +134,9 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         ]
         .map(|it| it.max(0) as u64);
         if let Some(call) = call.filter(|_| after > before) {
-            self.rises.insert(call, (after - before, self.latest_call));
+            let raised = self.rises.entry(call).or_default();
+            (raised.latest, raised.then) = (after - before, self.latest_call);
+            raised.total += raised.latest;
         }
         let taken = std::mem::take(&mut self.taken).into_iter();
         let overdrawn = taken.filter(|&(_, amount)| !releases && rise >= amount.div_ceil(4));
@@ -137,11 +149,15 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         }
         // Such a step should lower the allowance by all that it gives back. So a fall ends a rise of its
         // size, if what has gone was there by then.
-        let ended = self.rises.iter().filter(|&(_, &(rise, then))| {
-            releases && oldest.is_some_and(|it| it <= then) && rise.abs_diff(fall) <= fall / 2
+        let miss = |it: &Raised| it.latest.abs_diff(fall).min(it.total.abs_diff(fall));
+        let ended = self.rises.iter_mut().filter(|(_, raised)| {
+            releases && oldest.is_some_and(|it| it <= raised.then) && miss(raised) <= fall / 2
         });
-        let since = ended.min_by_key(|(_, (rise, _))| rise.abs_diff(fall));
-        if let Some((&since, _)) = since
+        let since = ended.min_by_key(|it| miss(it.1)).map(|(&call, raised)| {
+            raised.total = 0;
+            call
+        });
+        if let Some(since) = since
             && fall > self.overdue.as_ref().map_or(0, |it| it.amount)
         {
             self.overdue = Some(Overdue {
@@ -170,7 +186,7 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
     /// The furthest that any of some calls has raised the excess, the latest time that it did.
     pub fn rise_at(&self, is_meant: impl Fn(C) -> bool) -> u64 {
         let rises = self.rises.iter().filter(|it| is_meant(*it.0));
-        rises.map(|(_, &(rise, _))| rise).max().unwrap_or(0)
+        rises.map(|it| it.1.latest).max().unwrap_or(0)
     }
 
     /// Ends a pass, once everything has been given back. Returns whether another is needed, to tell
@@ -178,6 +194,7 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
     pub fn end_pass(&mut self) -> bool {
         let live = self.live.iter().map(|(&it, &amount)| (it, (amount, None)));
         self.passes.push(by_group(live));
+        self.rises.values_mut().for_each(|it| it.total = 0);
         self.passes.len() == 1 && !self.live.is_empty()
     }
 
@@ -290,6 +307,21 @@ mod tests {
         };
         assert_eq!(holdings.late(), overdue.holders);
         assert_eq!(holdings.overdue, Some(overdue));
+    }
+
+    #[test]
+    fn late_releases_that_add_up_in_a_loop_are_seen_beside_a_leak() {
+        let mut holdings = Named::default();
+        for round in 1..=8 {
+            holdings.take(("handle", round), 64);
+            holdings.end_step(64 * round as i64, Some("release"), true);
+        }
+        for round in 1..8 {
+            holdings.release(("handle", round), 64, Some("unreserve"));
+        }
+        holdings.end_step(64, Some("unreserve"), true);
+        let overdue = holdings.overdue.unwrap();
+        assert_eq!((overdue.since, overdue.amount), ("release", 448));
     }
 
     #[test]

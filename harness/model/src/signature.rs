@@ -67,6 +67,7 @@ impl Circumstance {
             Self::CpuSpan => "with no grant to the CPU over several mappings",
             Self::PeerGrant => "with no grant to a peer GPU",
             Self::AfterImport => "with no imported block",
+            Self::AlignedUnregistered => "with no alignment of an unregistered reservation",
             Self::OddSize
             | Self::Unlisted
             | Self::Span
@@ -74,7 +75,6 @@ impl Circumstance {
             | Self::BeyondRam
             | Self::ReservedFlags
             | Self::StaleMapping
-            | Self::AlignedUnregistered
             | Self::NoDebugFirmware => return None,
         })
     }

@@ -33,12 +33,7 @@ impl ControlRun {
             // It may get further than the trial did, and meet other known failures there.
             let suspects = known.suspects(&outcome.findings);
             if suspects.is_subset(&options.without) {
-                let is_plain = |it: &Finding| {
-                    known
-                        .best(it)
-                        .is_some_and(|known| known.suspect().is_none())
-                };
-                outcome.findings.retain(|it| !is_plain(it));
+                outcome.findings.retain(|it| known.plain(it).is_none());
                 let without = options.without;
                 return Some(Self { without, outcome });
             }

@@ -13,6 +13,9 @@ use crate::{Target, TrialOptions, run_trial};
 const BASE_TIME: Duration = Duration::from_secs(20);
 const SLOWDOWN: u32 = 4;
 
+/// What a finding says when its counter may have counted two bugs.
+const ANOTHER_LEAK: &str = "; another leak may be part of that";
+
 /// What a run looks for. Each disturbs what the others look at, so each has a run of its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Evidence {
@@ -75,11 +78,15 @@ pub fn explain(
         let (further, answers): (Vec<_>, Vec<_>) = (again.findings.iter())
             .filter(|it| it.cause.is_some())
             .partition(|it| it.amount.is_some());
-        hidden.extend(further.into_iter().map(|it| Finding {
+        hidden.extend(further.iter().map(|&it| Finding {
             replay: findings[0].replay.clone(),
             ..it.clone()
         }));
         for finding in findings {
+            let mismatch = finding.signature.mismatch;
+            if further.iter().any(|it| it.signature.mismatch == mismatch) {
+                finding.actual += ANOTHER_LEAK;
+            }
             let answer = answers.iter().find(|it| it.signature == finding.signature);
             finding.cause = answer.map_or_else(|| Some(no_cause(&again)), |it| it.cause.clone());
         }

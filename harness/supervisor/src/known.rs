@@ -186,6 +186,11 @@ impl InForce<'_> {
         candidates.min_by_key(|it| it.suspect().is_some())
     }
 
+    /// The entry for a finding, if it has one that needs no control run.
+    pub fn plain(&self, finding: &Finding) -> Option<&KnownFailure> {
+        self.best(finding).filter(|it| it.suspect().is_none())
+    }
+
     /// The circumstances that entries blame for these findings, and that a control run must test.
     pub fn suspects(&self, findings: &[Finding]) -> BTreeSet<Circumstance> {
         let met = self
@@ -231,6 +236,16 @@ impl KnownFailures {
         &self.failures
     }
 
+    fn in_force(&self, outcome: &Outcome) -> InForce<'_> {
+        let entries = self.failures.iter();
+        InForce(entries.filter(|it| it.is_in_force(outcome)).collect())
+    }
+
+    /// The excuse for a finding of a trial, if it has one that needs no control run.
+    pub(crate) fn plain_excuse(&self, outcome: &Outcome, finding: &Finding) -> Option<Excuse> {
+        self.in_force(outcome).plain(finding).map(|it| it.excuse())
+    }
+
     /// Excuses the findings that are known for the runtime that a trial ran on, notes the entries
     /// that it should have shown, and judges it again. This may run the trial again, as a control.
     pub fn apply(
@@ -240,8 +255,7 @@ impl KnownFailures {
         trial: &Trial,
         options: &TrialOptions,
     ) {
-        let in_force = self.failures.iter().filter(|it| it.is_in_force(outcome));
-        let in_force = InForce(in_force.collect());
+        let in_force = self.in_force(outcome);
         let missing = in_force.0.iter().filter(|it| it.is_missing_from(outcome));
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 

@@ -305,11 +305,12 @@ fn run_attempt<'t>(
     } else {
         options.known.apply(&mut outcome, target, trial, &seeded);
     }
+    let in_baseline = |finding: &Finding| {
+        let key = (trial.name.clone(), finding.signature);
+        options.baseline.contains(&key).then_some(Excuse::Baseline)
+    };
     for finding in &mut outcome.findings {
-        let key = (outcome.name.clone(), finding.signature);
-        if options.baseline.contains(&key) {
-            finding.excuse.get_or_insert(Excuse::Baseline);
-        }
+        finding.excuse = finding.excuse.take().or_else(|| in_baseline(finding));
     }
     outcome.judge();
     if let Some(why) = reason_to_stop(target, &outcome, options) {
@@ -320,7 +321,13 @@ fn run_attempt<'t>(
     let first = BTreeSet::from_iter(first.map(|it| it.signature));
     if ailment.is_none() {
         let is_wanted = |it: &Finding| it.excuse.is_none() && first.contains(&it.signature);
+        let judged = outcome.findings.len();
         explain(&mut outcome, is_wanted, target, trial, &seeded);
+        for mut hidden in outcome.findings.split_off(judged) {
+            let known = options.known.plain_excuse(&outcome, &hidden);
+            hidden.excuse = known.or_else(|| in_baseline(&hidden));
+            outcome.findings.push(hidden);
+        }
     }
     send(RunEvent::Finished(trial, Box::new(outcome)))
 }

@@ -5,7 +5,7 @@
 
 use hsa_stress_model::signature::{Circumstance, Resource, Signature};
 use hsa_stress_protocol::results::Finding;
-use hsa_stress_scenario::Scenario;
+use hsa_stress_scenario::{Check, Scenario};
 
 /// The one cause that a trial proves by itself. It has the signature of other leaks of a GPU's memory.
 const CAUSE: Circumstance = Circumstance::StaleMapping;
@@ -41,14 +41,35 @@ impl Subject {
         let has_cause = finding.circumstances.contains(&CAUSE);
         finding.signature == self.signature && self.has_cause.is_none_or(|it| it == has_cause)
     }
+
+    /// Whether it could be there unseen beside `other`. A counter shows one leak of its resource, but
+    /// stale mappings are found and removed by a test of their own.
+    pub fn may_hide_in(self, other: &Finding) -> bool {
+        self.signature.resource().is_some()
+            && (other.signature.check, other.signature.mismatch)
+                == (Check::Leak, self.signature.mismatch)
+            && self.has_cause != Some(true)
+            && !other.circumstances.contains(&CAUSE)
+    }
+}
+
+impl From<&Finding> for Subject {
+    fn from(finding: &Finding) -> Self {
+        let signature = finding.signature;
+        let could_have_cause = matches!(signature.resource(), Some(Resource::Vram | Resource::Gtt));
+        Self {
+            signature,
+            has_cause: could_have_cause.then(|| finding.circumstances.contains(&CAUSE)),
+        }
+    }
 }
 
 /// The scenario with a finding as its subject, in place of its description.
 pub fn with_subject(scenario: &Scenario, finding: &Finding) -> Scenario {
-    let cause = match finding.signature.resource() {
-        _ if finding.circumstances.contains(&CAUSE) => format!(" with {CAUSE}"),
-        Some(Resource::Vram | Resource::Gtt) => format!(" without {CAUSE}"),
-        _ => String::new(),
+    let cause = match Subject::from(finding).has_cause {
+        Some(true) => format!(" with {CAUSE}"),
+        Some(false) => format!(" without {CAUSE}"),
+        None => String::new(),
     };
     Scenario {
         description: Some(format!("Shows {}{cause}", finding.signature)),

@@ -19,7 +19,7 @@ use hsa_stress_scenario::text::UnknownWord;
 use hsa_stress_triage::bisect::History;
 use hsa_stress_triage::repro::Proof;
 use hsa_stress_triage::shrink::shrink;
-use hsa_stress_triage::{Failure, is_same_bug};
+use hsa_stress_triage::{Failure, Subject, is_same_bug};
 
 use super::bisect::Bisection;
 use super::repro::{Reproducer, reproducer};
@@ -248,7 +248,8 @@ fn bisect(
         repeat,
         check: Some(failure.finding.signature.check),
         counts: &|finding| is_same_bug(&failure.finding, finding),
-        explains: (failure.finding.holder()).map(|_| failure.finding.signature),
+        sought: Some(Subject::from(&failure.finding)),
+        explains: failure.finding.holder().is_some(),
     };
     let (mut history, mut lines) = (History::default(), String::new());
     for runtime in runtimes {

@@ -28,6 +28,8 @@ pub fn reserve(
         .align
         .map(|to| bytes_of(run, to, Some(step.place().memory)));
     let (flags, registered) = (ReserveFlag::bits(&keys.flags).into(), keys.is_registered());
+    let is_control = (run.world.without).contains(&Circumstance::AlignedUnregistered);
+    let align = align.filter(|_| registered || !is_control);
     for index in 0..keys.objects() {
         let bytes = sizes.nth(run, index);
         let total = run.state().reserved_bytes.saturating_add(bytes);

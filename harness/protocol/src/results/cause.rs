@@ -49,6 +49,20 @@ keywords! {
     }
 }
 
+impl Reference {
+    /// The call that stands for `call`, and for all others whose references of this kind are released
+    /// by the same code.
+    pub fn maker(self, call: Call) -> Call {
+        match (self, call) {
+            (Self::KfdHandle, Call::ImportHandle) => Call::Create,
+            (Self::KfdHandle, Call::RegionAllocate) => Call::PoolAllocate,
+            (_, Call::ReserveAligned) => Call::Reserve,
+            (_, Call::LockToPool) => Call::Lock,
+            _ => call,
+        }
+    }
+}
+
 /// An HSA call on a line of a scenario.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Origin {
@@ -76,13 +90,9 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// The call that made them, or the one that stands for all whose buffers are released alike.
+    /// See [`Reference::maker`].
     pub fn maker(&self) -> Call {
-        match (self.reference, self.made_by.call) {
-            (Reference::KfdHandle, Call::ImportHandle) => Call::Create,
-            (Reference::KfdHandle, Call::RegionAllocate) => Call::PoolAllocate,
-            (_, call) => call,
-        }
+        self.reference.maker(self.made_by.call)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Draws the causes of leaks and costs from what a census has seen of one resource.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hsa_stress_leak::{Held, RETAINED_BYTES};
 use hsa_stress_model::signature::{MemoryKind, Mismatch, Resource, Signature};
@@ -15,6 +15,33 @@ const MOST_HOLDERS: usize = 4;
 
 /// The references of one kind that one call of the scenario has made.
 type Culprit = ((Reference, Origin), Held<Origin>);
+
+/// Something that the culprits of one leak may have in common.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Tie {
+    Mistake((Reference, Call)),
+    /// As many of the same calls have left them.
+    Calls(Origin, u64),
+    Buffers(BufferSet),
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum BufferSet {
+    Named(BTreeSet<u64>),
+    /// Their bytes and their number must do, where the driver does not name them.
+    Sized((u64, u64)),
+}
+
+/// What culprits have in common if they are one mistake on several lines.
+fn mistake((kind, made_by): (Reference, Origin)) -> (Reference, Call) {
+    (kind, kind.maker(made_by.call))
+}
+
+/// Those of `all` that are the same mistake as `culprit`.
+fn alike<'c>(all: &'c [Culprit], culprit: &Culprit) -> impl Iterator<Item = &'c Culprit> + use<'c> {
+    let own = mistake(culprit.0);
+    all.iter().filter(move |it| mistake(it.0) == own)
+}
 
 pub struct Culprits<'a> {
     pub account: &'a Account,
@@ -45,9 +72,15 @@ impl Culprits<'_> {
             let cause = |signature| self.cause(self.blamed_for(signature, &late));
             causes.extend(signatures.iter().map(|&it| (it, cause(it))));
         } else {
-            // Each signature goes to the leak that its call made or should have ended, or to the largest.
-            let mut claimed = vec![false; leaks.len()];
+            let (mut claimed, mut overdue) = (vec![false; leaks.len()], self.overdue());
             for &signature in signatures {
+                // What a cost takes comes back, so it is not what piles up.
+                if signature.check == Check::Cost && self.account_for(&late, signature) {
+                    overdue.take_if(|it| it.signature == signature);
+                    causes.insert(signature, self.cause(self.blamed_for(signature, &late)));
+                    continue;
+                }
+                // Any other goes to the leak that its call made or should have ended, or to the largest.
                 let fit = |((_, made_by), _): &Culprit| {
                     let undo = signature.call.map(Call::undone_by);
                     (
@@ -70,7 +103,7 @@ impl Culprits<'_> {
                 )
             };
             further.extend(leaks.into_iter().filter_map(growth));
-            further.extend(self.overdue());
+            further.extend(overdue);
         }
         kept.retain(|_| !self.has_restarted);
         further.extend(self.leak(kept, "nothing stays from the first run of the steps"));
@@ -80,16 +113,29 @@ impl Culprits<'_> {
     /// What piles up, divided into leaks with the largest first. What may be no more than a cache that
     /// is still filling goes with that one.
     fn growing_leaks(&self) -> Vec<Vec<Culprit>> {
-        let mut leaks = Vec::<Vec<Culprit>>::new();
-        for culprit in self.account.holdings.growing() {
-            let related =
-                leaks.extract_if(.., |leak| leak.iter().any(|it| self.are_one(it, &culprit)));
-            let mut leak = Vec::from_iter(related.flatten());
-            leak.push(culprit);
-            leaks.push(leak);
+        let growing = self.account.holdings.growing();
+        let mut leaks = Vec::<(BTreeSet<Tie>, Vec<Culprit>)>::new();
+        for culprit @ (group, held) in &growing {
+            let mut ties = BTreeSet::from([
+                Tie::Mistake(mistake(*group)),
+                Tie::Calls(group.1, held.calls),
+            ]);
+            ties.extend(self.buffers([culprit].into_iter()).map(Tie::Buffers));
+            // The same buffers may be made on one line and mapped on several.
+            if alike(&growing, culprit).next() == Some(culprit) {
+                ties.extend(self.buffers(alike(&growing, culprit)).map(Tie::Buffers));
+            }
+            let related = Vec::from_iter(leaks.extract_if(.., |it| !it.0.is_disjoint(&ties)));
+            let mut leak = vec![culprit.clone()];
+            for (mut their_ties, mut theirs) in related {
+                ties.append(&mut their_ties);
+                leak.append(&mut theirs);
+            }
+            leaks.push((ties, leak));
         }
+        let leaks = leaks.into_iter().map(|it| it.1);
         let (mut leaks, doubtful): (Vec<_>, Vec<_>) =
-            (leaks.into_iter()).partition(|leak| leak.iter().any(|it| self.is_no_cache(it)));
+            leaks.partition(|leak| leak.iter().any(|it| self.is_no_cache(it)));
         leaks.sort_by_key(|leak| Reverse(leak.iter().map(|it| self.size(&it.1)).max()));
         for cache in doubtful {
             match leaks.first_mut() {
@@ -100,19 +146,20 @@ impl Culprits<'_> {
         leaks
     }
 
-    /// Whether two culprits are the same mistake on two lines, or were left by the very same calls, or
-    /// hold the same buffers.
-    fn are_one(&self, (a, of_a): &Culprit, (b, of_b): &Culprit) -> bool {
-        let same_buffers = match (&self.account.buffers, self.resource) {
-            (Some(buffers), _) => buffers.held_by(*a) == buffers.held_by(*b),
-            (None, Resource::Vram | Resource::Gtt) => of_a == of_b,
-            (None, _) => false,
-        };
-        (a.0, a.1.call) == (b.0, b.1.call) || (a.1, of_a.calls) == (b.1, of_b.calls) || same_buffers
+    /// The buffers that some culprits hold together, if the resource is a GPU's memory.
+    fn buffers<'c>(&self, culprits: impl Iterator<Item = &'c Culprit>) -> Option<BufferSet> {
+        match (&self.account.buffers, self.resource) {
+            (Some(buffers), _) => {
+                let held = culprits.flat_map(|it| buffers.held_by(it.0));
+                Some(BufferSet::Named(held.collect()))
+            }
+            (None, Resource::Vram | Resource::Gtt) => Some(BufferSet::Sized(self.total(culprits))),
+            (None, _) => None,
+        }
     }
 
-    fn is_no_cache(&self, culprit @ ((kind, made_by), _): &Culprit) -> bool {
-        let is_alike = |(other, by): (_, Origin)| (other, by.call) == (*kind, made_by.call);
+    fn is_no_cache(&self, culprit @ (group @ (_, made_by), _): &Culprit) -> bool {
+        let is_alike = |other| mistake(other) == mistake(*group);
         let is_fragment = made_by.memory == Some(MemoryKind::VramFragment);
         self.account.holdings.piles_up(is_alike) && (!is_fragment || self.is_large(culprit))
     }
@@ -135,6 +182,12 @@ impl Culprits<'_> {
             Resource::Mappings => (held.calls, held.amount),
             _ => (held.amount, held.calls),
         }
+    }
+
+    /// The [`Self::size`] of several culprits together.
+    fn total<'c>(&self, culprits: impl Iterator<Item = &'c Culprit>) -> (u64, u64) {
+        let sizes = culprits.map(|it| self.size(&it.1));
+        sizes.fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1))
     }
 
     /// Whether a call took too much for an object, and that goes when the object does. The allowance for
@@ -160,12 +213,17 @@ impl Culprits<'_> {
         };
         let best = late.iter().map(fit).max();
         let blamed = Vec::from_iter(late.iter().filter(|it| Some(fit(it)) == best).cloned());
-        // Something small that merely went in the same step does not.
-        let rise = (self.account.holdings).rise_at(|it| Some(it.call) == signature.call);
-        match blamed.iter().map(|it| it.1.amount).sum::<u64>() >= rise / 2 {
+        match self.account_for(&blamed, signature) {
             true => blamed,
             false => late.to_vec(),
         }
+    }
+
+    /// Whether some culprits hold enough for the rise at a signature's call. Something small that merely
+    /// went in the same step does not.
+    fn account_for(&self, culprits: &[Culprit], signature: Signature) -> bool {
+        let rise = (self.account.holdings).rise_at(|it| Some(it.call) == signature.call);
+        culprits.iter().map(|it| it.1.amount).sum::<u64>() >= (rise / 2).max(1)
     }
 
     /// The finding for a late release or a cost that a growing leak has hidden.
@@ -214,7 +272,12 @@ impl Culprits<'_> {
     }
 
     fn cause(&self, mut culprits: Vec<Culprit>) -> Cause {
-        culprits.sort_by_key(|it| Reverse(self.size(&it.1)));
+        // The first names the bug, so it must not depend on how the steps are divided into lines.
+        let all = culprits.clone();
+        culprits.sort_by_cached_key(|it| {
+            let together = Reverse(self.total(alike(&all, it)));
+            (together, mistake(it.0), Reverse(self.size(&it.1)))
+        });
         let holder = |culprit @ &((reference, made_by), ref held): &Culprit| Holder {
             reference,
             made_by,
