@@ -15,6 +15,7 @@ const HOLDERS: &[(&str, Reference, Call, Option<Call>)] = &[
     ("guard-page-leak", SharedAnonymousMapping, Call::PoolAllocate, None),
     ("lock-leaks-heap", HeapBlock, Call::Lock, None),
     ("lock-leaks-descriptor", Descriptor, Call::Lock, None),
+    ("shut-down-leaks", SharedAnonymousMapping, Call::ShutDown, None),
     ("double-charge", KfdHandle, Call::PoolAllocate, Some(Call::PoolFree)),
     ("access-leaks-dmabuf", Dmabuf, Call::SetAccess, None),
     ("freed-at-unreserve", KfdHandle, Call::Create, Some(Call::Unreserve)),
@@ -171,6 +172,10 @@ fn what_comes_and_goes_beside_a_leak_is_no_second_bug() {
         ("access-leaks-dmabuf", "lifecycle/restart-with-vmem"),
         // The allowance for an import stays until its block is freed.
         ("rare-vram-leak", "sharing/dmabuf[size=4MiB]"),
+        // The leaked pages land among the addresses that the start had taken.
+        ("shut-down-leaks", "lifecycle/restart"),
+        // Unrelated rises add up to the size of a cached block.
+        ("freed-at-unreserve", "churn/mixed-with-vmem"),
     ] {
         let mut run = planted.hsa_stress("run", fault);
         run.arg(trial).exits(1).says("1 new bug; ");

@@ -378,6 +378,9 @@ fn leaked_padding_is_known_at_any_call_and_hides_no_leak_that_fits_in_it() {
     let planted = Planted::around(Some("7.2.4"));
     let both = assert_caught(&planted, "guard-page-leak", steps, &[], "leak/");
     assert!(both.notes[0].contains("is no excuse"), "{both:?}");
+    // The restart has a known failure too, whose control must not speak for this one.
+    let restarted = format!("{steps}, {{ op = 'reinit' }}");
+    assert_caught(&planted, "shut-down-leaks", &restarted, &[], "leak/");
 }
 
 #[test]

@@ -30,6 +30,7 @@ const IN_ANY_RELEASE: &[Case] = &[
     ("guard-page-leak", "alloc/every-memory[of=pool]", "leak/"),
     ("lock-leaks-heap", "threads/lock-and-copy", "leak/"),
     ("lock-leaks-descriptor", "lock/pages[svm=1]", "leak/hsa_amd_memory_lock/system/descriptors"),
+    ("shut-down-leaks", "lifecycle/restart", "leak/"),
     ("double-charge", "alloc/large[agent=gpu,size=48MiB]", "cost/hsa_amd_memory_pool_allocate/vram/"),
     ("stall", "churn/random[agent=cpu,via=pool]", "latency/hsa_amd_memory_pool_allocate/"),
 ];

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -136,7 +137,10 @@ hsa_status_t hsa_shut_down(void) {
         clear_flag(&is_running);
         pthread_join(thread, NULL);
     }
-    return REAL(hsa_shut_down)();
+    hsa_status_t status = REAL(hsa_shut_down)();
+    /* The page may land where the runtime has just unmapped something. */
+    if (planted[SHUT_DOWN_LEAKS]) mmap(NULL, PAGE, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return status;
 }
 
 void misbehave(size_t size) {

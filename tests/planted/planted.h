@@ -71,6 +71,7 @@
     X(INIT_ABORTS, "init-aborts")                           \
     X(LOCK_LEAKS_DESCRIPTOR, "lock-leaks-descriptor")       \
     X(SHUT_DOWN_RACES, "shut-down-races")                   \
+    X(SHUT_DOWN_LEAKS, "shut-down-leaks")                   \
     X(SHUT_DOWN_ABORTS, "shut-down-aborts")                 \
     X(KILLED, "killed")
 

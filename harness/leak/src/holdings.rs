@@ -149,15 +149,20 @@ impl<G: Ord + Copy, C: Ord + Copy> Holdings<G, C> {
         }
         // Such a step should lower the allowance by all that it gives back. So a fall ends a rise of its
         // size, if what has gone was there by then.
-        let miss = |it: &Raised| it.latest.abs_diff(fall).min(it.total.abs_diff(fall));
-        let ended = self.rises.iter_mut().filter(|(_, raised)| {
-            releases && oldest.is_some_and(|it| it <= raised.then) && miss(raised) <= fall / 2
-        });
-        let since = ended.min_by_key(|it| miss(it.1)).map(|(&call, raised)| {
+        let raised = (self.rises.iter())
+            .filter(|(_, raised)| releases && oldest.is_some_and(|it| it <= raised.then));
+        let ended = (raised.clone()).filter(|(_, it)| it.latest.abs_diff(fall) <= fall / 2);
+        let since = ended.min_by_key(|(_, it)| it.latest.abs_diff(fall));
+        let since = since.map(|it| *it.0);
+        // Rises may add up, as in a loop. Sums agree by chance more often, so that takes a closer fit.
+        let is_batch = dropped.values().any(|it| it.calls > 1 && is_fall(it));
+        let summed = raised.filter(|(_, it)| is_batch && it.total.abs_diff(fall) <= fall / 4);
+        let summed = summed.min_by_key(|(_, it)| it.total.abs_diff(fall));
+        let begun_by = since.or(summed.map(|it| *it.0));
+        if let Some(raised) = begun_by.and_then(|call| self.rises.get_mut(&call)) {
             raised.total = 0;
-            call
-        });
-        if let Some(since) = since
+        }
+        if let Some(since) = begun_by
             && fall > self.overdue.as_ref().map_or(0, |it| it.amount)
         {
             self.overdue = Some(Overdue {

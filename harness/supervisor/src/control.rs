@@ -1,4 +1,4 @@
-//! A control run: a trial again, without the circumstances that known failures blame.
+//! A control run: a trial again, without the circumstance that a known failure blames.
 //!
 //! That a race or a restart came before a finding proves nothing. The finding must vanish without it.
 
@@ -17,25 +17,47 @@ pub struct ControlRun {
     outcome: Outcome,
 }
 
+/// Whether `other`, in a control, may be the finding `found` again.
+fn is_alike(found: Signature, other: Signature) -> bool {
+    match other.mismatch {
+        // A leak may be laid at another call here, and a leak masks a cost.
+        Mismatch::Holds(_) => other.mismatch == found.mismatch,
+        // Another crash is reported as itself.
+        _ if other.check.is_fatal() => other == found,
+        _ => (other.check, other.mismatch) == (found.check, found.mismatch),
+    }
+}
+
+/// Whether a control has made the check of `found` in full.
+fn checks(control: &Outcome, found: Signature) -> bool {
+    control.is_complete && !control.not_checked.contains_key(&found.check)
+}
+
 impl ControlRun {
-    /// The control for a trial's findings, if any needs one.
+    /// The control for the findings that are blamed on `suspect`. It leaves out no more than it must,
+    /// since a finding would also vanish with any other circumstance that it needs.
     pub fn of(
-        findings: &[Finding],
+        suspect: Circumstance,
+        blamed: &[Signature],
         known: &InForce,
         target: &Target,
         trial: &Trial,
         options: &TrialOptions,
-    ) -> Option<Self> {
+    ) -> Self {
         let mut options = options.clone();
-        options.without = Some(known.suspects(findings)).filter(|it| !it.is_empty())?;
+        options.without = BTreeSet::from([suspect]);
         loop {
             let mut outcome = run_trial(target, trial, &options);
-            // It may get further than the trial did, and meet other known failures there.
-            let suspects = known.suspects(&outcome.findings);
+            // Another known failure may look like one of the findings, or keep it from being checked.
+            let is_in_the_way = |other: &&Finding| {
+                let obscures = |&it| is_alike(it, other.signature) || !checks(&outcome, it);
+                blamed.iter().any(obscures)
+            };
+            let suspects = known.suspects(outcome.findings.iter().filter(is_in_the_way));
             if suspects.is_subset(&options.without) {
                 outcome.findings.retain(|it| known.plain(it).is_none());
                 let without = options.without;
-                return Some(Self { without, outcome });
+                return Self { without, outcome };
             }
             options.without.extend(suspects);
         }
@@ -49,19 +71,12 @@ impl ControlRun {
     /// Whether a finding has vanished, so that the known failure `id` may excuse it. Anything that
     /// speaks against that is added to `outcome`.
     pub fn supports(&self, id: &str, found: Signature, outcome: &mut Outcome) -> bool {
-        let is_alike = |it: &Signature| match it.mismatch {
-            // A leak may be laid at another call here, and a leak masks a cost.
-            Mismatch::Holds(_) => it.mismatch == found.mismatch,
-            // Another crash is reported as itself.
-            _ if it.check.is_fatal() => *it == found,
-            _ => (it.check, it.mismatch) == (found.check, found.mismatch),
-        };
         let (how, control) = (self.how(), &self.outcome);
         if let Some(alike) = control
             .findings
             .iter()
             .map(|it| it.signature)
-            .find(is_alike)
+            .find(|&it| is_alike(found, it))
         {
             let note = format!("`{id}` is no excuse, since {alike} also shows {how}");
             if !outcome.notes.contains(&note) {
@@ -69,7 +84,7 @@ impl ControlRun {
             }
             return false;
         }
-        if !control.is_complete || control.not_checked.contains_key(&found.check) {
+        if !checks(control, found) {
             let why =
                 format!("a run {how} could not check it in full, so `{id}` may hide another bug");
             outcome.waive(found.check, why);

@@ -1,6 +1,6 @@
 //! Known failures: findings that a range of runtime versions is known to have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use hsa_stress_model::release::ReleaseRange;
@@ -192,11 +192,11 @@ impl InForce<'_> {
     }
 
     /// The circumstances that entries blame for these findings, and that a control run must test.
-    pub fn suspects(&self, findings: &[Finding]) -> BTreeSet<Circumstance> {
-        let met = self
-            .0
-            .iter()
-            .filter(|known| findings.iter().any(|it| known.explains(it)));
+    pub fn suspects<'f>(
+        &self,
+        findings: impl Iterator<Item = &'f Finding>,
+    ) -> BTreeSet<Circumstance> {
+        let met = findings.flat_map(|it| self.0.iter().filter(move |known| known.explains(it)));
         met.flat_map(|known| known.suspect()).collect()
     }
 }
@@ -260,12 +260,21 @@ impl KnownFailures {
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
         let mut findings = std::mem::take(&mut outcome.findings);
-        let control = ControlRun::of(&findings, &in_force, target, trial, options);
+        let mut blamed = BTreeMap::<_, Vec<_>>::new();
+        for finding in &findings {
+            if let Some(suspect) = in_force.best(finding).and_then(KnownFailure::suspect) {
+                blamed.entry(suspect).or_default().push(finding.signature);
+            }
+        }
+        let controls = BTreeMap::from_iter(blamed.into_iter().map(|(suspect, blamed)| {
+            let run = ControlRun::of(suspect, &blamed, &in_force, target, trial, options);
+            (suspect, run)
+        }));
         for finding in &mut findings {
             let Some(known) = in_force.best(finding) else {
                 continue;
             };
-            match known.suspect().zip(control.as_ref()) {
+            match known.suspect().map(|it| (it, &controls[&it])) {
                 Some((suspect, run)) if !run.supports(&known.id, finding.signature, outcome) => {
                     finding.circumstances.remove(&suspect);
                 }
@@ -273,7 +282,7 @@ impl KnownFailures {
             }
         }
         outcome.findings = findings;
-        control.inspect(|run| run.report_fatal(outcome));
+        controls.values().for_each(|run| run.report_fatal(outcome));
 
         for known in &in_force.0 {
             for &check in Check::ALL.iter().filter(|&&check| known.waives(check)) {

@@ -276,7 +276,7 @@ impl Culprits<'_> {
         let all = culprits.clone();
         culprits.sort_by_cached_key(|it| {
             let together = Reverse(self.total(alike(&all, it)));
-            (together, mistake(it.0), Reverse(self.size(&it.1)))
+            (together, mistake(it.0), Reverse(self.size(&it.1)), it.0)
         });
         let holder = |culprit @ &((reference, made_by), ref held): &Culprit| Holder {
             reference,

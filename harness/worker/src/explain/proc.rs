@@ -6,6 +6,7 @@ use std::io::{self, Read, Seek};
 use std::ops::Range;
 
 use hsa_stress_protocol::results::Reference;
+use hsa_stress_scenario::Call;
 use rangemap::RangeMap;
 use rustix::fs::Dir;
 
@@ -121,16 +122,19 @@ impl Mappings {
         Self { scope, makers }
     }
 
-    /// The parts of `these` that `those` lack.
+    /// The parts of `these` that `those` lack, on the two sides of a call.
     fn only_in(
         &self,
+        during: Option<Invocation>,
         these: &RangeMap<u64, Backing>,
         those: &RangeMap<u64, Backing>,
     ) -> Vec<(Range<u64>, Reference)> {
+        // A stop gives its addresses up, so what lies there afterwards is new.
+        let is_stop = during.is_some_and(|it| it.origin.call == Call::ShutDown);
         let mut only = these.clone();
         for (range, other) in those.iter() {
             for (own_range, own) in these.overlapping(range) {
-                if self.scope == Scope::Addresses || own == other {
+                if (self.scope == Scope::Addresses && !is_stop) || own == other {
                     only.remove(common(range, own_range));
                 }
             }
@@ -141,7 +145,7 @@ impl Mappings {
     }
 
     pub fn apply(&mut self, change: &Remapped, during: Option<Invocation>, into: &mut Holdings) {
-        for (gone, _) in self.only_in(&change.before, &change.after) {
+        for (gone, _) in self.only_in(during, &change.before, &change.after) {
             for (range, (kind, maker)) in self.makers.overlapping(&gone) {
                 let part = common(range, &gone);
                 let by = during.map(|it| it.origin);
@@ -150,7 +154,7 @@ impl Mappings {
             self.makers.remove(gone);
         }
         let Some(maker) = during else { return };
-        for (range, kind) in self.only_in(&change.after, &change.before) {
+        for (range, kind) in self.only_in(during, &change.after, &change.before) {
             into.take(maker.source(kind), range.end - range.start);
             self.makers.insert(range, (kind, maker));
         }
