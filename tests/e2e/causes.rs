@@ -20,6 +20,7 @@ const HOLDERS: &[(&str, Reference, Call, Option<Call>)] = &[
     ("access-leaks-dmabuf", Dmabuf, Call::SetAccess, None),
     ("freed-at-unreserve", KfdHandle, Call::Create, Some(Call::Unreserve)),
     ("release-dropped", KfdHandle, Call::Create, None),
+    ("ranges-stay", KfdHandle, Call::Create, None),
     ("refusal-leaks", Descriptor, Call::Create, None),
     ("handle-holds-descriptor", Dmabuf, Call::Create, Some(Call::Release)),
 ];

@@ -1,4 +1,4 @@
-//! Green means checked: an excuse covers one bug, and what was not checked is said.
+//! Green means checked: an excuse covers one bug.
 
 use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_scenario::{Check, Source};
@@ -6,8 +6,9 @@ use hsa_stress_supervisor::known::KnownFailures;
 
 use crate::checks::outcome;
 use crate::planted::Planted;
-use crate::running::cargo_test;
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
+
+mod not_checked;
 
 const RACE: &str = "{ op = 'create', name = 'h', size = '2 MiB' },
     { op = 'parallel', threads = 2, steps = [{ op = 'query', name = 'h' }] },
@@ -21,9 +22,14 @@ pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
     { op = 'recover' }";
 
-const NEVER_FIRES: &str = "steps = [{ op = 'inject', call = 'create-queue', persistent = true },
-    { op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'alloc', name = 'b', size = '4 KiB' },
-    { op = 'copy', from = 'a', to = 'b' }, { op = 'recover' }]";
+pub const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+    { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
+    { op = 'free', name = 'a' }, { op = 'recover' }";
+
+const FAILED_MAP: &str =
+    "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+    { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
+    { op = 'map', name = 'v', handle = 'h', at = 'r' }, { op = 'recover' }";
 
 /// Runs steps with a fault planted, and asserts that a new finding's signature starts so.
 #[track_caller]
@@ -92,17 +98,13 @@ fn a_known_leak_hides_no_other_even_beside_a_race() {
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn the_leak_of_a_failed_map_is_known_at_a_later_free_and_hides_no_other() {
-    let failed_free = "{ op = 'alloc', name = 'b', size = '4 MiB' },
-        { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
-        { op = 'free', name = 'b' }, { op = 'recover' }";
-    let failed_map = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
-        { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
-        { op = 'map', name = 'v', handle = 'h', at = 'r' }, { op = 'recover' },
-        { op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'export', name = 'fd', from = 'a' },
-        { op = 'import', name = 'view', from = 'fd' }";
+    let failed_map = &format!(
+        "{FAILED_MAP}, {{ op = 'alloc', name = 'b', size = '4 MiB' }},
+        {{ op = 'export', name = 'fd', from = 'b' }}, {{ op = 'import', name = 'view', from = 'fd' }}"
+    );
     let other = "{ op = 'alloc', name = 'o', size = '4 MiB', count = 32 }";
     let planted = Planted::around(Some("6.3.3"));
-    for steps in [failed_map, &format!("{failed_free}, {failed_map}")] {
+    for steps in [failed_map, &format!("{FAILED_FREE}, {failed_map}")] {
         let alone = outcome(&format!("steps = [{steps}]"), &["--runtime=6.3.3"]);
         assert_eq!(alone.verdict, Verdict::KnownFailure, "{alone:?}");
         let both = format!("{steps}, {other}");
@@ -127,10 +129,7 @@ fn a_leak_on_one_error_path_excuses_none_on_another() {
     let planted = Planted::around(Some("6.3.3"));
     let refused = "{ op = 'inject', call = 'alloc-memory-of-gpu', persistent = true },
         { op = 'create', name = 'refused', size = '8 MiB' }, { op = 'recover' }";
-    let failed_map = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
-        { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
-        { op = 'map', name = 'v', handle = 'h', at = 'r' }, { op = 'recover' }";
-    for steps in [refused, &format!("{failed_map}, {refused}")] {
+    for steps in [refused, &format!("{FAILED_MAP}, {refused}")] {
         assert_caught(&planted, "refusal-leaks", steps, &[], "leak/");
     }
     let mapped = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
@@ -244,49 +243,6 @@ fn a_leak_that_happens_once_is_found_after_threads_copies_and_restarts() {
 
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
-fn what_follows_an_excused_crash_is_not_checked() {
-    let sandbox = Sandbox::new();
-    let last = "{ op = 'alloc', name = 'x', size = 4096, expect = 'INVALID_ARGUMENT' }";
-    sandbox.write("case.toml", format!("steps = [{FAILED_GRANT}, {last}]"));
-    let run = |args: &[&str]| {
-        let mut command = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
-        command.args(args);
-        command
-    };
-    let required = "--require-checks=leak,status";
-    run(&[])
-        .exits(0)
-        .says("1 known failure, ")
-        .says("Not checked");
-    run(&[required]).exits(125).says("ended the trial early");
-    run(&["--known-failures=none", "--out=before"]).exits(1);
-    let baseline = ["--known-failures=none", "--baseline=before", required];
-    run(&baseline).exits(125).says("ended the trial early");
-}
-
-#[test]
-fn a_fault_that_never_fires_is_not_checked() {
-    let unchecked =
-        |text: &str, args: &[&str]| outcome(text, args).not_checked.remove(&Check::Status);
-    assert!(unchecked(NEVER_FIRES, &[]).unwrap().contains("never fired"));
-    let narrowed = format!("checks = ['leak']\n{NEVER_FIRES}");
-    assert!(unchecked(&narrowed, &[]).is_some());
-    let fires = NEVER_FIRES.replace("'create-queue', persistent = true", "'alloc-memory-of-gpu'");
-    assert_eq!(
-        unchecked(
-            &fires
-                .replace("4 KiB", "4 MiB")
-                .replace("to = 'b'", "to = 'b', size = 64"),
-            &[]
-        ),
-        None
-    );
-    let plain = "steps = [{ op = 'alloc', name = 'a', size = 1 }]";
-    assert!(unchecked(plain, &["--inject=create-queue:999"]).is_some());
-}
-
-#[test]
-#[ignore = "needs ROCr 6.3.3"]
 fn a_fault_of_the_command_line_is_noticed_in_a_call_that_returns_success() {
     let steps =
         "steps = [{ op = 'create', name = 'h', size = '2 MiB' }, { op = 'release', name = 'h' }]";
@@ -320,54 +276,6 @@ fn a_control_run_meets_the_faults_that_it_keeps_at_the_same_steps() {
         control.lines().filter(is_failed).count()
     };
     assert!(failed("amdgpu-gem-va") > 0 && failed("free-memory-of-gpu") == 0);
-}
-
-#[test]
-fn bisect_says_what_was_not_checked_where_only_a_common_finding_showed() {
-    let sandbox = Sandbox::new();
-    let steps = "steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 KiB' },
-        { op = 'fill', name = 'a', value = 0x11223344 }]";
-    sandbox.write("case.toml", steps);
-    let never_fires = "--inject=create-queue:999";
-    let mut run = sandbox.hsa_stress(["run", "case.toml", "--out=out", never_fires]);
-    run.exits(0);
-    let mut bisect = sandbox.hsa_stress(["bisect", "case.toml", "out"]);
-    bisect.exits(1).says("not checked: status");
-}
-
-#[test]
-fn every_command_says_what_was_not_checked() {
-    let sandbox = Sandbox::new();
-    sandbox.write("case.toml", NEVER_FIRES);
-    let mut run = sandbox.hsa_stress(["run", "case.toml", "--out=out"]);
-    run.env("GITHUB_ACTIONS", "true")
-        .exits(0)
-        .says("::warning title=Not checked::case: status");
-    assert!(
-        sandbox
-            .read("out/junit.xml")
-            .contains("not checked: status")
-    );
-    assert!(sandbox.read("out/report.html").contains("never fired"));
-    sandbox
-        .hsa_stress(["compare", "out", "out"])
-        .exits(0)
-        .says("1 not checked in full");
-    sandbox
-        .hsa_stress(["bisect", "case.toml", "out", "out"])
-        .exits(0)
-        .says("not checked: status");
-
-    let noisy = "[gpu]\nchip = 'gfx1030'\nvram = '16 GiB'\n[untidy]\nper-process-counter = false\nneighbour = '2 GiB'";
-    sandbox.write("noisy.txt", noisy);
-    let mut fuzz = sandbox.hsa_stress([
-        "fuzz",
-        "--device=emulated:noisy.txt",
-        "--seed=2",
-        "--cases=4",
-        "--jobs=1",
-    ]);
-    fuzz.exits(0).says("not checked: leak");
 }
 
 #[test]
@@ -417,26 +325,6 @@ fn a_grant_that_fails_after_reaching_the_cpu_leaves_the_known_hole() {
 }
 
 #[test]
-#[ignore = "needs ROCr 6.1.0"]
-fn free_memory_that_the_runtime_cannot_report_is_not_checked() {
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "old.toml",
-        "[driver]\nkfd-interface = '1.6'\n[gpu]\nchip = 'gfx1030'\nvram = '16 GiB'",
-    );
-    let stack = ["--runtime=6.1.0", "--device=emulated:old.toml"];
-    let mut run = sandbox.hsa_stress(["run", "exhaustion/free-memory"]);
-    run.args(stack)
-        .exits(0)
-        .says("Not checked")
-        .says("MEMORY_AVAIL");
-    let mut info = sandbox.hsa_stress(["info"]);
-    info.args(stack)
-        .exits(0)
-        .says("does not report free memory");
-}
-
-#[test]
 fn an_entry_can_be_limited_to_scenarios_and_a_blanket_one_waives_its_check() {
     let sandbox = Sandbox::new();
     let refused = "steps = [{ op = 'alloc', name = 'a', size = 1, expect = 'ERROR' }]";
@@ -474,28 +362,4 @@ fn no_built_in_entry_excuses_all_that_a_check_finds() {
         let waived = Check::ALL.iter().find(|&&check| known.waives(check));
         assert_eq!(waived, None, "{}", known.id);
     }
-}
-
-#[test]
-#[ignore = "needs Cargo to build another test"]
-fn cargo_test_says_what_it_did_not_check_and_can_require_it() {
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "scenarios/case.toml",
-        format!("checks = ['status']\n{NEVER_FIRES}"),
-    );
-    let with = |variable: &str, value| cargo_test(&sandbox, &[]).env(variable, value).run();
-    let (required, gpus) = ("HSA_STRESS_REQUIRE_CHECKS", "HSA_STRESS_EXPECT_GPUS");
-    with(required, "")
-        .says("not checked: status")
-        .says("1 passed; 0 failed");
-    with(required, "status").says("0 passed; 1 failed");
-    with(required, "leak")
-        .says("leaves it out")
-        .says("1 failed");
-    with(gpus, "1").says("1 passed; 0 failed");
-    with(gpus, "2").says("expected 2 GPUs").says("1 failed");
-    let skipped = "requires = ['two-gpus']\nchecks = ['leak']\nsteps = [{ op = 'query' }]";
-    sandbox.write("scenarios/skipped.toml", skipped);
-    with(required, "leak").says("leaves it out");
 }

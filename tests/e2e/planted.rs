@@ -46,6 +46,7 @@ const IN_NEWER_CALLS: &[Case] = &[
     ("access-leaks-dmabuf", "vmem/memory-returns-at-release", "leak/"),
     ("freed-at-unreserve", "vmem/memory-returns-at-release", "leak/"),
     ("release-dropped", "vmem/many-handles", "leak/"),
+    ("ranges-stay", "vmem/memory-returns-at-release", "leak/"),
     ("refusal-leaks", "driver-errors/vmem[call=alloc-memory-of-gpu]", "leak/hsa_amd_vmem_handle_create/vmem/descriptors"),
     ("reserve-races", "threads/vmem-cycles", "status/hsa_amd_vmem_address_reserve/"),
     ("handle-holds-descriptor", "vmem/many-handles", "cost/hsa_amd_vmem_handle_create/vmem/descriptors"),
@@ -194,7 +195,7 @@ fn every_fault_is_tested_and_documented() {
         .iter()
         .map(|case| case.0)
         .chain(["slow-free"])
-        .chain([crate::bugs::INIT_ABORTS, crate::bugs::RANGES_STAY])
+        .chain([crate::bugs::INIT_ABORTS])
         .chain(crate::native::faults())
         .chain(crate::sanitizers::FAULTS)
         .chain(crate::reproducers::FAULTS)

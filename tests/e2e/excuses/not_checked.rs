@@ -1,0 +1,147 @@
+//! Whatever was waived, cut short or never fired is said to be not checked, in every output.
+
+use hsa_stress_scenario::Check;
+
+use super::FAILED_GRANT;
+use crate::checks::outcome;
+use crate::running::cargo_test;
+use crate::support::{Run, Sandbox};
+
+const NEVER_FIRES: &str = "steps = [{ op = 'inject', call = 'create-queue', persistent = true },
+    { op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'alloc', name = 'b', size = '4 KiB' },
+    { op = 'copy', from = 'a', to = 'b' }, { op = 'recover' }]";
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn what_follows_an_excused_crash_is_not_checked() {
+    let sandbox = Sandbox::new();
+    let last = "{ op = 'alloc', name = 'x', size = 4096, expect = 'INVALID_ARGUMENT' }";
+    sandbox.write("case.toml", format!("steps = [{FAILED_GRANT}, {last}]"));
+    let run = |args: &[&str]| {
+        let mut command = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
+        command.args(args);
+        command
+    };
+    let required = "--require-checks=leak,status";
+    run(&[])
+        .exits(0)
+        .says("1 known failure, ")
+        .says("Not checked");
+    run(&[required]).exits(125).says("ended the trial early");
+    run(&["--known-failures=none", "--out=before"]).exits(1);
+    let baseline = ["--known-failures=none", "--baseline=before", required];
+    run(&baseline).exits(125).says("ended the trial early");
+}
+
+#[test]
+fn a_fault_that_never_fires_is_not_checked() {
+    let unchecked =
+        |text: &str, args: &[&str]| outcome(text, args).not_checked.remove(&Check::Status);
+    assert!(unchecked(NEVER_FIRES, &[]).unwrap().contains("never fired"));
+    let narrowed = format!("checks = ['leak']\n{NEVER_FIRES}");
+    assert!(unchecked(&narrowed, &[]).is_some());
+    let fires = NEVER_FIRES.replace("'create-queue', persistent = true", "'alloc-memory-of-gpu'");
+    assert_eq!(
+        unchecked(
+            &fires
+                .replace("4 KiB", "4 MiB")
+                .replace("to = 'b'", "to = 'b', size = 64"),
+            &[]
+        ),
+        None
+    );
+    let plain = "steps = [{ op = 'alloc', name = 'a', size = 1 }]";
+    assert!(unchecked(plain, &["--inject=create-queue:999"]).is_some());
+}
+
+#[test]
+fn bisect_says_what_was_not_checked_where_only_a_common_finding_showed() {
+    let sandbox = Sandbox::new();
+    let steps = "steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 KiB' },
+        { op = 'fill', name = 'a', value = 0x11223344 }]";
+    sandbox.write("case.toml", steps);
+    let never_fires = "--inject=create-queue:999";
+    let mut run = sandbox.hsa_stress(["run", "case.toml", "--out=out", never_fires]);
+    run.exits(0);
+    let mut bisect = sandbox.hsa_stress(["bisect", "case.toml", "out"]);
+    bisect.exits(1).says("not checked: status");
+}
+
+#[test]
+fn every_command_says_what_was_not_checked() {
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", NEVER_FIRES);
+    let mut run = sandbox.hsa_stress(["run", "case.toml", "--out=out"]);
+    run.env("GITHUB_ACTIONS", "true")
+        .exits(0)
+        .says("::warning title=Not checked::case: status");
+    assert!(
+        sandbox
+            .read("out/junit.xml")
+            .contains("not checked: status")
+    );
+    assert!(sandbox.read("out/report.html").contains("never fired"));
+    sandbox
+        .hsa_stress(["compare", "out", "out"])
+        .exits(0)
+        .says("1 not checked in full");
+    sandbox
+        .hsa_stress(["bisect", "case.toml", "out", "out"])
+        .exits(0)
+        .says("not checked: status");
+
+    let noisy = "[gpu]\nchip = 'gfx1030'\nvram = '16 GiB'\n[untidy]\nper-process-counter = false\nneighbour = '2 GiB'";
+    sandbox.write("noisy.txt", noisy);
+    let mut fuzz = sandbox.hsa_stress([
+        "fuzz",
+        "--device=emulated:noisy.txt",
+        "--seed=2",
+        "--cases=4",
+        "--jobs=1",
+    ]);
+    fuzz.exits(0).says("not checked: leak");
+}
+
+#[test]
+#[ignore = "needs ROCr 6.1.0"]
+fn free_memory_that_the_runtime_cannot_report_is_not_checked() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "old.toml",
+        "[driver]\nkfd-interface = '1.6'\n[gpu]\nchip = 'gfx1030'\nvram = '16 GiB'",
+    );
+    let stack = ["--runtime=6.1.0", "--device=emulated:old.toml"];
+    let mut run = sandbox.hsa_stress(["run", "exhaustion/free-memory"]);
+    run.args(stack)
+        .exits(0)
+        .says("Not checked")
+        .says("MEMORY_AVAIL");
+    let mut info = sandbox.hsa_stress(["info"]);
+    info.args(stack)
+        .exits(0)
+        .says("does not report free memory");
+}
+
+#[test]
+#[ignore = "needs Cargo to build another test"]
+fn cargo_test_says_what_it_did_not_check_and_can_require_it() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "scenarios/case.toml",
+        format!("checks = ['status']\n{NEVER_FIRES}"),
+    );
+    let with = |variable: &str, value| cargo_test(&sandbox, &[]).env(variable, value).run();
+    let (required, gpus) = ("HSA_STRESS_REQUIRE_CHECKS", "HSA_STRESS_EXPECT_GPUS");
+    with(required, "")
+        .says("not checked: status")
+        .says("1 passed; 0 failed");
+    with(required, "status").says("0 passed; 1 failed");
+    with(required, "leak")
+        .says("leaves it out")
+        .says("1 failed");
+    with(gpus, "1").says("1 passed; 0 failed");
+    with(gpus, "2").says("expected 2 GPUs").says("1 failed");
+    let skipped = "requires = ['two-gpus']\nchecks = ['leak']\nsteps = [{ op = 'query' }]";
+    sandbox.write("scenarios/skipped.toml", skipped);
+    with(required, "leak").says("leaves it out");
+}
