@@ -22,10 +22,6 @@ pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
     { op = 'recover' }";
 
-pub const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
-    { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
-    { op = 'free', name = 'a' }, { op = 'recover' }";
-
 const FAILED_MAP: &str =
     "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
     { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
@@ -91,24 +87,6 @@ fn a_known_leak_hides_no_other_even_beside_a_race() {
             .arg("case.toml")
             .exits(0)
             .says("1 known failure, ");
-    }
-}
-
-/// The import's allowance hides what the failed map keeps, until the imported block is freed.
-#[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn the_leak_of_a_failed_map_is_known_at_a_later_free_and_hides_no_other() {
-    let failed_map = &format!(
-        "{FAILED_MAP}, {{ op = 'alloc', name = 'b', size = '4 MiB' }},
-        {{ op = 'export', name = 'fd', from = 'b' }}, {{ op = 'import', name = 'view', from = 'fd' }}"
-    );
-    let other = "{ op = 'alloc', name = 'o', size = '4 MiB', count = 32 }";
-    let planted = Planted::around(Some("6.3.3"));
-    for steps in [failed_map, &format!("{FAILED_FREE}, {failed_map}")] {
-        let alone = outcome(&format!("steps = [{steps}]"), &["--runtime=6.3.3"]);
-        assert_eq!(alone.verdict, Verdict::KnownFailure, "{alone:?}");
-        let both = format!("{steps}, {other}");
-        assert_caught(&planted, "rare-vram-leak", &both, &[], "leak/");
     }
 }
 

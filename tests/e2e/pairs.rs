@@ -8,7 +8,7 @@ use hsa_stress_scenario::{Check, Scenario, Source};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
-use crate::excuses::{FAILED_FREE, FAILED_GRANT, built_in};
+use crate::excuses::{FAILED_GRANT, built_in};
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
 
@@ -47,6 +47,10 @@ const DEFECTS: &[Defect] = &[
     ("alignment-padding-leaks", "7.2.4", "radeon", "vmem/unregistered[align=2MiB]"),
     ("restart-needs-debug-firmware", "7.2.4", "apu", "{ op = 'reinit' }"),
 ];
+
+const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+    { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
+    { op = 'free', name = 'a' }, { op = 'recover' }";
 
 const STALE_IMPORT: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
     { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' },
