@@ -1,5 +1,7 @@
 //! The emulated driver: under the real runtime, under programs that we did not write, and alone.
 
+mod processes;
+
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
@@ -29,7 +31,14 @@ impl Cases {
     }
 
     fn on_runtime(runtime: Option<&'static str>) -> Self {
-        Self::compile(include_str!("emulator/runtime.c"), runtime)
+        Self::with_runtime(include_str!("emulator/runtime.c"), runtime)
+    }
+
+    fn with_runtime(source: &str, runtime: Option<&'static str>) -> Self {
+        Self::compile(
+            &[include_str!("emulator/runtime.h"), source].concat(),
+            runtime,
+        )
     }
 
     fn without_runtime(source: &str) -> Self {
@@ -234,16 +243,11 @@ fn the_shim_survives_rough_use() {
 fn the_driver_answers_as_each_release_of_linux_does() {
     let cases = Cases::without_runtime(include_str!("emulator/driver.c"));
     let (linux_7_2, linux_6_12) = ("radeon", "mi300x-8");
-    for name in [
-        "syncobjs",
-        "private_mapping",
-        "user_pointers",
-        "no_legacy_ipc",
-    ] {
+    for name in ["syncobjs", "private_mapping", "user_pointers"] {
         cases.on_driver(linux_7_2, name).exits(0);
         cases.on_driver(linux_6_12, name).exits(0);
     }
-    for name in ["timeline", "profiler", "compute_queues"] {
+    for name in ["timeline", "profiler", "compute_queues", "no_legacy_ipc"] {
         cases.on_driver(linux_7_2, name).exits(0);
     }
     for name in [

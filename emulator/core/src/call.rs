@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Errno;
+use crate::{Errno, Profile};
 
 /// The device that takes a request, and the request's number there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +70,8 @@ calls! {
     ExportDmabuf "export-dmabuf" Kfd(0x24), EMFILE;
     RuntimeEnable "runtime-enable" Kfd(0x25), EBUSY;
     Profiler "profiler" Kfd(0x28), EINVAL;
+    IpcImportHandle "ipc-import-handle" Kfd(0x80), ENOMEM;
+    IpcExportHandle "ipc-export-handle" Kfd(0x81), ENOMEM;
     DrmVersion "drm-version" Drm(0x00), EINVAL;
     DrmGetClient "drm-get-client" Drm(0x05), EINVAL;
     GemClose "gem-close" Drm(0x09), EINVAL;
@@ -92,16 +94,32 @@ impl Call {
         Self::NAMES[self as usize]
     }
 
-    /// The minor version of the KFD interface that brought the call.
-    pub(crate) fn since_kfd_minor(self) -> u32 {
-        match self {
+    /// Whether it can change the process's VRAM or page tables.
+    pub(crate) fn changes_usage(self) -> bool {
+        matches!(
+            self,
+            Self::AllocMemoryOfGpu
+                | Self::FreeMemoryOfGpu
+                | Self::MapMemoryToGpu
+                | Self::UnmapMemoryFromGpu
+                | Self::Svm
+                | Self::GemClose
+                | Self::AmdgpuGemVa
+        )
+    }
+
+    /// Whether a machine's driver has the call.
+    pub(crate) fn exists_on(self, profile: &Profile) -> bool {
+        let since_kfd_minor = match self {
+            Self::IpcImportHandle | Self::IpcExportHandle => return profile.legacy_ipc,
             Self::Svm | Self::SetXnackMode => 5,
             Self::AvailableMemory => 9,
             Self::ExportDmabuf => 12,
             Self::RuntimeEnable => 13,
             Self::Profiler => 23,
             _ => 1,
-        }
+        };
+        since_kfd_minor <= profile.kfd_minor
     }
 }
 

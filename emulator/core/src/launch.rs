@@ -9,7 +9,11 @@ use crate::{Fault, FaultError, Profile, ProfileError};
 /// Names the file to which each driver call is appended, as `label`, `call`, `details` and `result`
 /// with tabs between them.
 pub const DRIVER_LOG_VARIABLE: &str = "HSA_STRESS_DRIVER_LOG";
-const PROFILE_VARIABLE: &str = "HSA_STRESS_DRIVER_PROFILE";
+/// Holds the text of the [`Profile`].
+pub const PROFILE_VARIABLE: &str = "HSA_STRESS_DRIVER_PROFILE";
+/// Says where the device is. A process that finds it empty makes a new device, and fills it in for
+/// its descendants.
+pub const DEVICE_VARIABLE: &str = "HSA_STRESS_DRIVER_DEVICE";
 /// Holds the [`Fault`]s that count every call, with commas between them.
 pub const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
 
@@ -63,12 +67,14 @@ pub enum LaunchError {
 }
 
 impl Launch {
-    /// Everything that a process needs in its environment, apart from `LD_PRELOAD`.
+    /// Everything that a process needs in its environment, apart from `LD_PRELOAD`. Each process
+    /// that is started with it has a new device, which it shares with its descendants.
     pub fn env(&self) -> Vec<(OsString, OsString)> {
         let faults: Vec<_> = self.faults.iter().map(Fault::to_string).collect();
         let mut env = vec![
             (PROFILE_VARIABLE.into(), self.profile.to_string().into()),
             (FAULTS_VARIABLE.into(), faults.join(",").into()),
+            (DEVICE_VARIABLE.into(), OsString::new()),
         ];
         if let Some(log) = &self.log {
             // The program may change folder before its first driver call.

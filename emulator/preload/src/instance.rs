@@ -2,15 +2,16 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use hsa_stress_emulator::Launch;
-use hsa_stress_emulator::driver::Driver;
+use hsa_stress_emulator::driver::{Driver, Fork, Host, Result};
+use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE, Errno, Launch};
 
-use crate::linux::{self, Linux};
+use crate::linux::{self, Linux, sys, token};
 use crate::watched;
 
 /// The exit code for settings that cannot be read, as for any bad input to the command.
@@ -18,7 +19,9 @@ const BAD_SETTINGS: i32 = 2;
 
 struct Instance {
     driver: Driver,
-    pid: u32,
+    host: Arc<Linux>,
+    /// Linux clears this in every child, so one that is made without `fork`'s handlers starts afresh.
+    is_ours: &'static AtomicBool,
 }
 
 /// Null until the program first touches an emulated path. Never freed.
@@ -27,37 +30,94 @@ static INSTANCE: AtomicPtr<Instance> = AtomicPtr::new(ptr::null_mut());
 thread_local! {
     /// Set while the thread runs our code, whose own libc calls must pass straight through.
     static INSIDE: Cell<bool> = const { Cell::new(false) };
+    /// The `fork` that the thread is in. It has no destructor, which would cost each thread heap.
+    static FORK: Cell<Option<ManuallyDrop<(&'static Instance, Fork<'static>)>>> = const { Cell::new(None) };
 }
 
 fn current() -> Option<&'static Instance> {
     // SAFETY: the pointer is null, or comes from a box that `boot` leaked.
-    unsafe { INSTANCE.load(Acquire).as_ref() }
+    unsafe { INSTANCE.load(Acquire).as_ref() }.filter(|instance| instance.is_ours.load(Relaxed))
+}
+
+fn flag_cleared_in_children() -> Result<&'static AtomicBool> {
+    let (protection, flags) = (
+        libc::PROT_READ | libc::PROT_WRITE,
+        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    );
+    let page = sys::map(4096, protection, flags, -1, 0)?;
+    sys::advise(page..page + 4096, libc::MADV_WIPEONFORK)?;
+    // SAFETY: the page is new, holds zeros, and is never unmapped.
+    Ok(unsafe { AtomicBool::from_ptr(page as *mut bool) })
+}
+
+fn join(launch: Launch) -> Result<Instance> {
+    let host = Arc::new(Linux::new(launch.log.as_deref())?);
+    let is_ours = flag_cleared_in_children()?;
+    is_ours.store(true, Relaxed);
+    Ok(Instance {
+        driver: Driver::new(launch, host.clone())?,
+        host,
+        is_ours,
+    })
 }
 
 fn boot() -> Option<&'static Instance> {
-    /// A child of `fork` has none of our threads, and one of them may have held the lock.
-    extern "C" fn start_afresh() {
-        INSTANCE.store(ptr::null_mut(), Release);
-    }
+    /// The PID of the process in which a thread is booting, if one is.
+    static BOOTING: AtomicU32 = AtomicU32::new(0);
+    static FOLLOWS_FORKS: AtomicBool = AtomicBool::new(false);
 
-    let launch = Launch::from_env().unwrap_or_else(|error| linux::exit(BAD_SETTINGS, &error));
-    let host = Arc::new(Linux::new(launch.log.as_deref()));
-    let new = Box::new(Instance {
-        driver: Driver::new(launch, host),
-        pid: std::process::id(),
-    });
-    let new = Box::into_raw(new);
-    if INSTANCE
-        .compare_exchange(ptr::null_mut(), new, AcqRel, Acquire)
-        .is_ok()
-    {
-        // SAFETY: the handler makes one atomic store, and a preloaded library is never unloaded.
-        unsafe { libc::pthread_atfork(None, None, Some(start_afresh)) };
-    } else {
-        // SAFETY: another thread won the race, so nobody else has seen this box.
-        drop(unsafe { Box::from_raw(new) });
+    // A mutex could be inherited locked.
+    while BOOTING.swap(std::process::id(), Acquire) == std::process::id() {
+        std::thread::yield_now();
     }
+    if current().is_none() {
+        let launch = Launch::from_env().unwrap_or_else(|error| linux::exit(BAD_SETTINGS, &error));
+        let instance = join(launch).unwrap_or_else(|errno| {
+            let cause = match errno {
+                Errno::ENOSPC => "too many processes use it".to_owned(),
+                _ => std::io::Error::from_raw_os_error(errno.code()).to_string(),
+            };
+            let message = format!("cannot reach the emulated GPU: {cause}");
+            linux::exit(CANNOT_EMULATE_EXIT_CODE, &message)
+        });
+        if !FOLLOWS_FORKS.swap(true, Relaxed) {
+            // Handlers that come later run earlier before a fork. So the runtime takes its locks
+            // before we take ours, and an allocator takes its own afterwards.
+            // SAFETY: a preloaded library is never unloaded.
+            unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        }
+        INSTANCE.store(Box::into_raw(Box::new(instance)), Release);
+    }
+    BOOTING.store(0, Release);
     current()
+}
+
+extern "C" fn before_fork() {
+    if let Some(instance) = current()
+        && !INSIDE.replace(true)
+    {
+        FORK.set(Some(ManuallyDrop::new((instance, instance.driver.fork()))));
+    }
+}
+
+fn after_fork(finish: impl FnOnce(&Instance, Fork<'_>)) {
+    if let Some((instance, fork)) = FORK.take().map(ManuallyDrop::into_inner) {
+        let errno = linux::errno();
+        finish(instance, fork);
+        linux::set_errno(errno);
+        INSIDE.set(false);
+    }
+}
+
+extern "C" fn in_parent() {
+    after_fork(|_, fork| fork.in_parent());
+}
+
+extern "C" fn in_child() {
+    after_fork(|instance, fork| {
+        instance.host.start_process();
+        instance.is_ours.store(fork.in_child().is_ok(), Relaxed);
+    });
 }
 
 /// Runs `work` as our own code, keeping `errno`. Gives `None` if the thread is already in there.
@@ -88,10 +148,23 @@ pub fn with_descriptor<T>(fd: c_int, work: impl FnOnce(&'static Driver) -> Optio
     watched::contains(fd).then(|| with_driver(work))??
 }
 
+/// As [`with_descriptor`], but also for a dmabuf that has come from another process unannounced.
+pub fn with_any_descriptor<T>(
+    fd: c_int,
+    work: impl FnOnce(&'static Driver) -> Option<T>,
+) -> Option<T> {
+    let is_dmabuf = || inside(|| token::of(fd)).is_some();
+    if watched::contains(fd) && current().is_some() {
+        with_driver(work)?
+    } else {
+        is_dmabuf().then(|| with_booted(work))??
+    }
+}
+
 /// Tells the driver of a change to the descriptor table, unless this is a child of `vfork`, which
 /// shares our memory but has a table of its own.
 pub fn change_descriptors(change: impl FnOnce(&'static Driver)) {
-    if current().is_some_and(|instance| instance.pid == std::process::id()) {
+    if current().is_some_and(|instance| instance.host.pid() == std::process::id()) {
         with_driver(change);
     }
 }

@@ -54,3 +54,9 @@ static inline int count_entries(const char *path) {
     closedir(directory);
     return count;
 }
+
+static inline void reap(pid_t child) {
+    int status;
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(status, 0);
+}

@@ -11,7 +11,7 @@ use super::abi::kfd::{
     CreateEvent, EventData, Id, MemoryException, WaitEvents, event_type, kfd_offset, wait_result,
 };
 use super::kernel::Kernel;
-use super::memory::{EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET};
+use super::memory::EVENT_PAGE_BYTES;
 use super::numbers::Numbers;
 use super::{Driver, Location, Result, sleep};
 use crate::Errno;
@@ -111,7 +111,7 @@ impl Kernel {
         args.page = 0;
         if [event_type::SIGNAL, event_type::DEBUG_EVENT].contains(&args.kind) {
             if self.events.page.is_none() {
-                self.set_event_page(Location::Storage(EVENT_PAGE_OFFSET))?;
+                self.set_event_page(Location::Storage(self.event_page_offset()))?;
             }
             let id = self.events.signal_ids.take();
             if id >= SIGNAL_EVENT_LIMIT {

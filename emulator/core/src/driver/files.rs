@@ -7,43 +7,52 @@ use super::kernel::Kernel;
 use super::memory::BufferId;
 use super::observer::Reference;
 use super::sysfs::{Counter, Node};
-use super::{Entry, Fd, NewFile, Result};
+use super::{Entry, EntryKind, Fd, NewFile, Result};
 use crate::Errno;
 
 /// What a descriptor stands for.
 #[derive(Clone)]
 pub(super) enum File {
     Kfd,
+    /// `/dev/kfd` as an ancestor of the process opened it.
+    InheritedKfd,
     Render(ClientId),
     Dmabuf(BufferId),
     Counter(Counter),
-    Directory { path: String, next: usize },
+    /// With the path of the entry that was last read.
+    Directory {
+        path: String,
+        last: Option<String>,
+    },
 }
 
 pub(super) struct Descriptor {
-    file: File,
+    pub file: File,
     identity: Option<u64>,
 }
 
 impl Kernel {
     pub fn open(&mut self, path: &str, write: bool, close_on_exec: bool) -> Result<Fd> {
-        let (path, node) = self.tree.resolve(path, true)?;
+        let view = self.view(path);
+        let (path, node) = view.resolve(path, true)?;
         let node = node.clone();
         let create = |kernel: &Self, file| kernel.host.create(&path, file, close_on_exec);
         let (fd, file) = match node {
             Node::Kfd => {
                 self.host.start_engines()?;
-                self.add_own_process();
-                (create(self, NewFile::Sized(0))?, File::Kfd)
+                let fd = create(self, NewFile::Empty)?;
+                self.has_opened_kfd = true;
+                self.device.transaction(|shared| shared.open_kfd());
+                (fd, File::Kfd)
             }
             Node::Render(gpu) => (
-                create(self, NewFile::Sized(0))?,
+                create(self, NewFile::Empty)?,
                 File::Render(self.new_client(gpu)),
             ),
             Node::Directory if write => return Err(Errno::EISDIR),
             Node::Directory => (
                 create(self, NewFile::Directory)?,
-                File::Directory { path, next: 0 },
+                File::Directory { path, last: None },
             ),
             Node::Card(_) | Node::Link(_) => return Err(Errno::EACCES),
             _ if write => return Err(Errno::EACCES),
@@ -51,7 +60,7 @@ impl Kernel {
                 return self.host.create(&path, NewFile::Text(&text), close_on_exec);
             }
             Node::Counter(counter) => {
-                let text = self.counter_text(counter);
+                let text = self.device.read(|shared| counter.text(shared));
                 (
                     self.host
                         .create(&path, NewFile::Text(&text), close_on_exec)?,
@@ -84,14 +93,22 @@ impl Kernel {
         self.host.watch(fd, true);
     }
 
-    /// What `fd` stands for. A descriptor that was closed behind our back is dropped here.
+    /// What `fd` stands for. A descriptor that was closed behind our back is dropped here, and a
+    /// dmabuf that came from another process is recognised.
     pub fn file(&mut self, fd: Fd) -> Option<File> {
-        let descriptor = self.descriptors.get(&fd)?;
-        if descriptor.identity == self.host.identity(fd) {
-            return Some(descriptor.file.clone());
+        if let Some(descriptor) = self.descriptors.get(&fd) {
+            let is_current = match descriptor.file {
+                File::Dmabuf(id) => self.host.token_of(fd) == Some(self.buffers[id].token),
+                _ => descriptor.identity == self.host.identity(fd),
+            };
+            if is_current {
+                return Some(descriptor.file.clone());
+            }
+            self.close(fd, fd);
         }
-        self.close(fd, fd);
-        None
+        let file = File::Dmabuf(self.hold_buffer(self.host.token_of(fd)?)?);
+        self.install(fd, file.clone());
+        Some(file)
     }
 
     pub fn duplicate(&mut self, original: Fd, copy: Fd) {
@@ -125,8 +142,16 @@ impl Kernel {
     }
 
     pub fn describe(&mut self, fd: Fd) -> Option<Entry> {
+        // Looking at a dmabuf must not start us following it: another thread may be closing it.
+        if let Some(token) = self.host.token_of(fd) {
+            let buffer = (self.device).transaction(|shared| shared.find_buffer(token))?;
+            return Some(Entry {
+                path: format!("/dmabuf:{:x}", buffer.offset),
+                kind: EntryKind::Dmabuf(buffer.bytes),
+            });
+        }
         let path = match self.file(fd)? {
-            File::Kfd => "/dev/kfd".to_owned(),
+            File::Kfd | File::InheritedKfd => "/dev/kfd".to_owned(),
             File::Render(client) => {
                 format!(
                     "/dev/dri/renderD{}",
@@ -136,45 +161,37 @@ impl Kernel {
             File::Directory { path, .. } => path,
             File::Dmabuf(_) | File::Counter(_) => return None,
         };
-        self.tree.lookup(&path, true).ok()
+        self.view(&path).lookup(&path, true).ok()
     }
 
     pub fn next_entry(&mut self, fd: Fd) -> Option<Option<Entry>> {
-        self.file(fd)?;
-        let File::Directory { path, next } = &mut self.descriptors.get_mut(&fd)?.file else {
+        let File::Directory { path, last } = self.file(fd)? else {
             return None;
         };
-        *next += 1;
-        Some(self.tree.children(path).nth(*next - 1))
+        let entry = self.view(&path).child_after(&path, last.as_deref());
+        let last = entry.as_ref().map(|entry| entry.path.clone()).or(last);
+        self.descriptors.get_mut(&fd)?.file = File::Directory { path, last };
+        Some(entry)
     }
 
     pub fn rewind(&mut self, fd: Fd) {
-        self.refresh_counter(fd);
-        if let Some(File::Directory { next, .. }) =
+        self.refresh_counter(fd, || ());
+        if let Some(File::Directory { last, .. }) =
             self.descriptors.get_mut(&fd).map(|d| &mut d.file)
         {
-            *next = 0;
+            *last = None;
         }
     }
 
-    /// Gives a counter's file the current figure, and says whether `fd` is a counter.
-    pub fn refresh_counter(&mut self, fd: Fd) -> bool {
-        let Some(File::Counter(counter)) = self.file(fd) else {
-            return false;
+    /// If `fd` is a counter, gives its file the current figure and runs `read`. That is one
+    /// transaction, since a child of `fork` shares the file.
+    pub fn refresh_counter<T>(&mut self, fd: Fd, read: impl FnOnce() -> T) -> Option<T> {
+        let File::Counter(counter) = self.file(fd)? else {
+            return None;
         };
-        let text = self.counter_text(counter);
-        self.host.rewrite(fd, &text);
-        true
-    }
-
-    fn counter_text(&mut self, counter: Counter) -> String {
-        let bytes = match counter {
-            Counter::Vram(gpu) => self.card_vram_used(gpu),
-            Counter::VisibleVram(gpu) => self.card_visible_vram_used(gpu),
-            Counter::Gtt(gpu) => self.gtt_used(gpu),
-            Counter::ProcessVram(gpu) => self.gpus[gpu.0].process_vram_bytes,
-            Counter::NeighbourVram(gpu) => self.budgets.neighbour(gpu, self.host.now()),
-        };
-        format!("{bytes}\n")
+        Some(self.device.read(|shared| {
+            self.host.rewrite(fd, &counter.text(shared));
+            read()
+        }))
     }
 }

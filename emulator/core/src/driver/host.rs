@@ -1,6 +1,7 @@
 //! What the driver needs from the process that it lives in.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::{Fd, Result};
@@ -10,7 +11,8 @@ use super::{Fd, Result};
 pub enum Location {
     /// At this address of the process, which may turn out not to be mapped.
     Process(u64),
-    /// At this offset of storage: a sparse space, zero until written, that holds every buffer.
+    /// At this offset of storage: a sparse space, zero until written, that holds every buffer
+    /// of every process.
     Storage(u64),
 }
 
@@ -28,6 +30,11 @@ impl Location {
     }
 }
 
+/// A number that a descriptor can carry, so that any process can ask whether one such descriptor
+/// is still open anywhere: in any process, or in flight in a socket. It is below 2⁶¹.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Token(pub u64);
+
 /// The side of a copy that could not be reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CopyFault {
@@ -42,8 +49,8 @@ pub enum CopyFault {
 pub enum NewFile<'a> {
     /// A file with this text.
     Text(&'a str),
-    /// An empty file of this length.
-    Sized(u64),
+    /// An empty file.
+    Empty,
     /// Any directory.
     Directory,
 }
@@ -76,6 +83,22 @@ pub trait Host: Send + Sync {
     fn storage(&self) -> Result<Fd>;
     /// Gives back the memory behind part of storage.
     fn discard(&self, offsets: Range<u64>);
+
+    /// Up to [`SHARED_WORDS`](super::SHARED_WORDS) words, at first zero, that all the processes of
+    /// the device see.
+    fn shared_memory(&self) -> &[AtomicU64];
+    /// Makes a descriptor that carries `token`.
+    fn open_token(&self, token: Token, close_on_exec: bool) -> Result<Fd>;
+    /// The token that `fd` carries, if it is one of this device's.
+    fn token_of(&self, fd: Fd) -> Option<Token>;
+    /// Whether a descriptor that carries `token` is open anywhere.
+    fn is_token_open(&self, token: Token) -> bool;
+    /// Closes `fd`, but has its token stay open until this process exits or execs.
+    fn keep_for_life(&self, fd: Fd) -> Result;
+    /// Closes a descriptor that the program has not been given.
+    fn close(&self, fd: Fd);
+    /// Keeps the mappings at `addresses` from the children of `fork`.
+    fn keep_from_children(&self, addresses: Range<u64>);
 
     /// Makes a real descriptor. `name` is for people who look in `/proc`.
     fn create(&self, name: &str, file: NewFile<'_>, close_on_exec: bool) -> Result<Fd>;

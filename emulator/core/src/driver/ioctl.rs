@@ -41,13 +41,13 @@ impl Driver {
         let (number, unknown) = match (&file, family) {
             // The kernel answers `FIOCLEX` and its like before any driver sees them.
             (File::Counter(_) | File::Directory { .. }, _) | (_, b'T') => return None,
-            (File::Kfd, b'K') => (Some(Number::Kfd(number)), Errno::ENOTTY),
+            (File::Kfd | File::InheritedKfd, b'K') => (Some(Number::Kfd(number)), Errno::ENOTTY),
             (File::Render(_), b'd') => (Some(Number::Drm(number)), Errno::EINVAL),
             _ => (None, Errno::ENOTTY),
         };
-        let known = Call::ALL.iter().find(|call| {
-            Some(call.number()) == number && call.since_kfd_minor() <= kernel.profile.kfd_minor
-        });
+        let known = Call::ALL
+            .iter()
+            .find(|call| Some(call.number()) == number && call.exists_on(&kernel.profile));
         let Some(&call) = known else {
             kernel.log(
                 caller,
@@ -67,6 +67,7 @@ impl Driver {
         };
         Some(match file {
             File::Render(client) => request.drm(client),
+            File::InheritedKfd => request.refuse(Errno::EBADF),
             _ => request.kfd(),
         })
     }
@@ -94,6 +95,8 @@ impl<'a> Request<'a, '_> {
             Call::ExportDmabuf => self.answer(Kernel::export_dmabuf),
             Call::ImportDmabuf => self.answer(Kernel::import_dmabuf),
             Call::GetDmabufInfo => self.answer(Kernel::get_dmabuf_info),
+            Call::IpcExportHandle => self.answer(Kernel::ipc_export),
+            Call::IpcImportHandle => self.answer(Kernel::ipc_import),
             Call::Svm => {
                 let attributes = self.argument.wrapping_add(Svm::BYTES as u64);
                 let room = self.declared_bytes().saturating_sub(Svm::BYTES);
@@ -149,6 +152,11 @@ impl<'a> Request<'a, '_> {
         }
     }
 
+    fn refuse(self, errno: Errno) -> Result {
+        (self.kernel).log(self.caller, self.call.name(), &"", Err(errno));
+        Err(errno)
+    }
+
     fn declared_bytes(&self) -> usize {
         (self.code >> 16 & 0x3fff) as usize
     }
@@ -189,6 +197,9 @@ impl<'a> Request<'a, '_> {
         result = result.and_then(|()| kernel.injector.admit(caller, call));
         if result.is_ok() {
             (kernel, result) = handler(kernel, &mut args);
+            if call.changes_usage() {
+                kernel.publish_usage();
+            }
             let mut after = before;
             args.encode(&mut after);
             let gives_output = code >> 31 == 1;

@@ -1,20 +1,21 @@
-//! All of the driver's state. Other modules add the methods that answer each family of calls.
+//! The driver's state for one process. Other modules add the methods that answer each family of calls.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::abi::Layout;
+use super::device::{Budgets, Device, ProcessUsage};
 use super::drm::{Client, ClientId};
 use super::engine::Queue;
 use super::events::Events;
 use super::files::Descriptor;
 use super::inject::Injector;
-use super::memory::{Allocation, Budgets, Buffers, CpuMapping, SvmRange};
+use super::memory::{Allocation, Buffers, CpuMapping, SvmRange};
 use super::numbers::Numbers;
 use super::ranges::Ranges;
 use super::sysfs::Tree;
-use super::{Fd, Host, Location, Observer, Result};
-use crate::{Errno, Launch, Profile};
+use super::{Fd, Host, Location, Observer, Result, Token};
+use crate::{Errno, Fault, Launch, Profile};
 
 /// One of the machine's GPUs, by its position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +59,8 @@ pub(super) struct Gpu {
     pub vm: Option<ClientId>,
     /// The figure in `vram_GPUID`.
     pub process_vram_bytes: u64,
+    /// What other processes have been told.
+    published: ProcessUsage,
     /// Where the process last mapped its doorbells.
     pub doorbell_address: u64,
     /// A page fault stops the process's queues on this GPU for good.
@@ -69,15 +72,20 @@ pub(super) struct Kernel {
     pub profile: Profile,
     pub logging: bool,
     pub observer: Option<Observer>,
+    /// The faults with which each process starts.
+    pub faults: Vec<Fault>,
     pub injector: Injector,
     pub tree: Tree,
     pub descriptors: BTreeMap<Fd, Descriptor>,
     pub clients: BTreeMap<ClientId, Client>,
     pub gpus: Vec<Gpu>,
-    pub budgets: Budgets,
+    pub device: Device,
+    pub has_opened_kfd: bool,
     pub buffers: Buffers,
     /// By KFD handle.
     pub allocations: BTreeMap<u64, Allocation>,
+    /// How many allocations refer to each IPC object.
+    pub ipc_objects: BTreeMap<Token, u32>,
     pub handle_numbers: Numbers,
     pub cpu_mappings: Ranges<CpuMapping>,
     pub svm: Ranges<SvmRange>,
@@ -95,24 +103,38 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(launch: Launch, host: Arc<dyn Host>) -> Self {
-        let Launch {
-            profile,
-            faults,
-            log,
-        } = launch;
-        let ram_bytes = profile.ram_bytes.unwrap_or_else(|| host.ram_bytes());
-        let profile = profile.booted_with(ram_bytes);
+    pub fn new(launch: Launch, host: Arc<dyn Host>) -> Result<Self> {
+        let ram_bytes = (launch.profile.ram_bytes).unwrap_or_else(|| host.ram_bytes());
+        let profile = launch.profile.booted_with(ram_bytes);
         let budgets = Budgets::new(&profile, ram_bytes);
-        let mut kernel = Self {
-            logging: log.is_some(),
+        let tree = Tree::new(&profile, &budgets, ram_bytes, host.cpu_count());
+        let device = Device::join(Arc::clone(&host), budgets)?;
+        Ok(Self {
+            logging: launch.log.is_some(),
+            ..Self::empty(host, profile, launch.faults, tree, device)
+        })
+    }
+
+    /// A process that has nothing open.
+    pub fn empty(
+        host: Arc<dyn Host>,
+        profile: Profile,
+        faults: Vec<Fault>,
+        tree: Tree,
+        device: Device,
+    ) -> Self {
+        Self {
+            logging: false,
             observer: None,
-            injector: Injector::new(faults),
-            tree: Tree::new(&profile, &budgets, ram_bytes, host.cpu_count()),
+            injector: Injector::new(faults.clone()),
+            faults,
+            tree,
             descriptors: BTreeMap::new(),
             clients: BTreeMap::new(),
             gpus: GpuIndex::all(&profile).map(|_| Gpu::default()).collect(),
-            budgets,
+            device,
+            has_opened_kfd: false,
+            ipc_objects: BTreeMap::new(),
             buffers: Buffers::default(),
             allocations: BTreeMap::new(),
             handle_numbers: Numbers::starting_at(0),
@@ -127,9 +149,21 @@ impl Kernel {
             runtime_enabled: false,
             profile,
             host,
-        };
-        kernel.add_other_processes();
-        kernel
+        }
+    }
+
+    /// Tells other processes of any change to what this one has on each GPU.
+    pub fn publish_usage(&mut self) {
+        for (index, gpu) in self.gpus.iter_mut().enumerate() {
+            let clients = self.clients.values().filter(|client| client.gpu.0 == index);
+            let usage = ProcessUsage {
+                vram_bytes: gpu.process_vram_bytes,
+                page_table_bytes: clients.map(Client::page_table_bytes).sum(),
+            };
+            if std::mem::replace(&mut gpu.published, usage) != usage {
+                (self.device).transaction(|shared| shared.publish(GpuIndex(index), usage));
+            }
+        }
     }
 
     pub fn gpu(&self, gpu_id: u32) -> Result<GpuIndex> {

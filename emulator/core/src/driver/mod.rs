@@ -2,13 +2,16 @@
 //!
 //! A [`Driver`] keeps the books and decides every answer. It touches the outside world only through
 //! a [`Host`], so it holds no `unsafe` and runs under test without a real process around it.
+//! Each process has a `Driver` of its own, and they meet in the host's shared memory.
 //! Behaviour follows `amdkfd` and `amdgpu` in Linux 6.12 or 7.2, as the profile chooses.
 
 mod abi;
+mod device;
 mod drm;
 mod engine;
 mod events;
 mod files;
+mod fork;
 mod host;
 mod inject;
 mod ioctl;
@@ -30,7 +33,9 @@ use kernel::Kernel;
 
 use crate::{Errno, Fault, Launch};
 
-pub use host::{CopyFault, Host, Location, NewFile};
+pub use device::SHARED_WORDS;
+pub use fork::Fork;
+pub use host::{CopyFault, Host, Location, NewFile, Token};
 pub use inject::Caller;
 pub use memory::MapRequest;
 pub use observer::Observer;
@@ -54,14 +59,14 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Boots the machine that `launch` describes.
-    pub fn new(launch: Launch, host: Arc<dyn Host>) -> Self {
-        Self {
-            kernel: Mutex::new(Kernel::new(launch, host)),
+    /// Joins the machine that `launch` describes, booting it if no other process has. Gives `ENOSPC`
+    /// if it has no room for another process.
+    pub fn new(launch: Launch, host: Arc<dyn Host>) -> Result<Self> {
+        Ok(Self {
+            kernel: Mutex::new(Kernel::new(launch, host)?),
             engines: Condvar::new(),
-
             fences: Condvar::new(),
-        }
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, Kernel> {
@@ -85,7 +90,7 @@ impl Driver {
 
     /// Finds an absolute path, following a link at its end if `follow` is set.
     pub fn lookup(&self, path: &str, follow: bool) -> Result<Entry> {
-        self.lock().tree.lookup(path, follow)
+        self.lock().view(path).lookup(path, follow)
     }
 
     /// Opens an absolute path.
@@ -93,7 +98,7 @@ impl Driver {
         self.lock().open(path, write, close_on_exec)
     }
 
-    /// What `fd` was opened as, if it is a device or a directory of ours.
+    /// What `fd` was opened as, if it is a device, a directory or a dmabuf of ours.
     pub fn describe(&self, fd: Fd) -> Option<Entry> {
         self.lock().describe(fd)
     }
@@ -110,18 +115,24 @@ impl Driver {
 
     /// If `fd` is a counter, runs `read` while its figure is current and holds still.
     pub fn read_afresh<T>(&self, fd: Fd, read: impl FnOnce() -> T) -> Option<T> {
-        let mut kernel = self.lock();
-        kernel.refresh_counter(fd).then(read)
+        self.lock().refresh_counter(fd, read)
     }
 
     /// Notes that `copy` has become a duplicate of `original`, whatever it was before.
     pub fn duplicated(&self, original: Fd, copy: Fd) {
-        self.lock().duplicate(original, copy);
+        let mut kernel = self.lock();
+        kernel.duplicate(original, copy);
+        kernel.reap_orphan();
     }
 
     /// Notes that the descriptors from `first` to `last` are about to be closed.
     pub fn closing(&self, first: Fd, last: Fd) {
         self.lock().close(first, last);
+    }
+
+    /// Notes that those descriptors have now been closed.
+    pub fn closed(&self) {
+        self.lock().reap_orphan();
     }
 
     /// Maps part of `fd`, or gives `None` if `fd` is not a device of ours.
@@ -147,6 +158,11 @@ impl Driver {
         let mut kernel = self.lock();
         kernel.unmapped(addresses.clone());
         kernel.fixed_mappings.insert(addresses, ());
+    }
+
+    /// Notes whether the children of `fork` are to inherit what is mapped at `addresses`.
+    pub fn advise_fork(&self, addresses: Range<u64>, is_inherited: bool) -> Result {
+        self.lock().advise_fork(addresses, is_inherited)
     }
 
     /// Runs `change` while no engine is at work, since one remembers which pages it could reach.

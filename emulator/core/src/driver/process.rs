@@ -55,6 +55,7 @@ impl Kernel {
             Some(acquired) if acquired == client => {}
             Some(_) => return Err(Errno::EBUSY),
             None if self.clients[&client].gpu != gpu => return Err(Errno::EINVAL),
+            None if self.clients[&client].is_acquired_elsewhere() => return Err(Errno::EINVAL),
             None => {
                 self.client_mut(client).references += 1;
                 self.gpus[gpu.0].vm = Some(client);

@@ -10,6 +10,9 @@ pub(crate) use chip::{Chip, Package};
 pub use parse::ProfileError;
 use untidy::Untidy;
 
+/// The most GPUs that a machine has.
+pub(crate) const MOST_GPUS: usize = 16;
+
 macro_rules! built_in {
     ($($name:literal),*) => {
         /// The names of the built-in profiles. The first is the default.
@@ -38,6 +41,8 @@ pub struct Profile {
     pub(crate) description: String,
     /// The minor version of the KFD interface, whose major version is 1.
     pub(crate) kfd_minor: u32,
+    /// Whether the driver is AMD's own, which has IPC calls that Linux lacks.
+    pub(crate) legacy_ipc: bool,
     /// `None` stands for the RAM of the machine that we run on.
     pub(crate) ram_bytes: Option<u64>,
     pub(crate) cpu_nodes: u32,
@@ -113,6 +118,11 @@ impl Profile {
         self.gpus
     }
 
+    /// Whether the driver has the calls of ROCr's legacy IPC.
+    pub fn has_legacy_ipc(&self) -> bool {
+        self.legacy_ipc
+    }
+
     /// Checks that a runtime knows this GPU, given its library version: 1 and 5 for `1.5.0`.
     pub fn check_runtime(&self, major: u64, minor: u64) -> Result<(), RuntimeTooOld> {
         let found = (major, minor);
@@ -180,6 +190,9 @@ impl fmt::Display for Profile {
             toml::Value::from(self.description.as_str())
         )?;
         writeln!(f, "[driver]\nkfd-interface = \"1.{}\"", self.kfd_minor)?;
+        if self.legacy_ipc {
+            writeln!(f, "legacy-ipc = true")?;
+        }
         writeln!(f, "[host]\ncpu-nodes = {}", self.cpu_nodes)?;
         if let Some(ram) = self.ram_bytes {
             writeln!(f, "ram = {ram}")?;

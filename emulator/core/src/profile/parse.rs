@@ -210,7 +210,7 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
     }
     let top = ["version", "description", "driver", "host", "gpu", "untidy"];
     let [_, description, driver, host, gpu, untidy] = settings(text, root.get_ref(), top)?;
-    let [kfd] = section(driver, ["kfd-interface"])?;
+    let [kfd, legacy_ipc] = section(driver, ["kfd-interface", "legacy-ipc"])?;
     let [ram, cpu_nodes] = section(host, ["ram", "cpu-nodes"])?;
     let [chip, count, vram, bar, in_host_ram, xgmi, debug_firmware] = section(
         gpu,
@@ -257,7 +257,7 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
         None => unified,
     };
     let most_gpus = match chip.package {
-        Package::Discrete => 16,
+        Package::Discrete => super::MOST_GPUS as u32,
         Package::Apu => 1,
         Package::UnifiedApu => 4,
     };
@@ -265,6 +265,7 @@ pub(super) fn profile(text: &str) -> Result<Profile> {
     Ok(Profile {
         description: description.map_or(Ok(""), Setting::string)?.to_owned(),
         kfd_minor,
+        legacy_ipc: legacy_ipc.map_or(Ok(false), Setting::flag)?,
         ram_bytes: ram.map(|s| s.size(256 * MIB..=16 * TIB)).transpose()?,
         cpu_nodes: cpu_nodes.map_or(Ok(if unified { gpus } else { 1 }), |s| s.count(8))?,
         chip,

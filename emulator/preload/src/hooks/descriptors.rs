@@ -1,14 +1,15 @@
-//! Calls on open descriptors: `ioctl`, reading a counter, duplicating and closing.
+//! Calls on open descriptors: `ioctl`, reading a counter, seeking, duplicating and closing.
 
 use std::ffi::{c_int, c_uint, c_ulong, c_void};
 
 use hsa_stress_emulator::Errno;
+use hsa_stress_emulator::driver::{Driver, EntryKind};
 use libc::{FILE, off_t};
 
 use super::or_errno;
 use crate::control::as_caller;
-use crate::instance::{change_descriptors, with_descriptor};
-use crate::linux::sys;
+use crate::instance::{change_descriptors, with_any_descriptor, with_descriptor};
+use crate::linux::{device_file, sys};
 use crate::real_device::is_accelerator;
 use crate::watched;
 
@@ -38,9 +39,7 @@ unsafe fn read_afresh(number: i64, fd: c_int, arguments: [u64; 4]) -> Option<isi
 }
 
 hook!(read, __read_chk: fn(fd: c_int, out: *mut c_void, room: usize, checked_room: usize) -> isize = |pass| {
-    // SAFETY: asking for the position takes no pointer.
-    let position = || unsafe { sys::call(libc::SYS_lseek, [fd as u64, 0, libc::SEEK_CUR as u64]) };
-    if !watched::contains(fd) || position() != Ok(0) {
+    if !watched::contains(fd) || sys::seek(fd, 0, libc::SEEK_CUR) != Ok(0) {
         return pass();
     }
     // SAFETY: our caller lends `room` bytes at `out`.
@@ -54,6 +53,17 @@ hook!(pread, pread64, __pread_chk, __pread64_chk:
     }
     // SAFETY: our caller lends `room` bytes at `out`.
     unsafe { read_afresh(libc::SYS_pread64, fd, [fd as u64, out as u64, room as u64, 0]) }.unwrap_or_else(pass)
+});
+
+// A dmabuf has no position. Seeking to its end only gives its size.
+hook!(lseek, lseek64: fn(fd: c_int, offset: off_t, whence: c_int) -> off_t = |pass| {
+    let kind = with_any_descriptor(fd, |driver| Some(driver.describe(fd)?.kind));
+    match (kind, offset, whence) {
+        (Some(EntryKind::Dmabuf(_)), 0, libc::SEEK_SET) => 0,
+        (Some(EntryKind::Dmabuf(bytes)), 0, libc::SEEK_END) => bytes.cast_signed(),
+        (Some(EntryKind::Dmabuf(_)), ..) => or_errno(Err(Errno::EINVAL), -1),
+        _ => pass(),
+    }
 });
 
 /// A stream argument, which is open.
@@ -83,31 +93,42 @@ hook!(fseek, fseeko, fseeko64: fn(stream: Stream, offset: off_t, whence: c_int) 
     pass()
 });
 
-/// The driver must hear before the close: afterwards another thread may be given the number.
-pub fn closing(fd: c_int) {
-    if watched::contains(fd) {
-        change_descriptors(|driver| driver.closing(fd, fd));
+/// Runs `close` on the descriptors from `first` to `last`. The driver must hear before, since
+/// afterwards another thread may be given the numbers.
+pub fn closing<T>(first: c_int, last: c_int, close: impl FnOnce() -> T) -> T {
+    if first == last && !watched::contains(first) {
+        return close();
     }
+    change_descriptors(|driver| driver.closing(first, last));
+    let result = close();
+    change_descriptors(Driver::closed);
+    result
 }
 
-hook!(close: fn(fd: c_int) -> c_int = |pass| {
-    closing(fd);
-    pass()
+// A program that closes all its descriptors, as before `exec`, does not mean to lose its GPU.
+hook!(close: fn(fd: c_int) -> c_int = |pass| match device_file::among(fd, fd) {
+    Some(_) => 0,
+    None => closing(fd, fd, pass),
 });
-hook!(fclose: fn(stream: Stream) -> c_int = |pass| {
-    closing(stream.fd());
-    pass()
-});
-hook!(closefrom: fn(first: c_int) -> () = |pass| {
-    change_descriptors(|driver| driver.closing(first, c_int::MAX));
-    pass();
-});
+hook!(fclose: fn(stream: Stream) -> c_int = |pass| closing(stream.fd(), stream.fd(), pass));
+hook!(closefrom: fn(first: c_int) -> () = |pass| closing(first, c_int::MAX, || {
+    let Some(ours) = device_file::among(first, c_int::MAX) else { return pass() };
+    (first..ours).for_each(sys::close);
+    let next = next!(closefrom(c_int) -> ());
+    // SAFETY: our caller asked for these to be closed.
+    unsafe { next(ours + 1) }
+}));
 hook!(close_range: fn(first: c_uint, last: c_uint, flags: c_uint) -> c_int = |pass| {
-    if flags == 0 {
-        let clamp = |fd| c_int::try_from(fd).unwrap_or(c_int::MAX);
-        change_descriptors(|driver| driver.closing(clamp(first), clamp(last)));
-    }
-    pass()
+    let [low, high] = [first, last].map(|fd| c_int::try_from(fd).unwrap_or(c_int::MAX));
+    let close = || {
+        let Some(ours) = device_file::among(low, high).map(c_int::cast_unsigned) else { return pass() };
+        let next = next!(close_range(c_uint, c_uint, c_uint) -> c_int);
+        let parts = [first..ours, ours + 1..last.saturating_add(1)].into_iter();
+        // SAFETY: our caller asked for this to be done to these descriptors.
+        let results = parts.filter(|it| !it.is_empty()).map(|it| unsafe { next(it.start, it.end - 1, flags) });
+        results.min().unwrap_or(0)
+    };
+    if flags == 0 { closing(low, high, close) } else { close() }
 });
 
 fn duplicated(original: c_int, copy: c_int) -> c_int {

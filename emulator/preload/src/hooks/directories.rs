@@ -79,6 +79,5 @@ hook!(rewinddir: fn(stream: Stream) -> () = |pass| {
 hook!(closedir: fn(stream: Stream) -> c_int = |pass| {
     let fd = stream.fd();
     with_descriptor(fd, |_| last_entries().remove(&fd));
-    closing(fd);
-    pass()
+    closing(fd, fd, pass)
 });

@@ -8,7 +8,7 @@ use libc::{MAP_FAILED, off_t};
 
 use super::or_errno;
 use crate::control::as_caller;
-use crate::instance::{with_descriptor, with_driver};
+use crate::instance::{with_any_descriptor, with_driver};
 use crate::linux::{checked, sys};
 
 /// The whole pages that a call names. Empty if the kernel will refuse the call for its range.
@@ -49,7 +49,7 @@ hook!(mmap, mmap64:
         length: length as u64,
         copy_on_write: flags & libc::MAP_TYPE == libc::MAP_PRIVATE && protection != libc::PROT_NONE,
     };
-    let ours = with_descriptor(file, |driver| {
+    let ours = with_any_descriptor(file, |driver| {
         as_caller(|caller| driver.mmap(caller, fd, request, map))
     });
     if let Some(mapped) = ours {
@@ -72,6 +72,16 @@ hook!(munmap: fn(address: *mut c_void, length: usize) -> c_int = |pass| {
 
 hook!(mprotect: fn(address: *mut c_void, length: usize, protection: c_int) -> c_int = |pass| {
     between_shifts(pages(address, length), pass, -1)
+});
+
+hook!(madvise: fn(address: *mut c_void, length: usize, advice: c_int) -> c_int = |pass| {
+    let noted = [libc::MADV_DONTFORK, libc::MADV_DOFORK].contains(&advice).then(|| {
+        with_driver(|driver| driver.advise_fork(pages(address, length), advice == libc::MADV_DOFORK))
+    });
+    match noted.flatten() {
+        Some(Err(errno)) => or_errno(Err(errno), -1),
+        _ => pass(),
+    }
 });
 
 hook!(mremap:

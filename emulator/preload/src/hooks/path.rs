@@ -3,9 +3,9 @@
 use std::ffi::{CStr, c_char, c_int};
 
 use hsa_stress_emulator::Errno;
-use hsa_stress_emulator::driver::{Driver, Entry, Result, emulated_path};
+use hsa_stress_emulator::driver::{Driver, Entry, EntryKind, Result, emulated_path};
 
-use crate::instance::{with_booted, with_descriptor};
+use crate::instance::{with_any_descriptor, with_booted, with_descriptor};
 
 fn text(path: &[u8]) -> Result<&str> {
     str::from_utf8(path).map_err(|_| Errno::ENOENT)
@@ -54,7 +54,25 @@ impl PathArgument {
     }
 
     pub fn lookup(self, directory: c_int, follow: bool) -> Option<Result<Entry>> {
-        self.claim(directory, |driver, path| driver.lookup(path, follow))
+        (self.dmabuf(directory, follow).map(Ok))
+            .or_else(|| self.claim(directory, |driver, path| driver.lookup(path, follow)))
+    }
+
+    /// The dmabuf that the path names, as a descriptor or as its link in `/proc`.
+    fn dmabuf(self, directory: c_int, follow: bool) -> Option<Entry> {
+        let (fd, follow) = match self.bytes() {
+            b"" => (directory, true),
+            path => {
+                let number = text(path.strip_prefix(b"/proc/self/fd/")?).ok()?;
+                (number.parse().ok()?, follow)
+            }
+        };
+        let mut entry = with_any_descriptor(fd, |driver| driver.describe(fd))
+            .filter(|entry| matches!(entry.kind, EntryKind::Dmabuf(_)))?;
+        if !follow {
+            entry.kind = EntryKind::Link("/dmabuf:".to_owned());
+        }
+        Some(entry)
     }
 
     /// Stands for the descriptor that it is taken from.

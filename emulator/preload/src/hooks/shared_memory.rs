@@ -1,6 +1,6 @@
 //! The named shared memory in which AMD's libraries coordinate processes that share a card.
 //!
-//! Emulated cards belong to one process, so here it is private. Otherwise a killed process would
+//! Emulated cards need no such care, so here it is private. Otherwise a killed process would
 //! leave it behind in `/dev/shm`, perhaps locked, and in the way of programs on real cards.
 
 use std::ffi::{c_int, c_uint};
@@ -31,7 +31,7 @@ hook!(shm_open: fn(name: PathArgument, flags: c_int, mode: mode_t) -> c_int = |p
     } else if flags & libc::O_CREAT == 0 {
         or_errno(Err(Errno::ENOENT), -1)
     } else {
-        or_errno(sys::memory_file("emulated shared memory", 0, true), -1)
+        or_errno(sys::memory_file("emulated shared memory", true), -1)
     }
 });
 

@@ -25,13 +25,15 @@ pub fn mode(entry: &Entry) -> mode_t {
         EntryKind::File => libc::S_IFREG | 0o444,
         EntryKind::Link(_) => libc::S_IFLNK | 0o777,
         EntryKind::Device(..) => libc::S_IFCHR | 0o666,
+        EntryKind::Dmabuf(_) => 0o600,
     }
 }
 
 /// The size, which sysfs gives as a page for every file, and the device numbers.
-fn size_and_device(entry: &Entry) -> (u32, (u32, u32)) {
+fn size_and_device(entry: &Entry) -> (u64, (u32, u32)) {
     match entry.kind {
         EntryKind::File => (4096, (0, 0)),
+        EntryKind::Dmabuf(bytes) => (bytes, (0, 0)),
         EntryKind::Device(major, minor) => (0, (major, minor)),
         _ => (0, (0, 0)),
     }
@@ -62,7 +64,7 @@ unsafe fn status(
         let mut status: libc::stat = unsafe { mem::zeroed() };
         (status.st_dev, status.st_ino) = (libc::makedev(0, DEVICE_MINOR), inode(&entry));
         (status.st_mode, status.st_nlink) = (mode(&entry), 1);
-        (status.st_size, status.st_blksize) = (size.into(), 4096);
+        (status.st_size, status.st_blksize) = (size.cast_signed(), 4096);
         status.st_rdev = libc::makedev(major, minor);
         // SAFETY: the caller lends `out`.
         unsafe { out.write(status) };
@@ -108,7 +110,7 @@ hook!(statx:
         let mut status: libc::statx = unsafe { mem::zeroed() };
         (status.stx_mask, status.stx_nlink) = (libc::STATX_BASIC_STATS, 1);
         (status.stx_dev_minor, status.stx_ino) = (DEVICE_MINOR, inode(&entry));
-        (status.stx_mode, status.stx_size, status.stx_blksize) = (mode(&entry) as u16, size.into(), 4096);
+        (status.stx_mode, status.stx_size, status.stx_blksize) = (mode(&entry) as u16, size, 4096);
         (status.stx_rdev_major, status.stx_rdev_minor) = device;
         // SAFETY: our caller lends `out`.
         unsafe { out.write(status) };

@@ -1,10 +1,12 @@
 //! The driver's [`Host`]: this process, on Linux.
 
 pub mod checked;
+pub mod device_file;
 mod engine_thread;
 mod private;
 mod storage;
 pub mod sys;
+pub mod token;
 mod user;
 
 use std::ffi::{CStr, CString, OsStr};
@@ -13,14 +15,13 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use hsa_stress_emulator::driver::{CopyFault, Fd, Host, Location, NewFile, Result};
+use hsa_stress_emulator::driver::{CopyFault, Fd, Host, Location, NewFile, Result, Token};
 use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE as CANNOT_EMULATE, Errno};
 use private::Private;
-use storage::Storage;
 pub use sys::{errno, set_errno};
 
 use crate::watched;
@@ -53,9 +54,17 @@ fn read_clock(clock: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+fn watchable(fd: Fd) -> Result<Fd> {
+    if !watched::can_hold(fd) {
+        sys::close(fd);
+        return Err(Errno::EMFILE);
+    }
+    Ok(fd)
+}
+
 pub struct Linux {
-    pid: u32,
-    storage: Storage,
+    pid: AtomicU32,
+    shared_memory: &'static [AtomicU64],
     log_path: Option<CString>,
     log_file: Private,
     log_failed: AtomicBool,
@@ -63,20 +72,26 @@ pub struct Linux {
 }
 
 impl Linux {
-    pub fn new(log: Option<&Path>) -> Self {
-        // A child of `fork` lacks some of its parent's pages.
-        checked::forget(0..u64::MAX);
+    pub fn new(log: Option<&Path>) -> Result<Self> {
         let host = Self {
-            pid: std::process::id(),
-            storage: Storage::default(),
+            pid: AtomicU32::new(0),
+            shared_memory: storage::map_shared_memory()?,
             log_path: log.and_then(|path| CString::new(path.as_os_str().as_bytes()).ok()),
             log_file: Private::default(),
             log_failed: AtomicBool::new(false),
             engines_started: AtomicBool::new(false),
         };
+        host.start_process();
         // This opens the log, before the program counts its descriptors or runs out of them.
         host.log("");
-        host
+        Ok(host)
+    }
+
+    /// A child of `fork` has none of its parent's threads, and lacks some of its pages.
+    pub fn start_process(&self) {
+        self.pid.store(std::process::id(), Relaxed);
+        self.engines_started.store(false, Relaxed);
+        checked::forget(0..u64::MAX);
     }
 
     fn append_to_log(&self, path: &CStr, mut bytes: &[u8]) -> Result {
@@ -123,19 +138,17 @@ impl Host for Linux {
         match (to, from) {
             _ if length == 0 => Ok(()),
             // SAFETY: `to` is a slice lent to `read`, or memory that the program offered.
-            (Process(to), Process(from)) => unsafe { user::copy(self.pid, to, from, length) },
+            (Process(to), Process(from)) => unsafe { user::copy(self.pid(), to, from, length) },
             (Process(to), Storage(from)) => {
                 // SAFETY: `to` is a slice lent to `read`, or memory that the program offered.
-                unsafe { self.storage.read(from, to, length) }.map_err(|_| CopyFault::Destination)
+                unsafe { storage::read(from, to, length) }.map_err(|_| CopyFault::Destination)
             }
-            (Storage(to), Process(from)) => self
-                .storage
-                .write(to, from, length)
-                .map_err(|_| CopyFault::Source),
-            (Storage(to), Storage(from)) => self
-                .storage
-                .copy(to, from, length)
-                .map_err(|_| CopyFault::Destination),
+            (Storage(to), Process(from)) => {
+                storage::write(to, from, length).map_err(|_| CopyFault::Source)
+            }
+            (Storage(to), Storage(from)) => {
+                storage::copy(to, from, length).map_err(|_| CopyFault::Destination)
+            }
         }
     }
 
@@ -161,24 +174,51 @@ impl Host for Linux {
     }
 
     fn is_readable(&self, addresses: Range<u64>) -> bool {
-        user::is_readable(self.pid, addresses)
+        user::is_readable(self.pid(), addresses)
     }
 
     fn discard(&self, offsets: Range<u64>) {
         // These offsets are never used again, so a failure costs only memory.
-        _ = self
-            .storage
-            .discard(offsets.start, offsets.end - offsets.start);
+        _ = storage::discard(offsets.start, offsets.end - offsets.start);
     }
 
     fn storage(&self) -> Result<Fd> {
-        self.storage.fd()
+        Ok(device_file::fd())
+    }
+
+    fn shared_memory(&self) -> &[AtomicU64] {
+        self.shared_memory
+    }
+
+    fn open_token(&self, token: Token, close_on_exec: bool) -> Result<Fd> {
+        token::open(token, close_on_exec).and_then(watchable)
+    }
+
+    fn token_of(&self, fd: Fd) -> Option<Token> {
+        token::of(fd)
+    }
+
+    fn is_token_open(&self, token: Token) -> bool {
+        token::is_open(token)
+    }
+
+    fn keep_for_life(&self, fd: Fd) -> Result {
+        token::keep_for_life(fd)
+    }
+
+    fn close(&self, fd: Fd) {
+        sys::close(fd);
+    }
+
+    fn keep_from_children(&self, addresses: Range<u64>) {
+        // It fails only at the limit on mappings, where a child's stray page is the lesser harm.
+        _ = sys::advise(addresses, libc::MADV_DONTFORK);
     }
 
     fn create(&self, name: &str, file: NewFile<'_>, close_on_exec: bool) -> Result<Fd> {
         let fd = match file {
-            NewFile::Sized(length) => sys::memory_file(name, length, close_on_exec)?,
-            NewFile::Text(text) => sys::memory_file(name, 0, close_on_exec)
+            NewFile::Empty => sys::memory_file(name, close_on_exec)?,
+            NewFile::Text(text) => sys::memory_file(name, close_on_exec)
                 .inspect(|&fd| sys::write(fd, text.as_bytes(), Some(0)))?,
             // Any process may open this one, and calls that we miss can do no harm in it.
             NewFile::Directory => {
@@ -186,11 +226,7 @@ impl Host for Linux {
                 sys::open(c"/proc/self/task", flags)?
             }
         };
-        if !watched::can_hold(fd) {
-            sys::close(fd);
-            return Err(Errno::EMFILE);
-        }
-        Ok(fd)
+        watchable(fd)
     }
 
     fn rewrite(&self, fd: Fd, text: &str) {
@@ -225,7 +261,7 @@ impl Host for Linux {
     }
 
     fn pid(&self) -> u32 {
-        self.pid
+        self.pid.load(Relaxed)
     }
 
     fn log(&self, line: &str) {
@@ -243,9 +279,8 @@ impl Host for Linux {
         }
     }
 
-    /// Everything of ours that could pass for a leak is made here, before any baseline is taken.
+    /// The thread could pass for a leak, so it starts before any baseline is taken.
     fn start_engines(&self) -> Result {
-        self.storage.fd()?;
         if !self.engines_started.load(Relaxed) {
             engine_thread::spawn()?;
             self.engines_started.store(true, Relaxed);

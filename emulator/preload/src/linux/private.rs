@@ -1,15 +1,14 @@
-//! Descriptors that we keep for ourselves.
+//! A descriptor that we keep for ourselves.
 
 use std::sync::{Mutex, PoisonError};
 
 use hsa_stress_emulator::driver::{Fd, Result};
 
-use super::{checked, sys};
+use super::sys;
 
 /// A descriptor that the program does not know of, and so may close along with all its others.
 ///
-/// Its number may then come to mean one of the program's files, so each use checks it first. An
-/// engine checks at most once a shift, so a program must not close it while the GPU is at work.
+/// Its number may then come to mean one of the program's files, so each use checks it first.
 #[derive(Default)]
 pub struct Private(Mutex<Option<(Fd, Option<u64>)>>);
 
@@ -18,7 +17,7 @@ impl Private {
     pub fn get(&self, open: impl FnOnce() -> Result<Fd>) -> Result<Fd> {
         let mut held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((fd, identity)) = *held
-            && checked::descriptor(fd, || identity == sys::identity(fd))
+            && identity == sys::identity(fd)
         {
             return Ok(fd);
         }

@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, CString, c_int, c_long};
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use hsa_stress_emulator::Errno;
 use hsa_stress_emulator::driver::{Fd, Result};
@@ -51,16 +52,56 @@ pub fn close(fd: Fd) {
     _ = unsafe { call(libc::SYS_close, [fd as u64]) };
 }
 
-/// Makes a file in memory, of `length` zeros, that vanishes with its last reference.
-pub fn memory_file(name: &str, length: u64, close_on_exec: bool) -> Result<Fd> {
+/// Makes an empty file in memory, which vanishes with its last reference.
+pub fn memory_file(name: &str, close_on_exec: bool) -> Result<Fd> {
     let name = CString::new(name).map_err(|_| Errno::EINVAL)?;
     let flags = if close_on_exec { libc::MFD_CLOEXEC } else { 0 };
     // SAFETY: the kernel only reads `name`, which is terminated.
-    let fd = unsafe { call(libc::SYS_memfd_create, [name.as_ptr() as u64, flags.into()]) }? as Fd;
-    if length > 0 {
-        truncate(fd, length).inspect_err(|_| close(fd))?;
+    unsafe { call(libc::SYS_memfd_create, [name.as_ptr() as u64, flags.into()]) }.map(|fd| fd as Fd)
+}
+
+/// Makes an `fcntl` call whose argument is an integer.
+pub fn control(fd: Fd, command: c_int, argument: c_int) -> Result<c_int> {
+    // SAFETY: half a word is no address of the program's.
+    unsafe {
+        call(
+            libc::SYS_fcntl,
+            [fd, command, argument].map(|word| word as u64),
+        )
     }
-    Ok(fd)
+    .map(|result| result as c_int)
+}
+
+pub fn seek(fd: Fd, offset: u64, whence: c_int) -> Result<u64> {
+    // SAFETY: it takes no pointer.
+    unsafe { call(libc::SYS_lseek, [fd as u64, offset, whence as u64]) }
+}
+
+/// Makes a mapping wherever there is room.
+pub fn map(bytes: u64, protection: c_int, flags: c_int, fd: Fd, offset: u64) -> Result<u64> {
+    let flags = flags & !libc::MAP_FIXED;
+    let arguments = [0, bytes, protection as u64, flags as u64, fd as u64, offset];
+    // SAFETY: the kernel chooses the address, so nothing is replaced.
+    unsafe { call(libc::SYS_mmap, arguments) }
+}
+
+/// Says what `fork` or a core dump is to do with mappings that we made.
+pub fn advise(addresses: Range<u64>, advice: c_int) -> Result {
+    debug_assert!(
+        [
+            libc::MADV_DONTFORK,
+            libc::MADV_WIPEONFORK,
+            libc::MADV_DONTDUMP
+        ]
+        .contains(&advice)
+    );
+    let arguments = [
+        addresses.start,
+        addresses.end - addresses.start,
+        advice as u64,
+    ];
+    // SAFETY: such advice changes nothing that this process can see.
+    unsafe { call(libc::SYS_madvise, arguments) }.map(drop)
 }
 
 pub fn truncate(fd: Fd, length: u64) -> Result {

@@ -66,6 +66,7 @@ impl<const N: usize> Layout for [u8; N] {
 macro_rules! layouts {
     ($($name:ident = $c_type:literal { $($field:ident: $type:ty $(= $c_field:literal)?),* $(,)? })*) => {
         #[cfg(test)]
+        #[allow(dead_code, reason = "Linux's headers lack what only AMD's driver has")]
         pub(in crate::driver) const STRUCTURES: &[super::Structure] = &[$(super::Structure {
             c_type: $c_type,
             fields: &[$(([$($c_field,)? stringify!($field)][0], <$type>::BYTES)),*],
@@ -122,6 +123,7 @@ macro_rules! constants {
 }
 
 pub(super) mod drm;
+pub(super) mod ipc;
 pub(super) mod kfd;
 
 /// One of the kernel's structures, as we believe it to be.

@@ -6,7 +6,7 @@ use crate::Errno;
 use crate::driver::abi::Layout;
 use crate::driver::abi::drm::{
     GemCreateInfo, GemMetadata, GemMmap, GemOp, GemVa, Prime, gem_domain, gem_flags, gem_op,
-    metadata_op, va_flags, va_op,
+    va_flags, va_op,
 };
 use crate::driver::abi::kfd::{Id, alloc_flags};
 use crate::driver::kernel::Kernel;
@@ -22,19 +22,11 @@ const VALID_VA_FLAGS: u32 = va_flags::DELAY_UPDATE
     | va_flags::MTYPE_MASK
     | va_flags::PAGE_NOALLOC;
 
-/// What programs that share a buffer attach to it. The driver only stores it.
-#[derive(Default)]
-pub(in crate::driver) struct Metadata {
-    flags: u64,
-    tiling: u64,
-    pub bytes: Vec<u8>,
-}
-
 pub(super) struct GemHandle {
     pub buffer: BufferId,
     mapped_at: Vec<u64>,
     /// Linux wraps another GPU's buffer in a new object, which has metadata of its own.
-    foreign: Option<Metadata>,
+    pub foreign: Option<Box<GemMetadata>>,
 }
 
 impl Kernel {
@@ -57,7 +49,7 @@ impl Kernel {
             GemHandle {
                 buffer,
                 mapped_at: Vec::new(),
-                foreign: (owner != client.gpu).then(Metadata::default),
+                foreign: (owner != client.gpu).then(Box::default),
             },
         );
         client.handle_of.insert(buffer, handle);
@@ -91,34 +83,6 @@ impl Kernel {
     pub fn gem_mmap(&mut self, id: ClientId, args: &mut GemMmap) -> Result {
         let handle = self.gem_handle(id, args.handle_then_offset as u32)?;
         args.handle_then_offset = handle.buffer.offset();
-        Ok(())
-    }
-
-    pub fn gem_metadata(&mut self, id: ClientId, args: &mut GemMetadata) -> Result {
-        let client = self.clients.get_mut(&id).ok_or(Errno::EBADF)?;
-        let handle = client.handles.get_mut(&args.handle).ok_or(Errno::ENOENT)?;
-        let own = &mut self.buffers.get_mut(handle.buffer).metadata;
-        let metadata = handle.foreign.as_mut().unwrap_or(own);
-        match args.op {
-            metadata_op::GET_METADATA => {
-                (args.flags, args.tiling) = (metadata.flags, metadata.tiling);
-                args.size = metadata.bytes.len() as u32;
-                args.data[..metadata.bytes.len()].copy_from_slice(&metadata.bytes);
-            }
-            metadata_op::SET_METADATA => {
-                metadata.bytes = args
-                    .data
-                    .get(..args.size as usize)
-                    .ok_or(Errno::EINVAL)?
-                    .to_vec();
-                metadata.tiling = args.tiling;
-                if args.size > 0 {
-                    metadata.flags = args.flags;
-                }
-            }
-            // Linux reports success for an operation that it does not know.
-            _ => {}
-        }
         Ok(())
     }
 

@@ -50,9 +50,15 @@ impl Kernel {
                 self.engine_info(args.register)?.to_bytes()
             }
             info_query::HW_IP_COUNT => self.engine_count(args.register)?.to_bytes(),
-            info_query::VRAM_USAGE => self.card_vram_used(gpu).to_bytes(),
-            info_query::VIS_VRAM_USAGE => self.card_visible_vram_used(gpu).to_bytes(),
-            info_query::GTT_USAGE => self.gtt_used(gpu).to_bytes(),
+            info_query::VRAM_USAGE => self
+                .device
+                .read(|shared| shared.card_vram_used(gpu))
+                .to_bytes(),
+            info_query::VIS_VRAM_USAGE => self
+                .device
+                .read(|shared| shared.card_visible_vram_used(gpu))
+                .to_bytes(),
+            info_query::GTT_USAGE => self.device.read(|shared| shared.gtt_used(gpu)).to_bytes(),
             info_query::READ_MMR_REG if args.count <= 128 => vec![0; 4 * args.count as usize],
             info_query::DEV_INFO => self.device_info().to_bytes(),
             _ => return Err(Errno::EINVAL),

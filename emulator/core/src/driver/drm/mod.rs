@@ -2,15 +2,16 @@
 
 mod gem;
 mod info;
+mod metadata;
 mod syncobj;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use gem::GemHandle;
-pub(super) use gem::Metadata;
 use syncobj::Syncobjs;
 
+use super::fork::InheritedClient;
 use super::kernel::{GpuIndex, Kernel};
 use super::memory::{BufferId, PageTable};
 use super::numbers::Numbers;
@@ -33,6 +34,41 @@ pub(super) struct Client {
     /// libdrm indexes an array by handle, so handles must stay small.
     handle_numbers: Numbers,
     syncobjs: Syncobjs,
+    /// Set if an ancestor of the process opened it.
+    pub inherited: Option<InheritedClient>,
+}
+
+impl Client {
+    fn new(gpu: GpuIndex) -> Self {
+        Self {
+            gpu,
+            page_table: PageTable::default(),
+            references: 0,
+            handles: BTreeMap::new(),
+            handle_of: BTreeMap::new(),
+            handle_numbers: Numbers::starting_at(1),
+            syncobjs: Syncobjs::default(),
+            inherited: None,
+        }
+    }
+
+    /// The client as a child of `fork` sees it. The numbers of the parent's handles stay taken.
+    pub fn into_inherited(self, inherited: InheritedClient) -> Self {
+        Self {
+            handle_numbers: self.handle_numbers,
+            inherited: Some(inherited),
+            ..Self::new(self.gpu)
+        }
+    }
+
+    pub fn is_acquired_elsewhere(&self) -> bool {
+        self.inherited.as_ref().is_some_and(|it| it.is_acquired)
+    }
+
+    /// The page table of an inherited client counts for the process that opened it.
+    pub fn page_table_bytes(&self) -> u64 {
+        self.page_table.bytes() * u64::from(self.inherited.is_none())
+    }
 }
 
 impl Kernel {
@@ -42,16 +78,8 @@ impl Kernel {
                 .last_key_value()
                 .map_or(0, |(last, _)| last.0 + 1),
         );
-        let client = Client {
-            gpu,
-            page_table: PageTable::default(),
-            references: 0,
-            handles: BTreeMap::new(),
-            handle_of: BTreeMap::new(),
-            handle_numbers: Numbers::starting_at(1),
-            syncobjs: Syncobjs::default(),
-        };
-        self.clients.insert(id, client);
+        self.clients.insert(id, Client::new(gpu));
+        self.publish_usage();
         id
     }
 
@@ -70,6 +98,7 @@ impl Kernel {
                 self.revoke_buffer(handle.buffer, id);
             }
             self.clients.remove(&id);
+            self.publish_usage();
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Memory as an engine reaches it: through its GPU's page table.
 
 use crate::driver::kernel::{GpuIndex, Kernel};
-use crate::driver::memory::doorbell_offset;
 use crate::driver::process::NANOS_PER_GPU_TICK;
 use crate::driver::{CopyFault, Location};
 
@@ -161,7 +160,7 @@ impl Bus<'_> {
         let address = self.kernel.gpus[self.gpu.0].doorbell_address + offset;
         self.load_at(
             address,
-            Location::Storage(doorbell_offset(self.gpu) + offset),
+            Location::Storage(self.kernel.doorbell_offset(self.gpu) + offset),
         )
     }
 

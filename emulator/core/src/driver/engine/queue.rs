@@ -7,7 +7,6 @@ use crate::driver::abi::kfd::{
     CreateQueue, CuMask, Id, UpdateQueue, kfd_offset, limits, queue_type,
 };
 use crate::driver::kernel::{GpuIndex, Kernel};
-use crate::driver::memory::doorbell_offset;
 use crate::driver::{Location, PAGE, Result};
 use crate::profile::Linux;
 
@@ -98,7 +97,7 @@ impl Kernel {
             .ok_or(Errno::ENOMEM)?;
         let doorbell = 8 * u64::from(id);
         self.host.write(
-            Location::Storage(doorbell_offset(gpu) + doorbell),
+            Location::Storage(self.doorbell_offset(gpu) + doorbell),
             &NEVER_RUNG.to_le_bytes(),
         )?;
         let queue = Queue {

@@ -2,15 +2,17 @@
 
 use std::sync::{Condvar, MutexGuard};
 
-use super::buffer::{BufferId, DOORBELL_BYTES, Kind};
+use super::buffer::BufferId;
+use super::kfd_pages::DOORBELL_BYTES;
 use super::page_table::Pte;
 use crate::Errno;
 use crate::driver::abi::kfd::{
     AllocMemory, AvailableMemory, Handle, MapMemory, alloc_flags, kfd_offset,
 };
+use crate::driver::device::Kind;
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::observer::Reference;
-use crate::driver::{Driver, PAGE, Result, sleep};
+use crate::driver::{Driver, PAGE, Result, Token, sleep};
 
 /// What a KFD handle names: a buffer, and the address at which GPUs map it.
 #[derive(Clone, Copy)]
@@ -25,9 +27,24 @@ pub(in crate::driver) struct Allocation {
     pub(super) process_vram_bytes: u64,
     /// The set of GPUs that have it mapped.
     pub(super) mapped: u32,
+    /// What it was exported as, or imported from, by legacy IPC.
+    pub(super) ipc_object: Option<Token>,
 }
 
 impl Allocation {
+    pub(super) fn imported(buffer: BufferId, gpu: GpuIndex, va: u64) -> Self {
+        Self {
+            buffer,
+            gpu,
+            va,
+            writable: true,
+            doubled: false,
+            process_vram_bytes: 0,
+            mapped: 0,
+            ipc_object: None,
+        }
+    }
+
     /// The start of each of its mappings, given the buffer's size.
     fn starts(&self, bytes: u64) -> impl Iterator<Item = u64> + use<> {
         [self.va, self.va.saturating_add(bytes)]
@@ -43,7 +60,11 @@ impl Driver {
         args: &mut AllocMemory,
     ) -> (MutexGuard<'a, Kernel>, Result) {
         let result = kernel.alloc_memory(args);
-        let wait = kernel.budgets.wiped_at.saturating_sub(kernel.host.now());
+        let wait = kernel
+            .device
+            .budgets
+            .wiped_at
+            .saturating_sub(kernel.host.now());
         if !wait.is_zero() {
             kernel = sleep(&Condvar::new(), kernel, Some(wait));
         }
@@ -87,9 +108,13 @@ impl Kernel {
                 address: mmap_offset,
             }
         } else if has(alloc_flags::DOORBELL) && size == DOORBELL_BYTES {
-            Kind::Doorbells
+            Kind::Registers {
+                offset: self.doorbell_offset(gpu),
+            }
         } else if has(alloc_flags::MMIO_REMAP) && size == PAGE {
-            Kind::Mmio
+            Kind::Registers {
+                offset: self.mmio_offset(gpu),
+            }
         } else {
             return Err(Errno::EINVAL);
         };
@@ -108,9 +133,12 @@ impl Kernel {
             doubled,
             process_vram_bytes: if has(alloc_flags::VRAM) { bytes } else { 0 },
             mapped: 0,
+            ipc_object: None,
         })?;
         args.mmap_offset = match kind {
-            Kind::Mmio => kfd_offset::MMIO | u64::from(gpu.id()) << kfd_offset::GPU_ID_SHIFT,
+            Kind::Registers { offset } if offset == self.mmio_offset(gpu) => {
+                kfd_offset::MMIO | u64::from(gpu.id()) << kfd_offset::GPU_ID_SHIFT
+            }
             _ => buffer.offset(),
         };
         Ok(())
@@ -147,6 +175,9 @@ impl Kernel {
         self.handle_numbers.give_back(args.handle as u32);
         self.gpus[allocation.gpu.0].process_vram_bytes -= allocation.process_vram_bytes;
         self.observe_reference(Reference::KfdHandle(args.handle), allocation.buffer, -1);
+        if let Some(object) = allocation.ipc_object {
+            self.release_ipc_object(object);
+        }
         self.revoke_buffer(allocation.buffer, self.vm(allocation.gpu)?);
         Ok(())
     }
@@ -230,9 +261,8 @@ impl Kernel {
     }
 
     pub fn available_memory(&mut self, args: &mut AvailableMemory) -> Result {
-        args.available = self
-            .budgets
-            .available(self.gpu(args.gpu_id)?, self.host.now());
+        let gpu = self.gpu(args.gpu_id)?;
+        args.available = self.device.read(|shared| shared.available(gpu));
         Ok(())
     }
 }

@@ -1,31 +1,13 @@
-//! Buffers: memory that lives, and stays charged, until its last reference goes.
-//!
-//! This module also lays out storage. Fixed pages come first. After them each buffer has offsets
-//! that are never used again, so a new buffer reads as zeros and a stale offset names nothing.
+//! A process's references to buffers. It holds a buffer on the device for as long as it has any.
 
 use std::collections::BTreeMap;
-use std::ops::Index;
+use std::ops::{Deref, Index};
 
-use super::budget::Charge;
 use super::tables::Contiguity;
-use crate::Errno;
-use crate::driver::drm::{ClientId, Metadata};
+use crate::driver::device::{BufferInfo, Kind};
+use crate::driver::drm::ClientId;
 use crate::driver::kernel::{GpuIndex, Kernel};
-use crate::driver::{Location, PAGE, Result};
-
-pub(in crate::driver) const EVENT_PAGE_OFFSET: u64 = 0;
-pub(in crate::driver) const EVENT_PAGE_BYTES: u64 = 8 * PAGE;
-pub(super) const DOORBELL_BYTES: u64 = 2 * PAGE;
-const FIRST_BUFFER_OFFSET: u64 = 1 << 32;
-
-pub(in crate::driver) fn doorbell_offset(gpu: GpuIndex) -> u64 {
-    (1 + gpu.0 as u64) << 16
-}
-
-/// The page of remapped registers. Writing to it flushes a cache that we do not have.
-pub(super) fn mmio_offset(gpu: GpuIndex) -> u64 {
-    doorbell_offset(gpu) + 2 * DOORBELL_BYTES
-}
+use crate::driver::{Location, Result, Token};
 
 /// A buffer, by the offset at which a render node maps it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,24 +19,10 @@ impl BufferId {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Vram,
-    Gtt,
-    UserPages { address: u64 },
-    Doorbells,
-    Mmio,
-}
-
 pub(in crate::driver) struct Buffer {
-    pub bytes: u64,
+    pub info: BufferInfo,
     pub location: Location,
     pub contiguity: Contiguity,
-    pub(super) kind: Kind,
-    pub gpu: GpuIndex,
-    /// The flags with which KFD allocated it.
-    pub flags: u32,
-    pub metadata: Metadata,
     /// One for each handle and descriptor, and one for each byte that the CPU has mapped, so that
     /// a mapping can be cut into pieces without any recounting.
     references: u64,
@@ -62,16 +30,15 @@ pub(in crate::driver) struct Buffer {
     granted: Vec<ClientId>,
 }
 
-impl Buffer {
-    fn charge(&self) -> Charge {
-        match self.kind {
-            Kind::Vram => Charge::Vram(self.gpu, self.bytes),
-            Kind::Gtt => Charge::Gtt(self.gpu, self.bytes),
-            Kind::UserPages { .. } => Charge::UserPages(self.bytes),
-            Kind::Doorbells | Kind::Mmio => Charge::UserPages(0),
-        }
-    }
+impl Deref for Buffer {
+    type Target = BufferInfo;
 
+    fn deref(&self) -> &BufferInfo {
+        &self.info
+    }
+}
+
+impl Buffer {
     pub(super) fn is_granted(&self, client: ClientId) -> bool {
         self.granted.contains(&client)
     }
@@ -80,7 +47,8 @@ impl Buffer {
 #[derive(Default)]
 pub(in crate::driver) struct Buffers {
     live: BTreeMap<BufferId, Buffer>,
-    offsets_used: u64,
+    /// The last that the process let go of while a dmabuf of it was open.
+    orphan: Option<Token>,
 }
 
 impl Index<BufferId> for Buffers {
@@ -98,7 +66,12 @@ impl Buffers {
             .then_some(BufferId(offset))
     }
 
-    pub fn get_mut(&mut self, id: BufferId) -> &mut Buffer {
+    /// The buffers that `client` may map.
+    pub fn granted_to(&self, client: ClientId) -> impl Iterator<Item = &Buffer> {
+        self.live.values().filter(move |it| it.is_granted(client))
+    }
+
+    fn get_mut(&mut self, id: BufferId) -> &mut Buffer {
         self.live
             .get_mut(&id)
             .expect("a buffer outlives what refers to it")
@@ -125,37 +98,40 @@ impl Kernel {
         bytes: u64,
         flags: u32,
     ) -> Result<BufferId> {
-        let offset = FIRST_BUFFER_OFFSET + self.buffers.offsets_used;
-        if bytes >= Location::STORAGE_BYTES - offset {
-            return Err(Errno::ENOMEM);
-        }
-        let location = match kind {
-            Kind::Vram | Kind::Gtt => Location::Storage(offset),
-            Kind::UserPages { address } => Location::Process(address),
-            Kind::Doorbells => Location::Storage(doorbell_offset(gpu)),
-            Kind::Mmio => Location::Storage(mmio_offset(gpu)),
+        let create = |kernel: &mut Self| {
+            (kernel.device).transaction(|shared| shared.new_buffer(gpu, kind, bytes, flags))
         };
-        let contiguity = match kind {
+        let info = self.retrying_without_vanished_svm(create)?;
+        Ok(self.add_buffer(info))
+    }
+
+    /// Finds a buffer that may be another process's. Nothing here need refer to it yet.
+    pub fn hold_buffer(&mut self, token: Token) -> Option<BufferId> {
+        let info = (self.device).transaction(|shared| shared.hold_buffer(token))?;
+        Some(self.add_buffer(info))
+    }
+
+    /// Starts counting references to a buffer that the process holds, unless it does already.
+    pub fn add_buffer(&mut self, info: BufferInfo) -> BufferId {
+        let location = match info.kind {
+            Kind::Vram | Kind::Gtt => Location::Storage(info.offset),
+            Kind::UserPages { address } => Location::Process(address),
+            Kind::Registers { offset } => Location::Storage(offset),
+        };
+        let contiguity = match info.kind {
             Kind::Vram if !self.profile.vram_in_host_ram => Contiguity::Whole,
             Kind::Vram | Kind::Gtt => Contiguity::HugePage,
-            Kind::UserPages { .. } | Kind::Doorbells | Kind::Mmio => Contiguity::Page,
+            Kind::UserPages { .. } | Kind::Registers { .. } => Contiguity::Page,
         };
-        let buffer = Buffer {
-            bytes,
+        let id = BufferId(info.offset);
+        self.buffers.live.entry(id).or_insert(Buffer {
+            info,
             location,
             contiguity,
-            kind,
-            gpu,
-            flags,
-            metadata: Metadata::default(),
             references: 0,
             granted: Vec::new(),
-        };
-        self.reserve(buffer.charge())?;
-        // The gap stops Linux from merging the CPU mappings of two buffers, as it never does.
-        self.buffers.offsets_used += bytes + PAGE;
-        self.buffers.live.insert(BufferId(offset), buffer);
-        Ok(BufferId(offset))
+        });
+        id
     }
 
     /// Whether a buffer lies in a GPU's own memory. An APU may serve VRAM from GTT instead.
@@ -168,14 +144,6 @@ impl Kernel {
         let is_vram = buffer.kind == Kind::Vram;
         let is_gtt = buffer.kind == Kind::Gtt || (is_vram && !self.is_in_vram(buffer));
         [is_vram, is_gtt].map(|counts| buffer.bytes * u64::from(counts))
-    }
-
-    pub fn reserve(&mut self, charge: Charge) -> Result {
-        let now = self.host.now();
-        self.budgets.reserve(charge, now).or_else(|_| {
-            self.drop_vanished_svm();
-            self.budgets.reserve(charge, now)
-        })
     }
 
     /// Drops the reference that [`Buffers::grant`] took.
@@ -191,11 +159,18 @@ impl Kernel {
         let buffer = self.buffers.get_mut(id);
         buffer.references -= references;
         if buffer.references == 0 {
-            if matches!(buffer.kind, Kind::Vram | Kind::Gtt) {
-                self.host.discard(id.0..id.0 + buffer.bytes);
-            }
-            self.budgets.release(buffer.charge(), self.host.now());
+            let token = buffer.token;
             self.buffers.live.remove(&id);
+            if self.device.transaction(|shared| shared.release(token)) {
+                self.buffers.orphan = Some(token);
+            }
+        }
+    }
+
+    /// We hear of a `close` beforehand, when the dmabuf is still open. This looks again afterwards.
+    pub fn reap_orphan(&mut self) {
+        if let Some(token) = self.buffers.orphan.take() {
+            self.device.transaction(|shared| shared.reap_buffer(token));
         }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 
-use super::buffer::{
-    BufferId, DOORBELL_BYTES, EVENT_PAGE_BYTES, EVENT_PAGE_OFFSET, Kind, doorbell_offset,
-    mmio_offset,
-};
-use crate::driver::abi::kfd::kfd_offset;
+use super::buffer::BufferId;
+use crate::driver::device::Kind;
 use crate::driver::files::File;
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::observer::Reference;
 use crate::driver::{Caller, Fd, Location, PAGE, Result};
+use crate::profile::Linux;
 use crate::{Call, Errno};
 
 /// What a program asks `mmap` to map of a file.
@@ -28,9 +26,11 @@ pub struct MapRequest {
 #[derive(Clone, Copy)]
 pub(in crate::driver) struct CpuMapping {
     /// `None` for the fixed pages of `/dev/kfd`.
-    buffer: Option<BufferId>,
+    pub buffer: Option<BufferId>,
     /// Added to an address, gives its offset in storage. It holds for any piece of the mapping.
     shift: u64,
+    /// Whether a child of `fork` has it too.
+    pub is_inherited: bool,
 }
 
 impl Kernel {
@@ -50,12 +50,13 @@ impl Kernel {
         if let File::Counter(_) | File::Directory { .. } = file {
             return Some(Err(Errno::ENODEV));
         }
+        let inherited = self.hold_inherited_buffer(&file, offset);
         let result = self.injector.admit(caller, Call::Mmap).and_then(|()| {
             let bytes = length.checked_next_multiple_of(PAGE).ok_or(Errno::ENOMEM)?;
             if bytes == 0 || !offset.is_multiple_of(PAGE) {
                 return Err(Errno::EINVAL);
             }
-            let (buffer, storage) = self.mmap_target(&file, offset, bytes)?;
+            let (buffer, storage) = self.mmap_target(&file, offset, bytes, inherited)?;
             // Even a read-only private mapping is refused, since `mprotect` could make it writable.
             if copy_on_write && buffer.is_some() {
                 return Err(Errno::EINVAL);
@@ -64,20 +65,26 @@ impl Kernel {
             let mapping = CpuMapping {
                 buffer,
                 shift: storage.wrapping_sub(address),
+                is_inherited: buffer.is_some(),
             };
             if let Some(buffer) = buffer {
                 self.buffers.retain(buffer, bytes);
                 self.observe_reference(Reference::CpuMapping(mapping.shift), buffer, bytes as i64);
+            } else {
+                self.host.keep_from_children(address..address + bytes);
             }
             self.unmapped(address..address + bytes);
             self.cpu_mappings.insert(address..address + bytes, mapping);
             if let Some(gpu) =
-                GpuIndex::all(&self.profile).find(|&gpu| doorbell_offset(gpu) == storage)
+                GpuIndex::all(&self.profile).find(|&gpu| self.doorbell_offset(gpu) == storage)
             {
                 self.gpus[gpu.0].doorbell_address = address;
             }
             Ok(address)
         });
+        if let Some(buffer) = inherited {
+            self.release_buffer(buffer, 0);
+        }
         let address = result.unwrap_or(0);
         let details = format_args!("offset={offset:#x} length={length:#x} address={address:#x}");
         self.log(caller, Call::Mmap.name(), &details, result.map(drop));
@@ -85,17 +92,28 @@ impl Kernel {
     }
 
     /// The buffer, if any, and the offset in storage that `offset` of `file` stands for.
-    fn mmap_target(&self, file: &File, offset: u64, bytes: u64) -> Result<(Option<BufferId>, u64)> {
+    fn mmap_target(
+        &self,
+        file: &File,
+        offset: u64,
+        bytes: u64,
+        inherited: Option<BufferId>,
+    ) -> Result<(Option<BufferId>, u64)> {
         let (id, within) = match *file {
             File::Dmabuf(id) => (id, offset),
             File::Render(_) => (self.buffers.at_offset(offset).ok_or(Errno::EINVAL)?, 0),
+            File::InheritedKfd if self.profile.linux() >= Linux::V7_2 => return Err(Errno::EBADF),
+            // Linux 6.12 goes by the caller, not by the descriptor.
+            File::InheritedKfd if !self.has_opened_kfd => return Err(Errno::EINVAL),
             _ => return Ok((None, self.kfd_mmap_target(offset, bytes)?)),
         };
         let buffer = &self.buffers[id];
         if within.saturating_add(bytes) > buffer.bytes {
             return Err(Errno::EINVAL);
         }
-        if matches!(*file, File::Render(client) if !buffer.is_granted(client)) {
+        if inherited.is_none()
+            && matches!(*file, File::Render(client) if !buffer.is_granted(client))
+        {
             return Err(Errno::EACCES);
         }
         match buffer.kind {
@@ -104,20 +122,19 @@ impl Kernel {
         }
     }
 
-    fn kfd_mmap_target(&self, offset: u64, bytes: u64) -> Result<u64> {
-        let gpu_id = (offset >> kfd_offset::GPU_ID_SHIFT) as u16;
-        let gpu = self.gpu(gpu_id.into()).map_err(|_| Errno::ENODEV);
-        let (storage, fits) = match offset & kfd_offset::KIND {
-            kfd_offset::EVENTS => (EVENT_PAGE_OFFSET, bytes <= EVENT_PAGE_BYTES),
-            kfd_offset::DOORBELL => (doorbell_offset(gpu?), bytes == DOORBELL_BYTES),
-            kfd_offset::MMIO => (mmio_offset(gpu?), bytes == PAGE),
-            _ => return Err(Errno::EINVAL),
-        };
-        if fits {
-            Ok(storage)
-        } else {
-            Err(Errno::EINVAL)
+    /// Linux will not have a device's mapping inherited again.
+    pub fn advise_fork(&mut self, addresses: Range<u64>, is_inherited: bool) -> Result {
+        if is_inherited && self.cpu_mappings.overlaps(addresses.clone()) {
+            return Err(Errno::EINVAL);
         }
+        for (range, mapping) in self.cpu_mappings.take(addresses) {
+            let mapping = CpuMapping {
+                is_inherited,
+                ..mapping
+            };
+            self.cpu_mappings.insert(range, mapping);
+        }
+        Ok(())
     }
 
     pub fn unmapped(&mut self, addresses: Range<u64>) {

@@ -1,13 +1,14 @@
-//! Sharing a buffer through a descriptor, within the process.
+//! Sharing a buffer through a descriptor, which carries the buffer's token.
 
 use super::allocation::Allocation;
-use super::buffer::{BufferId, Kind};
+use super::buffer::BufferId;
 use crate::Errno;
 use crate::driver::abi::CLOSE_ON_EXEC;
 use crate::driver::abi::kfd::{DmabufInfo, ExportDmabuf, ImportDmabuf, alloc_flags};
+use crate::driver::device::Kind;
 use crate::driver::files::File;
 use crate::driver::kernel::Kernel;
-use crate::driver::{Fd, Location, NewFile, Result};
+use crate::driver::{Fd, Location, Result};
 
 impl Kernel {
     /// The buffer behind a dmabuf descriptor.
@@ -24,11 +25,9 @@ impl Kernel {
         if let Kind::UserPages { .. } = buffer.kind {
             return Err(Errno::EPERM);
         }
-        // libdrm learns a dmabuf's size by seeking to its end.
-        let file = NewFile::Sized(buffer.bytes);
-        let fd = self
-            .host
-            .create("/dmabuf:", file, flags & CLOSE_ON_EXEC != 0)?;
+        let token = buffer.token;
+        self.device.transaction(|shared| shared.note_dmabuf(token));
+        let fd = self.host.open_token(token, flags & CLOSE_ON_EXEC != 0)?;
         self.install(fd, File::Dmabuf(id));
         Ok(fd as u32)
     }
@@ -46,22 +45,15 @@ impl Kernel {
     pub fn import_dmabuf(&mut self, args: &mut ImportDmabuf) -> Result {
         let gpu = self.gpu(args.gpu_id)?;
         let buffer = self.dmabuf(args.fd)?;
-        args.handle = self.new_allocation(Allocation {
-            buffer,
-            gpu,
-            va: args.va,
-            writable: true,
-            doubled: false,
-            process_vram_bytes: 0,
-            mapped: 0,
-        })?;
+        args.handle = self.new_allocation(Allocation::imported(buffer, gpu, args.va))?;
         Ok(())
     }
 
     pub fn get_dmabuf_info(&mut self, args: &mut DmabufInfo) -> Result {
         let id = self.dmabuf(args.fd)?;
         let buffer = &self.buffers[id];
-        let metadata = &buffer.metadata.bytes;
+        let metadata = self.metadata(id)?;
+        let metadata = metadata.bytes();
         args.size = buffer.bytes;
         // The program learns the metadata's size even when it has left too little room.
         let room = std::mem::replace(&mut args.metadata_size, metadata.len() as u32);

@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use super::budget::Charge;
 use super::page_table::Pte;
 use crate::Errno;
 use crate::driver::abi::Layout;
@@ -117,9 +116,10 @@ impl Kernel {
         let changes = changes.collect::<Result<Vec<_>>>()?;
         self.check_svm_range(&range)?;
         if !self.xnack {
-            self.reserve(Charge::UserPages(
-                range.end - range.start - self.svm_bytes(&range),
-            ))?;
+            self.retrying_without_vanished_svm(|kernel| {
+                let bytes = range.end - range.start - kernel.svm_bytes(&range);
+                (kernel.device).transaction(|shared| shared.reserve_svm(bytes))
+            })?;
         }
         let mut known = self.svm.take(range.clone()).into_iter().peekable();
         let mut at = range.start;
@@ -206,13 +206,23 @@ impl Kernel {
             .map(|(piece, _)| piece.end - piece.start)
             .sum();
         if bytes > 0 && !self.xnack {
-            self.budgets
-                .release(Charge::UserPages(bytes), self.host.now());
+            self.device.transaction(|shared| shared.release_svm(bytes));
         }
     }
 
+    /// Runs `reserve`, and again if it may have failed for the sake of ranges that are gone.
+    pub(super) fn retrying_without_vanished_svm<T>(
+        &mut self,
+        reserve: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        reserve(self).or_else(|_| {
+            self.drop_vanished_svm();
+            reserve(self)
+        })
+    }
+
     /// Catches up with pages that went unannounced, as when `free` unmaps a large block.
-    pub(super) fn drop_vanished_svm(&mut self) {
+    fn drop_vanished_svm(&mut self) {
         let mut suspects: Vec<_> = self
             .svm
             .overlapping(0..u64::MAX)
@@ -232,14 +242,12 @@ impl Kernel {
     /// Ranges are charged to the system budget only while XNACK is off.
     pub fn switch_xnack(&mut self, enabled: bool) -> Result {
         self.drop_vanished_svm();
-        let (charge, now) = (
-            Charge::UserPages(self.svm_bytes(&(0..u64::MAX))),
-            self.host.now(),
-        );
+        let bytes = self.svm_bytes(&(0..u64::MAX));
         if enabled {
-            self.budgets.release(charge, now);
+            self.device.transaction(|shared| shared.release_svm(bytes));
         } else {
-            self.budgets.reserve(charge, now)?;
+            self.device
+                .transaction(|shared| shared.reserve_svm(bytes))?;
         }
         self.xnack = enabled;
         Ok(())

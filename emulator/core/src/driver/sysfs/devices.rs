@@ -2,8 +2,8 @@
 
 use super::{Counter, DRM_MAJOR, KFD, Node, Tree};
 use crate::Profile;
+use crate::driver::device::Budgets;
 use crate::driver::kernel::GpuIndex;
-use crate::driver::memory::Budgets;
 use crate::profile::Linux;
 
 pub(super) const AMD: u32 = 0x1002;
@@ -19,6 +19,10 @@ pub(super) fn add(tree: &mut Tree, profile: &Profile, budgets: &Budgets) {
     );
     for (name, text) in [("initstate", "live"), ("coresize", "4096"), ("refcnt", "0")] {
         tree.text(format!("/sys/module/amdgpu/{name}"), text);
+    }
+    // Only AMD's own driver gives its version.
+    if profile.legacy_ipc {
+        tree.text("/sys/module/amdgpu/version".into(), "6.12.12");
     }
     tree.add("/sys/module/amdgpu/holders".into(), Node::Directory);
     for gpu in GpuIndex::all(profile) {

@@ -9,12 +9,13 @@ mod processes;
 mod topology;
 
 use std::collections::BTreeMap;
+use std::ops::Bound::Excluded;
 
 pub use claim::emulated_path;
 
 use super::Result;
+use super::device::{Budgets, ProcessId, Transaction};
 use super::kernel::GpuIndex;
-use super::memory::Budgets;
 use crate::{Errno, Profile};
 
 const KFD: &str = "/sys/devices/virtual/kfd/kfd";
@@ -28,8 +29,21 @@ pub(super) enum Counter {
     Vram(GpuIndex),
     VisibleVram(GpuIndex),
     Gtt(GpuIndex),
-    ProcessVram(GpuIndex),
+    ProcessVram(ProcessId, GpuIndex),
     NeighbourVram(GpuIndex),
+}
+
+impl Counter {
+    pub fn text(self, shared: &Transaction<'_>) -> String {
+        let bytes = match self {
+            Self::Vram(gpu) => shared.card_vram_used(gpu),
+            Self::VisibleVram(gpu) => shared.card_visible_vram_used(gpu),
+            Self::Gtt(gpu) => shared.gtt_used(gpu),
+            Self::ProcessVram(process, gpu) => shared.process_vram(process, gpu),
+            Self::NeighbourVram(gpu) => shared.neighbour(gpu),
+        };
+        format!("{bytes}\n")
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -64,6 +78,8 @@ pub enum EntryKind {
     Link(String),
     /// A character device, with its major and minor numbers.
     Device(u32, u32),
+    /// A dmabuf of this many bytes, which only a descriptor leads to.
+    Dmabuf(u64),
 }
 
 fn entry(path: String, node: &Node) -> Entry {
@@ -79,7 +95,15 @@ fn entry(path: String, node: &Node) -> Entry {
 }
 
 /// Nodes by absolute path.
+#[derive(Default)]
 pub(super) struct Tree(BTreeMap<String, Node>);
+
+/// The tree at one moment.
+pub(super) struct View<'a> {
+    fixed: &'a Tree,
+    /// The directories of the processes.
+    changing: Tree,
+}
 
 impl Tree {
     pub fn new(profile: &Profile, budgets: &Budgets, ram_bytes: u64, cpus: u32) -> Self {
@@ -113,7 +137,9 @@ impl Tree {
         let relative = "../".repeat(from.len() - 1 - shared) + &to[shared..].join("/");
         self.add(path, Node::Link(relative));
     }
+}
 
+impl View<'_> {
     pub fn resolve(&self, path: &str, follow: bool) -> Result<(String, &Node)> {
         let mut ahead: Vec<&str> = path.rsplit('/').collect();
         let (mut at, mut node, mut links) = (String::new(), &Node::Directory, 0);
@@ -127,7 +153,8 @@ impl Tree {
                 ".." => at.truncate(at.rfind('/').unwrap_or(0)),
                 _ => at.extend(["/", name]),
             }
-            node = self.0.get(&at).ok_or(Errno::ENOENT)?;
+            node = (self.fixed.0.get(&at).or_else(|| self.changing.0.get(&at)))
+                .ok_or(Errno::ENOENT)?;
             if let Node::Link(target) = node
                 && (follow || !ahead.is_empty())
             {
@@ -148,14 +175,21 @@ impl Tree {
             .map(|(path, node)| entry(path, node))
     }
 
-    /// What a directory lists, `.` and `..` first.
-    pub fn children(&self, directory: &str) -> impl Iterator<Item = Entry> {
+    /// What a directory lists after the path `last`. It begins with `.` and `..`.
+    pub fn child_after(&self, directory: &str, last: Option<&str>) -> Option<Entry> {
         let prefix = format!("{directory}/");
-        let dots = [".", ".."].map(|name| entry(format!("{prefix}{name}"), &Node::Directory));
+        let dots = |name| Some(entry(format!("{prefix}{name}"), &Node::Directory));
+        let Some(last) = last else { return dots(".") };
+        if last[prefix.len()..] == *"." {
+            return dots("..");
+        }
         // '0' is the character after '/'.
-        let below = self.0.range(prefix.clone()..format!("{directory}0"));
-        let children = below.filter(move |(path, _)| !path[prefix.len()..].contains('/'));
-        dots.into_iter()
-            .chain(children.map(|(path, node)| entry(path.clone(), node)))
+        let end = format!("{directory}0");
+        let children = [self.fixed, &self.changing].into_iter().filter_map(|tree| {
+            let mut below = tree.0.range::<str, _>((Excluded(last), Excluded(&*end)));
+            below.find(|(path, _)| !path[prefix.len()..].contains('/'))
+        });
+        let first = children.min_by_key(|&(path, _)| path);
+        first.map(|(path, node)| entry(path.clone(), node))
     }
 }

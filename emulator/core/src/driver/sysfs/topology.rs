@@ -6,8 +6,8 @@ use super::{KFD, Node, Tree};
 use crate::Profile;
 use crate::driver::PAGE;
 use crate::driver::abi::kfd::{cache_type, capability, heap_type};
+use crate::driver::device::Budgets;
 use crate::driver::kernel::GpuIndex;
-use crate::driver::memory::Budgets;
 use crate::profile::{Linux, Package};
 
 /// Four watch points, and doorbells that take a 64-bit index.

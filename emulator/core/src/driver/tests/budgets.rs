@@ -210,10 +210,8 @@ impl Model {
                 Reference::Gem(args.unwrap().handle)
             }
             (Reference::Descriptor(fd), 2) => {
-                let copy = process
-                    .driver
-                    .open("/sys/module/amdgpu/refcnt", false, true)
-                    .unwrap();
+                let token = process.host.state().tokens[&fd].clone();
+                let copy = process.host.receive(token);
                 process.driver.duplicated(fd, copy);
                 Reference::Descriptor(copy)
             }
@@ -252,7 +250,7 @@ impl Model {
                 }
                 self.process.free(handle).unwrap();
             }
-            Reference::Descriptor(fd) => self.process.driver.closing(fd, fd),
+            Reference::Descriptor(fd) => self.process.close(fd),
             Reference::Gem(id) => {
                 _ = self
                     .process
@@ -310,10 +308,7 @@ impl Model {
 
     fn check(&self) {
         let (system, ttm) = self.system_and_ttm();
-        assert_eq!(
-            self.process.driver.lock().budgets.host_used(),
-            (system, ttm)
-        );
+        assert_eq!(self.process.host_used(), (system, ttm));
         for gpu in 0..self.gpus() {
             let (used, available) = if self.apu {
                 (
@@ -373,7 +368,8 @@ proptest! {
         }
         model.managed(0, 128, false);
         model.check();
-        assert_eq!(model.process.driver.lock().budgets.host_used(), (0, 0));
-        assert_eq!(model.process.host.state().discarded_bytes, model.stored_bytes);
+        assert_eq!(model.process.host_used(), (0, 0));
+        let discarded = &model.process.host.machine.state().discarded;
+        assert_eq!(discarded.iter().map(|it| it.end - it.start - PAGE).sum::<u64>(), model.stored_bytes);
     }
 }

@@ -7,7 +7,6 @@ use super::{MIB, Process};
 use crate::Errno;
 use crate::driver::PAGE;
 use crate::driver::abi::kfd::alloc_flags::VRAM;
-use crate::driver::kernel::GpuIndex;
 
 const VA: u64 = 1 << 32;
 const GIB: u64 = 1 << 30;
@@ -21,7 +20,7 @@ impl Process {
     }
 
     fn set_clock(&self, millis: u64) {
-        self.host.state().now = Duration::from_millis(millis);
+        self.host.machine.state().now = Duration::from_millis(millis);
     }
 
     /// The values that `read` gives in a quarter of a second.
@@ -117,21 +116,11 @@ fn a_graphics_client_gives_way() {
     assert_eq!(used.last(), Some(&(256 * MIB)));
 }
 
-/// The `vram_GPUID` file of each process that KFD lists.
-fn process_counters(process: &Process) -> Vec<String> {
-    let driver = &process.driver;
-    let directory = driver.open("/sys/class/kfd/kfd/proc", false, true).unwrap();
-    let entries = std::iter::from_fn(|| driver.next_entry(directory).unwrap()).skip(2);
-    entries
-        .map(|entry| format!("{}/vram_{}", entry.path, GpuIndex(0).id()))
-        .collect()
-}
-
 #[test]
 fn a_container_is_listed_under_another_pid_among_others() {
     let process = Process::untidy("container = true\nneighbour = '64 MiB'");
     assert_eq!(process.process_vram(0), Err(Errno::ENOENT));
-    let paths = process_counters(&process);
+    let paths = process.process_counters();
     let figures = || paths.iter().map(|path| process.figure(path).unwrap());
     process.allocate(0, VA, 10 * MIB, VRAM).unwrap();
     assert_eq!(figures().collect::<Vec<_>>(), [0, 0, 10 * MIB, 6 * MIB]);
@@ -147,7 +136,7 @@ fn a_container_is_listed_under_another_pid_among_others() {
         ("container = true", 3),
         ("container = true\nper-process-counter = false", 0),
     ] {
-        assert_eq!(process_counters(&Process::untidy(settings)).len(), listed);
+        assert_eq!(Process::untidy(settings).process_counters().len(), listed);
     }
 }
 

@@ -56,9 +56,10 @@ fn request_beliefs(call: Call) -> Vec<String> {
         .to_uppercase()
         .replace('-', "_");
     let (request, family, number) = match call.number() {
+        // Linux's headers lack the calls of AMD's own driver.
+        Number::Kfd(0x80..) | Number::NotAnIoctl => return Vec::new(),
         Number::Kfd(number) => (format!("AMDKFD_IOC_{name}"), 'K', number),
         Number::Drm(number) => (format!("DRM_IOCTL_{name}"), 'd', number),
-        Number::NotAnIoctl => return Vec::new(),
     };
     // The driver reads no more of a long argument than the structure that it has for the call.
     let process = Process::on("radeon");

@@ -2,32 +2,100 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use crate::Errno;
-use crate::driver::{CopyFault, Fd, Host, Location, NewFile, Result};
+use crate::driver::{CopyFault, Fd, Host, Location, NewFile, Result, Token};
 
 /// The addresses that the process has mapped.
 const MAPPED: Range<u64> = 0x1_0000..1 << 47;
 
-#[derive(Default)]
-pub struct State {
-    /// By whether it is in storage, and its address.
-    bytes: BTreeMap<(bool, u64), u8>,
-    pub texts: BTreeMap<Fd, String>,
-    pub discarded_bytes: u64,
-    pub read_lengths: Vec<usize>,
-    pub now: Duration,
-    pub log: String,
+/// Room for some hundreds of buffers.
+const SHARED_WORDS: usize = 1 << 15;
+
+/// An open token, as a descriptor or a message refers to it.
+pub type OpenToken = Arc<Token>;
+
+/// What the processes of a test share.
+pub struct Machine {
+    words: Vec<AtomicU64>,
+    state: Mutex<MachineState>,
 }
 
 #[derive(Default)]
-pub struct FakeHost(Mutex<State>);
+pub struct MachineState {
+    pub storage: BTreeMap<u64, u8>,
+    tokens: Vec<Weak<Token>>,
+    pub discarded: Vec<Range<u64>>,
+    pub now: Duration,
+    processes: u32,
+}
+
+impl Machine {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self {
+            words: (0..SHARED_WORDS).map(|_| AtomicU64::new(0)).collect(),
+            state: Mutex::default(),
+        })
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, MachineState> {
+        self.state.lock().unwrap()
+    }
+}
+
+/// What one process has.
+#[derive(Default)]
+pub struct State {
+    pid: u32,
+    memory: BTreeMap<u64, u8>,
+    /// Every descriptor that it has ever had.
+    pub texts: BTreeMap<Fd, String>,
+    pub tokens: BTreeMap<Fd, OpenToken>,
+    pub life: Option<OpenToken>,
+    pub read_lengths: Vec<usize>,
+    pub log: String,
+}
+
+pub struct FakeHost {
+    pub machine: Arc<Machine>,
+    state: Mutex<State>,
+}
 
 impl FakeHost {
+    pub fn new(machine: &Arc<Machine>) -> Arc<Self> {
+        let host = Self {
+            machine: Arc::clone(machine),
+            state: Mutex::default(),
+        };
+        host.take_new_pid();
+        Arc::new(host)
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap()
+        self.state.lock().unwrap()
+    }
+
+    pub fn take_new_pid(&self) {
+        self.machine.state().processes += 1;
+        self.state().pid = 76 + self.machine.state().processes;
+    }
+
+    /// Gives the process a descriptor, without telling its driver.
+    pub fn receive(&self, token: OpenToken) -> Fd {
+        let fd = self.create("", NewFile::Empty, true).unwrap();
+        self.state().tokens.insert(fd, token);
+        fd
+    }
+
+    fn with_bytes<T>(&self, stored: bool, work: impl FnOnce(&mut BTreeMap<u64, u8>) -> T) -> T {
+        if stored {
+            work(&mut self.machine.state().storage)
+        } else {
+            work(&mut self.state().memory)
+        }
     }
 
     /// Whether the bytes are in storage, and their addresses.
@@ -49,17 +117,17 @@ impl Host for FakeHost {
         let (stored, Range { start, end }) = self.span(from, bytes.len())?;
         self.state().read_lengths.push(bytes.len());
         bytes.fill(0);
-        for ((_, at), byte) in self.state().bytes.range((stored, start)..(stored, end)) {
-            bytes[(at - start) as usize] = *byte;
-        }
+        self.with_bytes(stored, |all| {
+            for (at, byte) in all.range(start..end) {
+                bytes[(at - start) as usize] = *byte;
+            }
+        });
         Ok(())
     }
 
     fn write(&self, to: Location, bytes: &[u8]) -> Result {
         let (stored, range) = self.span(to, bytes.len())?;
-        self.state()
-            .bytes
-            .extend(range.zip(bytes).map(|(at, byte)| ((stored, at), *byte)));
+        self.with_bytes(stored, |all| all.extend(range.zip(bytes.iter().copied())));
         Ok(())
     }
 
@@ -100,8 +168,41 @@ impl Host for FakeHost {
     }
 
     fn discard(&self, offsets: Range<u64>) {
-        self.state().discarded_bytes += offsets.end - offsets.start;
+        let mut machine = self.machine.state();
+        machine.storage.retain(|at, _| !offsets.contains(at));
+        machine.discarded.push(offsets);
     }
+
+    fn shared_memory(&self) -> &[AtomicU64] {
+        &self.machine.words
+    }
+
+    fn open_token(&self, token: Token, _: bool) -> Result<Fd> {
+        let token = Arc::new(token);
+        self.machine.state().tokens.push(Arc::downgrade(&token));
+        Ok(self.receive(token))
+    }
+
+    fn token_of(&self, fd: Fd) -> Option<Token> {
+        self.state().tokens.get(&fd).map(|token| **token)
+    }
+
+    fn is_token_open(&self, token: Token) -> bool {
+        let machine = self.machine.state();
+        (machine.tokens.iter().filter_map(Weak::upgrade)).any(|open| *open == token)
+    }
+
+    fn keep_for_life(&self, fd: Fd) -> Result {
+        let mut state = self.state();
+        state.life = state.tokens.remove(&fd);
+        Ok(())
+    }
+
+    fn close(&self, fd: Fd) {
+        self.state().tokens.remove(&fd);
+    }
+
+    fn keep_from_children(&self, _: Range<u64>) {}
 
     fn create(&self, _: &str, file: NewFile<'_>, _: bool) -> Result<Fd> {
         let fd = 3 + self.state().texts.len() as Fd;
@@ -127,7 +228,7 @@ impl Host for FakeHost {
     fn watch(&self, _: Fd, _: bool) {}
 
     fn now(&self) -> Duration {
-        self.state().now
+        self.machine.state().now
     }
 
     /// Every deadline has passed, so no wait sleeps.
@@ -144,7 +245,7 @@ impl Host for FakeHost {
     }
 
     fn pid(&self) -> u32 {
-        77
+        self.state().pid
     }
 
     fn log(&self, line: &str) {

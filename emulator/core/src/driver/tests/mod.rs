@@ -8,11 +8,12 @@ mod host;
 mod machines;
 mod malformed;
 mod page_tables;
+mod processes;
 mod queues;
 
 use std::sync::Arc;
 
-use host::FakeHost;
+use host::{FakeHost, Machine};
 
 use super::abi::Layout;
 use super::abi::kfd::{
@@ -48,37 +49,50 @@ struct Process {
 
 impl Process {
     fn on(profile: &str) -> Self {
+        Self::join(profile, FakeHost::new(&Machine::new()))
+    }
+
+    fn join(profile: &str, host: Arc<FakeHost>) -> Self {
         let profile =
             Profile::built_in(profile).unwrap_or_else(|| Profile::parse(profile).unwrap());
-        let (host, gpus) = (Arc::new(FakeHost::default()), GpuIndex::all(&profile));
         let launch = Launch {
             profile,
             faults: Vec::new(),
             log: Some("log".into()),
         };
-        let driver = Driver::new(launch, host.clone());
-        let kfd = driver.open("/dev/kfd", true, true).unwrap();
         let mut process = Self {
-            driver,
+            driver: Driver::new(launch, host.clone()).unwrap(),
             host,
-            kfd,
+            kfd: -1,
             render: Vec::new(),
         };
+        process.acquire();
+        process
+    }
+
+    fn acquire(&mut self) {
+        self.kfd = self.driver.open("/dev/kfd", true, true).unwrap();
+        self.render.clear();
+        let gpus = GpuIndex::all(&self.driver.lock().profile);
         for gpu in gpus {
             let path = format!("/dev/dri/renderD{}", gpu.render_minor());
-            let fd = process.driver.open(&path, true, true).unwrap();
-            process.render.push(fd);
-            process
-                .call(
-                    Call::AcquireVm,
-                    AcquireVm {
-                        drm_fd: fd as u32,
-                        gpu_id: gpu.id(),
-                    },
-                )
+            let fd = self.driver.open(&path, true, true).unwrap();
+            self.render.push(fd);
+            let (drm_fd, gpu_id) = (fd as u32, gpu.id());
+            self.call(Call::AcquireVm, AcquireVm { drm_fd, gpu_id })
                 .unwrap();
         }
-        process
+    }
+
+    fn close(&self, fd: Fd) {
+        self.driver.closing(fd, fd);
+        self.host.close(fd);
+        self.driver.closed();
+    }
+
+    /// What is taken from the system and TTM budgets.
+    fn host_used(&self) -> (u64, u64) {
+        self.driver.lock().device.read(|shared| shared.host_used())
     }
 
     /// Makes an ioctl whose argument is `bytes`. DRM calls go to the first GPU.
@@ -172,7 +186,7 @@ impl Process {
 
     fn text(&self, path: &str) -> Result<String> {
         let fd = self.driver.open(path, false, true)?;
-        self.driver.closing(fd, fd);
+        self.close(fd);
         Ok(self.host.state().texts[&fd].clone())
     }
 
@@ -183,6 +197,15 @@ impl Process {
     fn card(&self, gpu: usize, name: &str) -> u64 {
         self.figure(&format!("/sys/class/drm/card{gpu}/device/mem_info_{name}"))
             .unwrap()
+    }
+
+    /// The `vram_GPUID` file of each process that KFD lists.
+    fn process_counters(&self) -> Vec<String> {
+        let directory = (self.driver.open("/sys/class/kfd/kfd/proc", false, true)).unwrap();
+        let entries = std::iter::from_fn(|| self.driver.next_entry(directory).unwrap()).skip(2);
+        entries
+            .map(|entry| format!("{}/vram_{}", entry.path, GpuIndex(0).id()))
+            .collect()
     }
 
     fn process_vram(&self, gpu: usize) -> Result<u64> {

@@ -4,7 +4,6 @@ use super::Process;
 use crate::Call;
 use crate::driver::abi::kfd::{CreateQueue, Id, alloc_flags, queue_type};
 use crate::driver::kernel::GpuIndex;
-use crate::driver::memory::doorbell_offset;
 use crate::driver::{Host, Location, PAGE};
 
 pub const RING: u64 = 1 << 32;
@@ -38,7 +37,7 @@ impl Process {
 
     pub fn submit(&self, packets: &[u8], doorbell: u64) {
         self.host.write(Location::Process(RING), packets).unwrap();
-        let page = Location::Storage(doorbell_offset(GpuIndex(0)));
+        let page = Location::Storage(self.driver.lock().doorbell_offset(GpuIndex(0)));
         self.host.write(page, &doorbell.to_le_bytes()).unwrap();
     }
 }

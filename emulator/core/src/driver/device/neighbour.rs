@@ -1,4 +1,4 @@
-//! Other processes on the GPU, whose use of memory keeps changing.
+//! Imaginary programs on the GPU, whose use of memory keeps changing.
 
 use std::time::Duration;
 
