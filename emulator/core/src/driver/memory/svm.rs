@@ -26,13 +26,15 @@ pub(in crate::driver) struct SvmRange {
     access: u32,
     /// The set of GPUs with access that causes no migration.
     in_place: u32,
+    /// The set of GPUs that have it mapped. Linux leaves it mapped on one that loses access.
+    mapped: u32,
     flags: u32,
     granularity: u32,
 }
 
 impl SvmRange {
     fn is_accessible(self, gpu: GpuIndex) -> bool {
-        (self.access | self.in_place) & gpu.bit() != 0
+        (self.access | self.in_place | self.mapped) & gpu.bit() != 0
     }
 }
 
@@ -69,6 +71,7 @@ impl Kernel {
             prefetch: UNDEFINED,
             access: if self.xnack { u32::MAX } else { 0 },
             in_place: 0,
+            mapped: 0,
             flags: svm_flags::HOST_ACCESS | svm_flags::COHERENT,
             granularity: 9,
         }
@@ -114,6 +117,9 @@ impl Kernel {
             .iter()
             .map(|&attribute| self.svm_change(attribute));
         let changes = changes.collect::<Result<Vec<_>>>()?;
+        if self.gpus.iter().all(|gpu| gpu.vm.is_none()) {
+            return Err(Errno::EINVAL);
+        }
         self.check_svm_range(&range)?;
         if !self.xnack {
             self.retrying_without_vanished_svm(|kernel| {
@@ -134,17 +140,19 @@ impl Kernel {
                 });
             changes.iter().for_each(|change| change(&mut state));
             at = piece.end;
-            self.make_svm_tables(&piece, state);
+            if !self.xnack {
+                self.map_svm(&piece, &mut state);
+            }
             self.svm.insert_merged(piece, state);
         }
         Ok(())
     }
 
     /// Without XNACK, a range is mapped at once on each GPU that has access to it.
-    fn make_svm_tables(&mut self, range: &Range<u64>, state: SvmRange) {
+    fn map_svm(&mut self, range: &Range<u64>, state: &mut SvmRange) {
+        state.mapped |= state.access | state.in_place;
         for gpu in GpuIndex::all(&self.profile) {
-            if !self.xnack
-                && state.is_accessible(gpu)
+            if state.is_accessible(gpu)
                 && let Ok(vm) = self.vm(gpu)
             {
                 self.client_mut(vm)

@@ -10,6 +10,7 @@ mod malformed;
 mod page_tables;
 mod processes;
 mod queues;
+mod svm;
 
 use std::sync::Arc;
 
