@@ -53,6 +53,7 @@ impl TargetArgs {
 
     pub(crate) fn target(&self, stack: &Stack) -> Result<Target> {
         let mut device = supervisor::Device {
+            capabilities: [Need::Ipc].into(),
             env: stack.env.clone(),
             shared_gpus: stack.shared_gpus.clone(),
             lock_folder: self.lock_dir.clone(),
@@ -60,9 +61,7 @@ impl TargetArgs {
         };
         match stack.device {
             Device::Hardware => {
-                device
-                    .capabilities
-                    .extend([Need::KernelDispatch, Need::Ipc]);
+                device.capabilities.insert(Need::KernelDispatch);
                 device
                     .capabilities
                     .extend(self.disruptive.then_some(Need::Disruptive));
@@ -75,7 +74,6 @@ impl TargetArgs {
         }
         if stack.launch().is_some() {
             device.kernel_dispatch_exit_code = Some(emulator::KERNEL_DISPATCH_EXIT_CODE);
-            device.cannot_attach = true;
             device.refusal_exit_code = Some(emulator::CANNOT_EMULATE_EXIT_CODE);
         }
         let worker = env::current_exe().context("cannot find this executable, to start workers");

@@ -122,14 +122,23 @@ impl Budget {
     /// Changes how many bytes of an object its pattern covers, unless that is too many. Touched
     /// VRAM is charged to the host too, since it may be backed there.
     pub(crate) fn touch(&self, memory: MemoryId, old_bytes: u64, new_bytes: u64) -> bool {
-        let host = (self.quota_of[memory] != Some(HOST)).then(|| &self.quotas[HOST]);
-        let quotas = || [&self.touched].into_iter().chain(host);
         let more = pages(new_bytes).saturating_sub(pages(old_bytes));
-        let fits = quotas().all(|quota| more <= quota.left());
+        let fits = self.touch_quotas(memory).all(|quota| more <= quota.left());
         if fits && new_bytes != old_bytes {
-            quotas().for_each(|quota| quota.change(old_bytes, new_bytes));
+            self.retouch(memory, old_bytes, new_bytes);
         }
         fits
+    }
+
+    /// The same for a pattern that another process has written already.
+    pub(crate) fn retouch(&self, memory: MemoryId, old_bytes: u64, new_bytes: u64) {
+        self.touch_quotas(memory)
+            .for_each(|quota| quota.change(old_bytes, new_bytes));
+    }
+
+    fn touch_quotas(&self, memory: MemoryId) -> impl Iterator<Item = &Quota> {
+        let host = (self.quota_of[memory] != Some(HOST)).then(|| &self.quotas[HOST]);
+        [&self.touched].into_iter().chain(host)
     }
 
     pub(crate) fn touch_limit_bytes(&self) -> u64 {

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use hsa_stress_scenario::Kind;
+
 use crate::object::Object;
 use crate::plan::{GroupId, Planned, Selection};
 
@@ -36,6 +38,11 @@ impl Group<'_> {
         self.live += 1;
         self.line = line;
         members.push_mut(object)
+    }
+
+    /// The kind of its members, if it has any.
+    pub fn kind(&self) -> Option<Kind> {
+        self.members.first().map(Object::kind)
     }
 
     /// Empties the group, and returns its live members.
@@ -83,7 +90,7 @@ impl Groups<'_> {
             .filter(move |object| object.is_live() == any_live)
     }
 
-    fn all(&self, selection: Selection) -> impl Iterator<Item = &Object> + Clone {
+    pub fn all(&self, selection: Selection) -> impl Iterator<Item = &Object> + Clone {
         let members = &self.0[selection.group].members;
         selection
             .part

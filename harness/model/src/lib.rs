@@ -10,10 +10,12 @@
 pub mod action;
 pub mod allowance;
 pub mod attributes;
+pub mod backing;
 pub mod budget;
 pub mod ceiling;
 mod checks;
 mod groups;
+pub mod inheritance;
 pub mod ledger;
 mod lower;
 pub mod machine;
@@ -39,7 +41,7 @@ pub const PAGE_BYTES: u64 = 4096;
 pub const ADDRESS_SPACE_BYTES: u64 = 1 << 47;
 
 /// Why the steps end early.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Stop {
     /// The machine lacks something that they need.
     Skipped(String),

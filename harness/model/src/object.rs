@@ -1,11 +1,15 @@
 //! The things that a scenario holds.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Weak};
 
 use hsa_stress_scenario::{Kind, Permission, Via};
 
-use super::allowance::Cost;
+use serde::{Deserialize, Serialize};
+
 use super::pattern::{Cover, Stamp};
+use crate::action::SvmFlag;
+use crate::backing::{Backing, Physical};
 use crate::machine::{AgentId, MemoryId};
 use crate::signature::MemoryKind;
 
@@ -17,12 +21,22 @@ pub enum Object {
     Handle(Handle),
     Mapping(Box<Mapping>),
     Descriptor(Descriptor),
-    /// What is left of a freed object, for calls that test stale arguments.
-    Tombstone(Extent, MemoryKind),
+    IpcHandle(Box<IpcHandle>),
+    Tombstone(Tombstone),
+}
+
+/// What is left of a freed object, for calls that test stale arguments.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Tombstone {
+    pub extent: Extent,
+    pub memory: MemoryKind,
+    pub kind: Kind,
+    /// Whether it was attached through IPC.
+    pub was_attached: bool,
 }
 
 /// An address range. For a handle, `address` is its value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub address: u64,
     pub bytes: u64,
@@ -37,7 +51,7 @@ impl Extent {
         self.address.saturating_add(self.bytes)
     }
 
-    pub fn range(self) -> std::ops::Range<u64> {
+    pub fn range(self) -> Range<u64> {
         self.address..self.end()
     }
 
@@ -50,10 +64,18 @@ impl Extent {
     pub fn resized(self, bytes: u64) -> Self {
         Self { bytes, ..self }
     }
+
+    /// The addresses at these offsets from its start.
+    pub fn part(self, part: &Range<u64>) -> Self {
+        Self::new(
+            self.address.saturating_add(part.start),
+            part.end - part.start,
+        )
+    }
 }
 
-impl From<std::ops::Range<u64>> for Extent {
-    fn from(range: std::ops::Range<u64>) -> Self {
+impl From<Range<u64>> for Extent {
+    fn from(range: Range<u64>) -> Self {
         Self::new(range.start, range.end - range.start)
     }
 }
@@ -90,8 +112,11 @@ pub struct Extras {
     pub gpus: Option<Vec<AgentId>>,
     /// Whether other GPUs may have it mapped too.
     pub maybe_others: bool,
-    /// Each lock, as the address that GPUs must use and which of them may.
-    pub locks: Vec<(u64, Vec<AgentId>)>,
+    pub locks: Vec<Lock>,
+    /// The SVM flags that have ever been set on any of its pages.
+    pub svm_flags: Vec<SvmFlag>,
+    /// Whether GPUs may only read some of it.
+    pub is_read_only: bool,
     pub userdata: u64,
     /// Whether it was allocated with flags, which can change its grain.
     pub flagged: bool,
@@ -101,6 +126,15 @@ pub struct Extras {
     pub backing: Option<Arc<Backing>>,
     /// For an import: how to give it back.
     pub import: Option<Import>,
+}
+
+/// A lock of a block, or of part of one.
+#[derive(Debug, Clone)]
+pub struct Lock {
+    pub part: Range<u64>,
+    /// The address at which GPUs find that part, and which of them may.
+    pub alias: u64,
+    pub gpus: Vec<AgentId>,
 }
 
 /// How an imported block was made, with the address that the runtime returned.
@@ -154,47 +188,6 @@ impl Block {
     }
 }
 
-/// Physical memory that several objects can refer to. It is due back when the last has gone.
-#[derive(Debug)]
-pub struct Backing {
-    pub memory: MemoryId,
-    pub bytes: u64,
-    state: Mutex<BackingState>,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct BackingState {
-    pub stamp: Stamp,
-    pub cost: Cost,
-    /// Whether it may now belong to something else, so that it must not be touched.
-    pub forfeit: bool,
-    /// Whether a descriptor of it has been imported.
-    pub imported: bool,
-    /// Whether it has been mapped into a reservation.
-    pub was_mapped: bool,
-    /// How many blocks and mappings show it.
-    pub aliases: u32,
-}
-
-impl Backing {
-    pub fn new(memory: MemoryId, bytes: u64, stamp: Stamp, cost: Cost) -> Arc<Self> {
-        let state = Mutex::new(BackingState {
-            stamp,
-            cost,
-            ..BackingState::default()
-        });
-        Arc::new(Self {
-            memory,
-            bytes,
-            state,
-        })
-    }
-
-    pub fn state(&self) -> std::sync::MutexGuard<'_, BackingState> {
-        crate::lock(&self.state)
-    }
-}
-
 /// One reference to a vmem handle.
 #[derive(Debug, Clone)]
 pub struct Handle {
@@ -227,6 +220,27 @@ pub struct Descriptor {
     pub offset: Option<u64>,
 }
 
+/// An `hsa_amd_ipc_memory_t`.
+#[derive(Debug, Clone)]
+pub struct IpcHandle {
+    pub words: [u64; 4],
+    /// The kind of block that it was made from.
+    pub kind: MemoryKind,
+    pub physical: Arc<Physical>,
+    pub exporter: Weak<Backing>,
+}
+
+impl IpcHandle {
+    /// The buffer that it names, for as long as any block shows that. Its header promises no more.
+    pub fn buffer(&self) -> Option<Arc<Backing>> {
+        self.is_valid().then(|| self.exporter.upgrade())?
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.physical.state().aliases > 0
+    }
+}
+
 impl Object {
     pub fn is_live(&self) -> bool {
         !matches!(self, Self::Tombstone(..))
@@ -236,7 +250,8 @@ impl Object {
         match self {
             Self::Block(Block { extent, .. })
             | Self::Reservation(extent)
-            | Self::Tombstone(extent, _) => *extent,
+            | Self::Tombstone(Tombstone { extent, .. }) => *extent,
+            Self::IpcHandle(handle) => Extent::new(handle.words[0], handle.physical.bytes),
             Self::Mapping(mapping) => mapping.extent,
             Self::Handle(handle) => Extent::new(handle.value, handle.backing.bytes),
             Self::Descriptor(held) => Extent::new(held.fd, held.backing.bytes),
@@ -245,15 +260,18 @@ impl Object {
 
     pub fn memory_kind(&self) -> MemoryKind {
         match self {
-            Self::Block(Block { kind, .. }) | Self::Tombstone(_, kind) => *kind,
+            Self::Block(Block { kind, .. }) | Self::Tombstone(Tombstone { memory: kind, .. }) => {
+                *kind
+            }
             Self::Reservation(_) | Self::Handle(_) | Self::Mapping(_) => MemoryKind::Vmem,
-            Self::Descriptor(_) => MemoryKind::Shared,
+            Self::Descriptor(_) | Self::IpcHandle(_) => MemoryKind::Shared,
         }
     }
 
-    /// Its kind, while it is live.
-    pub fn kind(&self) -> Option<Kind> {
-        Some(match self {
+    /// What it is, or was.
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        match self {
             Self::Block(block) if block.kind == MemoryKind::Shared => Kind::View,
             Self::Block(block) if block.kind == MemoryKind::System => Kind::Pages,
             Self::Block(_) => Kind::Block,
@@ -262,14 +280,31 @@ impl Object {
             Self::Mapping(_) => Kind::Mapping,
             Self::Descriptor(Descriptor { offset: None, .. }) => Kind::HandleDescriptor,
             Self::Descriptor(_) => Kind::BlockDescriptor,
-            Self::Tombstone(..) => return None,
-        })
+            Self::IpcHandle(_) => Kind::IpcHandle,
+            Self::Tombstone(tombstone) => tombstone.kind,
+        }
     }
 
-    /// Whether another block or mapping shows the same memory.
-    pub fn has_alias(&self) -> bool {
-        self.backing()
-            .is_some_and(|backing| backing.state().aliases > 1)
+    /// Whether it is, or was, a block attached through IPC.
+    #[inline]
+    pub fn is_attached(&self) -> bool {
+        match self {
+            Self::Block(Block {
+                extras: Some(extras),
+                ..
+            }) => {
+                matches!(extras.import, Some(Import::Ipc(_)))
+            }
+            Self::Tombstone(tombstone) => tombstone.was_attached,
+            _ => false,
+        }
+    }
+
+    /// Whether both show the same memory.
+    pub fn is_alias_of(&self, other: &Self) -> bool {
+        let backings = self.backing().zip(other.backing());
+        std::ptr::eq(self, other)
+            || backings.is_some_and(|(a, b)| Arc::ptr_eq(&a.physical, &b.physical))
     }
 
     /// Whether its memory may now belong to something else.
@@ -294,7 +329,7 @@ impl Object {
             Self::Handle(Handle { backing, .. }) | Self::Descriptor(Descriptor { backing, .. }) => {
                 Some(backing)
             }
-            Self::Reservation(_) | Self::Tombstone(..) => None,
+            Self::Reservation(_) | Self::IpcHandle(_) | Self::Tombstone(..) => None,
         }
     }
 
@@ -319,10 +354,20 @@ impl Object {
         }
     }
 
+    #[inline(always)]
+    pub fn tombstone(&self) -> Tombstone {
+        Tombstone {
+            extent: self.extent(),
+            memory: self.memory_kind(),
+            kind: self.kind(),
+            was_attached: self.is_attached(),
+        }
+    }
+
     /// Leaves a tombstone in the object's place.
     #[inline(always)]
     pub fn take(&mut self) -> Self {
-        let tombstone = Self::Tombstone(self.extent(), self.memory_kind());
+        let tombstone = Self::Tombstone(self.tombstone());
         std::mem::replace(self, tombstone)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// Blocks up to this size are always covered whole.
 pub const SMALL_BYTES: u64 = 128 << 10;
 /// The length of each part that is covered in a larger one.
@@ -133,7 +135,7 @@ fn unaligned(offset: u64, len: usize) -> usize {
 }
 
 /// How much of an object holds its pattern.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cover {
     #[default]
     Nothing,
@@ -182,7 +184,7 @@ impl Cover {
 }
 
 /// What was last written to some memory.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// The identity that its pattern comes from.
     pub identity: u64,
@@ -198,10 +200,13 @@ impl Stamp {
 
     /// The parts that hold the pattern within the first `limit` bytes.
     pub fn windows(self, limit: u64) -> impl Iterator<Item = Range<u64>> {
-        let clipped = self
-            .cover
-            .windows(self.len)
-            .map(move |part| part.start..part.end.min(limit));
+        self.windows_within(0..limit)
+    }
+
+    /// The same within any range.
+    pub fn windows_within(self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let clip = move |part: Range<u64>| part.start.max(range.start)..part.end.min(range.end);
+        let clipped = self.cover.windows(self.len).map(clip);
         clipped.filter(|part| !part.is_empty())
     }
 

@@ -15,7 +15,11 @@ pub enum PointerType {
     Reserved,
     /// As part of a vmem mapping.
     Mapped,
-    /// As an import, or in a way that we have no name for.
+    /// As an import of a descriptor.
+    Graphics,
+    /// As an import of an IPC handle.
+    Ipc,
+    /// In a way that we have no name for.
     Otherwise,
 }
 
@@ -38,6 +42,8 @@ pub struct Answer {
 pub enum Fact<'a> {
     /// It is of this type, which the text describes. If not, no later fact is judged.
     Type(PointerType, &'static str),
+    /// It lies in an import of either type. If not, no later fact is judged.
+    Imported,
     /// Its block starts here, as agents see it.
     Base(u64),
     /// Its block or reservation starts here, as the host sees it.
@@ -56,7 +62,7 @@ pub enum Fact<'a> {
     PastBlock(Extent, u64),
     /// It is the first byte past the reservation that starts here.
     PastReservation(u64),
-    /// No block or lock holds it.
+    /// No block, lock or import holds it.
     Vacant,
     /// No block or lock starts at it, though a later one may hold it.
     NoBase,
@@ -111,6 +117,9 @@ impl Fact<'_> {
             Self::Type(expected, what) if found != expected => {
                 wrong(Flaw::WrongType, what, format!("type {found:?}"))
             }
+            Self::Imported if !matches!(found, Graphics | Ipc) => {
+                Self::Type(Graphics, "an imported block").judge(asked, answer)
+            }
             Self::HostBase(start) => compare(Flaw::WrongBase, start, answer.host_base, base),
             Self::MappingBase(start) if address == asked => {
                 compare(Flaw::QueryAsBase, start, address, base)
@@ -144,7 +153,7 @@ impl Fact<'_> {
                 let text = |registered| format!("registered: {registered}");
                 compare(Flaw::WrongRegistered, registered, answer.registered?, text)
             }
-            Self::Gpus(granted, exact) if found == Allocated => {
+            Self::Gpus(granted, exact) if matches!(found, Allocated | Graphics | Ipc) => {
                 let flaw = if !granted.iter().all(|gpu| answer.gpus.contains(gpu)) {
                     Flaw::WrongAgents
                 } else if exact && !answer.gpus.iter().all(|gpu| granted.contains(gpu)) {
@@ -172,7 +181,7 @@ impl Fact<'_> {
                 wrong(Flaw::PastEnd, expected, actual)
             }
             Self::NoBase if address != asked => None,
-            Self::Vacant | Self::NoBase if matches!(found, Allocated | Locked) => {
+            Self::Vacant | Self::NoBase if matches!(found, Allocated | Locked | Graphics | Ipc) => {
                 let actual = format!("{found:?}: {bytes} bytes at {address:#x}");
                 wrong(Flaw::StillLive, GIVEN_BACK, actual.to_lowercase())
             }

@@ -10,8 +10,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::action::{Action, Checkpoint, Executor, Position, Reply, Report, Site, Value};
 use crate::allowance::{Allowance, Cost};
+use crate::backing::Backing;
 use crate::groups::Groups;
-use crate::object::Backing;
+use crate::inheritance::Inheritance;
 use crate::plan::{Context, Planned};
 use crate::signature::{Circumstance, Flaw, MemoryKind};
 use crate::world::{State, World};
@@ -25,6 +26,17 @@ pub fn plan(world: &World, executor: &mut impl Executor, plan: &[Planned]) -> Fl
     let done = lower::steps(&mut run, &mut groups, plan);
     run.perform(Action::Recover);
     done.map(|()| lower::tear_down(&mut run, &mut groups))
+}
+
+/// The same for the body of a step that starts processes, in one of those. `inheritance` is left as
+/// the body leaves the memory that it describes.
+pub fn child(
+    world: &World,
+    executor: &mut impl Executor,
+    step: &Planned,
+    inheritance: &mut Inheritance,
+) -> Flow {
+    lower::child(&mut Run::start(world, executor), step, inheritance)
 }
 
 /// The same for steps that are too many to plan beforehand.
@@ -350,12 +362,15 @@ impl<'r, E: Executor> Run<'r, E> {
         self.account(|allowance| allowance.refund(cost));
     }
 
-    /// Drops a reference to shared memory. With the last one, all of it is due back.
+    /// Drops a reference to shared memory. With the last one, its cost is due back.
     pub fn drop_backing(&mut self, backing: Arc<Backing>) {
         if let Some(last) = Arc::into_inner(backing) {
             let state = *last.state();
             self.state().vmem_returned |= state.was_mapped;
-            self.refund(state.cost);
+            self.refund(last.cost);
+            if let Some(exporter) = last.exporter {
+                return self.drop_backing(exporter);
+            }
             self.world.budget.release(last.memory, last.bytes);
             self.world.budget.touch(last.memory, state.stamp.bytes(), 0);
         }

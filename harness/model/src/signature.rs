@@ -49,6 +49,24 @@ keywords! {
         AlignedUnregistered = "aligned-unregistered",
         /// The runtime was restarted on a machine with a GPU whose firmware cannot serve a debugger.
         NoDebugFirmware = "no-debug-firmware",
+        /// A call had been given an object that was gone, or of a kind that it is not meant for.
+        WrongObject = "wrong-object",
+        /// No more is held than the blocks of which IPC handles were made.
+        IpcExport = "ipc-export",
+        /// The memory is a fragment that was freed while it was attached through IPC.
+        FreedFragment = "freed-fragment",
+        /// The block of which the IPC handle was made is freed, and an attached one lives.
+        FreedExport = "freed-export",
+        /// The runtime had been stopped with objects alive.
+        KeptObjects = "kept-objects",
+        /// Its library had been unloaded.
+        Unload = "unload",
+        /// An injected fault had failed a driver call inside `hsa_init`.
+        FailedStart = "failed-start",
+        /// The call was given only part of an object.
+        Part = "part",
+        /// Several processes had run at once.
+        Processes = "processes",
     }
 }
 
@@ -68,7 +86,16 @@ impl Circumstance {
             Self::PeerGrant => "with no grant to a peer GPU",
             Self::AfterImport => "with no imported block",
             Self::AlignedUnregistered => "with no alignment of an unregistered reservation",
-            Self::OddSize
+            Self::WrongObject => "with no call on a wrong object",
+            Self::IpcExport => "with no IPC handle",
+            Self::KeptObjects => "with nothing alive at a restart",
+            Self::Unload => "with the library never unloaded",
+            Self::FailedStart => "with no fault injected into a start",
+            Self::Processes => "with one process at a time",
+            Self::FreedFragment
+            | Self::FreedExport
+            | Self::Part
+            | Self::OddSize
             | Self::Unlisted
             | Self::Span
             | Self::CpuAccess
@@ -84,6 +111,7 @@ impl Circumstance {
         match call {
             Call::Map => Some(Self::FailedMap),
             Call::SetAccess => Some(Self::FailedGrant),
+            Call::Init => Some(Self::FailedStart),
             _ => call.gives_back().then_some(Self::FailedReturn),
         }
     }
@@ -95,8 +123,11 @@ impl Circumstance {
 
     /// Whether it comes of an injected fault.
     pub fn is_injected(self) -> bool {
-        use Circumstance::{FailedGrant, FailedMap, FailedReturn, InjectedFault};
-        matches!(self, InjectedFault | FailedReturn | FailedMap | FailedGrant)
+        use Circumstance::{FailedGrant, FailedMap, FailedReturn, FailedStart, InjectedFault};
+        matches!(
+            self,
+            InjectedFault | FailedReturn | FailedMap | FailedGrant | FailedStart
+        )
     }
 }
 
@@ -183,16 +214,20 @@ keywords! {
         Overcommitted = "overcommitted",
         /// An asynchronous call's signal reported failure.
         SignalFailed = "signal-failed",
+        /// A copy completed before one that it depends on.
+        RanEarly = "ran-early",
         Misaligned = "misaligned",
         /// The new object lies over a live one.
         Overlaps = "overlaps",
         /// The pattern that was written is no longer there.
         Corrupted = "corrupted",
+        /// An IPC handle or a lock gave other memory than it was made of.
+        WrongMemory = "wrong-memory",
         WrongFill = "wrong-fill",
         /// A fill repeated only the low byte of its word.
         LowByteFill = "low-byte-fill",
         WrongCopy = "wrong-copy",
-        /// A fill or copy changed bytes past its end.
+        /// A fill or copy changed bytes outside its range.
         Overrun = "overrun",
         /// A live block is reported as unknown, or as another type.
         WrongType = "wrong-type",
@@ -219,6 +254,8 @@ keywords! {
         BeforeStart = "before-start",
         /// An object that is gone is reported as live.
         StillLive = "still-live",
+        /// A descriptor that the scenario holds has been closed.
+        Closed = "closed",
         WrongPermission = "wrong-permission",
         /// A retained handle is not the one that was mapped.
         WrongHandle = "wrong-handle",

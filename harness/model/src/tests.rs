@@ -5,8 +5,9 @@ use std::time::Duration;
 use hsa_stress_scenario::{Call, Need, Source, Status};
 
 use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
+use crate::inheritance::Inheritance;
 use crate::machine::Machine;
-use crate::plan::{Context, Demand, Planner};
+use crate::plan::{Context, Demand, Planned, Planner};
 use crate::signature::Flaw;
 use crate::world::World;
 use crate::{Flow, Stop, run};
@@ -26,6 +27,7 @@ struct Notes {
     not_checked: Vec<String>,
     /// The VRAM that may be held after each step.
     allowed_mib: Vec<u64>,
+    children: Vec<Inheritance>,
     stop: Option<Stop>,
 }
 
@@ -66,6 +68,15 @@ impl Executor for Notes {
 
     fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
         Ok(jobs.into_iter().map(|job| job(self)).collect())
+    }
+
+    fn processes(&mut self, _: &Planned, children: Vec<Inheritance>) -> Flow<Vec<Inheritance>> {
+        self.children.extend(children.iter().cloned());
+        Ok(children)
+    }
+
+    fn duplicate(&mut self, fd: u64) -> Option<u64> {
+        Some(fd)
     }
 
     fn start_timer(&self, _: Duration) -> u64 {

@@ -6,13 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam_utils::CachePadded;
+use hsa_stress_scenario::op::{End, Processes, Start};
 use hsa_stress_scenario::{Check, Need, Scenario, Tuning, TuningValue, Via};
 
 use crate::allowance::{Allowance, Cost};
 use crate::budget::Budget;
+use crate::inheritance::Inheritance;
 use crate::ledger::Ledger;
 use crate::machine::{AgentId, Machine, Place, Unmet};
-use crate::object::Reservation;
+use crate::object::{Extent, Reservation};
 use crate::plan::Demand;
 use crate::release::Contract;
 use crate::signature::Circumstance;
@@ -34,6 +36,8 @@ pub struct State {
     /// vmem mappings, which lie inside reservations.
     pub mapped: Ledger,
     handles: HashMap<u64, Uses>,
+    /// The buffers of imported blocks. Two imports may be given the same.
+    pub(crate) imports: Vec<Extent>,
     /// Where a CPU mapping has left a reservation in several pieces.
     pub seams: BTreeSet<u64>,
     pub(crate) reserved_bytes: u64,
@@ -41,6 +45,8 @@ pub struct State {
     pub(crate) passes: u32,
     /// The most that the first pass's unregistered reservations are padded by, to align them.
     pub padding: Cost,
+    /// What the blocks cost of which the first pass made IPC handles.
+    pub ipc_exports: Cost,
     pub allowance: Allowance,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,
@@ -59,6 +65,12 @@ impl State {
     pub fn reservation_at(&self, address: u64) -> Option<Reservation> {
         let (_, &below) = self.reservations.range(..=address).next_back()?;
         (address < below.extent.end()).then_some(below)
+    }
+
+    /// Whether a live import shares a byte with `range`.
+    pub(crate) fn is_imported(&self, range: Extent) -> bool {
+        let overlaps = |it: &Extent| it.address < range.end() && range.address < it.end();
+        self.imports.iter().any(overlaps)
     }
 
     /// Whether every call so far that could succeed did.
@@ -95,6 +107,8 @@ pub struct World<'s> {
     pub(crate) contract: Contract,
     pub(crate) seed: u64,
     pub(crate) disruptive: bool,
+    /// Whether this process is a forked copy of one that had started the runtime.
+    pub(crate) is_forked: bool,
     /// A bit for each check that runs.
     checks: u32,
     stopping: AtomicBool,
@@ -126,10 +140,33 @@ impl<'s> World<'s> {
             contract: machine.contract(),
             seed,
             disruptive,
+            is_forked: false,
             checks: checks.map(|&check| 1 << check as u32).sum(),
             stopping: AtomicBool::new(false),
             state: CachePadded::default(),
         })
+    }
+
+    /// The same world, for one of the processes that a step starts.
+    ///
+    /// One that races others, or is killed, counts no resource: its parent counts the device's
+    /// afterwards. A forked one has no GPU, and checks only statuses and what its CPU sees.
+    pub fn for_child(mut self, how: Processes, inheritance: &Inheritance) -> Self {
+        self.is_forked = how.start == Start::Fork;
+        if self.is_forked || how.count > 1 || how.end == End::Kill {
+            self = self.without_counting();
+        }
+        if self.is_forked {
+            self.checks &= !(1 << Check::Query as u32);
+        }
+        self.next_identity = inheritance.first_identity.into();
+        self
+    }
+
+    /// The same world, with no resource counted.
+    pub fn without_counting(mut self) -> Self {
+        self.checks &= !(1 << Check::Leak as u32 | 1 << Check::Cost as u32);
+        self
     }
 
     /// Locks the state. While steps run, only the model may.
@@ -173,10 +210,6 @@ impl<'s> World<'s> {
     #[inline]
     pub(crate) fn inspects(&self) -> bool {
         self.runs(Check::Content) || self.runs(Check::Query) || self.runs(Check::Access)
-    }
-
-    pub(crate) fn allows_undefined(&self) -> bool {
-        self.scenario.allow_undefined == Some(true)
     }
 
     /// The GPUs among `agents`.

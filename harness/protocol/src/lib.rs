@@ -3,7 +3,8 @@
 //! The worker's standard input is a file in memory. It starts with one [`Slot`] for each thread,
 //! which the worker keeps current and which outlives it. A [`crash_record`] follows, and then the
 //! [`Job`] as JSON, and last the log of a [`sanitizer`], if there is one. The worker answers with one
-//! [`Event`] a line on standard output.
+//! [`Event`] a line on standard output. The processes that it starts share that file, each with slots
+//! of its own, and it passes their events on.
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "internal to hsa-stress")]
 
@@ -15,6 +16,8 @@ pub mod schedstat;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use hsa_stress_model::Flow;
+use hsa_stress_model::inheritance::{Inheritance, ProcessId};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::release::RocmVersion;
 use hsa_stress_model::signature::{Circumstance, MemoryKind, Signature};
@@ -25,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use crate::results::{Ceiling, Finding, Latency, MemorySample, StepRecord, Verdict};
 use crate::sanitizer::Sanitizer;
 
-/// The only argument of a worker process.
+/// The first argument of a worker process.
 pub const WORKER_ARGUMENT: &str = "--hsa-stress-worker";
 
 /// The 64-bit words of a slot. A slot fills a cache line, so that threads do not share one.
@@ -72,6 +75,8 @@ pub enum Timing {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     pub supervisor_pid: u32,
+    /// The worker's executable, which it starts its own processes from.
+    pub program: PathBuf,
     pub library: PathBuf,
     pub release: Option<RocmVersion>,
     /// What the library was built with, and is already loaded.
@@ -81,14 +86,14 @@ pub struct Job {
     pub seed: u64,
     /// What the device and the user offer, beside the runtime's own features.
     pub offered: BTreeSet<Need>,
-    /// Whether the device lets IPC handles be made, but has no way to attach one.
-    pub cannot_attach: bool,
     pub hooks: Option<DriverHooks>,
     pub timing: Timing,
     /// What to avoid, in a [control run](Circumstance::control).
     pub without: BTreeSet<Circumstance>,
     /// The findings of an earlier run whose causes this one is to look for.
     pub explain: BTreeSet<Signature>,
+    /// The line of the step whose process had those, unless the worker itself did.
+    pub explain_in: Option<u32>,
     pub record_calls: bool,
     pub time_limit: std::time::Duration,
 }
@@ -115,6 +120,10 @@ pub enum Event {
     /// Every step has run, and every check has come to its end.
     Checked,
     Finished,
+    /// Only to a worker from a process of its own: that has started, and waits for a byte to begin.
+    Ready,
+    /// Likewise: that is about to end, and this is how it leaves what it inherited.
+    Returned(Flow<Inheritance>),
 }
 
 /// What a worker measured while the steps ran.
@@ -152,8 +161,12 @@ pub struct Slot {
     pub crashed: bool,
     /// Whether injection had failed one of its driver calls by then.
     pub crashed_after_injection: bool,
-    /// The kernel's id of the thread.
+    /// The kernel's ids of the thread and of its process.
     pub thread_id: u32,
+    pub process_id: u32,
+    /// Its number in a `parallel`, and its process unless that is the worker.
+    pub thread: Option<u32>,
+    pub process: Option<ProcessId>,
 }
 
 /// Which word of a slot holds what.
@@ -163,10 +176,18 @@ pub mod word {
     pub const SECOND_ARGUMENT: usize = 2;
     pub const ITERATION: usize = 3;
     pub const SEQUENCE: usize = 4;
-    pub const CRASHED: usize = 5;
+    /// [`Slot::owner`](super::Slot::owner), and in its low byte whether the thread has crashed.
+    pub const OWNER: usize = 5;
     /// In the main thread's slot only: a bit for each circumstance.
     pub const CIRCUMSTANCES: usize = 6;
-    pub const THREAD_ID: usize = 7;
+    /// The kernel's id of the thread, and above it that of its process.
+    pub const IDS: usize = 7;
+}
+
+/// The bits of [`word::OWNER`] that a thread sets when it crashes.
+pub mod crash_bit {
+    pub const CRASHED: u64 = 1;
+    pub const AFTER_INJECTION: u64 = 2;
 }
 
 impl Slot {
@@ -177,9 +198,17 @@ impl Slot {
         u64::from(line) << 32 | memory << 16 | (call as u64 + 1)
     }
 
+    /// Packs a thread's place in the scenario into one word.
+    pub fn owner(process: Option<ProcessId>, thread: Option<u32>) -> u64 {
+        let field = |number: Option<u32>| number.map_or(0, |number| u64::from(number) + 1);
+        let (line, number) = process.map_or((None, None), |it| (Some(it.line), it.number));
+        field(line) << 32 | field(thread) << 16 | field(number) << 8
+    }
+
     /// Reads a slot; none if its thread has made no call.
     pub fn decode(words: &[u64; SLOT_WORDS]) -> Option<Self> {
         let field = |shift: u32| usize::from((words[word::HEAD] >> shift) as u16).checked_sub(1);
+        let owner = words[word::OWNER];
         Some(Self {
             call: *Call::ALL.get(field(0)?)?,
             memory: field(16)
@@ -189,9 +218,15 @@ impl Slot {
             arguments: [words[word::FIRST_ARGUMENT], words[word::SECOND_ARGUMENT]],
             iteration: words[word::ITERATION],
             sequence: words[word::SEQUENCE],
-            crashed: words[word::CRASHED] != 0,
-            crashed_after_injection: words[word::CRASHED] > 1,
-            thread_id: words[word::THREAD_ID] as u32,
+            crashed: owner & crash_bit::CRASHED != 0,
+            crashed_after_injection: owner & crash_bit::AFTER_INJECTION != 0,
+            thread_id: words[word::IDS] as u32,
+            process_id: (words[word::IDS] >> 32) as u32,
+            thread: u32::from((owner >> 16) as u16).checked_sub(1),
+            process: ((owner >> 32) as u32).checked_sub(1).map(|line| ProcessId {
+                line,
+                number: u32::from((owner >> 8) as u8).checked_sub(1),
+            }),
         })
     }
 

@@ -15,10 +15,8 @@ pub const LOG_BYTES: usize = 4 << 20;
 pub mod word {
     /// The length of the text. It is written last, so 0 ends the log.
     pub const TEXT_BYTES: usize = 0;
-    /// The thread whose call was in flight, with the main one as 0.
-    pub const THREAD: usize = 1;
-    /// A copy of that thread's slot, with the process's circumstances.
-    pub const SLOT: usize = 2;
+    /// A copy of the slot of the thread whose call was in flight, with the trial's circumstances.
+    pub const SLOT: usize = 1;
 }
 
 /// How many words an entry's header has.

@@ -138,6 +138,7 @@ pub(crate) fn details(finding: &Finding) -> Vec<(&'static str, String)> {
     if finding.iteration > 0 {
         when.push(format!("iteration {}", finding.iteration));
     }
+    when.extend(finding.process.map(|process| process.to_string()));
     when.extend(finding.thread.map(|thread| format!("thread {thread}")));
     if finding.occurrences > 1 {
         when.push(format!("{} times in all", finding.occurrences));

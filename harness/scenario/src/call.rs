@@ -7,6 +7,8 @@ keywords! {
         CpuWrite = "cpu-write",
         CpuRead = "cpu-read",
         Exit = "exit",
+        Unload = "dlclose",
+        Fork = "fork",
         Init = "hsa_init",
         ShutDown = "hsa_shut_down",
         IterateAgents = "hsa_iterate_agents",
@@ -129,9 +131,10 @@ impl Call {
         use Call::*;
         let arguments = match self {
             _ if [first, second] == Self::UNUSUAL_ARGUMENTS => "...".to_owned(),
-            Load | Exit | Init | ShutDown | IterateAgents | AgentInfo | IterateRegions
-            | RegionInfo | IteratePools | PoolInfo | AgentPoolInfo | SignalCreate
-            | SignalDestroy | SignalWait | EventHandler | IpcAttach => String::new(),
+            Load | Unload | Fork | Exit | Init | ShutDown | IterateAgents | AgentInfo
+            | IterateRegions | RegionInfo | IteratePools | PoolInfo | AgentPoolInfo
+            | SignalCreate | SignalDestroy | SignalWait | EventHandler => String::new(),
+            IpcAttach => format!("size={second}"),
             RegionAllocate => format!("size={first}"),
             PoolAllocate | Create => format!("size={first}, flags={second}"),
             Reserve if second == 0 => format!("size={first}"),

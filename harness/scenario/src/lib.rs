@@ -11,6 +11,7 @@ pub mod text;
 mod call;
 mod check;
 mod error;
+mod expect;
 pub mod folder;
 mod kind;
 pub mod limits;
@@ -44,6 +45,7 @@ use serde::{Deserialize, Serialize};
 pub use self::call::Call;
 pub use self::check::Check;
 pub use self::error::{InputError, Problem};
+pub use self::expect::Expect;
 pub use self::folder::{JOURNAL, find_files};
 pub use self::kind::Kind;
 pub use self::mistake::{Argument, Mistake};
@@ -51,13 +53,13 @@ pub use self::name::{Name, NameError, Part, Ref};
 pub use self::operations::Op;
 pub use self::parse::read_table;
 pub use self::random::Workload;
-pub use self::row::{Effect, Made, Operand, Placement, Role, Row};
+pub use self::row::{Effect, Made, Operand, Placement, Role, Row, Window};
 pub use self::schema::schema;
 pub use self::scope::Scope;
 pub use self::size::{Amount, Distribution, Scale, Size, SizeError, SizeRange, Sizes, Whole};
 pub use self::source::{Source, Stream, Trial};
 pub use self::status::Status;
-pub use self::step::{Location, Step, walk};
+pub use self::step::{Location, Step, fault_at_start, walk};
 pub use self::tuning::{Tuning, TuningValue};
 pub use self::value::{
     AgentKind, AgentRef, ExportFlag, Flag, Grain, MemoryRef, Offset, OneOrMore, Order, Permission,
@@ -197,6 +199,11 @@ impl Scenario {
     /// Whether it has a tag, in any letter case.
     pub fn has_tag(&self, tag: &str) -> bool {
         self.tags.iter().any(|own| own.eq_ignore_ascii_case(tag))
+    }
+
+    /// Whether it makes calls whose behaviour is undefined.
+    pub fn allows_undefined(&self) -> bool {
+        self.allow_undefined == Some(true)
     }
 
     /// How long it may take.

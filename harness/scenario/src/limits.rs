@@ -6,8 +6,12 @@ use std::time::Duration;
 pub const FILE_BYTES: u64 = 16 << 20;
 /// Steps inside steps.
 pub const NESTING: usize = 16;
-/// Threads of one `parallel`.
+/// Threads at once, in all processes together.
 pub const THREADS: u32 = 4096;
+/// Processes of one `parallel`.
+pub const PROCESSES: u32 = 64;
+/// Copies of one `chain`.
+pub const CHAIN: usize = 16;
 /// Objects that one step makes, and live objects of a `random` workload.
 pub const COUNT: u64 = 10_000_000;
 /// Trials that a `[matrix]` makes.

@@ -14,9 +14,10 @@ use crate::{AgentRef, Effect, Kind, Need, OneOrMore, Placement, Ref, Role, Row, 
 
 /// More threads than this disturb a machine's other users.
 const POLITE_THREADS: u32 = 64;
+/// A GPU runs only so many processes at a time, and has them take turns beyond that.
+const POLITE_PROCESSES: u32 = 4;
 
 const MEMORY: &[Kind] = &[Block, Pages, View, Mapping];
-const DESCRIPTORS: &[Kind] = &[HandleDescriptor, BlockDescriptor];
 const QUERYABLE: &[Kind] = &[Block, Pages, View, Reservation, Handle, Mapping];
 
 macro_rules! operations {
@@ -72,7 +73,11 @@ operations! {
     Alloc(keys: Alloc) = "alloc" =>
         allocation(keys, keys.via, if keys.via == Some(Via::System) { Pages } else { Block }),
     /// Frees blocks.
-    Free(keys: Free) = "free" => on(Destroys, &keys.name, &[Block, Pages, View]),
+    Free(keys: Free) = "free" => match keys.via {
+        None => on(Destroys, &keys.name, &[Block, Pages, View]).trusting(),
+        Some(FreeVia::Pool | FreeVia::Region) => on(Destroys, &keys.name, &[Block]).trusting(),
+        Some(FreeVia::Ipc | FreeVia::Interop) => on(Destroys, &keys.name, &[View]),
+    },
     /// Writes a fresh pattern.
     Write(keys: Touch) = "write" => touch(Writes, keys),
     /// Checks that the last pattern is still there.
@@ -82,10 +87,13 @@ operations! {
         Row { uses_gpu: keys.agents.is_none(), ..on(Changes, &keys.name, &[Block, Pages]) }
             .names(listed(&keys.agents))
             .placed(keys.memory.map(Placement::CpuPool), None)
+            .window(keys.offset, keys.size)
             .effect(Effect::Locks),
     /// Undoes the latest lock.
     Unlock(keys: On) = "unlock" =>
-        Row { releases: true, ..on(Changes, &keys.name, &[Block, Pages]) }.effect(Effect::Unlocks),
+        Row { releases: true, ..on(Changes, &keys.name, &[Block, Pages]) }
+            .trusting()
+            .effect(Effect::Unlocks),
     /// Sets which agents can reach a block.
     AllowAccess(keys: AllowAccess) = "allow-access" =>
         on(Changes, &keys.name, &[Block])
@@ -93,10 +101,14 @@ operations! {
             .used_by(keys.agents.to_vec())
             .effect(Effect::Grants),
     /// Fills blocks with a word, and checks the result.
-    Fill(keys: Fill) = "fill" => on(Writes, &keys.name, &[Block]),
+    Fill(keys: Fill) = "fill" => on(Writes, &keys.name, &[Block]).window(keys.offset, keys.size),
     /// Copies between blocks or mappings, and checks the result.
     Copy(keys: CopyKeys) = "copy" =>
-        dma().operand(Reads, &keys.from, MEMORY).operand(Writes, &keys.to, MEMORY),
+        dma()
+            .operand(Reads, &keys.from, MEMORY)
+            .operand(Writes, &keys.to, MEMORY)
+            .window(keys.offset, keys.size)
+            .trusting(),
     /// Asks the runtime about objects, and checks its answers.
     Query(keys: Query) = "query" =>
         keys.name.as_ref().map(|name| on(Queries, name, QUERYABLE)).unwrap_or_default(),
@@ -109,9 +121,10 @@ operations! {
     /// Registers ordinary pages with the runtime.
     Register(keys: On) = "register" => on(Passes, &keys.name, &[Block, Pages]),
     /// Undoes `register`.
-    Deregister(keys: On) = "deregister" => on(Passes, &keys.name, &[Block, Pages]),
+    Deregister(keys: On) = "deregister" => on(Passes, &keys.name, &[Block, Pages]).trusting(),
     /// Assigns coarse-grained blocks to an agent.
-    Assign(keys: Toward) = "assign" => on(Passes, &keys.name, &[Block]).names([keys.agent()]),
+    Assign(keys: Toward) = "assign" =>
+        on(Passes, &keys.name, &[Block]).names([keys.agent()]).trusting(),
     /// Reserves address ranges.
     Reserve(keys: Reserve) = "reserve" =>
         Row::default()
@@ -120,49 +133,82 @@ operations! {
             .needs(keys.align.map(|_| Need::AlignedReserve))
             .needs((!keys.is_registered()).then_some(Need::UnregisteredReserve)),
     /// Frees reservations.
-    Unreserve(keys: Undo) = "unreserve" => on(Destroys, &keys.name, &[Reservation]),
+    Unreserve(keys: Undo) = "unreserve" =>
+        on(Destroys, &keys.name, &[Reservation]).window(None, keys.size).needs(Need::Vmem),
     /// Creates vmem handles.
     Create(keys: Alloc) = "create" => allocation(keys, Some(Via::Pool), Handle),
     /// Releases vmem handles.
-    Release(keys: Free) = "release" => on(Destroys, &keys.name, &[Handle]),
+    Release(keys: Free) = "release" => on(Destroys, &keys.name, &[Handle]).needs(Need::Vmem),
     /// Maps handles into a reservation.
     Map(keys: Map) = "map" =>
         on(Passes, &keys.handle, &[Handle])
             .operand(Passes, &keys.at, &[Reservation])
             .makes(&keys.name, Derived(|_| Mapping)),
     /// Removes mappings.
-    Unmap(keys: Undo) = "unmap" => on(Destroys, &keys.name, &[Mapping]),
+    Unmap(keys: Undo) = "unmap" =>
+        on(Destroys, &keys.name, &[Mapping]).window(None, keys.size).needs(Need::Vmem),
     /// Sets agents' permissions on mappings.
     SetAccess(keys: SetAccess) = "set-access" =>
-        on(Changes, &keys.name, &[Mapping]).names(keys.access.keys().copied()).used_by(keys.granted()),
+        on(Changes, &keys.name, &[Mapping])
+            .names(keys.access.keys().copied())
+            .used_by(keys.granted())
+            .window(keys.offset, keys.size)
+            .needs(Need::Vmem),
     /// Takes another reference to the handle behind each mapping.
-    Retain(keys: Derive) = "retain" =>
-        on(Passes, &keys.from, &[Mapping]).makes(&keys.name, Derived(|_| Handle)),
+    Retain(keys: Retain) = "retain" =>
+        on(Passes, &keys.from, &[Mapping])
+            .makes(&keys.name, Derived(|_| Handle))
+            .window(keys.offset, None),
     /// Exports handles or blocks as descriptors.
     Export(keys: Export) = "export" =>
-        on(Changes, &keys.from, if keys.flags.is_some() { &[Block] } else { &[Block, Handle] })
-            .makes(&keys.name, Derived(|from| match from {
-                Handle => HandleDescriptor,
-                _ => BlockDescriptor,
-            }))
+        match (&keys.flags, keys.offset, keys.size) {
+            (None, None, None) => on(Changes, &keys.from, &[Block, Handle])
+                .makes(&keys.name, Derived(|from| match from {
+                    Handle => HandleDescriptor,
+                    _ => BlockDescriptor,
+                })),
+            _ => on(Changes, &keys.from, &[Block]).makes(&keys.name, Derived(|_| BlockDescriptor)),
+        }
+            .window(keys.offset, keys.size)
             .needs(keys.flags.as_ref().map(|_| Need::DmabufFlags)),
     /// Imports descriptors: a handle's gives a handle, and a block's gives a block.
-    Import(keys: Derive) = "import" =>
-        on(Passes, &keys.from, DESCRIPTORS)
+    Import(keys: Import) = "import" => match keys.via {
+        None => on(Passes, &keys.from, &[HandleDescriptor, BlockDescriptor])
             .makes(&keys.name, Derived(|from| if from == HandleDescriptor { Handle } else { View })),
-    /// Closes exported descriptors.
-    Close(keys: On) = "close" => on(Destroys, &keys.name, DESCRIPTORS),
-    /// Makes an IPC handle for each block and attaches it, which gives another block.
-    IpcAttach(keys: Derive) = "ipc-attach" =>
-        on(Changes, &keys.from, &[Block]).makes(&keys.name, Derived(|_| View)).needs(Need::Ipc),
+        Some(ImportVia::Interop) =>
+            on(Passes, &keys.from, &[BlockDescriptor]).makes(&keys.name, Derived(|_| View)),
+        Some(ImportVia::Vmem) =>
+            on(Passes, &keys.from, &[HandleDescriptor]).makes(&keys.name, Derived(|_| Handle)),
+    },
+    /// Closes exported descriptors, or forgets IPC handles.
+    Close(keys: On) = "close" =>
+        on(Destroys, &keys.name, &[HandleDescriptor, BlockDescriptor, IpcHandle]),
+    /// Makes an IPC handle for each block.
+    IpcCreate(keys: IpcCreate) = "ipc-create" =>
+        on(Changes, &keys.from, &[Block])
+            .makes(&keys.name, Derived(|_| IpcHandle))
+            .window(keys.offset, keys.size),
+    /// Attaches IPC handles, each of which gives a block.
+    IpcAttach(keys: IpcAttach) = "ipc-attach" =>
+        on(Changes, &keys.from, &[IpcHandle, Block])
+            .makes(&keys.name, Derived(|_| View))
+            .names(listed(&keys.agents))
+            .used_by(listed(&keys.agents))
+            .window(None, keys.size)
+            .needs(Need::Ipc),
     /// Sets SVM attributes of ordinary pages, and reads them back.
     SvmSet(keys: SvmSet) = "svm-set" =>
         on(Changes, &keys.name, &[Pages])
-            .names(listed(&keys.agents).chain(keys.preferred))
+            .names(keys.accesses().map(|(agent, _)| agent).chain(keys.preferred))
+            .window(keys.offset, keys.size)
             .needs(Need::Svm),
     /// Moves managed pages to an agent.
-    Prefetch(keys: Toward) = "prefetch" =>
-        dma().operand(Changes, &keys.name, &[Pages]).names([keys.agent()]).needs(Need::Svm),
+    Prefetch(keys: Prefetch) = "prefetch" =>
+        dma()
+            .operand(Changes, &keys.name, &[Pages])
+            .names([keys.agent.unwrap_or(AgentRef::GPU)])
+            .window(keys.offset, keys.size)
+            .needs(Need::Svm),
     /// Has a GPU write where it has no right to, which must raise a fault. Ends the scenario.
     Fault(keys: Toward) = "fault" =>
         Row { is_global: true, ..dma() }
@@ -173,8 +219,10 @@ operations! {
     Misuse(keys: Misuse) = "misuse" => dma().needs(keys.case.need()),
     /// Demands that the memory of everything freed so far has been released.
     Settle(_: Nothing) = "settle" => Row { has_no_status: true, releases: true, ..global() },
-    /// Frees what is live, shuts the runtime down and starts it again.
-    Reinit(_: Nothing) = "reinit" => Row { releases: true, ..global() }.effect(Effect::Restarts),
+    /// Shuts the runtime down and starts it again.
+    Reinit(keys: Reinit) = "reinit" =>
+        Row { releases: true, ..global() }
+            .effect(Effect::Restarts { keeps: keys.keep == Some(true) }),
     /// Takes another reference to the running runtime.
     Init(_: Nothing) = "init" => Row::default().effect(Effect::AddsReference),
     /// Drops a reference that `init` took.
@@ -186,11 +234,15 @@ operations! {
     Recover(_: Nothing) = "recover" => Row { has_no_status: true, ..global() },
     /// Runs steps many times.
     Repeat(_: Repeat) = "repeat" => Row::default(),
-    /// Runs steps on many threads at once.
+    /// Runs steps on many threads, or in many processes, at once.
     Parallel(keys: Parallel) = "parallel" =>
-        Row { releases: true, ..global() }.disruptive(
-            (keys.threads > POLITE_THREADS).then(|| format!("it runs {} threads", keys.threads)),
-        ),
+        Row { releases: true, ..global() }.disruptive(match (keys.threads, keys.processes) {
+            (Some(threads), _) if threads > POLITE_THREADS => Some(format!("it runs {threads} threads")),
+            (_, Some(all)) if all > POLITE_PROCESSES => Some(format!("it runs {all} processes")),
+            _ => None,
+        }),
+    /// Runs steps in another process.
+    Process(_: Process) = "process" => Row { releases: true, ..global() },
     /// Runs steps for each agent, pool or region.
     Each(_: Each) = "each" => Row::default(),
     /// Runs a seeded mix of operations, and frees what it made.

@@ -139,7 +139,7 @@ impl<'k> Workload<'k> {
             Action::Query | Action::Share => Op::Query(op::Query { name: Some(name) }),
             Action::Alloc | Action::Free | Action::Lock | Action::Vmem => {
                 self.blocks.close(index);
-                Op::Free(op::Free { name, order: None })
+                Kind::Block.undo(name, None, None)
             }
         }
     }
@@ -212,7 +212,7 @@ impl<'k> Workload<'k> {
                 Op::SetAccess(op::SetAccess {
                     name: mapping.all(),
                     access,
-                    separately: None,
+                    ..Default::default()
                 })
             }
             // Even numbers unmap first, and odd ones release first.

@@ -1,6 +1,6 @@
 //! What a row of the [table of operations](crate::Op) says, and the words that it is written in.
 
-use crate::{AgentRef, Kind, MemoryRef, Name, Need, Ref, Sizes, Via};
+use crate::{AgentRef, Kind, MemoryRef, Name, Need, Ref, Size, Sizes, Via};
 
 /// All that is known of an operation before it runs, whatever the machine.
 #[derive(Debug, Default)]
@@ -13,6 +13,8 @@ pub struct Row<'k> {
     pub placement: Option<Placement>,
     /// The sizes of the objects that it makes.
     pub sizes: Option<&'k Sizes>,
+    /// The part of each object that it passes.
+    pub window: Window,
     /// The agents that it names.
     pub agents: Vec<AgentRef>,
     /// The agents that must be able to reach its first operand.
@@ -27,10 +29,21 @@ pub struct Row<'k> {
     pub uses_dma: bool,
     /// Whether it makes no HSA call of its own, and so has no status.
     pub has_no_status: bool,
-    /// Whether it acts on the whole process, and so cannot be inside `parallel`.
+    /// Whether the header leaves the call undefined on an object that is gone or of another kind.
+    pub trusts_operands: bool,
+    /// Whether it acts on the whole process, and so cannot be left to one of several threads.
     pub is_global: bool,
     /// Whether memory is due back after it, so that holding on to some is a leak and not a cost.
     pub releases: bool,
+}
+
+/// Part of an object, as a step's `offset` and `size` give it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Window {
+    /// Where it starts. The default is the object's start.
+    pub offset: Option<Size>,
+    /// Its length. The default is all that follows.
+    pub size: Option<Size>,
 }
 
 /// Objects that an operation acts on.
@@ -38,7 +51,7 @@ pub struct Row<'k> {
 pub struct Operand<'k> {
     /// The group, or part of it.
     pub objects: &'k Ref,
-    /// The kinds that they may be.
+    /// The kinds that it is meant for. A step that has `expect` may give it any.
     pub kinds: &'static [Kind],
     /// What is done to them.
     pub role: Role,
@@ -119,8 +132,11 @@ pub enum Effect {
     AddsReference,
     /// Drops such a reference.
     DropsReference,
-    /// Gives every object and reference back.
-    Restarts,
+    /// Ends every reference and object.
+    Restarts {
+        /// Whether the objects that can outlive the runtime do.
+        keeps: bool,
+    },
 }
 
 impl<'k> Row<'k> {
@@ -169,6 +185,16 @@ impl<'k> Row<'k> {
 
     pub(crate) fn disruptive(mut self, why: Option<String>) -> Self {
         self.needs.extend(why.map(|why| (Need::Disruptive, why)));
+        self
+    }
+
+    pub(crate) fn window(mut self, offset: Option<Size>, size: Option<Size>) -> Self {
+        self.window = Window { offset, size };
+        self
+    }
+
+    pub(crate) fn trusting(mut self) -> Self {
+        self.trusts_operands = true;
         self
     }
 

@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use crate::{OneOrMore, Op, Scenario, Status, Time};
+use crate::{Expect, Op, Scenario, Time};
 
 /// The schema, as indented JSON.
 pub fn schema() -> String {
     let mut generator = SchemaSettings::draft07().into_generator();
-    let expect = generator.subschema_for::<OneOrMore<Status>>();
+    let expect = generator.subschema_for::<Expect>();
     let latency = generator.subschema_for::<Time>();
     let steps =
         json!({ "type": "array", "minItems": 1, "items": { "$ref": "#/definitions/Step" } });

@@ -5,17 +5,18 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::op::Start;
 use crate::text::UnknownWord;
 use crate::{
-    Effect, Kind, Made, Name, Offset, Op, Operand, Part, Problem, Role, Scenario, Status, Step,
-    walk,
+    Effect, Kind, Made, Name, Offset, Op, Operand, Part, Problem, Role, Row, Scenario, Status,
+    Step, walk,
 };
 
 /// Groups up to this size are followed member by member.
 const FOLLOWED: u64 = 1024;
 
 #[derive(Clone)]
-struct Group {
+struct Group<'s> {
     kind: Kind,
     /// Whether each member is live, where that is certain.
     members: Option<Vec<bool>>,
@@ -23,17 +24,19 @@ struct Group {
     ended: Option<u32>,
     /// Whether a lock may be held.
     locked: bool,
+    /// The group that its objects were made from.
+    source: Option<&'s Name>,
 }
 
-impl Group {
+impl Group<'_> {
     fn destroy(&mut self, part: Part, success: Success, line: u32) {
         match (success, &mut self.members) {
             (Success::Never, _) => return,
             (Success::Possible, members) => return *members = None,
-            (Success::Certain, Some(live)) => {
+            (Success::Assumed | Success::Certain, Some(live)) => {
                 part.indices(live.len()).for_each(|i| live[i] = false)
             }
-            (Success::Certain, None) => {}
+            (Success::Assumed | Success::Certain, None) => {}
         }
         let members = self.members.as_ref();
         if part == Part::All || members.is_some_and(|live| !live.contains(&true)) {
@@ -45,6 +48,8 @@ impl Group {
 /// What a step's `expect` says of its success.
 #[derive(Clone, Copy, PartialEq)]
 enum Success {
+    /// It has no `expect`.
+    Assumed,
     Certain,
     Possible,
     Never,
@@ -52,7 +57,9 @@ enum Success {
 
 /// The names that a step can use, and what is certain of their objects.
 pub struct Scope<'s> {
-    groups: HashMap<&'s Name, Group>,
+    groups: HashMap<&'s Name, Group<'s>>,
+    /// The names of an outer process that this one does not inherit.
+    hidden: HashMap<&'s Name, Kind>,
     allow_undefined: bool,
     extra_references: u64,
     /// Whether the walk is on a loop's second round, in which inner loops go round once.
@@ -64,7 +71,8 @@ impl<'s> Scope<'s> {
     pub fn new(scenario: &Scenario) -> Self {
         Self {
             groups: HashMap::new(),
-            allow_undefined: scenario.allow_undefined == Some(true),
+            hidden: HashMap::new(),
+            allow_undefined: scenario.allows_undefined(),
             extra_references: 0,
             second_round: false,
         }
@@ -72,7 +80,7 @@ impl<'s> Scope<'s> {
 
     /// Moves on past `steps`, or finds the first mistake in them.
     pub(crate) fn follow(&mut self, steps: &'s [Step]) -> Result<(), Problem> {
-        self.steps(steps, Success::Certain)
+        self.steps(steps, Success::Assumed)
     }
 
     /// Moves on past a step that has no body, if it is valid here. The step may be in a loop, so the
@@ -95,8 +103,11 @@ impl<'s> Scope<'s> {
             match &step.op {
                 Op::Repeat(keys) if keys.times == Some(1) => self.steps(&keys.steps, success)?,
                 Op::Repeat(_) | Op::Each(_) => self.twice(step.op.body(), success)?,
+                op if let Some(processes) = op.processes() => {
+                    self.of_child(processes.start).steps(op.body(), success)?
+                }
                 Op::Parallel(keys) => {
-                    if keys.threads > 1 {
+                    if keys.width() > 1 {
                         self.shared(&keys.steps)?;
                     }
                     self.steps(&keys.steps, success)?;
@@ -108,6 +119,20 @@ impl<'s> Scope<'s> {
             }
         }
         Ok(())
+    }
+
+    /// The scope of a process that starts here. What that does to an object, it does to its own copy.
+    pub fn of_child(&self, start: Start) -> Self {
+        let (mut groups, mut hidden) = (self.groups.clone(), self.hidden.clone());
+        let own = groups.extract_if(|_, group| !group.kind.is_inherited(start));
+        hidden.extend(own.map(|(name, group)| (name, group.kind)));
+        groups.values_mut().for_each(|group| group.locked = false);
+        Self {
+            groups,
+            hidden,
+            extra_references: 0,
+            ..*self
+        }
     }
 
     /// Two rounds of a loop show every mistake that more would.
@@ -143,8 +168,17 @@ impl<'s> Scope<'s> {
     fn shared(&self, body: &[Step]) -> Result<(), Problem> {
         let outside = |name: &Name| self.groups.get(name).is_some_and(|g| g.ended.is_none());
         let changed = walk(body).filter_map(|step| step.op.row().exclusive_operand());
+        // Attaching changes a block, of which it makes a handle, and not a handle.
+        let is_ipc = |name: &Name| {
+            self.groups
+                .get(name)
+                .is_some_and(|g| g.kind == Kind::IpcHandle)
+        };
+        let changed = changed.filter(|it| it.role == Role::Destroys || !is_ipc(&it.objects.name));
         let changed = changed.map(|operand| &operand.objects.name);
         let divided: HashSet<&Name> = changed.filter(|name| outside(name)).collect();
+        let destroyed = walk(body).filter(|step| step.op.destroys());
+        let destroyed: HashSet<&Name> = destroyed.flat_map(|step| step.op.names()).collect();
         for step in walk(body) {
             let refuse = |why: String| Err(Problem::new(step.at.span.clone(), why));
             let operands = step.op.row().operands.into_iter().flatten();
@@ -153,6 +187,17 @@ impl<'s> Scope<'s> {
                 let name = &used.name;
                 return refuse(format!(
                     "the threads divide `{name}` among them, so name all of it"
+                ));
+            }
+            if let Op::IpcAttach(keys) = &step.op
+                && is_ipc(&keys.from.name)
+                && let Some(source) = self.groups[&keys.from.name].source
+                && destroyed.contains(source)
+                && outside(source)
+                && step.expect.is_none()
+            {
+                return refuse(format!(
+                    "another thread may have freed `{source}` by now; to race them, give `expect`"
                 ));
             }
             if let Op::Map(keys) = &step.op
@@ -171,15 +216,21 @@ impl<'s> Scope<'s> {
 
     fn step(&mut self, step: &'s Step, success: Success) -> Result<(), String> {
         let row = step.op.row();
-        let check = |operand| self.check_use(&step.op, operand, success);
+        let check = |operand| self.check_use(&step.op, &row, operand, success);
         let source = row.operands[0].map(check).transpose()?;
         row.operands[1].map(check).transpose()?;
-        let first = row.operands[0].map(|operand| operand.objects);
-        let group = first.and_then(|first| self.groups.get_mut(&first.name));
+        let first = row.operands[0];
+        let group = first.and_then(|first| self.groups.get_mut(&first.objects.name));
+        // A call that is not meant for an object must leave it as it is.
+        let group = group.filter(|group| first.is_some_and(|it| it.kinds.contains(&group.kind)));
+        let first = first.map(|operand| operand.objects);
         match (row.effect, first.zip(group)) {
-            (Some(Effect::Restarts), _) => {
+            (Some(Effect::Restarts { keeps }), _) => {
                 for group in self.groups.values_mut() {
-                    group.ended.get_or_insert(step.at.line);
+                    group.locked = false;
+                    if !(keeps && group.kind.outlives_runtime()) {
+                        group.ended.get_or_insert(step.at.line);
+                    }
                 }
                 self.extra_references = 0;
             }
@@ -204,27 +255,41 @@ impl<'s> Scope<'s> {
         }
         match row.result {
             Some((name, made)) if let Some(kind) = made.kind(source) => {
-                self.make(name, kind, made, success)
+                self.make(name, kind, made, success)?;
+                let group = self.groups.get_mut(name);
+                group
+                    .into_iter()
+                    .for_each(|it| it.source = first.map(|used| &used.name));
+                Ok(())
             }
             _ => Ok(()),
         }
     }
 
-    fn check_use(&self, op: &Op, operand: Operand, success: Success) -> Result<Kind, String> {
-        let (used, kinds) = (operand.objects, operand.kinds);
-        let Some(group) = self.groups.get(&used.name) else {
-            let mut names: Vec<&str> = self.groups.keys().map(|name| name.as_str()).collect();
-            names.sort_unstable();
-            names.truncate(FOLLOWED as usize);
-            return Err(UnknownWord::new("name", used.name.as_str(), &names).to_string());
-        };
-        if !kinds.contains(&group.kind) {
-            let (word, kind) = (op.word(), group.kind);
-            return Err(format!(
-                "`{word}` takes {} here, but `{used}` is {kind}",
-                kinds[0]
-            ));
+    fn unknown(&self, name: &Name) -> String {
+        if let Some(kind) = self.hidden.get(name) {
+            return format!(
+                "`{name}` is {kind} of another process; share it by `ipc-create` or `export`"
+            );
         }
+        let mut names: Vec<&str> = self.groups.keys().map(|name| name.as_str()).collect();
+        names.sort_unstable();
+        names.truncate(FOLLOWED as usize);
+        UnknownWord::new("name", name.as_str(), &names).to_string()
+    }
+
+    fn check_use(
+        &self,
+        op: &Op,
+        row: &Row,
+        operand: Operand,
+        success: Success,
+    ) -> Result<Kind, String> {
+        let (used, kinds) = (operand.objects, operand.kinds);
+        let group = self
+            .groups
+            .get(&used.name)
+            .ok_or_else(|| self.unknown(&used.name))?;
         let mut gone = group
             .ended
             .map(|line| format!("`{used}` is gone since line {line}"));
@@ -239,18 +304,28 @@ impl<'s> Scope<'s> {
                 gone.get_or_insert_with(|| format!("`{used}` is gone already"));
             }
         }
-        let documented =
-            group.kind.is_vmem() && !matches!(operand.role, Role::Reads | Role::Writes);
-        let double_free = group.kind == Kind::Block && operand.role == Role::Destroys;
-        match gone.filter(|_| operand.role != Role::Queries) {
-            None => Ok(group.kind),
-            Some(_) if documented && success == Success::Never => Ok(group.kind),
-            Some(gone) if documented => Err(format!(
-                "{gone}; to test that the call is refused, give the error in `expect`"
-            )),
-            Some(_) if double_free && self.allow_undefined => Ok(group.kind),
-            Some(gone) if double_free => Err(undefined(gone)),
-            Some(gone) => Err(gone),
+        let (word, kind, is_meant) = (op.word(), group.kind, kinds.contains(&group.kind));
+        let mistake = match gone.filter(|_| operand.role != Role::Queries) {
+            _ if !is_meant => format!("`{word}` takes {} here, but `{used}` is {kind}", kinds[0]),
+            Some(gone) => gone,
+            None => return Ok(kind),
+        };
+        let is_free = matches!(op, Op::Free(_)) && is_meant;
+        let makes_no_call = row.has_no_status
+            || matches!(op, Op::Fault(_))
+            || (is_free && kind == Kind::Pages)
+            || (matches!(op, Op::Close(_)) && kind == Kind::IpcHandle);
+        let is_undefined = row.trusts_operands && !(is_free && kind == Kind::View);
+        if makes_no_call {
+            Err(mistake)
+        } else if is_undefined && !self.allow_undefined {
+            Err(undefined(mistake))
+        } else if success == Success::Assumed && !(is_free && kind == Kind::Block) {
+            Err(format!(
+                "{mistake}; to make the call anyway, give an error or \"any\" in `expect`"
+            ))
+        } else {
+            Ok(kind)
         }
     }
 
@@ -262,7 +337,8 @@ impl<'s> Scope<'s> {
         success: Success,
     ) -> Result<(), String> {
         let count = made.count();
-        let count = count.filter(|&count| success == Success::Certain && count <= FOLLOWED);
+        let is_certain = matches!(success, Success::Assumed | Success::Certain);
+        let count = count.filter(|&count| is_certain && count <= FOLLOWED);
         let fresh = count.map(|count| vec![true; count as usize]);
         let live = self.groups.get_mut(name);
         match live.filter(|group| group.ended.is_none()) {
@@ -284,6 +360,7 @@ impl<'s> Scope<'s> {
                     members: fresh,
                     ended: None,
                     locked: false,
+                    source: None,
                 };
                 self.groups.insert(name, group);
             }

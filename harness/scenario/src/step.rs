@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use crate::op::{Each, Parallel, Repeat};
-use crate::{Name, OneOrMore, Op, Role, Status, Time};
+use crate::op::{Each, Inject, Parallel, Process, Processes, Repeat};
+use crate::{Expect, Name, Op, Role, Status, Time};
 
 /// One line of a scenario.
 #[derive(Debug, Clone, Serialize)]
@@ -15,7 +15,7 @@ pub struct Step {
     #[serde(flatten)]
     pub op: Op,
     /// The statuses that each of its calls may return. Steps inside it inherit them.
-    pub expect: Option<OneOrMore<Status>>,
+    pub expect: Option<Expect>,
     /// How long each of its calls may take. Steps inside it inherit this.
     pub max_latency: Option<Time>,
     /// Where it stands in its file.
@@ -53,13 +53,14 @@ impl From<Op> for Step {
 
 impl Op {
     /// The operations that hold other steps.
-    pub(super) const WITH_BODY: &[&str] = &["repeat", "parallel", "each"];
+    pub(super) const WITH_BODY: &[&str] = &["repeat", "parallel", "process", "each"];
 
     /// The steps inside this one; none for most operations.
     pub fn body(&self) -> &[Step] {
         match self {
             Self::Repeat(Repeat { steps, .. })
             | Self::Parallel(Parallel { steps, .. })
+            | Self::Process(Process { steps, .. })
             | Self::Each(Each { steps, .. }) => steps,
             _ => &[],
         }
@@ -70,9 +71,24 @@ impl Op {
         match self {
             Self::Repeat(Repeat { steps, .. })
             | Self::Parallel(Parallel { steps, .. })
+            | Self::Process(Process { steps, .. })
             | Self::Each(Each { steps, .. }) => Some(steps),
             _ => None,
         }
+    }
+
+    /// The processes that run its steps, if the one that reaches it does not.
+    pub fn processes(&self) -> Option<Processes> {
+        let (count, start, end) = match self {
+            Self::Process(keys) => (1, keys.start, keys.end),
+            Self::Parallel(keys) => (keys.processes?, keys.start, keys.end),
+            _ => return None,
+        };
+        Some(Processes {
+            count,
+            start: start.unwrap_or_default(),
+            end: end.unwrap_or_default(),
+        })
     }
 
     /// The group that the operation adds objects to.
@@ -106,4 +122,16 @@ pub fn walk(steps: &[Step]) -> impl Iterator<Item = &Step> {
             }
         }
     })
+}
+
+/// The fault that is armed before the process that runs `steps` starts the runtime, and its line.
+pub fn fault_at_start(steps: &[Step]) -> Option<(&Inject, u32)> {
+    match steps.first()? {
+        Step {
+            op: Op::Inject(keys),
+            at,
+            ..
+        } if keys.is_at_start() => Some((keys, at.line)),
+        _ => None,
+    }
 }

@@ -366,7 +366,7 @@ fn a_stale_handle_may_be_used_where_the_error_is_expected() {
     let again = "{ op = 'release', name = 'h', expect = 'INVALID_ALLOCATION' }";
     refused(
         &steps(&[create, release, release]),
-        "give the error in `expect`",
+        "give an error or \"any\" in `expect`",
     );
     meaning(&steps(&[create, release, again]));
 }

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::op::{Action, Alloc, Repeat};
+use crate::op::{Action, Alloc, How, Parallel, Repeat, Start};
 use crate::{
     AgentRef, Amount, Made, Op, Problem, Scenario, Scope, Size, Sizes, Step, Totals, Via, limits,
 };
 
 /// Checks everything about a scenario that does not depend on the machine.
 pub(super) fn validate(scenario: &Scenario) -> Result<(), Problem> {
-    steps(&scenario.steps, Inside::default())?;
+    let top = Inside {
+        room: limits::THREADS,
+        ..Inside::default()
+    };
+    steps(&scenario.steps, top)?;
     scenario.expect.as_ref().map(Totals::by_size).transpose()?;
     Scope::new(scenario).follow(&scenario.steps)
 }
@@ -17,18 +21,31 @@ pub(super) fn validate(scenario: &Scenario) -> Result<(), Problem> {
 /// The steps that a step stands in.
 #[derive(Clone, Copy, Default)]
 struct Inside {
-    parallel: bool,
+    threads: bool,
     each: bool,
+    fork: bool,
+    /// Whether one of them has `expect`.
+    expects: bool,
+    /// Whether it is the first step of a spawned process.
+    is_first: bool,
+    /// How many more threads its process and that one's descendants may have at once.
+    room: u32,
 }
 
-fn steps(list: &[Step], inside: Inside) -> Result<(), Problem> {
+fn steps(list: &[Step], mut inside: Inside) -> Result<(), Problem> {
     for step in list {
         rules(step, inside).map_err(|message| Problem::new(step.at.span.clone(), message))?;
+        let processes = step.op.processes();
         let inner = Inside {
-            parallel: inside.parallel || matches!(step.op, Op::Parallel(_)),
+            threads: inside.threads || (matches!(step.op, Op::Parallel(_)) && processes.is_none()),
             each: inside.each || matches!(step.op, Op::Each(_)),
+            fork: inside.fork || processes.is_some_and(|it| it.start == Start::Fork),
+            expects: inside.expects || step.expect.is_some(),
+            is_first: processes.is_some_and(|it| it.start == Start::Spawn),
+            room: processes.map_or(inside.room, |it| inside.room / it.count - 1),
         };
         steps(step.op.body(), inner)?;
+        inside.is_first = false;
     }
     Ok(())
 }
@@ -65,11 +82,30 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         inside.each || !row.agents.contains(&AgentRef::This),
         "the agent `this` has a meaning only inside `each`",
     )?;
-    if row.is_global && inside.parallel {
-        let word = step.op.word();
+    let word = step.op.word();
+    if row.is_global && inside.threads {
         return Err(format!(
-            "`{word}` acts on the whole process, so it cannot be inside `parallel`"
+            "`{word}` acts on the whole process, so it cannot be inside `parallel` with `threads`"
         ));
+    } else if inside.fork && (row.is_global || matches!(step.op, Op::Random(_))) {
+        return Err(format!(
+            "`{word}` cannot be inside a forked process; use start = \"spawn\""
+        ));
+    } else if inside.fork
+        && !(row.has_no_status || inside.expects || step.expect.is_some())
+        && step.op.body().is_empty()
+    {
+        return Err(format!(
+            "the driver serves no forked copy of a running runtime, so `{word}` need not work \
+             here; use start = \"spawn\", or give `expect`"
+        ));
+    }
+    if let Some(processes) = step.op.processes() {
+        within(
+            "processes",
+            processes.count.into(),
+            limits::PROCESSES.min(inside.room).into(),
+        )?;
     }
     if let Some((_, Made::New(_, Some(count)))) = row.result {
         within("count", count, limits::COUNT)?;
@@ -100,11 +136,32 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         }
         Op::SetAccess(keys) => require(!keys.access.is_empty(), "`access` names no agent"),
         Op::AllowAccess(keys) => require(!keys.agents.is_empty(), "`agents` is empty"),
-        Op::Copy(keys) => require(
-            keys.from.name != keys.to.name || keys.from.part != keys.to.part,
-            "copying a block onto itself is undefined",
+        Op::Release(keys) => require(
+            keys.via.is_none(),
+            "`via` is a key of `free`, not of `release`",
         ),
-        Op::Inject(keys) => within("nth", keys.nth.unwrap_or(1), u32::MAX.into()),
+        Op::Copy(keys) => {
+            require(
+                keys.chain != Some(true)
+                    || (keys.how != Some(How::Sync) && keys.from_offset.is_none()),
+                "a `chain` is of asynchronous copies, all at one `offset`",
+            )?;
+            require(
+                keys.from.name != keys.to.name || keys.from.part != keys.to.part,
+                "copying a block onto itself is undefined",
+            )
+        }
+        Op::SvmSet(keys) => require(
+            keys.granularity.is_none_or(|power| power < 64),
+            "`granularity` is a power of two, from 0 to 63",
+        ),
+        Op::Inject(keys) => {
+            require(
+                inside.is_first || !keys.is_at_start(),
+                "with `at-start`, this must be the first step of a spawned `process`",
+            )?;
+            within("nth", keys.nth.unwrap_or(1), u32::MAX.into())
+        }
         Op::Repeat(Repeat { times, time, .. }) => {
             require(
                 times.is_some() || time.is_some(),
@@ -121,9 +178,24 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
             require(makes, "`mix` needs `alloc`, `lock` or `vmem`")?;
             range(&keys.size)
         }
-        Op::Parallel(keys) => within("threads", keys.threads.into(), limits::THREADS.into()),
+        Op::Parallel(keys) => parallel(keys, inside),
         _ => Ok(()),
     }
+}
+
+fn parallel(keys: &Parallel, inside: Inside) -> Result<(), String> {
+    require(
+        keys.threads.is_some() != keys.processes.is_some(),
+        "`parallel` needs `threads` or `processes`, and not both",
+    )?;
+    let Some(threads) = keys.threads else {
+        return Ok(());
+    };
+    require(
+        keys.start.is_none() && keys.end.is_none(),
+        "`start` and `end` go with `processes`",
+    )?;
+    within("threads", threads.into(), inside.room.into())
 }
 
 fn allocation(keys: &Alloc) -> Result<(), String> {

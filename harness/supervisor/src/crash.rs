@@ -58,19 +58,19 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
     let mut finding = Finding::new(signature, String::new(), expected, actual);
     finding.circumstances = snapshot.circumstances.clone();
     finding.cause = Some(cause(exit));
-    if let Some((thread, slot)) = culprit {
-        place(&mut finding, *thread, slot);
+    if let Some((_, slot)) = culprit {
+        place(&mut finding, slot);
     }
     finding
 }
 
 /// Puts a finding at a thread's latest call.
-pub fn place(finding: &mut Finding, thread: u32, slot: &Slot) {
+pub fn place(finding: &mut Finding, slot: &Slot) {
     let when = if slot.in_flight() { "" } else { "after " };
     finding.call = format!("{when}{}", slot.call.with_arguments(slot.arguments));
     finding.line = slot.line;
     finding.iteration = slot.iteration;
-    finding.thread = thread.checked_sub(1);
+    (finding.thread, finding.process) = (slot.thread, slot.process);
     if slot.crashed_after_injection {
         finding.circumstances.insert(Circumstance::InjectedFault);
         finding

@@ -52,14 +52,16 @@ pub fn explain(
     let mut runs = BTreeMap::<_, Vec<_>>::new();
     for finding in outcome.findings.iter_mut().filter(|it| is_wanted(it)) {
         let evidence = Evidence::for_finding(finding);
-        runs.entry(evidence).or_default().push(finding);
+        let process = finding.process.map(|it| it.line);
+        runs.entry((evidence, process)).or_default().push(finding);
     }
     let mut hidden = Vec::new();
-    for (evidence, findings) in runs {
+    for ((evidence, explain_in), findings) in runs {
         let Some(evidence) = evidence else { continue };
         let without_stale = (evidence == Evidence::Holders).then_some(Circumstance::StaleMapping);
         let options = TrialOptions {
             explain: findings.iter().map(|it| it.signature).collect(),
+            explain_in,
             without: BTreeSet::from_iter(without_stale),
             timeout: Some(limit),
             ..options.clone()
@@ -80,6 +82,7 @@ pub fn explain(
             .partition(|it| it.amount.is_some());
         hidden.extend(further.iter().map(|&it| Finding {
             replay: findings[0].replay.clone(),
+            process: findings[0].process,
             ..it.clone()
         }));
         for finding in findings {

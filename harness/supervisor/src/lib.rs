@@ -71,8 +71,6 @@ pub struct Device {
     pub kernel_dispatch_exit_code: Option<i32>,
     /// The exit code with which it ends a worker that it cannot serve, once it has printed why.
     pub refusal_exit_code: Option<i32>,
-    /// Whether it lets IPC handles be made, but has no way to attach one.
-    pub cannot_attach: bool,
     /// How to inject faults and read the driver's log, if it can be done.
     pub hooks: Option<DriverHooks>,
     /// The PCI addresses of GPUs that workers share with other processes, and so must lock.
@@ -104,4 +102,6 @@ pub struct TrialOptions {
     pub without: BTreeSet<Circumstance>,
     /// The findings of an earlier run whose causes this one is to look for.
     pub explain: BTreeSet<Signature>,
+    /// The line of the step whose process had those, unless the worker itself did.
+    pub explain_in: Option<u32>,
 }

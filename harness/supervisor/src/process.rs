@@ -8,9 +8,11 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use hsa_stress_protocol::{Event, Job, WORKER_ARGUMENT};
+use hsa_stress_protocol::{Event, Job, Slot, WORKER_ARGUMENT};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process_group, set_child_subreaper, waitpgid,
+};
 
 use super::backtrace::CrashRecord;
 use super::clock::{Clock, TICK};
@@ -66,6 +68,8 @@ pub fn supervise(
     on_event: &mut dyn FnMut(Event),
 ) -> io::Result<WorkerExit> {
     let shared = SharedMemory::new(job)?;
+    // A worker's own processes then fall to this one, and not to an init that may never reap them.
+    set_child_subreaper(Some(getpid()))?;
     let child = command
         .arg(WORKER_ARGUMENT)
         .process_group(0)
@@ -84,8 +88,8 @@ pub fn supervise(
         Ok((Termination::Hung(thread, _), snapshot)) => snapshot.slot(*thread),
         _ => None,
     };
-    let stuck_thread = stuck_thread.map(|slot| worker.interrupt(slot.thread_id));
-    let unkillable = !exited && !worker.kill();
+    let stuck_thread = stuck_thread.map(|slot| worker.interrupt(slot));
+    let unkillable = !((exited || worker.kill()) && worker.reap_orphans());
     let (mut termination, snapshot) = waited?;
     let crash_record = shared.crash_record()?;
     if let (Termination::Exited(status), Some(record)) = (&mut termination, &crash_record) {
@@ -197,9 +201,9 @@ impl Worker {
     }
 
     /// Asks a stuck thread for its stack. Returns what `/proc` showed of it before.
-    fn interrupt(&mut self, thread_id: u32) -> String {
-        let seen = stuck::describe(self.child.id(), thread_id);
-        stuck::abort(self.child.id(), thread_id);
+    fn interrupt(&mut self, slot: Slot) -> String {
+        let seen = stuck::describe(slot.process_id, slot.thread_id);
+        stuck::abort(slot.process_id, slot.thread_id);
         self.dies_within(ANSWER_TIME);
         seen
     }
@@ -211,6 +215,22 @@ impl Worker {
             let _ = kill_process_group(Pid::from_child(&self.child), signal);
             self.dies_within(grace)
         })
+    }
+
+    /// Waits for the processes that the worker has left, which die with it. Returns whether they did.
+    fn reap_orphans(&self) -> bool {
+        let (group, started) = (Pid::from_child(&self.child), Instant::now());
+        loop {
+            match waitpgid(group, WaitOptions::NOHANG) {
+                Err(_) => return true,
+                Ok(Some(_)) => {}
+                Ok(None) if started.elapsed() > GRACE[1].1 => return false,
+                Ok(None) => {
+                    let _ = kill_process_group(group, Signal::KILL);
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+            }
+        }
     }
 
     fn dies_within(&mut self, time: Duration) -> bool {

@@ -102,8 +102,7 @@ pub struct Log {
 
 struct Report {
     text: String,
-    /// The thread whose call was in flight as it began, and that thread's slot.
-    thread: u32,
+    /// The slot of the thread whose call was in flight as it began.
     slot: [u64; SLOT_WORDS],
 }
 
@@ -123,7 +122,6 @@ impl Log {
                 is_open = true;
                 reports.push(Report {
                     text: String::new(),
-                    thread: header[word::THREAD] as u32,
                     slot: std::array::from_fn(|index| header[word::SLOT + index]),
                 });
             }
@@ -186,7 +184,7 @@ impl Report {
         let mut finding = Finding::new(signature, String::new(), expected, actual);
         finding.circumstances = protocol::circumstances(self.slot[protocol::word::CIRCUMSTANCES]);
         if let Some(slot) = slot {
-            crash::place(&mut finding, self.thread, &slot);
+            crash::place(&mut finding, &slot);
         }
         finding.cause = Some(Cause::Sanitizer {
             report: self.text.trim().to_owned(),

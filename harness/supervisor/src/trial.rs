@@ -47,17 +47,18 @@ fn job(target: &Target, options: &TrialOptions, time_limit: Duration) -> (Comman
     }
     let job = Job {
         supervisor_pid: std::process::id(),
+        program: target.worker.clone(),
         library: target.library.clone(),
         release: target.release,
         sanitizer: target.sanitizer,
         work: None,
         seed: options.seed,
         offered: target.device.offers(),
-        cannot_attach: target.device.cannot_attach,
         hooks: target.device.hooks.clone(),
         timing: options.timing,
         without: options.without.clone(),
         explain: options.explain.clone(),
+        explain_in: options.explain_in,
         record_calls: false,
         time_limit,
     };
@@ -260,7 +261,7 @@ fn apply_event(outcome: &mut Outcome, event: Event) {
         Event::NotChecked(check, why) => outcome.waive(check, why),
         Event::Checked => outcome.is_complete = true,
         Event::Ceiling(ceiling) => outcome.ceilings.push(ceiling),
-        Event::Calls(_) => {}
+        Event::Calls(_) | Event::Ready | Event::Returned(_) => {}
         Event::Stopped(verdict, reason) => stop(outcome, verdict, reason),
         Event::Measured(totals) => {
             for seen in totals.occurrences {

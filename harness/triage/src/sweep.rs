@@ -71,7 +71,7 @@ fn variants(trial: &Trial, counts: &BTreeMap<String, u64>) -> io::Result<Sweep> 
                 call: call.clone(),
                 nth: Some(nth),
                 persistent,
-                errno: None,
+                ..Default::default()
             };
             let name = format!("{}[fault={}]", trial.name, fault.spec());
             let mut scenario = trial.scenario.clone();

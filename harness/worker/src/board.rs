@@ -5,13 +5,17 @@
 
 use std::cell::Cell;
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, compiler_fence};
 
 use hsa_stress_model::action::{Position, Site};
+use hsa_stress_model::inheritance::ProcessId;
 use hsa_stress_model::signature::Circumstance;
 use hsa_stress_protocol as protocol;
-use hsa_stress_protocol::{CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, crash_record, word};
+use hsa_stress_protocol::{
+    CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, Slot, crash_bit, crash_record, word,
+};
 
 use crate::fatal_signal::{self, CrashRecord};
 use crate::{hooks, sanitizer};
@@ -22,9 +26,15 @@ thread_local! {
     static OWN: Cell<Option<OwnSlot>> = const { Cell::new(None) };
 }
 
-/// One slot for each thread.
-#[derive(Clone, Copy)]
-pub struct Board(&'static [Words]);
+/// One slot for each thread of a trial, as one of its processes sees them.
+#[derive(Clone)]
+pub struct Board {
+    all: &'static [Words],
+    /// Those of this process: its main thread's, and then those of its threads or its children.
+    own: Range<usize>,
+    /// The process, unless it is the worker itself.
+    pub process: Option<ProcessId>,
+}
 
 /// One thread's slot. Only that thread writes to it.
 #[derive(Clone, Copy)]
@@ -56,43 +66,99 @@ impl Board {
             )
         };
         fatal_signal::record_in(CrashRecord { words, maps });
+        let board = Self {
+            all: slots,
+            own: 0..slots.len(),
+            process: None,
+        };
         if job.sanitizer.is_some() {
-            sanitizer::attach(Self(slots), log).map_err(io::Error::other)?;
+            sanitizer::attach(board.clone(), log).map_err(io::Error::other)?;
         }
-        Ok((Self(slots), job))
+        Ok((board, job))
+    }
+
+    /// The slots of child `number`, of `count` that run at once.
+    pub fn slots_of(&self, number: usize, count: usize) -> Range<usize> {
+        let each = (self.own.len() - 1) / count;
+        let first = self.own.start + 1 + number * each;
+        first..first + each
+    }
+
+    /// The board as a child sees it.
+    pub fn of_child(&self, process: ProcessId, own: Range<usize>) -> Self {
+        Self {
+            all: self.all,
+            own,
+            process: Some(process),
+        }
     }
 
     /// Gives the calling thread its slot: the main one, or that of a thread of `parallel`.
     pub fn claim(&self, thread: Option<u32>) -> OwnSlot {
-        let slot = OwnSlot(&self.0[thread.map_or(0, |thread| thread as usize + 1)]);
-        slot.0[word::THREAD_ID].store(thread_id(), Relaxed);
+        let slot = OwnSlot(&self.all[self.own.start + thread.map_or(0, |it| it as usize + 1)]);
+        slot.0[word::OWNER].store(Slot::owner(self.process, thread), Relaxed);
+        slot.0[word::IDS].store(u64::from(std::process::id()) << 32 | thread_id(), Relaxed);
         OWN.set(Some(slot));
         slot
     }
 
+    /// Shows a process as about to make a call, before it can do so itself.
+    pub fn announce(&self, site: &Site, at: Position) {
+        let slot = OwnSlot(&self.all[self.own.start]);
+        slot.0[word::OWNER].store(Slot::owner(self.process, None), Relaxed);
+        slot.during(site, at, || ());
+    }
+
+    /// Ends the call in which a process has exited.
+    pub fn retire(&self) {
+        self.all[self.own.start][word::SEQUENCE]
+            .update(Relaxed, Relaxed, |it| it.next_multiple_of(2));
+    }
+
+    /// Marks a thread of a process that has died as the one at fault, unless one has marked itself.
+    pub fn blame(&self) {
+        let own = &self.all[self.own.clone()];
+        if !self
+            .all
+            .iter()
+            .any(|it| it[word::OWNER].load(Relaxed) & crash_bit::CRASHED != 0)
+        {
+            let culprit = own.iter().find(|it| is_in_flight(it)).unwrap_or(&own[0]);
+            culprit[word::OWNER].fetch_or(crash_bit::CRASHED, Relaxed);
+        }
+    }
+
     pub fn record(&self, circumstance: Circumstance) {
-        let (bits, bit) = (&self.0[0][word::CIRCUMSTANCES], 1 << circumstance as u32);
+        let (bits, bit) = (&self.all[0][word::CIRCUMSTANCES], 1 << circumstance as u32);
         // Reading first keeps threads that record the same thing from fighting over the word.
         if bits.load(Relaxed) & bit == 0 {
             bits.fetch_or(bit, Relaxed);
         }
     }
 
-    /// The calling thread's number and a copy of its slot, as if it had crashed. For a thread of the
-    /// runtime's own, they are those of the first thread with a call in flight.
-    pub fn call_to_blame(&self) -> (usize, [u64; SLOT_WORDS]) {
-        let own = (OWN.get()).and_then(|OwnSlot(own)| self.0.element_offset(own));
-        let is_in_flight = |words: &Words| words[word::SEQUENCE].load(Relaxed) % 2 == 1;
-        let thread = own.or_else(|| self.0.iter().position(is_in_flight));
-        let thread = thread.unwrap_or(0);
-        let mut copy = self.0[thread].each_ref().map(|it| it.load(Relaxed));
-        copy[word::CIRCUMSTANCES] = self.0[0][word::CIRCUMSTANCES].load(Relaxed);
-        copy[word::CRASHED] = crashed_word();
-        (thread, copy)
+    /// A copy of the calling thread's slot, as if it had crashed. For a thread of the runtime's own,
+    /// it is that of the process's first thread with a call in flight.
+    pub fn call_to_blame(&self) -> [u64; SLOT_WORDS] {
+        let process = u64::from(std::process::id());
+        let ours = || {
+            self.all
+                .iter()
+                .filter(|it| it[word::IDS].load(Relaxed) >> 32 == process)
+        };
+        let slot = (OWN.get().map(|OwnSlot(own)| own))
+            .or_else(|| ours().find(|it| is_in_flight(it)))
+            .or_else(|| ours().next());
+        let mut copy = slot
+            .unwrap_or(&self.all[0])
+            .each_ref()
+            .map(|it| it.load(Relaxed));
+        copy[word::CIRCUMSTANCES] = self.all[0][word::CIRCUMSTANCES].load(Relaxed);
+        copy[word::OWNER] |= crash_bits();
+        copy
     }
 
     pub fn circumstances(&self) -> std::collections::BTreeSet<Circumstance> {
-        protocol::circumstances(self.0[0][word::CIRCUMSTANCES].load(Relaxed))
+        protocol::circumstances(self.all[0][word::CIRCUMSTANCES].load(Relaxed))
     }
 }
 
@@ -102,10 +168,7 @@ impl OwnSlot {
     pub fn during<T>(self, site: &Site, at: Position, call: impl FnOnce() -> T) -> T {
         let words = self.0;
         let sequence = words[word::SEQUENCE].load(Relaxed);
-        words[word::HEAD].store(
-            protocol::Slot::head(site.call, site.memory, at.line),
-            Relaxed,
-        );
+        words[word::HEAD].store(Slot::head(site.call, site.memory, at.line), Relaxed);
         words[word::FIRST_ARGUMENT].store(site.arguments[0], Relaxed);
         words[word::SECOND_ARGUMENT].store(site.arguments[1], Relaxed);
         words[word::ITERATION].store(at.iteration, Relaxed);
@@ -123,13 +186,22 @@ pub fn thread_id() -> u64 {
     rustix::thread::gettid().as_raw_pid() as u64
 }
 
-fn crashed_word() -> u64 {
-    1 + u64::from(hooks::has_injected())
+fn is_in_flight(words: &Words) -> bool {
+    words[word::SEQUENCE].load(Relaxed) % 2 == 1
+}
+
+fn crash_bits() -> u64 {
+    crash_bit::CRASHED
+        | if hooks::has_injected() {
+            crash_bit::AFTER_INJECTION
+        } else {
+            0
+        }
 }
 
 /// Marks the calling thread as the one that crashed. Safe to call from a signal handler.
 pub fn mark_crashed() {
     if let Some(OwnSlot(words)) = OWN.get() {
-        words[word::CRASHED].store(crashed_word(), Relaxed);
+        words[word::OWNER].fetch_or(crash_bits(), Relaxed);
     }
 }

@@ -69,6 +69,18 @@ pub fn is_held(range: Extent) -> bool {
     synced != Err(rustix::io::Errno::NOMEM)
 }
 
+/// Whether a descriptor is open.
+pub fn is_open(fd: u64) -> bool {
+    // SAFETY: it only reads the descriptor's flags.
+    unsafe { libc::fcntl(fd as i32, libc::F_GETFD) >= 0 }
+}
+
+/// A second descriptor for what an open one refers to.
+pub fn duplicate(fd: u64) -> Option<u64> {
+    // SAFETY: it takes no pointer, and the model owns the result.
+    u64::try_from(unsafe { libc::fcntl(fd as i32, libc::F_DUPFD_CLOEXEC, 3) }).ok()
+}
+
 /// Fills a hole in a reservation with inaccessible pages, as the runtime should have.
 pub fn plug(hole: Extent) -> bool {
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;

@@ -10,11 +10,12 @@ use std::mem::{self, MaybeUninit};
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64};
+use std::time::Duration;
 
 use hsa_stress_protocol::crash_record::{MOST_FRAMES, word};
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{Pid, getpid};
+use rustix::process::getpid;
 
 use crate::board;
 
@@ -41,7 +42,7 @@ pub struct CrashRecord {
 
 static RECORD: OnceLock<CrashRecord> = OnceLock::new();
 /// A child that the runtime forks has the handler and the shared memory too, but another id.
-static WORKER: OnceLock<Pid> = OnceLock::new();
+static WORKER: AtomicI32 = AtomicI32::new(0);
 
 type SignalStack = MaybeUninit<[u8; SIGNAL_STACK_BYTES]>;
 
@@ -64,10 +65,15 @@ unsafe fn use_signal_stack(room: *mut SignalStack) -> libc::stack_t {
     earlier
 }
 
+/// Has the handler record this process, as one that a step has forked must.
+pub fn record_this_process() {
+    WORKER.store(getpid().as_raw_pid(), Relaxed);
+}
+
 /// Installs the handler, from the main thread.
 pub fn record_in(record: CrashRecord) {
     RECORD.get_or_init(|| record);
-    WORKER.get_or_init(getpid);
+    record_this_process();
     // This thread's own stack would grow for the room, and that counts as address space.
     // SAFETY: the box is never freed, and has no other user.
     unsafe { use_signal_stack(Box::into_raw(Box::new_uninit())) };
@@ -103,13 +109,17 @@ pub fn with_signal_stack<T>(work: impl FnOnce() -> T) -> T {
 }
 
 extern "C" fn on_signal(signal: c_int, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
-    let Some(record) = RECORD.get().filter(|_| WORKER.get() == Some(&getpid())) else {
+    let Some(record) = RECORD
+        .get()
+        .filter(|_| WORKER.load(Relaxed) == getpid().as_raw_pid())
+    else {
         return die_of(signal);
     };
     let first = record.words[word::SIGNAL].compare_exchange(0, signal as u64, Relaxed, Relaxed);
-    while first.is_err() {
-        // Another thread is writing the record, and will end the process.
-        rustix::event::pause();
+    if first.is_err() {
+        // Another thread is writing the record, and will end this process if it is one of its own.
+        std::thread::sleep(Duration::from_secs(HANDLER_SECONDS.into()));
+        return die_of(signal);
     }
     board::mark_crashed();
     record.words[word::THREAD_ID].store(board::thread_id(), Relaxed);

@@ -1,10 +1,12 @@
 //! The process that loads the runtime and runs one scenario.
 //!
 //! `session` has the model go through the steps, and `executor` performs the actions that it lowers
-//! them to. `resources` feeds the leak detector. Only `hsa`, `cpu`, `board`, `fatal_signal`, `hooks`,
+//! them to. `children` runs steps in other processes, and `resources` feeds the leak detector.
+//! Only `hsa`, `cpu`, `board`, `children`, `fatal_signal`, `hooks`,
 //! `process`, `sanitizer`, `threads` and `resources::host` are `unsafe`.
 
 mod board;
+mod children;
 mod cpu;
 mod executor;
 mod explain;
@@ -16,6 +18,7 @@ mod process;
 mod resources;
 mod sanitizer;
 mod session;
+mod start_up;
 mod stopwatch;
 mod threads;
 
@@ -31,7 +34,7 @@ pub fn run_if_asked() {
         return;
     }
     match process::become_worker() {
-        Ok((job, board, outbox)) => session::run(job, board, outbox),
+        Ok(worker) => session::run(worker),
         Err(error) => {
             eprintln!("{WORKER_ARGUMENT} is for hsa-stress's own use: {error}");
             std::process::exit(2);

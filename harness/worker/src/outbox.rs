@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::Mutex;
 
 use hsa_stress_model::lock;
@@ -42,6 +42,26 @@ impl Outbox {
             // Nobody is listening.
             super::process::exit_at_once();
         }
+    }
+
+    /// Tells the worker that started this process that it is ready, and waits for the word to begin.
+    pub fn await_start(&self) {
+        self.send(&Event::Ready);
+        if lock(&self.pipe).read_exact(&mut [0]).is_err() {
+            super::process::exit_at_once();
+        }
+    }
+
+    /// Counts how often a child's finding came again there.
+    pub fn add_repeats(&self, seen: &Occurrences) {
+        let mut all = lock(&self.seen);
+        let lines = all
+            .get_mut(&(seen.signature, seen.under))
+            .into_iter()
+            .flatten();
+        lines
+            .filter(|it| it.0 == seen.line)
+            .for_each(|it| it.1 += seen.count - 1);
     }
 
     /// Counts a finding, and says whether it is one to list.

@@ -1,9 +1,11 @@
 //! Makes this process a worker that is safe to lose.
 
-#![allow(unsafe_code, reason = "a timer and _exit")]
+#![allow(unsafe_code, reason = "a timer, and ways to end")]
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use hsa_stress_model::machine::Unmet;
 use hsa_stress_protocol::results::Verdict;
@@ -11,20 +13,50 @@ use hsa_stress_protocol::{Event, Job};
 use hsa_stress_scenario::{Limit, Limits};
 use rustix::process::{Resource, Rlimit, Signal, getppid, getrlimit, setrlimit};
 
-use super::board::Board;
-use super::outbox::Outbox;
+use crate::board::Board;
+use crate::children::{Assignment, CHILD_ARGUMENT};
+use crate::outbox::Outbox;
 
-/// Takes the job, and ties this process's life to the supervisor's.
-pub fn become_worker() -> io::Result<(Job, &'static Board, &'static Outbox)> {
+/// A process that runs steps.
+pub struct Worker {
+    pub job: Job,
+    pub board: Board,
+    pub outbox: &'static Outbox,
+    /// What it is to do, if another worker started it.
+    pub assignment: Option<Assignment>,
+}
+
+/// Has this process killed when its parent ends, and fails if that has ended already.
+pub fn tie_to_parent(parent_pid: u32) -> io::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    super::threads::configure();
-    let (board, job) = Board::open()?;
-    if getppid().map(|parent| parent.as_raw_pid()) != Some(job.supervisor_pid as i32) {
-        return Err(io::Error::other("the supervisor has gone"));
+    match getppid().map(|parent| parent.as_raw_pid()) == Some(parent_pid as i32) {
+        true => Ok(()),
+        false => Err(io::Error::other("the process that started it has gone")),
     }
+}
+
+/// Takes the job, and ties this process's life to its parent's.
+pub fn become_worker() -> io::Result<Worker> {
+    super::threads::configure();
+    let (mut board, job) = Board::open()?;
     // Events get a descriptor of their own, and whatever the runtime prints goes to stderr.
     let events = File::from(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 3)?);
     rustix::stdio::dup2_stdout(io::stderr())?;
+    let mut assignment = None;
+    if std::env::args_os()
+        .nth(2)
+        .is_some_and(|word| word == CHILD_ARGUMENT)
+    {
+        let mut line = String::new();
+        BufReader::new(&events).read_line(&mut line)?;
+        let own: &Assignment = assignment.insert(serde_json::from_str(&line)?);
+        board = board.of_child(own.inheritance.id, own.slots.clone());
+    }
+    tie_to_parent(
+        assignment
+            .as_ref()
+            .map_or(job.supervisor_pid, |it| it.parent_pid),
+    )?;
     let outbox: &Outbox = Box::leak(Box::new(Outbox::new(events)));
 
     // A limit of 1 stops a dump also where the kernel pipes cores to a program; 0 does not.
@@ -41,13 +73,30 @@ pub fn become_worker() -> io::Result<(Job, &'static Board, &'static Outbox)> {
         exit_at_once();
     }));
     forestall_cpu_limit();
-    Ok((job, Box::leak(Box::new(board)), outbox))
+    Ok(Worker {
+        job,
+        board,
+        outbox,
+        assignment,
+    })
 }
 
 /// Ends the process without running the runtime's exit handlers.
 pub fn exit_at_once() -> ! {
     // SAFETY: `_exit` has no preconditions, and events are written unbuffered.
     unsafe { libc::_exit(0) }
+}
+
+/// Ends the process in the way that another has ended, so that the supervisor sees that.
+pub fn end_like(status: ExitStatus) -> ! {
+    // SAFETY: none of these calls takes a pointer.
+    unsafe {
+        if let Some(signal) = status.signal() {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+        }
+        libc::_exit(status.code().unwrap_or(1))
+    }
 }
 
 /// Applies a scenario's `limits`.

@@ -66,8 +66,7 @@ unsafe extern "C" fn on_print(text: *const c_char) {
     let Some(entry) = attached.entries.get(start..start + words) else {
         return;
     };
-    let (thread, slot) = attached.board.call_to_blame();
-    entry[word::THREAD].store(thread as u64, Relaxed);
+    let slot = attached.board.call_to_blame();
     let text_words = text.chunks(8).map(|chunk| {
         let padded = std::array::from_fn(|index| chunk.get(index).copied().unwrap_or(0));
         u64::from_ne_bytes(padded)

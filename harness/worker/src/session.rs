@@ -1,11 +1,11 @@
 //! A worker's life: start the runtime, run the steps, judge the counters, shut down.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
-use hsa_mem::budget::HostMemory;
 use hsa_stress_model::action::{Executor, Position, Site};
 use hsa_stress_model::machine::{AgentId, Machine};
 use hsa_stress_model::plan::{Demand, Planned, Planner};
@@ -16,27 +16,26 @@ use hsa_stress_model::{Flow, Stop, lock, run};
 use hsa_stress_protocol::results::{Finding, StepRecord, Verdict};
 use hsa_stress_protocol::{Event, Job, Measurements};
 use hsa_stress_replay::OpenStream;
-use hsa_stress_scenario::{Call, Check, Step, Tuning, walk};
+use hsa_stress_scenario::{Call, Check, Scenario, Step, Tuning, walk};
 
 use crate::board::Board;
+use crate::children;
 use crate::cpu::Prober;
 use crate::executor::{Thread, UserLimits};
 use crate::explain::Explainer;
 use crate::hooks::Hooks;
-use crate::hsa::{Hsa, Survey};
+use crate::hsa::Hsa;
 use crate::outbox::Outbox;
+use crate::process::{self, Worker};
 use crate::resources::{self, Host};
-use crate::{process, stopwatch, threads};
-
-/// How many threads the runtime and an emulated driver start for themselves.
-const RUNTIME_THREADS: u32 = 3;
+use crate::start_up::{self, Surroundings, cannot_test};
 
 /// What all of a worker's threads share. While several run, none holds a lock across an HSA call.
 pub struct Session<'s> {
     pub world: World<'s>,
-    pub hsa: Hsa,
+    pub hsa: &'s Hsa,
     pub job: &'s Job,
-    pub board: &'static Board,
+    pub board: Board,
     pub outbox: &'static Outbox,
     pub hooks: Option<Hooks>,
     /// There is one if this run looks for the causes of another's findings.
@@ -54,15 +53,73 @@ pub struct Session<'s> {
     pub rerun: AtomicBool,
     /// Held across a call, in the control runs that keep threads from racing.
     pub turn: RwLock<()>,
+    /// When the trial's time is up.
+    pub deadline: Instant,
+    /// The lines whose processes have shown a leak. Later ones need not look again.
+    pub leaking_lines: Mutex<BTreeSet<u32>>,
     /// What runs in place of the scenario's steps, if they only outline a trace.
     trace: Option<OpenStream>,
 }
 
-impl Session<'_> {
-    /// Whether the calls that allocate and free are recorded.
+impl<'s> Session<'s> {
+    pub fn new(
+        mut world: World<'s>,
+        hsa: &'s Hsa,
+        job: &'s Job,
+        (board, outbox): (Board, &'static Outbox),
+        Surroundings {
+            host,
+            prober,
+            hooks,
+            deadline,
+        }: Surroundings,
+    ) -> Flow<Self> {
+        // The user's environment can turn the fragment allocator off too, by the exact value 1.
+        world.fragments =
+            std::env::var(Tuning::DisableFragmentAllocator.word()).as_deref() != Ok("1");
+        world.without.clone_from(&job.without);
+        let is_explained = job.explain_in == board.process.map(|it| it.line);
+        if !job.explain.is_empty() && !is_explained {
+            world = world.without_counting();
+        }
+        let trace = job.stream().map(OpenStream::new).transpose();
+        Ok(Self {
+            host_budget: start_up::host_budget(),
+            user_limits: UserLimits::read(world.scenario.limits.as_ref()),
+            explainer: is_explained
+                .then(|| Explainer::new(job, hooks.as_ref()))
+                .flatten(),
+            world,
+            hsa,
+            job,
+            board,
+            outbox,
+            hooks,
+            prober,
+            host,
+            tally: Mutex::default(),
+            last_correlation_id: AtomicU64::default(),
+            wiped_at_ns: AtomicU64::default(),
+            rerun: AtomicBool::default(),
+            turn: RwLock::default(),
+            deadline,
+            leaking_lines: Mutex::default(),
+            trace: trace.map_err(cannot_test)?,
+        })
+    }
+
+    /// The executor of the main thread. A trace's outline never runs, so its steps get no records.
+    pub fn main_thread(&self) -> Thread<'_> {
+        let recorded = walk(&self.world.scenario.steps).filter(|_| self.trace.is_none());
+        Thread::new(self, None, recorded.count())
+    }
+
+    /// Whether the calls that allocate and free are recorded. Only the worker's own are.
     #[inline]
     pub fn is_recording(&self) -> bool {
-        (self.job.record_calls || self.world.scenario.expect.is_some()) && !self.rerun.load(Relaxed)
+        (self.job.record_calls || self.world.scenario.expect.is_some())
+            && !self.rerun.load(Relaxed)
+            && self.board.process.is_none()
     }
 
     /// `status` also stands for steps that did not do as written, which weakens any check.
@@ -78,19 +135,12 @@ impl Session<'_> {
     }
 }
 
-fn cannot_test(why: impl std::fmt::Display) -> Stop {
-    Stop::CouldNotTest(why.to_string())
-}
-
-/// An error with all its causes.
-fn chain(error: &dyn std::error::Error) -> Stop {
-    let causes = std::iter::successors(Some(error), |error| error.source());
-    cannot_test(Vec::from_iter(causes.map(ToString::to_string)).join(": "))
-}
-
 /// Does the job, and ends the process.
-pub fn run(job: Job, board: &'static Board, outbox: &'static Outbox) -> ! {
-    let done = work(&job, board, outbox);
+pub fn run(mut worker: Worker) -> ! {
+    if let Some(assignment) = worker.assignment.take() {
+        children::run_spawned(&worker, assignment);
+    }
+    let (done, outbox) = (work(&worker), worker.outbox);
     let stopped = |verdict, why| outbox.send(&Event::Stopped(verdict, why));
     match done.clone() {
         Ok(()) | Err(Stop::RuntimeUnusable) => {}
@@ -103,101 +153,75 @@ pub fn run(job: Job, board: &'static Board, outbox: &'static Outbox) -> ! {
     if done.is_err() {
         process::exit_at_once();
     }
-    // The runtime's exit handlers are under test too.
-    outside_steps(board, Call::Exit, || std::process::exit(0))
+    exit(&worker.board)
 }
 
-fn outside_steps<T>(board: &Board, call: Call, action: impl FnOnce() -> T) -> T {
-    let slot = board.claim(None);
-    slot.during(&Site::bare(call), Position::default(), action)
+/// Exits through the runtime's exit handlers, which are under test too.
+pub fn exit(board: &Board) -> ! {
+    start_up::outside_steps(board, Call::Exit, || std::process::exit(0))
 }
 
-fn start(job: &Job, board: &Board) -> Flow<(Hsa, Survey)> {
-    let hsa = outside_steps(board, Call::Load, || Hsa::load(&job.library));
-    let mut hsa = hsa.map_err(|error| chain(&*error))?;
-    let started = outside_steps(board, Call::Init, || hsa.init());
-    started.map_err(|status| cannot_test(format!("hsa_init failed: {}", hsa.describe(status))))?;
-    let survey = outside_steps(board, Call::IterateAgents, || hsa.survey()).map_err(cannot_test)?;
-    hsa.adopt(&survey);
-    Ok((hsa, survey))
-}
-
-/// Fills in the host's figures. With none the machine's budget stays at 0, and refuses everything.
-fn measure_host(machine: &mut Machine) -> hsa_mem::Budget {
-    let reserve = HostMemory::read().map_or(0, |host| {
-        let reserve = hsa_mem::Budget::DEFAULT_RESERVE_BYTES.min(host.usable_bytes() / 4);
-        machine.ram_bytes = host.total_bytes;
-        machine.host_budget_bytes = host.usable_bytes() - reserve;
-        reserve
-    });
-    hsa_mem::Budget::with_reserve(reserve)
-}
-
-fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
-    let deadline = Instant::now() + job.time_limit;
+/// The job's scenario; none if it is only to describe the machine.
+pub fn scenario(job: &Job) -> Flow<Option<Scenario>> {
     let scenario = (job.work.as_ref()).map(|(source, combination)| source.scenario(*combination));
-    let scenario = scenario.transpose().map_err(cannot_test)?;
-    let host = Host::open().map_err(cannot_test)?;
-    let prober = Prober::new().map_err(cannot_test)?;
-    // ROCr aborts when it cannot start a thread.
-    let threads = stopwatch::start_heartbeat().and_then(|()| threads::rehearse(RUNTIME_THREADS));
-    threads.map_err(|error| {
-        cannot_test(format!("cannot start a thread (see `ulimit -u`): {error}"))
-    })?;
-    if let Some(limits) = scenario.as_ref().and_then(|it| it.limits.as_ref()) {
-        process::restrict(limits)?;
-    }
-    let (hsa, mut survey) = start(job, board)?;
-    let host_budget = measure_host(&mut survey.machine);
-    survey.machine.release = job.release;
-    let machine = &survey.machine;
-    outbox.send(&Event::Started(machine.clone()));
-    let scenario = &scenario.ok_or(Stop::RuntimeUnusable)?;
+    scenario.transpose().map_err(cannot_test)
+}
 
+/// A scenario's plan, and the world that it starts in.
+pub fn fit<'s>(
+    job: &Job,
+    scenario: &'s Scenario,
+    machine: &'s Machine,
+) -> Flow<(Vec<Planned<'s>>, World<'s>)> {
     let plan = Planner::new(machine).plan(&scenario.steps)?;
     let demand = Demand::of(scenario, &plan, machine);
     demand.check(machine, &job.offered)?;
-    let mut world =
-        World::new(scenario, machine, demand, &job.offered, job.seed).map_err(cannot_test)?;
-    // The user's environment can turn the fragment allocator off too, by the exact value 1.
-    world.fragments = std::env::var(Tuning::DisableFragmentAllocator.word()).as_deref() != Ok("1");
-    world.without.clone_from(&job.without);
-    world.next_identity = stopwatch::now_ns().into();
-    let hooks = job.hooks.as_ref().map(Hooks::find).transpose();
-    let hooks = hooks.map_err(|error| chain(&error))?;
-    let trace = job.stream().map(OpenStream::new).transpose();
-    let session = Session {
-        world,
-        hsa,
-        job,
-        board,
-        outbox,
-        explainer: Explainer::new(job, hooks.as_ref()),
-        hooks,
-        prober,
-        host,
-        host_budget,
-        user_limits: UserLimits::read(scenario.limits.as_ref()),
-        tally: Mutex::default(),
-        last_correlation_id: AtomicU64::default(),
-        wiped_at_ns: AtomicU64::default(),
-        rerun: AtomicBool::default(),
-        turn: RwLock::default(),
-        trace: trace.map_err(cannot_test)?,
-    };
-    // A trace's outline never runs, so its steps get no records.
-    let recorded = walk(&scenario.steps).filter(|_| session.trace.is_none());
-    let thread = &mut Thread::new(&session, None, recorded.count());
+    let world = World::new(scenario, machine, demand, &job.offered, job.seed);
+    Ok((plan, world.map_err(cannot_test)?))
+}
+
+fn work(
+    Worker {
+        job, board, outbox, ..
+    }: &Worker,
+) -> Flow {
+    let scenario = scenario(job)?;
+    let surroundings = Surroundings::open(job, job.time_limit)?;
+    start_up::start_threads()?;
+    if let Some(limits) = scenario.as_ref().and_then(|it| it.limits.as_ref()) {
+        process::restrict(limits)?;
+    }
+    let hsa = start_up::load(job, board)?;
+    let started = start_up::outside_steps(board, Call::Init, || hsa.init());
+    started.map_err(|status| cannot_test(format!("hsa_init failed: {}", hsa.describe(status))))?;
+    let mut survey = start_up::survey(hsa, board)?;
+    start_up::measure_host(&mut survey.machine);
+    survey.machine.release = job.release;
+    outbox.send(&Event::Started(survey.machine.clone()));
+    let scenario = &scenario.ok_or(Stop::RuntimeUnusable)?;
+
+    let (plan, mut world) = fit(job, scenario, &survey.machine)?;
+    world.next_identity = crate::stopwatch::now_ns().into();
+    let session = Session::new(world, hsa, job, (board.clone(), outbox), surroundings)?;
+    let thread = &mut session.main_thread();
     thread.judge_survey(&survey);
     thread.prepare()?;
     resources::start(thread);
+    check(thread, |thread| pass(thread, &plan))?;
+    outbox.send(&Event::Checked);
+    shut_down(thread);
+    Ok(())
+}
+
+/// Runs the steps by `pass`, and again for as long as a counter is in doubt.
+pub fn check(thread: &mut Thread, mut pass: impl FnMut(&mut Thread) -> Flow) -> Flow {
+    let session = thread.session;
     if let Some(explainer) = session.explainer.as_ref().filter(|it| it.seeks_holders()) {
-        let done = explainer.find_holders(thread, |thread| pass(thread, &plan));
+        let done = explainer.find_holders(thread, pass);
         return done.map_err(cannot_test)?.and(Err(Stop::RuntimeUnusable));
     }
-
     let started = Instant::now();
-    let done = pass(thread, &plan);
+    let done = pass(thread);
     let took = started.elapsed();
     if matches!(done, Ok(()) | Err(Stop::Faulted)) {
         check_totals(thread);
@@ -220,14 +244,15 @@ fn work(job: &Job, board: &'static Board, outbox: &'static Outbox) -> Flow {
         session.not_checked(Check::Cost, why);
     }
     done?;
-    resources::conclude(thread, took, deadline, |thread| pass(thread, &plan))?;
+    resources::conclude(thread, took, session.deadline, pass)
+}
 
-    outbox.send(&Event::Checked);
-
-    thread.enter(Position::default());
+/// Gives back what the checks hold, and stops the runtime.
+pub fn shut_down(thread: &mut Thread) {
+    let line = thread.session.board.process.map_or(0, |it| it.line);
+    thread.enter(Position { line, iteration: 0 });
     thread.close_channel();
     let _ = thread.call(None, &Site::bare(Call::ShutDown), &[]);
-    Ok(())
 }
 
 /// Runs the steps once.
@@ -243,6 +268,7 @@ fn pass(thread: &mut Thread, plan: &[Planned]) -> Flow {
 fn check_totals(thread: &Thread) {
     let tally = std::mem::take(&mut *lock(&thread.session.tally));
     let totals = thread.session.world.scenario.expect.iter();
+    let totals = totals.filter(|_| thread.session.board.process.is_none());
     for (line, wrong) in totals.flat_map(|totals| tally.compare(totals)) {
         let signature = Signature {
             check: Check::Expect,

@@ -129,15 +129,28 @@ impl Api {
     /// # Safety
     /// Opening a library runs its code, and any `hsa_*` symbol in it must be ROCr's.
     pub unsafe fn load(path: &Path) -> Result<Self> {
-        let path = path.to_owned();
         // SAFETY: the caller vouches for the library.
-        match unsafe { sys::Hsa::load(&path) } {
-            Ok(table) => Ok(Self {
-                table,
-                path,
-                reports_registered: OnceLock::new(),
+        match unsafe { sys::Hsa::load(path) } {
+            // SAFETY: likewise, and it stays loaded until the process ends.
+            Ok(table) => Ok(unsafe { Self::from_table(table, path) }),
+            Err(source) => Err(Error::Load {
+                path: path.to_owned(),
+                source,
             }),
-            Err(source) => Err(Error::Load { path, source }),
+        }
+    }
+
+    /// Takes over a library that the caller has opened at `path`. Unlike one that [`Api::load`] opens,
+    /// it may be unloaded when this is dropped.
+    ///
+    /// # Safety
+    /// - Any `hsa_*` symbol in the library must be ROCr's.
+    /// - If dropping this unloads the library, none of its code may run from then on.
+    pub unsafe fn from_table(table: sys::Hsa, path: &Path) -> Self {
+        Self {
+            table,
+            path: path.to_owned(),
+            reports_registered: OnceLock::new(),
         }
     }
 

@@ -11,17 +11,19 @@ use std::time::Duration;
 
 use hsa_stress_scenario::op::Inject;
 use hsa_stress_scenario::{Check, Size, Status};
+use serde::{Deserialize, Serialize};
 
 pub use self::probe::{Claim, Probe, Surface};
 pub use self::site::Site;
 pub use self::value::{
-    ADDRESS_OUT, DESCRIPTOR_OUT, HANDLE_OUT, NULL, Output, SvmAttribute, Value, ZERO,
+    ADDRESS_OUT, DESCRIPTOR_OUT, HANDLE_OUT, NULL, Output, SvmAttribute, SvmFlag, Value, ZERO,
 };
 use crate::ceiling::Ceiling;
+use crate::inheritance::Inheritance;
 use crate::machine::{AgentId, MemoryId};
 use crate::object::Extent;
 use crate::pattern::Pattern;
-use crate::plan::Context;
+use crate::plan::{Context, Planned};
 use crate::signature::Circumstance;
 use crate::world::State;
 use crate::{Discrepancy, Flow};
@@ -30,7 +32,7 @@ use crate::{Discrepancy, Flow};
 pub type Reply = Result<[u64; 2], Status>;
 
 /// Where in a scenario a thread is.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub line: u32,
     /// The round of the innermost `repeat` or `random`.
@@ -46,6 +48,8 @@ pub enum Action<'a> {
     Flush,
     /// Readies [`Value::Signal`] for one asynchronous call.
     ResetSignal,
+    /// Stores 0 in a signal that a call made, so that what depends on it may begin.
+    Signal(u64),
     /// Gives back what [`Executor::map_pages`] took.
     UnmapPages(Extent),
     /// Has the driver fail a call.
@@ -57,6 +61,8 @@ pub enum Action<'a> {
     Pause(Duration),
     /// The runtime is about to shut down, so the executor gives back what it holds of it.
     Detach,
+    /// The runtime has shut down, and its library is to be unloaded and loaded again.
+    Reload,
     /// The runtime has started again, so the executor finds its agents and pools anew.
     Attach,
     /// A step has ended, so the process's resources can be held against the model's state.
@@ -116,6 +122,13 @@ pub trait Executor: Sized {
     /// Runs each job on a thread of its own, all at once.
     fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>>;
 
+    /// Has [`run::child`](crate::run::child) run a step's body with each inheritance, each in a
+    /// process of its own and all at once. Returns them as those processes left them.
+    fn processes(&mut self, step: &Planned, children: Vec<Inheritance>) -> Flow<Vec<Inheritance>>;
+
+    /// A second descriptor for one that the process has inherited.
+    fn duplicate(&mut self, fd: u64) -> Option<u64>;
+
     /// Starts a timer, and returns it for [`Self::has_expired`].
     fn start_timer(&self, time: Duration) -> u64;
 
@@ -124,6 +137,16 @@ pub trait Executor: Sized {
 
     /// Whether injection failed a driver call within the latest call.
     fn was_injected(&self) -> bool {
+        false
+    }
+
+    /// All of the IPC handle that the latest call made, given its first word.
+    fn ipc_handle(&self, first: u64) -> [u64; 4] {
+        [first, 0, 0, 0]
+    }
+
+    /// Whether the number of a descriptor that was closed has been given out again.
+    fn is_reopened(&self, _fd: u64) -> bool {
         false
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hsa_stress_scenario::{Call, Permission};
 
-use super::{Site, SvmAttribute};
+use super::{Site, SvmAttribute, Value};
 use crate::machine::{AgentId, MemoryId};
 use crate::object::Extent;
 use crate::pattern::Pattern;
@@ -43,6 +43,14 @@ pub enum Probe<'a> {
     Contents(Surface, Range<u64>, Pattern, Flaw),
     /// The thread's signal falls from 1 to 0.
     Completion,
+    /// So does a signal that a call made.
+    Signalled(u64),
+    /// Such a signal stays at 1 for a moment.
+    Pending(u64),
+    /// This call refuses these arguments, which name what the text describes.
+    Refused(Call, &'a [Value<'a>], &'static str),
+    /// A descriptor is open, or is not.
+    Descriptor(u64, bool),
     /// A GPU faults at an address.
     Fault(u64),
     /// The attributes of agents and memories agree with each other, and have not changed.
@@ -85,10 +93,7 @@ pub struct Surface {
 impl Surface {
     /// The addresses of part of it.
     pub fn part(self, part: &Range<u64>) -> Extent {
-        Extent {
-            address: self.extent.address + part.start,
-            bytes: part.end - part.start,
-        }
+        self.extent.part(part)
     }
 
     /// The call that touches part of it, which is `by_cpu` unless a GPU does.

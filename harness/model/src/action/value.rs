@@ -1,6 +1,7 @@
 //! The arguments of a call, in the order and the number that its C declaration gives them.
 
 use hsa_stress_scenario::Permission;
+use hsa_stress_scenario::op::SvmAccess;
 
 use crate::machine::{AgentId, MemoryId};
 
@@ -41,10 +42,13 @@ pub enum Value<'a> {
     SvmAttributes(&'a [SvmAttribute]),
     /// The thread's completion signal.
     Signal,
+    /// A signal that an earlier call returned, and a pointer to a list of just that one.
+    MadeSignal(u64),
+    Dependency(u64),
     /// The thread's staging buffer, which every GPU of the scenario can reach.
     Staging,
-    /// A pointer to the thread's one IPC handle.
-    IpcHandle,
+    /// A pointer to an IPC handle that an earlier call made.
+    IpcHandle(&'a [u64; 4]),
     /// A deallocation callback that notes each time it runs.
     FreeCallback,
     /// A callback that does nothing and returns success.
@@ -73,36 +77,75 @@ pub enum Output {
     Address,
     Handle,
     Descriptor,
+    IpcHandle,
+    Signal,
 }
 
 /// An attribute of managed memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SvmAttribute {
-    Accessible(AgentId),
+    Access(AgentId, SvmAccess),
     PreferredLocation(AgentId),
-    ReadMostly(bool),
+    /// It cannot be set, and is where the latest prefetch went.
+    PrefetchLocation(AgentId),
+    Granularity(u8),
+    Flag(SvmFlag, bool),
+}
+
+/// An attribute that is on or off.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SvmFlag {
+    Coarse,
+    ReadOnly,
+    HiveLocal,
+    ReadMostly,
+    GpuExec,
+}
+
+macro_rules! svm_attribute {
+    ($name:ident = $number:literal) => {
+        Value::Literal(concat!("HSA_AMD_SVM_ATTRIB_", stringify!($name)), $number)
+    };
 }
 
 impl SvmAttribute {
     /// The attribute's number, and its value.
     pub fn pair(self) -> [Value<'static>; 2] {
-        let (name, number, value) = match self {
-            Self::Accessible(gpu) => (
-                "HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE",
-                0x200,
-                Value::Agent(gpu),
-            ),
-            Self::PreferredLocation(agent) => (
-                "HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION",
-                4,
-                Value::Agent(agent),
-            ),
-            Self::ReadMostly(is) => (
-                "HSA_AMD_SVM_ATTRIB_READ_MOSTLY",
-                6,
-                Value::Number(is.into()),
-            ),
+        let name = match self {
+            Self::Flag(SvmFlag::Coarse, _) => svm_attribute!(GLOBAL_FLAG = 0),
+            Self::Flag(SvmFlag::ReadOnly, _) => svm_attribute!(READ_ONLY = 1),
+            Self::Flag(SvmFlag::HiveLocal, _) => svm_attribute!(HIVE_LOCAL = 2),
+            Self::Granularity(_) => svm_attribute!(MIGRATION_GRANULARITY = 3),
+            Self::PreferredLocation(_) => svm_attribute!(PREFERRED_LOCATION = 4),
+            Self::PrefetchLocation(_) => svm_attribute!(PREFETCH_LOCATION = 5),
+            Self::Flag(SvmFlag::ReadMostly, _) => svm_attribute!(READ_MOSTLY = 6),
+            Self::Flag(SvmFlag::GpuExec, _) => svm_attribute!(GPU_EXEC = 7),
+            Self::Access(_, SvmAccess::Accessible) => svm_attribute!(AGENT_ACCESSIBLE = 0x200),
+            Self::Access(_, SvmAccess::InPlace) => {
+                svm_attribute!(AGENT_ACCESSIBLE_IN_PLACE = 0x201)
+            }
+            Self::Access(_, SvmAccess::None) => svm_attribute!(AGENT_NO_ACCESS = 0x202),
         };
-        [Value::Literal(name, number), value]
+        let value = match self {
+            Self::Access(agent, _)
+            | Self::PreferredLocation(agent)
+            | Self::PrefetchLocation(agent) => Value::Agent(agent),
+            Self::Granularity(power) => Value::Number(power.into()),
+            Self::Flag(_, is_on) => Value::Number(is_on.into()),
+        };
+        [name, value]
+    }
+
+    /// The pair that asks for it. The answer to a question of access takes the attribute's place.
+    pub fn question(self) -> [Value<'static>; 2] {
+        match (self, self.pair()) {
+            (Self::Access(..), [_, gpu]) => [svm_attribute!(ACCESS_QUERY = 0x203), gpu],
+            (_, [name, _]) => [name, Value::Literal("-1", u64::MAX)],
+        }
+    }
+
+    /// Whether any value but 0 is true. The grain has a third, for a range that has both.
+    pub fn is_boolean(self) -> bool {
+        matches!(self, Self::Flag(flag, _) if flag != SvmFlag::Coarse)
     }
 }

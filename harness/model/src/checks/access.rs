@@ -34,6 +34,11 @@ pub fn usable(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
     }
 }
 
+/// Checks that a forked process has a block of its parent's. Without it, the block is never touched.
+pub fn inherited(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
+    block.sound = cpu_has(run, site, block.extent, Permission::ReadWrite);
+}
+
 /// Checks a block that the CPU has been given.
 pub fn cpu_reaches(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
     if run.world.runs(Check::Access) {

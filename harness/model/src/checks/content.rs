@@ -7,10 +7,10 @@ use hsa_stress_scenario::{AgentKind, Call, Check, Via};
 
 use crate::action::{Action, Executor, Probe, Surface};
 use crate::machine::{AgentId, Machine};
-use crate::object::{Block, Extent, Object};
-use crate::pattern::{Cover, Pattern, Stamp};
+use crate::object::{Block, Extent, Lock, Object};
+use crate::pattern::{Cover, Pattern, Stamp, WINDOW_BYTES};
 use crate::run::Run;
-use crate::signature::Flaw;
+use crate::signature::{Circumstance, Flaw, MemoryKind};
 
 /// What an agent wants to do with memory.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,28 +28,46 @@ pub fn gpus_of(machine: &Machine, block: &Block) -> Vec<AgentId> {
     }
 }
 
-/// How `by`, or else any agent that can, reaches an object.
+/// How `by`, or else any agent that can, reaches all of an object.
 pub fn surface(
     run: &Run<impl Executor>,
     object: &Object,
     by: Option<AgentId>,
     purpose: Purpose,
 ) -> Option<Surface> {
+    surface_for(run, object, &(0..object.extent().bytes), by, purpose)
+}
+
+/// The same for part of it. Offsets in the surface are the object's, and only that part may be used.
+pub fn surface_for(
+    run: &Run<impl Executor>,
+    object: &Object,
+    part: &Range<u64>,
+    by: Option<AgentId>,
+    purpose: Purpose,
+) -> Option<Surface> {
     let (machine, memory) = (run.world.machine, object.memory()?);
     let (Extent { address, bytes }, owner) = (object.extent(), machine.gpu_of(memory));
     let as_gpu = |agent: AgentId| machine.agents[agent].is_gpu().then_some(agent);
+    // An import may have been given to other GPUs than the one that owns it.
+    let usual_gpu = |block: &Block| match &block.extras().gpus {
+        Some(gpus) if block.kind == MemoryKind::Shared => gpus.first().copied(),
+        _ => owner,
+    };
     let (address, gpu) = match object {
         _ if object.is_forfeit() => return None,
-        Object::Block(block) if block.sound => match by.or(owner).and_then(as_gpu) {
+        Object::Block(block) if block.sound => match by.or(usual_gpu(block)).and_then(as_gpu) {
+            Some(_) if run.world.is_forked => return None,
+            Some(_) if purpose == Purpose::Write && block.extras().is_read_only => return None,
             Some(gpu) => {
+                let covers =
+                    |lock: &Lock| lock.part.start <= part.start && part.end <= lock.part.end;
                 let mut locks = block.extras().locks.iter();
-                let lock = locks.rfind(|(_, gpus)| gpus.contains(&gpu));
-                let own = || owner == Some(gpu) || gpus_of(machine, block).contains(&gpu);
-                (
-                    lock.map(|lock| lock.0)
-                        .or_else(|| own().then_some(address))?,
-                    Some(gpu),
-                )
+                let lock = locks.rfind(|lock| lock.gpus.contains(&gpu) && covers(lock));
+                let own =
+                    || usual_gpu(block) == Some(gpu) || gpus_of(machine, block).contains(&gpu);
+                let alias = lock.map(|lock| lock.alias.wrapping_sub(lock.part.start));
+                (alias.or_else(|| own().then_some(address))?, Some(gpu))
             }
             None if owner.is_some() && !run.executor.cpu_can_read(address) => return None,
             None => (address, None),
@@ -91,8 +109,10 @@ pub fn verify(run: &mut Run<impl Executor>, object: &Object, by: Option<AgentId>
     if stamp.cover != Cover::Nothing
         && let Some(surface) = surface(run, object, by, Purpose::Read)
     {
+        let is_freed = object.backing().is_some_and(|it| it.state().freed_fragment);
         for part in stamp.windows(surface.extent.bytes) {
             let site = surface.site(&part, Call::CpuRead);
+            let site = site.under(Circumstance::FreedFragment, is_freed);
             let probe = Probe::Contents(surface, part, stamp.pattern(), Flaw::Corrupted);
             run.executor.probe(site, probe);
         }
@@ -110,9 +130,41 @@ pub fn verify_from_everywhere(run: &mut Run<impl Executor>, object: &Object, age
     }
 }
 
-/// Whether another thread may be using the same memory through an alias, so that it must not change.
+/// Why a step leaves memory alone that [`is_contended`].
+pub const CONTENDED: &str = "something else may be using the memory through an alias";
+
+/// Whether something that the thread does not follow may be using the same memory, so that it must
+/// not change.
 pub fn is_contended(run: &Run<impl Executor>, object: &Object) -> bool {
-    !run.is_alone() && object.has_alias()
+    object.backing().is_some_and(|backing| {
+        let state = backing.state();
+        state.contended || state.freed_fragment || (!run.is_alone() && state.aliases > 1)
+    })
+}
+
+/// The parts of `part` that hold an object's pattern. If it has one, both ends of `part` are given
+/// that too, since they may fall between its samples.
+pub fn covered_parts(
+    run: &mut Run<impl Executor>,
+    object: &Object,
+    part: &Range<u64>,
+) -> Vec<Range<u64>> {
+    let stamp = object.stamp();
+    let mut parts = Vec::from_iter(stamp.windows_within(part.clone()));
+    let edge = (part.end - part.start).min(WINDOW_BYTES);
+    let head = (part.start > 0).then_some(part.start..part.start + edge);
+    let edges = Vec::from_iter(
+        head.into_iter()
+            .chain(std::iter::once(part.end - edge..part.end)),
+    );
+    let may_write = run.is_alone() && stamp.cover != Cover::Nothing && !is_contended(run, object);
+    if let Some(writer) = surface(run, object, None, Purpose::Write).filter(|_| may_write)
+        && write(run, writer, edges.iter().cloned(), stamp.pattern())
+    {
+        parts.extend(edges);
+        run.perform(Action::Flush);
+    }
+    parts
 }
 
 /// Gives an object a fresh pattern, through `surface`.

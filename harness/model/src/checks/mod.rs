@@ -2,5 +2,6 @@
 
 pub mod access;
 pub mod content;
+pub mod harm;
 pub mod query;
 pub mod results;

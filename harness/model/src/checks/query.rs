@@ -4,12 +4,13 @@ use hsa_stress_scenario::{Call, Check, Grain, Via};
 
 use super::content::gpus_of;
 use crate::PAGE_BYTES;
-use crate::action::{Executor, Probe, Site};
+use crate::action::{Executor, NULL, Probe, Site, Value};
 use crate::allowance::VRAM_BLOCK_BYTES;
-use crate::object::{Block, Extent, Handle, Mapping};
+use crate::object::{Block, Extent, Handle, Import, Mapping};
 use crate::pointer::{Fact, PointerType};
 use crate::run::Run;
 use crate::signature::{Circumstance, MemoryKind};
+use crate::world::Uses;
 
 /// How many addresses a thread keeps, to ask about once the others have stopped.
 const VACATED_KEPT: usize = 256;
@@ -27,13 +28,17 @@ pub fn block(run: &mut Run<impl Executor>, block: &mut Block) {
     let (extent, extras) = (block.extent, block.extras());
     match block.kind {
         _ if !block.sound => return,
-        MemoryKind::Shared => return,
+        MemoryKind::Shared => return view(run, block),
         MemoryKind::System => {
-            let fact = match extras.locks.is_empty() {
-                true => (!extras.maybe_others).then_some(Fact::Vacant),
-                false => Some(Fact::Locked),
+            let (offset, fact) = match extras.locks.last() {
+                None => (0, (!extras.maybe_others).then_some(Fact::Vacant)),
+                Some(lock) if extras.locks.iter().all(|it| it.part == lock.part) => {
+                    (lock.part.start, Some(Fact::Locked))
+                }
+                // Which of several locks that overlap answers for an address is not said.
+                Some(_) => (0, None),
             };
-            return ask(run, block.kind, extent.address, fact.as_slice());
+            return ask(run, block.kind, extent.address + offset, fact.as_slice());
         }
         _ => {}
     }
@@ -61,6 +66,44 @@ pub fn block(run: &mut Run<impl Executor>, block: &mut Block) {
     );
     if run.world.runs(Check::Query) || run.world.runs(Check::Access) {
         gpus(run, block);
+    }
+}
+
+/// Asks about an imported block. Only an IPC handle tells the runtime where in a buffer that lies.
+fn view(run: &mut Run<impl Executor>, block: &Block) {
+    let (Extent { address, bytes }, gpus) = (block.extent, gpus_of(run.world.machine, block));
+    let mut ask = |facts: &[Fact]| ask(run, MemoryKind::Shared, address, facts);
+    if let Some(Import::Ipc(_)) = block.extras().import {
+        ask(&[
+            Fact::Imported,
+            Fact::Base(address),
+            Fact::Size(bytes, bytes),
+        ]);
+        ask(&[Fact::Type(PointerType::Ipc, "type Ipc")]);
+    } else {
+        ask(&[Fact::Type(PointerType::Graphics, "type Graphics")]);
+    }
+    ask(&[Fact::Gpus(&gpus, false)]);
+}
+
+/// Checks that an import is unknown once the call at `site` has given it back, unless another
+/// lies there.
+pub fn detached(run: &mut Run<impl Executor>, site: Site, buffer: Extent) {
+    if run.world.runs(Check::Query) && run.is_alone() && !run.state().is_imported(buffer) {
+        ask(run, MemoryKind::Shared, buffer.address, &[Fact::Vacant]);
+        let values = [Value::Address(buffer.address), NULL];
+        let probe = Probe::Refused(Call::SetUserData, &values, "an import that is gone");
+        run.executor.probe(site, probe);
+    }
+}
+
+/// Checks that a handle is unknown once the call at `site` has ended its last use.
+pub fn released(run: &mut Run<impl Executor>, site: Site, handle: u64) {
+    let is_asked = run.world.runs(Check::Query) && run.is_alone();
+    if is_asked && run.state().use_handle(handle, |_| ()) == Uses::default() {
+        let values = [Value::Handle(handle), Value::Scratch(0), Value::Scratch(0)];
+        let probe = Probe::Refused(Call::HandleProperties, &values, "a handle that is gone");
+        run.executor.probe(site, probe);
     }
 }
 

@@ -8,11 +8,11 @@ use super::sizes::Measured;
 use crate::action::Value::{Bytes, Literal, Number, Pool, Region};
 use crate::action::{ADDRESS_OUT, Claim, Executor, HANDLE_OUT, Report, Site};
 use crate::allowance::{Cost, VRAM_BLOCK_BYTES};
+use crate::backing::{Backing, MemoryState, Physical};
 use crate::checks::{access, content, query, results};
 use crate::groups::{Group, Groups};
 use crate::machine::{MemoryId, Place};
-use crate::object::{Backing, Block, Extent, Handle, Object};
-use crate::pattern::Stamp;
+use crate::object::{Block, Extent, Handle, Object};
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
 use crate::signature::{Flaw, MemoryKind};
@@ -146,7 +146,7 @@ fn allocate(
         ..Block::new(extent, memory, place.via, kind)
     };
     let object = group.push(Object::Block(block), context.line);
-    if world.inspects() {
+    if world.inspects() && !world.is_forked {
         inspect(run, site, object, flags);
     }
     Ok(extent.address)
@@ -203,7 +203,7 @@ fn create(
     let value = reply?;
     let cost = Cost::buffer(run.world.machine.gpu_of(memory), bytes);
     run.charge(cost);
-    let backing = Backing::new(memory, bytes, Stamp::default(), cost);
+    let backing = Backing::new(Physical::new(memory, bytes, MemoryState::default()), cost);
     results::claim(run, &site, Claim::Disjoint(Extent::new(value, 1)));
     if run.state().use_handle(value, |uses| uses.references += 1) != Uses::default() {
         let actual = format!("handle {value:#x}, which is live");

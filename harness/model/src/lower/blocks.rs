@@ -2,10 +2,9 @@
 
 use hsa_stress_scenario::{Call, Op};
 
-use crate::action::Value::{
-    Address, Agent, Agents, Bytes, FreeCallback, Handle, Literal, Pool, Scratch, Token,
-};
-use crate::action::{Executor, NULL, Probe, Site, Value};
+use super::calls;
+use crate::action::Value::{Handle, Literal, Pool, Scratch};
+use crate::action::{Executor, Probe, Site, Value};
 use crate::checks::{access, content, query};
 use crate::groups::Groups;
 use crate::object::{Block, Object};
@@ -17,12 +16,7 @@ pub fn allow_access(run: &mut Run<impl Executor>, step: &Planned, block: &mut Bl
     let site = Site::on(Call::AllowAccess, block.kind, block.extent);
     let (agents, owner) = (&step.agents, run.world.machine.gpu_of(block.memory()));
     let mut gpus = Vec::from_iter(owner);
-    let values = [
-        Value::len_of(agents),
-        Agents(agents),
-        NULL,
-        Address(block.extent.address),
-    ];
+    let (_, values) = calls::allow_access(agents, block.extent.address);
     if run.attempt(&step.context, site, &values) {
         let named = run.world.only_gpus(agents);
         gpus.extend(named.iter().filter(|&&gpu| Some(gpu) != owner));
@@ -36,16 +30,20 @@ pub fn allow_access(run: &mut Run<impl Executor>, step: &Planned, block: &mut Bl
         return;
     }
     // A lock of pool memory is the same mapping, which this call has just replaced.
-    for (_, reached) in &mut block.extras_mut().locks {
-        reached.retain(|gpu| gpus.contains(gpu));
+    for lock in &mut block.extras_mut().locks {
+        lock.gpus.retain(|gpu| gpus.contains(gpu));
     }
     block.extras_mut().gpus = Some(gpus);
 }
 
 pub fn set_userdata(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
-    let site = Site::on(Call::SetUserData, block.kind, block.extent);
-    let (address, data) = (block.extent.address, run.identity());
-    if run.attempt(&step.context, site, &[Address(address), Token(data)]) {
+    let data = run.identity();
+    let (call, values) = calls::set_userdata(block.extent.address, data);
+    if run.attempt(
+        &step.context,
+        Site::on(call, block.kind, block.extent),
+        &values,
+    ) {
         block.extras_mut().userdata = data;
     }
 }
@@ -57,15 +55,14 @@ pub fn set_callback(run: &mut Run<impl Executor>, step: &Planned, block: &mut Bl
     if registered == wanted && step.context.may_succeed() {
         return;
     }
-    let values = [Address(block.extent.address), FreeCallback, Token(token)];
     let (call, values) = match wanted {
-        true => (Call::Watch, &values[..]),
-        false => (Call::Unwatch, &values[..2]),
+        true => calls::watch(block.extent.address, token),
+        false => calls::unwatch(block.extent.address),
     };
     if run.attempt(
         &step.context,
         Site::on(call, block.kind, block.extent),
-        values,
+        &values,
     ) {
         block.extras_mut().callback = Some((token, wanted));
     }
@@ -73,17 +70,16 @@ pub fn set_callback(run: &mut Run<impl Executor>, step: &Planned, block: &mut Bl
 
 /// `register`, `deregister` and `assign`, which must leave the content alone.
 pub fn hint(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, call: Call) {
-    const READ_WRITE: Value = Literal("HSA_ACCESS_PERMISSION_RW", 3);
     for object in groups.live(step.operands[0]) {
-        let (extent, address) = (object.extent(), Address(object.extent().address));
-        let values: &[Value] = match step.agents[..] {
-            [agent] => &[address, Agent(agent), READ_WRITE],
-            _ => &[address, Bytes(extent.bytes)],
+        let extent = object.extent();
+        let (_, values) = match step.agents[..] {
+            [agent] => calls::assign(extent.address, agent),
+            _ => calls::on_range(call, extent, &[]),
         };
         run.attempt(
             &step.context,
             Site::on(call, object.memory_kind(), extent),
-            values,
+            &values,
         );
         content::verify(run, object, None);
     }
@@ -104,14 +100,8 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
         let site = |call| Site::on(call, kind, extent);
         match object {
             Object::Block(block) => {
-                let values = [
-                    Address(extent.address),
-                    Value::POINTER_INFO,
-                    NULL,
-                    NULL,
-                    NULL,
-                ];
-                run.attempt(&step.context, site(Call::PointerInfo), &values);
+                let (call, values) = calls::pointer_info(extent.address);
+                run.attempt(&step.context, site(call), &values);
                 query::block(run, &mut block.clone());
             }
             Object::Handle(handle) => {
@@ -136,7 +126,10 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
             Object::Tombstone(..) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
                 query::vacated(run, extent.address, kind)
             }
-            Object::Reservation(_) | Object::Descriptor(_) | Object::Tombstone(..) => {}
+            Object::Reservation(_)
+            | Object::Descriptor(_)
+            | Object::IpcHandle(_)
+            | Object::Tombstone(..) => {}
         }
     }
 }

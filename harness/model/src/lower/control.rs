@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hsa_stress_scenario::op::{Random, Repeat};
-use hsa_stress_scenario::{Step, Workload};
+use hsa_stress_scenario::{Kind, Role, Step, Workload};
 
 use super::free;
 use crate::action::Executor;
@@ -84,7 +84,15 @@ pub fn parallel<E: Executor>(
     threads: u32,
 ) -> Flow {
     let mut divided = BTreeSet::new();
-    step.visit(&mut |inner| divided.extend(inner.exclusive_groups()));
+    step.visit(&mut |inner| {
+        // Attaching changes a block, of which it makes a handle, and not a handle.
+        let is_ipc = |id: usize| groups.0[id].kind() == Some(Kind::IpcHandle);
+        let changes = |&(id, role): &(_, Role)| {
+            role == Role::Destroys || (role.is_exclusive() && !is_ipc(id))
+        };
+        divided.extend(inner.used_groups().filter(changes).map(|(id, _)| id));
+        divided.extend(inner.made_group());
+    });
     let divided = &Vec::from_iter(divided);
 
     if threads > 1 {

@@ -1,25 +1,42 @@
 //! `free`, `release`, `unreserve`, `unmap` and `close`, and giving back what a scenario leaves.
 
-use hsa_stress_scenario::{Call, Check, Op, Order, Part, Size, Status, Via};
+use hsa_stress_scenario::op::{Free, FreeVia};
+use hsa_stress_scenario::{Call, Check, Kind, Op, Order, Part, Size, Status, Via};
 use rand::seq::SliceRandom;
 
 use super::sizes::bytes_of;
 use super::{locks, mapping, reserve, sharing};
-use crate::action::Value::{Address, Bytes, Handle};
-use crate::action::{Action, Executor, Probe, Report, Site, Value};
+use crate::action::Value::Address;
+use crate::action::{Action, Executor, Probe, Report, Site};
 use crate::allowance::Cost;
 use crate::checks::{content, query, results};
 use crate::groups::{Group, Groups};
-use crate::object::{Block, Extent, Object};
+use crate::object::{Block, Object};
 use crate::pattern::Cover;
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
 use crate::signature::MemoryKind;
-use crate::world::Uses;
 
 /// How many objects are verified before they are given back. Few, so that damage which one free
 /// does to a neighbour still shows.
 const BATCH: usize = 8;
+
+/// `free`, which may name the call.
+#[inline(always)]
+pub fn blocks(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &Free) {
+    if let Some(via @ (FreeVia::Pool | FreeVia::Region)) = keys.via {
+        for object in groups.live_mut(step.operands[0]) {
+            if let Object::Block(block) = object {
+                block.via = if via == FreeVia::Pool {
+                    Via::Pool
+                } else {
+                    Via::Region
+                };
+            }
+        }
+    }
+    all(run, groups, step, keys.order, None);
+}
 
 /// Gives back a step's objects, passing `size` in place of a range's own.
 #[inline(always)]
@@ -51,9 +68,6 @@ fn some(
     let group = &mut groups.0[used.group];
     let indices = used.part.indices(group.members.len());
     let bytes = size.map(|size| bytes_of(run, size, None));
-    if !indices.clone().any(|index| group.members[index].is_live()) {
-        return indices.for_each(|index| again(run, step, &group.members[index], bytes));
-    }
     let mut indices = Vec::from_iter(indices.map(|index| index as u32));
     match order.unwrap_or_default() {
         Order::Forward => {}
@@ -87,12 +101,13 @@ fn these(
             run.perform(Action::Flush);
         }
         let member = &mut members[index];
+        let tombstone = member.tombstone();
         let is_gone = match member {
             Object::Tombstone(..) => continue,
             // A block is freed where it lies, since moving it costs as much as the rest of the step.
             Object::Block(block) => {
                 free(run, context, block);
-                *member = Object::Tombstone(block.extent, block.kind);
+                *member = Object::Tombstone(tombstone);
                 true
             }
             _ => other(run, context, member, bytes),
@@ -114,48 +129,10 @@ fn other(
         Object::Handle(handle) => reserve::release(run, context, handle),
         Object::Mapping(it) => mapping::unmap(run, context, it.extent, vec![*it]).pop(),
         Object::Descriptor(descriptor) => sharing::close(run, context, descriptor),
+        Object::IpcHandle(_) => None,
         kept @ (Object::Block(_) | Object::Tombstone(..)) => Some(kept),
     };
     survivor.map(|object| *member = object).is_none()
-}
-
-/// Repeats a call on an object that is gone, where the scenario means to.
-fn again(run: &mut Run<impl Executor>, step: &Planned, tombstone: &Object, bytes: Option<u64>) {
-    let (kind, old) = (tombstone.memory_kind(), tombstone.extent());
-    let meant = !step.context.may_succeed() || run.world.allows_undefined();
-    let range = old.resized(bytes.unwrap_or(old.bytes));
-    let span = [Address(range.address), Bytes(range.bytes)];
-    let (call, values): (_, &[Value]) = match step.step.op {
-        _ if !meant || matches!(kind, MemoryKind::System | MemoryKind::Shared) => return,
-        Op::Unreserve(_) => (Call::Unreserve, &span),
-        Op::Unmap(_) => (Call::Unmap, &span),
-        Op::Release(_) => (Call::Release, &[Handle(old.address)]),
-        _ => (Call::PoolFree, &span[..1]),
-    };
-    if is_stale(run, call, old) {
-        run.attempt(&step.context, Site::on(call, kind, range), values);
-    }
-}
-
-/// Whether a dead object's value, as the argument of `call`, has not been given out again. Otherwise
-/// the call cannot be made, and that is reported.
-pub fn is_stale(run: &mut Run<impl Executor>, call: Call, old: Extent) -> bool {
-    let (is_alone, keeps_ledger) = (run.is_alone(), run.world.keeps_ledger());
-    let mut state = run.state();
-    let is_stale = match call {
-        _ if !is_alone => false,
-        Call::Release => state.use_handle(old.address, |_| ()).references == 0,
-        Call::Map | Call::ExportHandle => state.use_handle(old.address, |_| ()) == Uses::default(),
-        Call::Unmap | Call::SetAccess | Call::Retain => {
-            state.mapped.overlapping(old.range()).is_none()
-        }
-        _ => keeps_ledger && state.ledger.overlapping(old.range()).is_none(),
-    };
-    drop(state);
-    if !is_stale {
-        run.left_out(Check::Status, "its stale argument may name a live object");
-    }
-    is_stale
 }
 
 /// Frees a block. A block whose free fails is given up, since ROCr has forgotten it by then.
@@ -219,8 +196,14 @@ fn retire(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
     }
     if let Some(backing) = block.extras.take().and_then(|extras| extras.backing) {
         // The rest of a fragment's buffer is still in use, so the runtime hands it out again.
-        backing.state().forfeit |= block.kind == MemoryKind::VramFragment;
-        backing.state().aliases -= 1;
+        // Only the header of the IPC calls says that it must not.
+        let mut state = backing.state();
+        if block.kind == MemoryKind::VramFragment {
+            state.forfeit |= state.exported;
+            state.freed_fragment = true;
+        }
+        (state.aliases, state.is_freed) = (state.aliases - 1, true);
+        drop(state);
         run.drop_backing(backing);
     } else {
         run.world.budget.release(memory, block.extent.bytes);
@@ -230,10 +213,14 @@ fn retire(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
 
 /// Gives back everything that is live, dependants first, with the usual checks.
 pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
-    let mut live = Vec::from_iter(groups.0.iter_mut().filter(|group| group.live > 0));
-    live.sort_by_cached_key(|group| {
-        Some(group.members.iter().find_map(Object::kind)?.teardown_rank())
-    });
+    every(run, groups, |_| true);
+}
+
+/// The same for some kinds of object.
+pub fn every(run: &mut Run<impl Executor>, groups: &mut Groups, is_meant: impl Fn(Kind) -> bool) {
+    let live = groups.0.iter_mut().filter(|group| group.live > 0);
+    let mut live = Vec::from_iter(live.filter(|group| group.kind().is_some_and(&is_meant)));
+    live.sort_by_key(|group| group.kind().map(Kind::teardown_rank));
     let line = run.position.line;
     for group in live {
         let context = Context::teardown(group.line);

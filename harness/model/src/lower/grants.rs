@@ -3,9 +3,9 @@
 use hsa_stress_scenario::op::SetAccess;
 use hsa_stress_scenario::{Call, Check, Permission};
 
-use super::free::is_stale;
-use crate::action::Value::{Address, Bytes, Grants};
-use crate::action::{Action, Executor, Site, Value};
+use super::calls;
+use super::sizes::part_of;
+use crate::action::{Action, Executor, Site};
 use crate::checks::{access, content};
 use crate::groups::Groups;
 use crate::machine::AgentId;
@@ -17,13 +17,10 @@ use crate::signature::MemoryKind::Vmem;
 
 type Grant = (AgentId, Permission);
 
-fn values(span: Extent, grants: &[Grant]) -> [Value<'_>; 4] {
-    [
-        Address(span.address),
-        Bytes(span.bytes),
-        Grants(grants),
-        Value::len_of(grants),
-    ]
+/// What a step grants.
+pub fn of(step: &Planned, keys: &SetAccess) -> Vec<Grant> {
+    let permissions = keys.access.values().copied();
+    step.agents.iter().copied().zip(permissions).collect()
 }
 
 pub fn set_access(
@@ -32,14 +29,7 @@ pub fn set_access(
     step: &Planned,
     keys: &SetAccess,
 ) {
-    let (context, permissions) = (&step.context, keys.access.values().copied());
-    let grants = Vec::from_iter(step.agents.iter().copied().zip(permissions));
-    for object in groups.live_or_stale(step.operands[0]) {
-        let (old, call) = (object.extent(), Call::SetAccess);
-        if !object.is_live() && !context.may_succeed() && is_stale(run, call, old) {
-            run.attempt(context, Site::on(call, Vmem, old), &values(old, &grants));
-        }
-    }
+    let (context, grants) = (&step.context, of(step, keys));
     let mut mappings = Vec::from_iter(groups.live_mut(step.operands[0]));
     let side_by_side = |a: &&mut Object, b: &&mut Object| {
         let next = b.extent().address;
@@ -49,6 +39,9 @@ pub fn set_access(
             && !run.state().reservations.contains_key(&next)
     };
     for span in Vec::from_iter(mappings.chunk_by_mut(side_by_side)) {
+        let Some(span) = pick(run, step, span, &grants) else {
+            continue;
+        };
         let had_failed = run.state().call_failed;
         let refused = !grant(run, step, span, &grants) && !run.executor.was_injected();
         if refused && span.len() > 1 && context.expect.is_none() {
@@ -61,6 +54,71 @@ pub fn set_access(
     }
 }
 
+fn span_of(mappings: &[&mut Object]) -> Extent {
+    Extent::from(mappings[0].extent().address..mappings[mappings.len() - 1].extent().end())
+}
+
+/// The mappings of a run that a step's `offset` and `size` cover exactly. If they cut through one,
+/// the call is made here, and the model loses track of what it may have changed.
+fn pick<'m, 'o>(
+    run: &mut Run<impl Executor>,
+    step: &Planned,
+    mappings: &'m mut [&'o mut Object],
+    grants: &[Grant],
+) -> Option<&'m mut [&'o mut Object]> {
+    let whole = span_of(mappings);
+    let part = part_of(run, step.window, whole.bytes, mappings[0].memory());
+    let span = whole.part(&part);
+    let first = mappings
+        .iter()
+        .position(|it| it.extent().address == span.address);
+    let last = mappings
+        .iter()
+        .position(|it| it.extent().end() == span.end());
+    if let Some((first, last)) = first.zip(last).filter(|(first, last)| first <= last) {
+        return Some(&mut mappings[first..=last]);
+    } else if run.is_mistake(
+        &step.context,
+        "`offset` and `size` must cover whole mappings",
+    ) {
+        return None;
+    } else if part.end > whole.bytes
+        && run
+            .state()
+            .mapped
+            .overlapping(whole.end()..span.end())
+            .is_some()
+    {
+        run.left_out(Check::Status, "its range runs into another mapping");
+        return None;
+    }
+    let (call, values) = calls::set_access(span, grants);
+    let site = Site::on(call, Vmem, span).under(Circumstance::Part, true);
+    if run.attempt(&step.context, site, &values) {
+        mappings
+            .iter_mut()
+            .for_each(|it| lose_track(run, it, &step.agents));
+    }
+    None
+}
+
+/// Forgets who can reach an object, after a call that named `agents` and whose effect is not defined.
+pub fn lose_track(run: &mut Run<impl Executor>, object: &mut Object, agents: &[AgentId]) {
+    match object {
+        Object::Mapping(mapping) => {
+            mapping.access.fill(None);
+            mapping.maybe_seen_by_cpu |= run.world.only_gpus(agents).len() < agents.len();
+        }
+        Object::Block(block) if block.extras().import.is_none() => {
+            let owner = run.world.machine.gpu_of(block.memory());
+            let extras = block.extras_mut();
+            extras.locks.iter_mut().for_each(|lock| lock.gpus.clear());
+            (extras.gpus, extras.maybe_others) = (Some(Vec::from_iter(owner)), true);
+        }
+        _ => {}
+    }
+}
+
 /// Makes one call over mappings that lie side by side. Returns whether it succeeded.
 fn grant(
     run: &mut Run<impl Executor>,
@@ -69,8 +127,7 @@ fn grant(
     grants: &[Grant],
 ) -> bool {
     let (world, listed, spans) = (run.world, &step.agents, mappings.len() > 1);
-    let span =
-        Extent::from(mappings[0].extent().address..mappings[mappings.len() - 1].extent().end());
+    let span = span_of(mappings);
     let site = Site::on(Call::SetAccess, Vmem, span);
     if world.runs(Check::Content) {
         mappings
@@ -95,7 +152,7 @@ fn grant(
         }
     }
     let spanning = site.under(Circumstance::Span, spans);
-    let granted = run.attempt(&step.context, spanning, &values(span, grants));
+    let granted = run.attempt(&step.context, spanning, &calls::set_access(span, grants).1);
     for object in mappings {
         let Object::Mapping(mapping) = object else {
             continue;

@@ -1,9 +1,9 @@
 //! Steps that act on the runtime as a whole: restarts, references and injected faults.
 
-use hsa_stress_scenario::op::Inject;
+use hsa_stress_scenario::op::{Inject, Reinit};
 use hsa_stress_scenario::{Call, Status};
 
-use super::free;
+use super::{abandon, free};
 use crate::action::{Action, Executor, Site};
 use crate::groups::Groups;
 use crate::plan::{Context, Planned};
@@ -14,15 +14,37 @@ use crate::{Flow, Stop};
 /// Gives back every object, and the references that `init` steps have left.
 pub fn tear_down(run: &mut Run<impl Executor>, groups: &mut Groups) {
     free::everything(run, groups);
+    drop_references(run);
+}
+
+fn drop_references(run: &mut Run<impl Executor>) {
     let references = std::mem::take(&mut run.state().extra_references);
     for _ in 0..references {
         let _ = run.executor.call(None, &Site::bare(Call::ShutDown), &[]);
     }
 }
 
-pub fn reinit(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Flow {
+pub fn reinit(
+    run: &mut Run<impl Executor>,
+    groups: &mut Groups,
+    step: &Planned,
+    keys: &Reinit,
+) -> Flow {
     let (context, shut_down) = (&step.context, Site::bare(Call::ShutDown));
-    tear_down(run, groups);
+    let avoids = |it| run.world.without.contains(&it);
+    let abandons = keys.keep == Some(true)
+        && !avoids(Circumstance::KeptObjects)
+        && !avoids(Circumstance::Reinit);
+    let unloads = keys.unload == Some(true) && !avoids(Circumstance::Unload);
+    if abandons {
+        run.note(Circumstance::KeptObjects);
+        abandon::everything(run, groups);
+    } else {
+        free::every(run, groups, |kind| {
+            keys.keep != Some(true) || !kind.outlives_runtime()
+        });
+    }
+    drop_references(run);
     if run.omits(Circumstance::Reinit) {
         return Ok(());
     }
@@ -34,10 +56,35 @@ pub fn reinit(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned)
     }
     let surplus = Context::teardown(context.line).expecting(&[Status::NOT_INITIALIZED]);
     run.attempt(&surplus, shut_down, &[]);
+    if unloads {
+        run.note(Circumstance::Unload);
+        if !run.perform(Action::Reload) {
+            return Err(Stop::CouldNotTest(
+                "the runtime's library did not load again".into(),
+            ));
+        }
+    }
+    if !(start(run, context) && run.perform(Action::Attach)) {
+        return Err(Stop::RuntimeUnusable);
+    }
+    if abandons {
+        // What they still hold was that call's to release.
+        run.site = Some(shut_down);
+    }
+    Ok(())
+}
+
+/// Starts the runtime. A start that was allowed to fail is tried again, with no fault, and must work.
+fn start(run: &mut Run<impl Executor>, context: &Context) -> bool {
     let lacks_firmware = run.executor.lacks_debug_firmware();
     let init = Site::bare(Call::Init).under(Circumstance::NoDebugFirmware, lacks_firmware);
-    let started = run.attempt(context, init, &[]) && run.perform(Action::Attach);
-    started.then_some(()).ok_or(Stop::RuntimeUnusable)
+    if run.attempt(context, init, &[]) {
+        return true;
+    }
+    let may_fail = run.executor.was_injected() || !context.must_succeed();
+    may_fail
+        && run.perform(Action::Recover)
+        && run.attempt(&Context::teardown(context.line), init, &[])
 }
 
 pub fn init(run: &mut Run<impl Executor>, step: &Planned) {
@@ -59,7 +106,11 @@ pub fn shut_down(run: &mut Run<impl Executor>, step: &Planned) {
 pub fn inject(run: &mut Run<impl Executor>, keys: &Inject) -> Flow {
     // A control run may spare some calls, which then miss the error that their steps expect.
     run.state().call_failed |= run.world.without.iter().any(|it| it.is_injected());
-    if run.omits(Circumstance::InjectedFault) || run.perform(Action::Inject(keys)) {
+    // The executor has armed and ended a fault at the start, before any step.
+    if run.omits(Circumstance::InjectedFault)
+        || keys.is_at_start()
+        || run.perform(Action::Inject(keys))
+    {
         return Ok(());
     }
     Err(run.invalid(format!("the device knows no fault `{}`", keys.spec())))

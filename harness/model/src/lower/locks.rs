@@ -1,25 +1,29 @@
-//! Host memory for GPUs: `lock`, `unlock`, `svm-set` and `prefetch`.
+//! `lock` and `unlock`.
 
-use hsa_stress_scenario::op::SvmSet;
-use hsa_stress_scenario::{AgentKind, Call, Status};
+use std::ops::Range;
 
-use crate::action::Value::{Address, Agent, Agents, Bytes, Pool, Signal, SvmAttributes};
-use crate::action::{ADDRESS_OUT, Action, Executor, NULL, Probe, Site, SvmAttribute, Value, ZERO};
+use hsa_stress_scenario::{AgentKind, Call, Check, Status};
+
+use super::calls;
+use super::sizes::{out_of_bounds, part_of};
+use crate::Flow;
+use crate::action::Value::Address;
+use crate::action::{Executor, Probe, Site};
 use crate::allowance::Cost;
+use crate::checks::content::{self, Purpose};
 use crate::groups::Groups;
-use crate::object::{Block, Extent};
+use crate::object::{Block, Lock, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::MemoryKind;
-use crate::{Flow, PAGE_BYTES};
+use crate::signature::{Circumstance, Flaw, MemoryKind};
 
 /// The header asks for ordinary pages. libhsakmt took a pool's block too until 6.2.4, and has
 /// refused it on purpose since.
 const LOCK_OF_POOL_MEMORY: &[Status] = &[Status::SUCCESS, Status::ERROR];
 
 /// What a lock may cost: it splits the mapping, and gets an address range for the GPUs to use.
-fn lock_cost(block: &Block) -> Cost {
-    Cost::addresses(block.extent.bytes).plus(Cost::SPLIT)
+fn lock_cost(part: &Range<u64>) -> Cost {
+    Cost::addresses(part.end - part.start).plus(Cost::SPLIT)
 }
 
 pub fn lock_all(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Flow {
@@ -30,34 +34,55 @@ pub fn lock_all(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planne
         return Err(run.invalid("only host memory can be locked"));
     }
     super::each_block(run, groups, step, lock);
+    if step.window != Default::default() && run.world.runs(Check::Content) {
+        groups
+            .live(step.operands[0])
+            .for_each(|object| verify_latest(run, object));
+    }
     Ok(())
 }
 
 fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
-    let (Extent { address, bytes }, agents) = (block.extent, &step.agents);
+    let part = part_of(run, step.window, block.extent.bytes, Some(block.memory()));
+    let broken_rule = out_of_bounds(&part, block.extent.bytes);
     let context = match (block.kind, step.context.expect) {
+        _ if broken_rule.is_some_and(|rule| run.is_mistake(&step.context, rule)) => return,
         (MemoryKind::Host, None) => step.context.expecting(LOCK_OF_POOL_MEMORY),
         _ => step.context,
     };
-    let start = [
-        Address(address),
-        Bytes(bytes),
-        Agents(agents),
-        Value::len_of(agents),
-    ];
-    let (call, rest): (_, &[Value]) = match step.place {
-        None => (Call::Lock, &[ADDRESS_OUT]),
-        Some(pool) => (Call::LockToPool, &[Pool(pool.memory), ZERO, ADDRESS_OUT]),
-    };
-    let site = Site::on(call, block.kind, block.extent);
-    if let Ok(alias) = run.make(&context, &site, &[&start, rest].concat()) {
-        let gpus = match agents.is_empty() {
+    let (call, values) = calls::lock(step, block.extent.part(&part));
+    if let Ok(alias) = run.make(&context, &site(call, block, &part), &values) {
+        let gpus = match step.agents.is_empty() {
             true => run.world.machine.agents_of(AgentKind::Gpu).collect(),
-            false => run.world.only_gpus(agents),
+            false => run.world.only_gpus(&step.agents),
         };
-        run.charge(lock_cost(block));
+        run.charge(lock_cost(&part));
         forget_gpus(block);
-        block.extras_mut().locks.push((alias, gpus));
+        block.extras_mut().locks.push(Lock { part, alias, gpus });
+        if broken_rule.is_some() {
+            // It pins pages that are not the block's, and that may go at any time.
+            unlock(run, &Context::teardown(context.line), block);
+        }
+    }
+}
+
+fn site(call: Call, block: &Block, part: &Range<u64>) -> Site {
+    let site = Site::on(call, block.kind, block.extent.part(part));
+    site.under(Circumstance::Part, *part != (0..block.extent.bytes))
+}
+
+/// Checks that a GPU finds the right bytes at the address that a block's latest lock gave.
+fn verify_latest(run: &mut Run<impl Executor>, object: &Object) {
+    if let Object::Block(block) = object
+        && let Some(Lock { part, gpus, .. }) = block.extras().locks.last()
+        && let Some(&gpu) = gpus.iter().find(|gpu| run.world.demand.gpus.contains(gpu))
+        && let Some(surface) = content::surface_for(run, object, part, Some(gpu), Purpose::Read)
+    {
+        let (site, pattern) = (site(Call::Lock, block, part), object.stamp().pattern());
+        for part in content::covered_parts(run, object, part) {
+            let probe = Probe::Contents(surface, part, pattern, Flaw::WrongMemory);
+            run.executor.probe(site, probe);
+        }
     }
 }
 
@@ -66,81 +91,24 @@ fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
 fn forget_gpus(block: &mut Block) {
     if block.kind == MemoryKind::Host {
         let extras = block.extras_mut();
-        extras.locks.iter_mut().for_each(|(_, gpus)| gpus.clear());
+        extras.locks.iter_mut().for_each(|lock| lock.gpus.clear());
         (extras.gpus, extras.maybe_others) = (Some(Vec::new()), true);
     }
 }
 
 pub fn unlock(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
-    let mut context = *context;
-    context.only_after = block.extras_mut().locks.pop().map(|(alias, _)| alias);
-    let held = context.only_after.is_some();
-    if held || run.world.allows_undefined() {
-        let site = Site::on(Call::Unlock, block.kind, block.extent);
-        if run.attempt(&context, site, &[Address(block.extent.address)]) && held {
-            run.refund(lock_cost(block));
+    let Some(lock) = block.extras_mut().locks.pop() else {
+        if run.world.scenario.allows_undefined() {
+            let site = Site::on(Call::Unlock, block.kind, block.extent);
+            run.attempt(context, site, &[Address(block.extent.address)]);
+            forget_gpus(block);
         }
-        forget_gpus(block);
-    }
-}
-
-/// The whole pages of a block, which is what the SVM calls act on.
-fn pages(block: &Block) -> Extent {
-    block
-        .extent
-        .resized(block.extent.bytes.next_multiple_of(PAGE_BYTES))
-}
-
-pub fn svm_set(run: &mut Run<impl Executor>, step: &Planned, keys: &SvmSet, block: &mut Block) {
-    let listed = keys.agents.as_ref().map_or(0, |agents| agents.len());
-    let (listed, preferred) = step.agents.split_at(listed);
-    let (gpus, range) = (run.world.only_gpus(listed), pages(block));
-    let mut wanted = Vec::from_iter(gpus.iter().copied().map(SvmAttribute::Accessible));
-    wanted.extend(
-        preferred
-            .iter()
-            .copied()
-            .map(SvmAttribute::PreferredLocation),
-    );
-    wanted.extend(keys.read_mostly.map(SvmAttribute::ReadMostly));
-
-    let site = |call| Site::on(call, MemoryKind::System, range);
-    let values = [
-        Address(range.address),
-        Bytes(range.bytes),
-        SvmAttributes(&wanted),
-        Value::len_of(&wanted),
-    ];
-    if run.attempt(&step.context, site(Call::SvmSet), &values)
-        && !wanted.is_empty()
-        && run
-            .executor
-            .probe(site(Call::SvmGet), Probe::Svm(range, &wanted))
-    {
-        block.extras_mut().gpus.get_or_insert_default().extend(gpus);
-    }
-}
-
-pub fn prefetch(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
-    let (agent, range) = (step.agents[0], pages(block));
-    if !run.perform(Action::ResetSignal) {
         return;
+    };
+    let (mut context, site) = (*context, site(Call::Unlock, block, &lock.part));
+    context.only_after = Some(lock.alias);
+    if run.attempt(&context, site, &[Address(site.arguments[0])]) {
+        run.refund(lock_cost(&lock.part));
     }
-
-    if run.world.machine.agents[agent].is_gpu() {
-        // The driver frees the VRAM that pages moved to in its own time, so this is for good.
-        run.charge(Cost::buffer(Some(agent), range.bytes));
-    }
-    let site = Site::on(Call::SvmPrefetch, block.kind, range);
-    let values = [
-        Address(range.address),
-        Bytes(range.bytes),
-        Agent(agent),
-        ZERO,
-        NULL,
-        Signal,
-    ];
-    if run.attempt(&step.context, site, &values) {
-        run.executor.probe(site, Probe::Completion);
-    }
+    forget_gpus(block);
 }

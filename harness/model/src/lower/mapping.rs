@@ -5,11 +5,11 @@ use std::sync::Arc;
 use hsa_stress_scenario::op::Map;
 use hsa_stress_scenario::{Call, Check, Offset, Permission};
 
-use super::free::is_stale;
+use super::calls;
 use super::sizes::bytes_of;
 use crate::PAGE_BYTES;
 use crate::action::Value::{Address, Bytes};
-use crate::action::{Action, Executor, Site, Value, ZERO};
+use crate::action::{Action, Executor, Site};
 use crate::allowance::Cost;
 use crate::checks::{access, content, query, results};
 use crate::groups::Groups;
@@ -20,19 +20,14 @@ use crate::signature::MemoryKind::Vmem;
 use crate::signature::{Circumstance, Flaw};
 
 pub fn map(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &Map) {
-    let (context, must_fail) = (&step.context, !step.context.may_succeed());
-    let mut handles = Vec::from_iter(groups.live_or_stale(step.operands[0]));
-    handles.retain(|it| it.is_live() || (must_fail && is_stale(run, Call::Map, it.extent())));
+    let (context, handles) = (&step.context, Vec::from_iter(groups.live(step.operands[0])));
     let Some(memory) = handles.first().map(|first| first.memory()) else {
         return;
     };
     let partial = keys.size.map(|size| bytes_of(run, size, memory));
     let mut made = Vec::new();
-    for reservation in groups.live_or_stale(step.operands[1]) {
+    for reservation in groups.live(step.operands[1]) {
         let within = reservation.extent();
-        if !(reservation.is_live() || (must_fail && is_stale(run, Call::Unreserve, within))) {
-            continue;
-        }
         let mut next = match keys.offset {
             None => Some(within.address),
             Some(Offset::At(by)) => Some(within.address.saturating_add(bytes_of(run, by, memory))),
@@ -96,13 +91,7 @@ fn map_one(
         );
     }
     let site = Site::on(Call::Map, Vmem, extent);
-    let values = [
-        Address(address),
-        Bytes(bytes),
-        ZERO,
-        Value::Handle(value),
-        ZERO,
-    ];
+    let (_, values) = calls::map(extent, value);
     let too_long =
         (bytes > handle.extent().bytes).then_some("the mapping is longer than its handle");
     let mapped = !elsewhere && !blocked && run.attempt(&context.breaking(too_long), site, &values);
@@ -236,6 +225,7 @@ fn forget(run: &mut Run<impl Executor>, site: Site, mapping: Mapping) {
     if !(mapping.maybe_seen_by_cpu && run.state().seams.insert(extent.address)) {
         run.refund(Cost::SPLIT);
     }
+    query::released(run, site, mapping.handle);
     run.state().vmem_returned = true;
     mapping.backing.state().aliases -= 1;
     run.drop_backing(mapping.backing);

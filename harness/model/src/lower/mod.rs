@@ -3,28 +3,38 @@
 //! A step passes over objects that were never made, so that one failed call neither ends a scenario
 //! nor hides what comes after it.
 
+mod abandon;
 mod alloc;
 mod blocks;
+mod calls;
 mod control;
+mod copy;
 mod exhaust;
 mod free;
 mod grants;
+mod ipc;
 mod lifecycle;
 mod locks;
 mod mapping;
 mod misuse;
+mod overwrite;
+mod process;
 mod reserve;
 mod sharing;
 mod sizes;
+mod svm;
 mod transfer;
+mod wrong_object;
 
+use hsa_stress_scenario::op::Parallel;
 use hsa_stress_scenario::{Call, Op};
 
 pub use self::control::stream;
 pub use self::lifecycle::tear_down;
+pub use self::process::child;
 use crate::Flow;
 use crate::action::{Action, Executor};
-use crate::checks::{content, query};
+use crate::checks::{content, harm, query};
 use crate::groups::Groups;
 use crate::object::{Block, Object};
 use crate::plan::Planned;
@@ -44,13 +54,23 @@ fn step(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Fl
     if step.indexed {
         check_indices(run, groups, step)?;
     }
+    let may_be_wrong = step.context.expect.is_some() || run.world.scenario.allows_undefined();
+    let is_wrong = may_be_wrong && wrong_object::is_meant(run, groups, step);
     match &step.step.op {
+        _ if is_wrong => wrong_object::call(run, groups, step),
         Op::Repeat(keys) => return control::repeat(run, groups, step, keys),
         Op::Each(_) => return steps(run, groups, &step.body),
         Op::Random(keys) => return control::random(run, step, keys),
-        Op::Parallel(keys) => control::parallel(run, groups, step, keys.threads)?,
+        Op::Parallel(Parallel {
+            threads: Some(threads),
+            ..
+        }) => control::parallel(run, groups, step, *threads)?,
+        op @ (Op::Parallel(_) | Op::Process(_)) => op
+            .processes()
+            .map_or(Ok(()), |how| process::start(run, groups, step, how))?,
         Op::Alloc(keys) | Op::Create(keys) => alloc::all(run, groups, step, keys)?,
-        Op::Free(keys) | Op::Release(keys) => free::all(run, groups, step, keys.order, None),
+        Op::Free(keys) => free::blocks(run, groups, step, keys),
+        Op::Release(keys) => free::all(run, groups, step, keys.order, None),
         Op::Unreserve(keys) | Op::Unmap(keys) => {
             free::all(run, groups, step, keys.order, keys.size)
         }
@@ -58,16 +78,16 @@ fn step(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Fl
         Op::Write(keys) => transfer::write(run, groups, step, keys)?,
         Op::Verify(keys) => transfer::verify(run, groups, step, keys)?,
         Op::Fill(keys) => transfer::fill(run, groups, step, keys)?,
-        Op::Copy(keys) => transfer::copy(run, groups, step, keys)?,
+        Op::Copy(keys) => copy::copy(run, groups, step, keys)?,
         Op::Fault(_) => transfer::fault(run, groups, step)?,
         Op::Lock(_) => locks::lock_all(run, groups, step)?,
         Op::Unlock(_) => each_block(run, groups, step, |run, step, it| {
             locks::unlock(run, &step.context, it)
         }),
         Op::SvmSet(keys) => each_block(run, groups, step, |run, step, it| {
-            locks::svm_set(run, step, keys, it)
+            svm::set(run, step, keys, it)
         }),
-        Op::Prefetch(_) => each_block(run, groups, step, locks::prefetch),
+        Op::Prefetch(_) => each_block(run, groups, step, svm::prefetch),
         Op::AllowAccess(_) => each_block(run, groups, step, blocks::allow_access),
         Op::SetUserdata(_) => each_block(run, groups, step, blocks::set_userdata),
         Op::Watch(_) | Op::Unwatch(_) => each_block(run, groups, step, blocks::set_callback),
@@ -82,14 +102,18 @@ fn step(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) -> Fl
         Op::Retain(_) => sharing::derive(run, groups, step, sharing::retain),
         Op::Import(_) => sharing::derive(run, groups, step, sharing::import),
         Op::Export(keys) => sharing::export(run, groups, step, keys),
-        Op::IpcAttach(_) => sharing::ipc_attach(run, groups, step),
+        Op::IpcCreate(_) => ipc::create(run, groups, step),
+        Op::IpcAttach(keys) => ipc::attach(run, groups, step, keys),
         Op::Misuse(keys) => misuse::misuse(run, step, keys.case)?,
-        Op::Reinit(_) => lifecycle::reinit(run, groups, step)?,
+        Op::Reinit(keys) => lifecycle::reinit(run, groups, step, keys)?,
         Op::Init(_) => lifecycle::init(run, step),
         Op::ShutDown(_) => lifecycle::shut_down(run, step),
         Op::Inject(keys) => lifecycle::inject(run, keys)?,
         Op::Recover(_) => _ = run.perform(Action::Recover),
         Op::Settle(_) => {}
+    }
+    if let Some(site) = run.site.filter(|_| step.context.expects_any && !is_wrong) {
+        harm::to_others(run, groups, site);
     }
     run.perform(Action::Flush);
     run.mistake.take().map_or(Ok(()), Err)?;

@@ -191,6 +191,9 @@ pub fn release(run: &mut Run<impl Executor>, context: &Context, handle: Handle) 
         run.state().use_handle(value, |uses| uses.references += 1);
         return Some(Object::Handle(handle));
     }
+    if reply.is_ok() {
+        query::released(run, site, value);
+    }
     run.drop_backing(handle.backing);
     None
 }

@@ -1,19 +1,19 @@
-//! Objects made from others: `retain`, `export`, `import` and `ipc-attach`, and their ends.
+//! Sharing by descriptor: `retain`, `export` and `import`, and the ends of what they make.
 
 use std::sync::Arc;
 
 use hsa_stress_scenario::op::Export;
-use hsa_stress_scenario::{Call, Check, ExportFlag, Via};
+use hsa_stress_scenario::{Call, Check, Need, Via};
 
-use super::free::is_stale;
-use crate::action::Value::{Address, Agents, Bytes, Detail, IpcHandle, Number};
-use crate::action::{
-    ADDRESS_OUT, Claim, DESCRIPTOR_OUT, Executor, HANDLE_OUT, NULL, Site, Value, ZERO,
-};
+use super::calls;
+use super::sizes::{out_of_bounds, part_of};
+use crate::action::Value::Address;
+use crate::action::{Claim, Executor, Probe, Site, Value};
 use crate::allowance::Cost;
+use crate::backing::{Backing, MemoryState, Physical};
 use crate::checks::{content, query, results};
 use crate::groups::Groups;
-use crate::object::{Backing, Block, Descriptor, Extent, Handle, Import, Object};
+use crate::object::{Block, Descriptor, Extent, Handle, Import, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
 use crate::signature::MemoryKind::{Shared, Vmem};
@@ -24,17 +24,15 @@ pub fn derive<'r, E: Executor>(
     run: &mut Run<'r, E>,
     groups: &mut Groups,
     step: &Planned,
-    make: impl Fn(&mut Run<'r, E>, &Context, &Object) -> Option<Object>,
+    make: impl Fn(&mut Run<'r, E>, &Planned, &Object) -> Option<Object>,
 ) {
-    let mut made = Vec::new();
-    for object in groups.live_or_stale(step.operands[0]) {
-        made.extend(make(run, &step.context, object));
-    }
+    let live = groups.live(step.operands[0]);
+    let made = live.filter_map(|object| make(run, step, object)).collect();
     groups.extend(step, made);
 }
 
 /// Makes an object from each of a step's blocks, whose memory is shared from then on.
-fn derive_from_blocks(
+pub fn derive_from_blocks(
     groups: &mut Groups,
     step: &Planned,
     mut make: impl FnMut(&mut Block) -> Option<Object>,
@@ -49,42 +47,34 @@ fn derive_from_blocks(
     groups.extend(step, made);
 }
 
-/// Makes a call on a vmem object that is gone, where the step means to.
-fn call_stale(
-    run: &mut Run<impl Executor>,
-    context: &Context,
-    site: Site,
-    object: &Object,
-    values: &[Value],
-) -> Option<Object> {
-    let meant = matches!(object, Object::Tombstone(_, Vmem)) && !context.may_succeed();
-    if meant && is_stale(run, site.call, object.extent()) {
-        run.attempt(context, site, values);
-    }
-    None
-}
-
-pub fn retain(run: &mut Run<impl Executor>, context: &Context, object: &Object) -> Option<Object> {
-    let site = Site::on(Call::Retain, Vmem, object.extent());
-    let values = [HANDLE_OUT, Address(object.extent().address)];
+pub fn retain(run: &mut Run<impl Executor>, step: &Planned, object: &Object) -> Option<Object> {
     let Object::Mapping(mapping) = object else {
-        return call_stale(run, context, site, object, &values);
+        return None;
     };
-    let value = run.make(context, &site, &values).ok()?;
+    let part = part_of(run, step.window, mapping.extent.bytes, object.memory());
+    if let Some(rule) = out_of_bounds(&part, mapping.extent.bytes) {
+        // Another mapping may lie there.
+        run.mistake = Some(run.invalid(rule));
+        return None;
+    }
+    let range = mapping.extent.part(&part);
+    let (call, values) = calls::retain(range.address);
+    let site = Site::on(call, Vmem, range).under(Circumstance::Part, part.start > 0);
+    let value = run.make(&step.context, &site, &values).ok()?;
     results::claim(run, &site, Claim::SameHandle(value, mapping.handle));
     if value != mapping.handle {
         let [expected, actual] = [mapping.handle, value].map(|it| format!("handle {it:#x}"));
         run.flag(Check::Query, site, Flaw::WrongHandle, &expected, &actual);
         return None;
     }
-    Some(another_reference(run, value, &mapping.backing))
+    Some(another_reference(run, value, Arc::clone(&mapping.backing)))
 }
 
-fn another_reference(run: &mut Run<impl Executor>, value: u64, backing: &Arc<Backing>) -> Object {
+fn another_reference(run: &mut Run<impl Executor>, value: u64, backing: Arc<Backing>) -> Object {
     run.state().use_handle(value, |uses| uses.references += 1);
     let handle = Handle {
         value,
-        backing: Arc::clone(backing),
+        backing,
         pinned: None,
     };
     query::handle(run, &handle);
@@ -92,37 +82,66 @@ fn another_reference(run: &mut Run<impl Executor>, value: u64, backing: &Arc<Bac
 }
 
 pub fn export(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &Export) {
-    derive(run, groups, step, |run, context, object| {
-        let site = Site::on(Call::ExportHandle, Vmem, object.extent());
-        let values = [DESCRIPTOR_OUT, Value::Handle(object.extent().address), ZERO];
+    derive(run, groups, step, |run, step, object| {
         let Object::Handle(handle) = object else {
-            return call_stale(run, context, site, object, &values);
+            return None;
         };
-        let [fd, _] = run.call(context, &site, &values).ok()?;
+        let (call, values) = calls::export_handle(handle.value);
+        let site = Site::on(call, Vmem, object.extent());
+        let [fd, _] = run.call(&step.context, &site, &values).ok()?;
         descriptor(run, site, fd, Arc::clone(&handle.backing), None)
     });
-    derive_from_blocks(groups, step, |block| {
-        let Extent { address, bytes } = block.extent;
-        let flags = Number(ExportFlag::bits(&keys.flags).into());
-        let values = [
-            Address(address),
-            Bytes(bytes),
-            DESCRIPTOR_OUT,
-            Detail(0),
-            flags,
-        ];
-        let (call, values) = match keys.flags {
-            Some(_) => (Call::ExportDmabufV2, &values[..]),
-            None => (Call::ExportDmabuf, &values[..4]),
-        };
-        let site = Site::on(call, block.kind, block.extent);
-        let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can be exported");
-        let [fd, offset] = run
-            .call(&step.context.breaking(of_host), &site, values)
-            .ok()?;
-        let backing = share(run, block);
-        descriptor(run, site, fd, backing, Some(offset))
-    });
+    derive_from_blocks(groups, step, |block| export_block(run, step, keys, block));
+}
+
+/// A descriptor is of the whole buffer, so an import shows all of the block, whichever part of it was
+/// exported. It shows the right bytes only if the offset that came with the descriptor is right.
+fn export_block(
+    run: &mut Run<impl Executor>,
+    step: &Planned,
+    keys: &Export,
+    block: &mut Block,
+) -> Option<Object> {
+    let part = part_of(run, step.window, block.extent.bytes, Some(block.memory()));
+    let (range, overrun) = (
+        block.extent.part(&part),
+        out_of_bounds(&part, block.extent.bytes),
+    );
+    if overrun.is_some_and(|rule| run.is_mistake(&step.context, rule)) {
+        return None;
+    } else if part.start >= block.extent.bytes && run.state().ledger.holds(range.address) {
+        run.left_out(Check::Status, "its range lies in another block");
+        return None;
+    }
+    let (call, values) = calls::export_block(range, part.start, keys);
+    let site = Site::on(call, block.kind, range).under(Circumstance::Part, range != block.extent);
+    let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can be exported");
+    let [fd, offset] = run
+        .call(&step.context.breaking(of_host), &site, &values)
+        .ok()?;
+    let backing = share(run, block);
+    backing.state().exported = true;
+    if offset < part.start && overrun.is_none() {
+        let (expected, actual) = (
+            format!("an offset of {} or more", part.start),
+            offset.to_string(),
+        );
+        run.flag(
+            Check::Status,
+            site,
+            Flaw::UnusableResult,
+            &expected,
+            &actual,
+        );
+    }
+    backing.state().forfeit |= offset < part.start;
+    descriptor(
+        run,
+        site,
+        fd,
+        backing,
+        Some(offset.saturating_sub(part.start)),
+    )
 }
 
 fn descriptor(
@@ -148,28 +167,29 @@ fn descriptor(
 }
 
 /// A block's memory, which from now on may outlive the block.
-fn share(run: &mut Run<impl Executor>, block: &mut Block) -> Arc<Backing> {
+pub fn share(run: &mut Run<impl Executor>, block: &mut Block) -> Arc<Backing> {
     let (memory, bytes, stamp) = (block.memory(), block.extent.bytes, block.stamp());
     let backing = block.extras_mut().backing.get_or_insert_with(|| {
         let cost = Cost::buffer(run.world.machine.gpu_of(memory), bytes);
         run.charge(cost);
-        let backing = Backing::new(memory, bytes, stamp, cost);
-        backing.state().aliases = 1;
-        backing
+        let state = MemoryState {
+            stamp,
+            aliases: 1,
+            ..MemoryState::default()
+        };
+        Backing::new(Physical::new(memory, bytes, state), cost)
     });
     Arc::clone(backing)
 }
 
-/// Charges for an import for as long as its memory lives. The driver counts it against the process
-/// as if it were a buffer of its own.
-fn charge_import(run: &mut Run<impl Executor>, backing: &Backing, more: Cost) {
-    let cost = Cost::buffer(run.world.machine.gpu_of(backing.memory), backing.bytes).plus(more);
+/// Charges for an import, which the driver counts against the process as a buffer of its own.
+pub fn charge_import(run: &mut Run<impl Executor>, exporter: Arc<Backing>) -> Arc<Backing> {
+    let cost = Cost::buffer(run.world.machine.gpu_of(exporter.memory), exporter.bytes);
     run.charge(cost);
-    let mut state = backing.state();
-    state.cost = state.cost.plus(cost);
+    exporter.import(cost)
 }
 
-pub fn import(run: &mut Run<impl Executor>, context: &Context, object: &Object) -> Option<Object> {
+pub fn import(run: &mut Run<impl Executor>, step: &Planned, object: &Object) -> Option<Object> {
     let Object::Descriptor(Descriptor {
         fd,
         backing,
@@ -179,103 +199,88 @@ pub fn import(run: &mut Run<impl Executor>, context: &Context, object: &Object) 
         return None;
     };
     let (gpus, bytes) = ([run.world.machine.gpu_of(backing.memory)?], backing.bytes);
-    let (site, fd) = (
-        |call| Site::on(call, Shared, object.extent()),
-        Value::Descriptor(*fd),
-    );
+    let site = |call| Site::on(call, Shared, object.extent());
     let Some(offset) = *offset else {
-        let value = run
-            .make(context, &site(Call::ImportHandle), &[fd, HANDLE_OUT])
-            .ok()?;
-        charge_import(run, backing, Cost::default());
+        let (call, values) = calls::import_handle(*fd);
+        let value = run.make(&step.context, &site(call), &values).ok()?;
         backing.state().imported = true;
+        let backing = charge_import(run, Arc::clone(backing));
         return Some(another_reference(run, value, backing));
     };
     if run.omits(Circumstance::AfterImport) {
         return None;
     }
-    let site = site(Call::InteropMap);
-    let values = [
-        Number(1),
-        Agents(&gpus),
-        fd,
-        ZERO,
-        Detail(offset.saturating_add(bytes)),
-        ADDRESS_OUT,
-        NULL,
-        NULL,
-    ];
-    let [start, length] = run.call(context, &site, &values).ok()?;
-    charge_import(run, backing, Cost::default());
-    let sound = start != 0 && offset.saturating_add(bytes) <= length;
-    if !sound {
+    let (call, values) = calls::interop_map(*fd, &gpus, offset.saturating_add(bytes));
+    let [start, length] = run.call(&step.context, &site(call), &values).ok()?;
+    let backing = charge_import(run, Arc::clone(backing));
+    let mut block = view(
+        run,
+        start.saturating_add(offset),
+        backing,
+        Import::Interop(start),
+    );
+    block.sound = start != 0 && offset.saturating_add(bytes) <= length;
+    if !block.sound {
         let expected = format!("a buffer that holds {bytes} bytes at offset {offset}");
         let actual = format!("{length} bytes at {start:#x}");
         run.flag(
             Check::Status,
-            site,
+            site(call),
             Flaw::UnusableResult,
             &expected,
             &actual,
         );
     }
-    let address = start.saturating_add(offset);
-    Some(view(run, address, backing, Import::Interop(start), sound))
+    query::block(run, &mut block);
+    let mut view = Object::Block(block);
+    content::refresh(run, &mut view);
+    Some(view)
 }
 
-pub fn ipc_attach(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
-    if run.omits(Circumstance::AfterImport) {
-        return;
-    }
-    derive_from_blocks(groups, step, |block| {
-        let (context, Extent { address, bytes }) = (&step.context, block.extent);
-        let site = |call| Site::on(call, block.kind, block.extent);
-
-        let values = [Address(address), Bytes(bytes), IpcHandle];
-        run.call(context, &site(Call::IpcCreate), &values).ok()?;
-        let gpus = [run.world.machine.gpu_of(block.memory())?];
-        let values = [
-            IpcHandle,
-            Bytes(bytes),
-            Number(1),
-            Agents(&gpus),
-            ADDRESS_OUT,
-        ];
-        let address = run.make(context, &site(Call::IpcAttach), &values).ok()?;
-        let backing = share(run, block);
-        charge_import(run, &backing, Cost::DESCRIPTOR);
-        Some(view(run, address, &backing, Import::Ipc(address), true))
-    });
+/// The part of an import's buffer that the model knows of: from its start to the block's end.
+fn buffer_of(block: &Block, import: Import) -> Extent {
+    let (Import::Interop(start) | Import::Ipc(start)) = import;
+    Extent::from(start..block.extent.end())
 }
 
-/// An imported block, which must show what the exported one holds.
-fn view(
+/// An imported block.
+pub fn view(
     run: &mut Run<impl Executor>,
     address: u64,
-    backing: &Arc<Backing>,
+    backing: Arc<Backing>,
     import: Import,
-    sound: bool,
-) -> Object {
+) -> Block {
     backing.state().aliases += 1;
     let extent = Extent::new(address, backing.bytes);
     let mut block = Block::new(extent, backing.memory, Via::Pool, Shared);
-    block.sound = sound;
-    block.extras_mut().backing = Some(Arc::clone(backing));
+    run.state().imports.push(buffer_of(&block, import));
+    block.extras_mut().backing = Some(backing);
     block.extras_mut().import = Some(import);
-    let mut view = Object::Block(block);
-    content::refresh(run, &mut view);
-    view
+    block
 }
 
 /// Gives an imported block back.
 pub fn detach(run: &mut Run<impl Executor>, context: &Context, block: &mut Block, import: Import) {
-    let (call, address) = match import {
-        Import::Interop(address) => (Call::InteropUnmap, address),
-        Import::Ipc(address) => (Call::IpcDetach, address),
+    let buffer = buffer_of(block, import);
+    let call = match import {
+        Import::Interop(_) => Call::InteropUnmap,
+        Import::Ipc(_) => Call::IpcDetach,
     };
+    let site = Site::new(call, Shared, [buffer.address, 0], block.extent.bytes);
+    forget_view(run, block);
+    if run.attempt(context, site, &[Address(buffer.address)]) {
+        query::detached(run, site, buffer);
+    }
+}
+
+/// Settles what an imported block cost.
+pub fn forget_view(run: &mut Run<impl Executor>, block: &mut Block) {
     run.note(Circumstance::AfterImport);
-    let site = Site::new(call, Shared, [address, 0], block.extent.bytes);
-    run.attempt(context, site, &[Address(address)]);
+    let buffer = block.extras().import.map(|import| buffer_of(block, import));
+    let mut state = run.state();
+    let place = state.imports.iter().rposition(|&it| Some(it) == buffer);
+    place.map(|place| state.imports.swap_remove(place));
+    drop(state);
     if let Some(backing) = block.extras.take().and_then(|extras| extras.backing) {
         backing.state().aliases -= 1;
         run.drop_backing(backing);
@@ -290,7 +295,11 @@ pub fn close(
 ) -> Option<Object> {
     let Descriptor { fd, backing, .. } = descriptor;
     let site = Site::new(Call::CloseDmabuf, Shared, [fd, 0], backing.bytes);
-    run.attempt(context, site, &[Value::Descriptor(fd)]);
+    // Another thread could be given the number, as the one that serves IPC handles may be.
+    let is_quiet = run.is_alone() && !run.world.demand.needs.contains_key(&Need::Ipc);
+    if run.attempt(context, site, &[Value::Descriptor(fd)]) && is_quiet {
+        run.executor.probe(site, Probe::Descriptor(fd, false));
+    }
     run.refund(Cost::DESCRIPTOR);
     run.drop_backing(backing);
     None

@@ -1,6 +1,8 @@
 //! From a step's sizes to bytes.
 
-use hsa_stress_scenario::{Op, Size, Sizes};
+use std::ops::Range;
+
+use hsa_stress_scenario::{Op, Size, Sizes, Window};
 
 use crate::action::{Executor, Report};
 use crate::machine::MemoryId;
@@ -29,6 +31,25 @@ pub fn bytes_of(run: &mut Run<impl Executor>, size: Size, memory: Option<MemoryI
     let bytes = run.world.machine.bytes(size, memory, free.unwrap_or(0));
     run.executor.report(Report::Size(size, memory, bytes));
     bytes
+}
+
+/// The offsets that a step's `offset` and `size` pick in an object of `bytes`. They may lie past its end.
+pub fn part_of(
+    run: &mut Run<impl Executor>,
+    window: Window,
+    bytes: u64,
+    memory: Option<MemoryId>,
+) -> Range<u64> {
+    let mut measure = |size| bytes_of(run, size, memory);
+    let start = window.offset.map_or(0, &mut measure);
+    let end = window.size.map(|size| start.saturating_add(measure(size)));
+    start..end.unwrap_or(bytes.max(start))
+}
+
+/// The rule that a part breaks, unless it is some of an object of `bytes`.
+pub fn out_of_bounds(part: &Range<u64>, bytes: u64) -> Option<&'static str> {
+    (part.end > bytes || part.is_empty())
+        .then_some("`offset` and `size` must lie within the object")
 }
 
 /// The sizes of the objects that one step makes, measured as it begins.

@@ -9,7 +9,7 @@ use super::Planner;
 use crate::machine::{AgentId, Machine, MemoryId, Unmet};
 
 /// What a scenario asks of a machine.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Demand {
     /// Each feature that it needs, and what for.
     pub needs: BTreeMap<Need, String>,
@@ -23,6 +23,10 @@ pub struct Demand {
     pub copies: BTreeSet<[Option<AgentId>; 2]>,
     /// The most threads that it runs at once.
     pub threads: u32,
+    /// The most processes that one of its steps starts.
+    pub processes: u32,
+    /// Whether it has copies that depend on one another.
+    pub chains: bool,
     /// Whether a step needs a signal or a staging buffer.
     pub uses_dma: bool,
     /// Whether a step prefetches managed memory.

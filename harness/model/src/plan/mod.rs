@@ -5,12 +5,13 @@ mod demand;
 mod kernels;
 mod survey;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use hsa_stress_scenario::op::{Each, Of};
 use hsa_stress_scenario::{
-    AgentKind, AgentRef, Name, Op, Operand, Part, Placement, Scale, Size, Sizes, Status, Step, Via,
+    AgentKind, AgentRef, Expect, Name, Op, Operand, Part, Placement, Role, Scale, Size, Sizes,
+    Status, Step, Via, Window,
 };
 
 use crate::machine::{AgentId, Machine, MemoryId, Place, Unmet};
@@ -33,6 +34,8 @@ pub struct Selection {
 pub struct Planned<'s> {
     /// The step as written.
     pub step: &'s Step,
+    /// Its number in the plan. Unlike its context's index, each round of an `each` has its own.
+    pub ordinal: u32,
     /// What it takes from the steps around it, with its own keys applied.
     pub context: Context<'s>,
     /// The group that it adds objects to, if it does.
@@ -41,6 +44,10 @@ pub struct Planned<'s> {
     pub operands: [Selection; 2],
     /// Whether any of those has an index, which its group must be large enough for.
     pub indexed: bool,
+    /// Whether an earlier step may or may not have made or destroyed any of those.
+    pub(crate) has_unsure_operand: bool,
+    /// The part of each object that it passes.
+    pub(crate) window: Window,
     /// Whether memory is due back after it.
     pub releases: bool,
     /// The agents that it names.
@@ -70,6 +77,8 @@ pub struct Context<'s> {
     pub line: u32,
     /// The statuses allowed. None means success only.
     pub expect: Option<&'s [Status]>,
+    /// Whether that is `"any"`.
+    pub(crate) expects_any: bool,
     /// The limit on each call.
     pub max_latency: Option<Duration>,
     /// Set if a call is made only because the one before it made this address or handle.
@@ -134,6 +143,9 @@ impl<'s> Context<'s> {
 pub struct Planner<'m> {
     machine: &'m Machine,
     groups: HashMap<Name, GroupId>,
+    /// The groups that a step which may fail has made or destroyed.
+    unsure: HashSet<GroupId>,
+    planned: u32,
 }
 
 impl<'m> Planner<'m> {
@@ -142,6 +154,8 @@ impl<'m> Planner<'m> {
         Self {
             machine,
             groups: HashMap::new(),
+            unsure: HashSet::new(),
+            planned: 0,
         }
     }
 
@@ -173,7 +187,9 @@ impl<'m> Planner<'m> {
         if step.at.line != 0 {
             context.line = step.at.line;
         }
-        context.expect = step.expect.as_deref().or(context.expect);
+        if let Some(expect) = &step.expect {
+            (context.expect, context.expects_any) = (Some(&**expect), *expect == Expect::Any);
+        }
         context.max_latency = step.max_latency.map(|time| time.0).or(context.max_latency);
         let agents = row.agents.iter().map(|&agent| self.agent(agent, context));
         let agents = agents.collect::<Result<Vec<_>, _>>()?;
@@ -202,12 +218,28 @@ impl<'m> Planner<'m> {
         let operands = row
             .operands
             .map(|operand| operand.map(&mut select).unwrap_or_default());
+        let used = operands
+            .iter()
+            .zip(row.operands)
+            .filter(|pair| pair.1.is_some());
+        let has_unsure_operand = used
+            .into_iter()
+            .any(|(it, _)| self.unsure.contains(&it.group));
+        if context.may_succeed() && !context.must_succeed() {
+            self.unsure.extend(row.result.map(|_| makes));
+            self.unsure
+                .extend(step.op.destroys().then_some(operands[0].group));
+        }
+        self.planned = self.planned.wrapping_add(1);
         Ok(Planned {
             step,
+            ordinal: self.planned,
             context,
             makes,
             operands,
             indexed: operands.iter().any(|used| used.part.least_len() > 0),
+            has_unsure_operand,
+            window: row.window,
             releases: row.releases,
             agents,
             place,
@@ -345,16 +377,21 @@ impl<'s> Planned<'s> {
         self.place.expect("the row has a placement")
     }
 
-    /// The groups that it makes or changes. Threads divide these among themselves.
-    pub fn exclusive_groups(&self) -> impl Iterator<Item = GroupId> + use<> {
-        let row = self.step.op.row();
-        let changed = row
+    /// The groups that it acts on, each with what it does to that.
+    pub fn used_groups(&self) -> impl Iterator<Item = (GroupId, Role)> + use<> {
+        let roles = self
+            .step
+            .op
+            .row()
             .operands
-            .map(|operand| operand.is_some_and(|it| it.role.is_exclusive()));
-        let changed = self.operands.into_iter().zip(changed).filter(|pair| pair.1);
-        changed
-            .map(|pair| pair.0.group)
-            .chain(row.result.map(|_| self.makes))
+            .map(|operand| Some(operand?.role));
+        let all = self.operands.into_iter().zip(roles);
+        all.filter_map(|(used, role)| Some((used.group, role?)))
+    }
+
+    /// The group that it adds to, if it does.
+    pub fn made_group(&self) -> Option<GroupId> {
+        self.step.op.makes().map(|_| self.makes)
     }
 
     /// Calls `visit` on this step and on every step inside it.

@@ -43,7 +43,7 @@ impl Demand {
             .iter()
             .for_each(|&need| survey.need(need, ""));
         plan.iter().for_each(|step| survey.step(step));
-        if scenario.allow_undefined == Some(true) {
+        if scenario.allows_undefined() {
             survey.need(Need::Disruptive, "it makes undefined calls");
         }
         survey.demand
@@ -118,7 +118,10 @@ impl Survey<'_> {
             row.effect,
             self.groups.get_mut(&used.group),
         ) {
-            (op, _, Some(held)) if op.destroys() && operands[0].is_some() => {
+            (op, _, Some(held))
+                if op.destroys()
+                    && row.operands[0].is_some_and(|it| it.kinds.contains(&held.kind)) =>
+            {
                 let objects = match used.part {
                     Part::All => held.objects,
                     part => part
@@ -132,9 +135,16 @@ impl Survey<'_> {
                 *self.held(memory) = self.held(memory).saturating_sub(share);
             }
             (_, Some(Effect::Grants | Effect::Locks), Some(held)) => held.on_gpu = true,
-            (_, Some(Effect::Restarts), _) => {
+            (_, Some(Effect::Restarts { keeps }), _) => {
                 self.held_bytes.clear();
-                self.groups.clear();
+                self.groups
+                    .retain(|_, held| keeps && held.kind.outlives_runtime());
+            }
+            (op, ..) if let Some(processes) = op.processes() => {
+                self.demand.processes = self.demand.processes.max(processes.count);
+                let outer = (self.held_bytes.clone(), self.groups.clone());
+                self.many(&planned.body, processes.count.into(), true);
+                (self.held_bytes, self.groups) = outer;
             }
             (Op::Random(keys), ..) if let Some(Place { memory, .. }) = planned.place => {
                 let (_, mean) = self.measure(&keys.size, memory);
@@ -143,8 +153,8 @@ impl Survey<'_> {
             }
             (Op::Repeat(keys), ..) => self.many(&planned.body, keys.times.unwrap_or(1), false),
             (Op::Parallel(keys), ..) => {
-                self.demand.threads = self.demand.threads.max(keys.threads);
-                self.many(&planned.body, keys.threads.into(), true);
+                self.demand.threads = self.demand.threads.max(keys.width());
+                self.many(&planned.body, keys.width().into(), true);
             }
             _ => planned.body.iter().for_each(|inner| self.step(inner)),
         }
@@ -228,12 +238,12 @@ impl Survey<'_> {
                     .map(|size| machine.bytes(size, to.place.memory, 0));
                 let fits = from.largest_bytes.min(to.largest_bytes);
                 let gpus = [from, to].map(|held| machine.gpu_of(held.place.memory));
-                self.demand.copies.insert(gpus);
-                copy_kernel(
-                    keys.how.unwrap_or_default(),
-                    gpus,
-                    fits.min(size.unwrap_or(fits)),
-                )
+                let onwards = (keys.chain == Some(true)).then_some([gpus[1]; 2]);
+                self.demand.chains |= onwards.is_some();
+                let mut routes = [gpus].into_iter().chain(onwards);
+                self.demand.copies.extend(routes.clone());
+                let (how, bytes) = (keys.how.unwrap_or_default(), fits.min(size.unwrap_or(fits)));
+                routes.find_map(|gpus| copy_kernel(how, gpus, bytes))
             }
             (Op::Export(keys), _) if planned.context.expect.is_none() => {
                 let over_pcie = ExportFlag::bits(&keys.flags) & ExportFlag::PCIE.0 != 0;
@@ -244,6 +254,7 @@ impl Survey<'_> {
         };
         kernel.inspect(|why| self.need(Need::KernelDispatch, why));
         if let Some(Held { place, .. }) = operands[0]
+            && !planned.context.expects_any
             && let Some(&agent) = users
                 .iter()
                 .find(|&&id| !machine.can_reach(id, place.memory))

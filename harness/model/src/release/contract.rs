@@ -10,6 +10,8 @@ pub struct Contract {
     pub reserves_unregistered: bool,
     /// Whether `pointer_info` describes reservations and their mappings.
     pub describes_vmem: bool,
+    /// Whether IPC can go by dmabufs, which a mainline kernel has.
+    pub has_dmabuf_ipc: bool,
     /// The flags that a pool's allocation acts on. From ROCm 6.3 it ignores the others.
     pub pool_flags: u32,
 }
@@ -23,6 +25,7 @@ impl Contract {
             unlisted_agents_lose_access: library < (1, 14),
             reserves_unregistered: since(10),
             describes_vmem: since(12),
+            has_dmabuf_ipc: library >= (1, 13),
             pool_flags: if since(12) { 0b1111 } else { 0b111 },
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use hsa_stress_model::inheritance::ProcessId;
 use hsa_stress_model::signature::{Circumstance, Signature};
 use hsa_stress_scenario::Check;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,9 @@ pub struct Finding {
     pub iteration: u64,
     /// The thread of a `parallel`, from 0.
     pub thread: Option<u32>,
+    /// The process that a step started; none for the scenario's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<ProcessId>,
     /// The call, with its arguments.
     pub call: String,
     /// What should have happened.
@@ -119,6 +123,7 @@ impl Finding {
             source_line: String::new(),
             iteration: 0,
             thread: None,
+            process: None,
             call,
             expected,
             actual,

@@ -44,6 +44,7 @@ impl Translator {
             name: object.name.all(),
             agents: (!agents.is_empty()).then(|| OneOrMore(agents.to_vec())),
             memory: place.and_then(|place| place.memory).map(MemoryRef::Grain),
+            ..Default::default()
         };
         self.push(Op::Lock(keys), ending);
         Ok(())

@@ -1,6 +1,6 @@
 //! Calls that begin and end an object's life.
 
-use hsa_stress_scenario::{Kind, Name, OneOrMore, Op, Size, Status, Step, op};
+use hsa_stress_scenario::{Kind, Name, Op, Size, Status, Step, op};
 
 use super::Translator;
 use crate::entry::Ending;
@@ -48,7 +48,7 @@ impl Translator {
         let mut allowed = vec![recorded];
         allowed.extend(others.filter(|&status| status != recorded));
         self.steps.push(Step {
-            expect: Some(OneOrMore(allowed)),
+            expect: Some(allowed.into()),
             ..op.into()
         });
         self.tear_down(kind, NULL);

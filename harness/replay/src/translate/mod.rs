@@ -54,7 +54,7 @@ impl Translator {
             }
             Some(_) if matches!(entry.call, Request::Start) => {
                 self.tear_down_all();
-                self.push(Op::Reinit(op::Nothing {}), Ending::Succeeded);
+                self.push(Op::Reinit(op::Reinit::default()), Ending::Succeeded);
             }
             _ => {}
         }
@@ -175,7 +175,7 @@ impl Translator {
                     let keys = op::SetAccess {
                         name: self.get(Kind::Mapping, start)?.name.all(),
                         access: access.iter().copied().collect(),
-                        separately: None,
+                        ..Default::default()
                     };
                     self.push(Op::SetAccess(keys), ending);
                 }
@@ -187,7 +187,14 @@ impl Translator {
                 let (from, _) = self.containing(Kind::Mapping, address)?;
                 // Its size is not known, so a later `map` will state one.
                 let name = self.table(Kind::Handle).insert(entry.result, 0);
-                self.push(Op::Retain(op::Derive { name, from }), ending);
+                self.push(
+                    Op::Retain(op::Retain {
+                        name,
+                        from,
+                        offset: None,
+                    }),
+                    ending,
+                );
             }
         }
         Ok(())
@@ -213,7 +220,7 @@ impl Translator {
     /// Adds a step that expects the status that the application got.
     fn push(&mut self, op: Op, ending: Ending) {
         let expect = match ending {
-            Ending::Failed(status) => status.map(OneOrMore::from),
+            Ending::Failed(status) => status.map(Into::into),
             Ending::Succeeded | Ending::Never => None,
         };
         self.steps.push(Step {

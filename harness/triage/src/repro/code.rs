@@ -7,11 +7,10 @@ use hsa_stress_scenario::Status;
 const HELPERS: &str = concat!(
     include_str!("helpers.c"),
     "\n",
-    include_str!("attributes.c")
+    include_str!("attributes.c"),
+    "\n",
+    include_str!("processes.c")
 );
-
-/// Stands on both sides of the body of a set of threads, until that moves into a function.
-pub const THREAD_BODY: char = '\u{2}';
 
 /// Lines of C, with the indentation that their braces call for.
 pub fn indented(code: &str) -> String {

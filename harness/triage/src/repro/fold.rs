@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
+use super::bodies::BODY_START;
 use super::code::number;
 
 /// Stands on both sides of a number that a loop may vary, and later in its place.
@@ -144,8 +145,8 @@ impl Folder {
     fn make_loop(&mut self, list: &[Statement], period: usize, rounds: usize) -> Statement {
         let body = &list[..period];
         let depth = body.iter().map(|it| it.depth).max().unwrap_or(0);
-        // The counter of a loop around threads is global, so that they can see it.
-        let (declared, counter) = match body.iter().any(|it| it.shape.contains("run_threads(")) {
+        // The counter of a loop around threads or processes is global, so that they can see it.
+        let (declared, counter) = match body.iter().any(|it| it.shape.contains(BODY_START)) {
             true => ("", format!("lap{depth}")),
             false => (
                 "size_t ",
@@ -161,16 +162,16 @@ impl Folder {
         }
     }
 
-    /// One body for all threads, given that of each. It picks its part by the variable `thread`.
-    pub fn merge_threads(&mut self, bodies: &[Statement]) -> Vec<Statement> {
+    /// One body for all threads or processes, given that of each. It picks its part by the variable `who`.
+    pub fn merge(&mut self, bodies: &[Statement], who: &str) -> Vec<Statement> {
         let (mut merged, mut first) = (Vec::new(), 0);
         while first < bodies.len() {
             let end = first + rounds(&bodies[first..], 1);
             let (head, counter) = match first {
-                0 => (format!("if (thread < {end})"), "thread".to_owned()),
+                0 => (format!("if ({who} < {end})"), who.to_owned()),
                 _ => (
-                    format!("if ({first} <= thread && thread < {end})"),
-                    format!("(thread - {first})"),
+                    format!("if ({first} <= {who} && {who} < {end})"),
+                    format!("({who} - {first})"),
                 ),
             };
             merged.push(self.roll(&head, &counter, &bodies[first..end], 1));

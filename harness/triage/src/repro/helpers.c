@@ -14,6 +14,20 @@ static _Atomic int in_blamed_call;
     if (status_) printf("cannot test: %s returned %#x\n", #call, status_), _exit(125); \
 } while (0)
 
+//# HSA load_runtime reload_runtime
+#include <dlfcn.h>
+/* Every call goes through dlsym, since a library that the program is linked to cannot be unloaded. */
+#define RUNTIME "libhsa-runtime64.so.1"
+#define HSA(name) ((__typeof__(name) *)dlsym(runtime, #name))
+static void *runtime;
+static void load_runtime(void) { SETUP(!(runtime = dlopen(RUNTIME, RTLD_NOW))); }
+static void reload_runtime(void) {
+    dlclose(runtime);
+    if (dlopen(RUNTIME, RTLD_NOW | RTLD_NOLOAD))
+        puts("cannot test: the library stays loaded; link with -Wl,--as-needed"), _exit(125);
+    load_runtime();
+}
+
 //# CHECK
 #define CHECK(actual, relation, expected) do { \
     long long actual_ = (long long)(actual), expected_ = (long long)(expected); \
@@ -288,17 +302,25 @@ static hsa_signal_t new_signal(void) {
     SETUP(hsa_signal_create(1, 0, NULL, &done));
     return done;
 }
+//# wait_for
+/* Returns 0 if the call that lowers a signal has worked. */
+static long wait_for(hsa_signal_t signal) {
+    long value = 1;
+    while (value > 0) value = hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, 1, -1, HSA_WAIT_STATE_BLOCKED);
+    return value;
+}
 //# await_signal
-/* Waits for that call, if one was made, and returns 0 if it worked. */
+/* The same for this thread's latest call, if one was made. */
 static long await_signal(void) {
-    long value = done.handle != 0;
-    while (value > 0) value = hsa_signal_wait_scacquire(done, HSA_SIGNAL_CONDITION_LT, 1, -1, HSA_WAIT_STATE_BLOCKED);
+    long value = done.handle ? wait_for(done) : 0;
     if (done.handle) SETUP(hsa_signal_destroy(done));
     done.handle = 0;
     return value;
 }
-//# ipc_handle
-static _Thread_local hsa_amd_ipc_memory_t ipc_handle;
+//# after_a_moment
+static long after_a_moment(hsa_signal_t signal) { return usleep(20000), hsa_signal_load_scacquire(signal); }
+//# fcntl
+#include <fcntl.h>
 //# new_staging
 /* A block of the host's memory that some GPUs can reach. */
 static void *new_staging(size_t size, int count, const hsa_agent_t *gpus) {

@@ -30,6 +30,11 @@ impl<'p> Injection<'p> {
         }
     }
 
+    /// Says whether a fault is armed in the process being written, and returns whether one was.
+    pub fn set_armed(&mut self, is_armed: bool) -> bool {
+        std::mem::replace(&mut self.is_armed, is_armed)
+    }
+
     /// The statement that finds the hooks, if the steps have used them.
     pub fn set_up(&self) -> Option<String> {
         let hooks = self.hooks.filter(|_| self.was_armed)?;

@@ -8,6 +8,7 @@ use hsa_stress_model::allowance::{Allowance, Cost, VRAM_BLOCK_BYTES};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::plan::Demand;
 use hsa_stress_model::signature::{Circumstance, MemoryKind, Resource};
+use hsa_stress_model::world::World;
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Check, Need};
 
@@ -121,6 +122,8 @@ pub struct LeakChecks {
     latest_limit: Option<u64>,
     /// Whether a block was cut from a larger buffer, which the runtime then keeps.
     has_fragments: bool,
+    /// Whether the rounds and the baseline have been written around some steps.
+    pub is_placed: bool,
 }
 
 impl LeakChecks {
@@ -129,8 +132,8 @@ impl LeakChecks {
             test,
             written: 0,
             latest_limit: None,
-
             has_fragments: false,
+            is_placed: false,
         }
     }
 
@@ -192,8 +195,7 @@ _exit(1);
     }
 
     /// The steps, with the baseline and the check once nothing is live.
-    pub fn around(&self, printer: &Printer, steps: &str) -> String {
-        let (world, finding) = (printer.world, &printer.failure.finding);
+    fn around(&self, world: &World, finding: &Finding, steps: &str) -> String {
         let limit = self.limit(&world.state().allowance, &world.demand);
         if self.test.schedule == Schedule::Once {
             let least = match self.test.resource {
@@ -234,12 +236,25 @@ check_held(\"with no object live\", {most});
 }
 
 impl Printer<'_> {
+    /// The steps of the process that had a leak, with what counts it. Any others stay as they are.
+    pub fn count_around(&mut self, world: &World, steps: &str) -> String {
+        match self.leak.as_mut().filter(|it| !it.is_placed) {
+            Some(leak) => {
+                leak.is_placed = true;
+                leak.around(world, &self.failure.finding, steps)
+            }
+            None => steps.to_owned(),
+        }
+    }
+
     /// After a step that ends in the blamed call, checks that no more is held than may be.
     pub fn check_usage(&mut self, step: Checkpoint, allowance: &Allowance) {
         let (finding, here) = (&self.failure.finding, self.position);
         let is_blamed = step.site.is_some_and(|site| self.concerns(site));
-        let Some(leak) = &mut self.leak else { return };
-
+        let is_counted = self.is_in_blamed_process();
+        let Some(leak) = self.leak.as_mut().filter(|it| is_counted && !it.is_placed) else {
+            return;
+        };
         leak.has_fragments |= step.site.and_then(|it| it.memory) == Some(MemoryKind::VramFragment);
 
         let limit = leak.limit(allowance, &self.world.demand);
@@ -262,7 +277,9 @@ impl Printer<'_> {
             Schedule::Rounds => "if (round == 1) ",
             Schedule::Once => "",
         };
-        let after = step.site.map_or("the threads", |site| site.call.word());
+        let after = step
+            .site
+            .map_or("the threads or processes", |site| site.call.word());
         let most = term(limit.try_into().unwrap_or(i64::MAX));
         self.write(&format!(
             "{condition}check_held(\"after {after}\", {most});"

@@ -4,6 +4,7 @@
 //! program makes the worker's calls, and of all its checks only the one that fired. It exits 1 while
 //! the bug is there, 0 once it is gone, and 125 if it cannot tell.
 
+mod bodies;
 mod code;
 mod devices;
 mod facts;
@@ -15,6 +16,7 @@ mod leak;
 mod own_calls;
 mod printer;
 mod probes;
+mod processes;
 mod program;
 mod statuses;
 mod symbols;
@@ -54,7 +56,7 @@ impl From<Unmet> for NoForm {
 pub struct Program {
     /// Its text, without the header.
     pub code: String,
-    /// Whether it runs threads, and so may fail only now and then.
+    /// Whether its threads or processes race, and so may fail only now and then.
     pub may_race: bool,
     /// Whether it has the emulated driver fail a call.
     injects: bool,

@@ -39,7 +39,8 @@ impl Printer<'_> {
     fn check_own_calls(&mut self) {
         let (finding, machine) = (&self.failure.finding, self.world.machine);
         let culprit = self.failure.culprit().map(|(_, step)| &step.op);
-        if finding.line != 0 && !matches!(culprit, Some(Op::Reinit(_))) {
+        let at_start = finding.line == self.process.map_or(0, |it| it.line);
+        if !self.is_in_blamed_process() || !(at_start || matches!(culprit, Some(Op::Reinit(_)))) {
             return;
         }
         for &gpu in &self.world.demand.gpus {

@@ -8,15 +8,17 @@ use hsa_stress_model::action::{
     Action, Executor, Output, Position, Probe, Reply, Report, Site, Value,
 };
 use hsa_stress_model::ceiling::Refuser;
+use hsa_stress_model::inheritance::{Inheritance, ProcessId};
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
-use hsa_stress_model::plan::Context;
+use hsa_stress_model::plan::{Context, Planned};
 use hsa_stress_model::signature::{Flaw, Signature};
 use hsa_stress_model::world::World;
 use hsa_stress_protocol::DriverHooks;
 use hsa_stress_scenario::{Amount, Call, Size, Status, Whole, walk};
 
-use super::code::{THREAD_BODY, number};
+use super::bodies::Body;
+use super::code::number;
 use super::fold::{Folder, Statement, term};
 use super::inject::Injection;
 use super::leak::LeakChecks;
@@ -49,8 +51,10 @@ pub struct Printer<'p> {
     pub no_form: Option<NoForm>,
     /// Whether the statement being written is a thread's.
     pub is_in_thread: bool,
-    folder: Folder,
-    statements: Vec<Statement>,
+    /// The process whose statement it is, unless that is the first.
+    pub process: Option<ProcessId>,
+    pub folder: Folder,
+    pub statements: Vec<Statement>,
     written: usize,
     /// How many objects the step that allocates until refused has been granted.
     pub granted: u64,
@@ -86,6 +90,7 @@ impl<'p> Printer<'p> {
             variant,
             no_form: None,
             is_in_thread: false,
+            process: None,
             folder: Folder::default(),
             statements: Vec::new(),
             written: 0,
@@ -97,6 +102,18 @@ impl<'p> Printer<'p> {
     /// Whether the program ends by shutting the runtime down.
     pub fn shuts_down(&self) -> bool {
         self.variant != Variant::Restart
+    }
+
+    /// Whether the statement being written is of the process that had the finding.
+    pub fn is_in_blamed_process(&self) -> bool {
+        let line = |process: Option<ProcessId>| process.map(|it| it.line);
+        line(self.process) == line(self.failure.finding.process)
+    }
+
+    /// What has been written since the last time, as one statement.
+    pub fn take_body(&mut self) -> Statement {
+        let body = self.folder.fold(std::mem::take(&mut self.statements));
+        self.folder.join("", &body, "")
     }
 
     /// The C of what has been written since the last time.
@@ -212,7 +229,7 @@ impl Executor for Printer<'_> {
             match *value {
                 Value::Result(made) => output = Some(made),
                 Value::Detail(assumed) => detail = Some(assumed),
-                Value::Descriptor(fd) => imported = self.symbol(fd).0.offset,
+                Value::Descriptor(fd) => imported = self.symbol(fd).0.block_offset(),
                 _ => {}
             }
         }
@@ -220,6 +237,8 @@ impl Executor for Printer<'_> {
             Output::Address => CType::Pointer,
             Output::Handle => CType::Handle,
             Output::Descriptor => CType::Descriptor,
+            Output::IpcHandle => CType::IpcHandle,
+            Output::Signal => CType::Signal,
         });
         match context.only_after {
             Some(earlier) => _ = self.symbol(earlier),
@@ -229,7 +248,9 @@ impl Executor for Printer<'_> {
         if output == Some(Output::Descriptor) && detail.is_some() {
             let line = self.position.line;
             self.latest.offset = Some(self.symbols.declare(line, CType::Size, || "offset").value);
-            detail = Some(DMABUF_OFFSET);
+            // The variable is of the exported part, which need not start its block.
+            self.latest.part_start = detail.unwrap_or(0);
+            detail = Some(DMABUF_OFFSET + self.latest.part_start);
         }
         // The size of an imported dma-buf is stored only where it is what went wrong.
         let is_sized = site.call == Call::InteropMap && self.seeks(site, Flaw::UnusableResult);
@@ -265,7 +286,7 @@ impl Executor for Printer<'_> {
                 clear = format!("{is_mapped} = 0;");
                 format!("{is_mapped} = {call} == HSA_STATUS_SUCCESS;")
             }
-            None if may_fault && values.contains(&Value::Signal) => {
+            None if !is_certain && values.contains(&Value::Signal) => {
                 format!("if ({call}) hsa_signal_store_relaxed(done, 0);")
             }
             _ => format!("{call};"),
@@ -291,7 +312,7 @@ impl Executor for Printer<'_> {
                 self.symbols.map(range, handle, guards)
             }
             (Call::Unmap, ..) => self.symbols.unmap(range),
-            (Call::Retain, ..) => return Ok([mapped.unwrap_or(0), 0]),
+            (Call::Retain, ..) if let Some(handle) = mapped => return Ok([handle, 0]),
             (.., Some(output)) => {
                 let result = self.symbols.bind(self.latest.clone(), site.bytes);
                 let result = result + u64::from(output == Output::Descriptor);
@@ -312,6 +333,11 @@ impl Executor for Printer<'_> {
                 );
                 self.write(&format!("munmap({start}, {size});"));
             }
+            Action::Signal(signal) => {
+                let signal = self.value(Value::MadeSignal(signal));
+                self.write(&format!("hsa_signal_store_screlease({signal}, 0);"));
+            }
+            Action::Reload => self.write("reload_runtime();"),
             Action::Attach => self.attach(),
             Action::Checkpoint(step, state) => self.check_usage(step, &state.allowance),
             Action::Inject(keys) => self.inject(keys),
@@ -355,18 +381,34 @@ impl Executor for Printer<'_> {
         let was_in_thread = std::mem::replace(&mut self.is_in_thread, true);
         for job in jobs {
             results.push(job(self));
-            let body = self.folder.fold(std::mem::take(&mut self.statements));
-            bodies.push(self.folder.join("", &body, ""));
+            bodies.push(self.take_body());
         }
-        let (merged, threads) = (self.folder.merge_threads(&bodies), bodies.len());
-        let (before, after) = (
-            format!("run_threads({THREAD_BODY}"),
-            format!("{THREAD_BODY}, {threads});"),
-        );
         (self.statements, self.is_in_thread) = (outer, was_in_thread);
+        let merged = self.folder.merge(&bodies, "thread");
+        let (before, after) = Body::Threads.around(&bodies.len().to_string());
         self.statements
             .push(self.folder.join(&before, &merged, &after));
         Ok(results)
+    }
+
+    fn processes(&mut self, step: &Planned, children: Vec<Inheritance>) -> Flow<Vec<Inheritance>> {
+        self.write_processes(step, children)
+    }
+
+    fn duplicate(&mut self, fd: u64) -> Option<u64> {
+        let (original, copy) = (self.symbol(fd).0, self.declare(CType::Descriptor));
+        self.write(&format!("{} = dup({});", copy.value, original.value));
+        let Symbol { value, word, .. } = copy;
+        Some(
+            self.symbols.bind(
+                Symbol {
+                    value,
+                    word,
+                    ..original
+                },
+                0,
+            ) + 1,
+        )
     }
 
     fn was_injected(&self) -> bool {

@@ -53,6 +53,13 @@ impl Printer<'_> {
                 self.check("await_signal()", "==", 0)
             }
             (Probe::Completion, _) => self.write("SETUP(await_signal());"),
+            (Probe::Signalled(signal), _) => {
+                let wait = format!("wait_for({})", self.value(Value::MadeSignal(signal)));
+                match self.seeks(site, Flaw::SignalFailed) {
+                    true => self.check(&wait, "==", 0),
+                    false => self.write(&format!("SETUP({wait});")),
+                }
+            }
             (Probe::Fault(address), Mismatch::Flaw(Flaw::Allowed | Flaw::GpuFault))
                 if self.concerns(site) =>
             {
@@ -97,6 +104,7 @@ impl Printer<'_> {
             Probe::Properties { handle, .. } => {
                 format!("properties_of({})", self.value(Value::Handle(handle)))
             }
+            Probe::Refused(call, values, _) => self.plain_call(call, values),
             _ => return,
         };
         self.checks += 1;
@@ -110,15 +118,12 @@ impl Printer<'_> {
         range: Extent,
         attribute: SvmAttribute,
     ) -> (String, &'static str, String) {
-        let [name, value] = self.svm_pair(attribute);
-        let (question, field, expected) = match attribute {
-            SvmAttribute::Accessible(_) => (
-                format!("HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, {value}"),
-                "attribute",
-                name,
-            ),
-            SvmAttribute::PreferredLocation(_) => (format!("{name}, -1"), "value", value),
-            SvmAttribute::ReadMostly(_) => (format!("{name}, -1"), "value != 0", value),
+        let [name, value] = self.svm_pair(attribute.pair());
+        let question = self.svm_pair(attribute.question()).join(", ");
+        let (field, expected) = match attribute {
+            SvmAttribute::Access(..) => ("attribute", name),
+            _ if attribute.is_boolean() => ("value != 0", value),
+            _ => ("value", value),
         };
         let (start, size) = (
             self.address(range.address),
@@ -205,9 +210,25 @@ impl Printer<'_> {
                 let actual = format!("take_callbacks({})", self.value(Value::Token(token)));
                 self.check(&actual, "==", u8::from(address.is_some()));
             }
+            (Probe::Pending(signal), Flaw::RanEarly) => {
+                let actual = format!("after_a_moment({})", self.value(Value::MadeSignal(signal)));
+                self.check(&actual, "==", 1);
+            }
+            (Probe::Refused(call, values, _), Flaw::StillLive) => {
+                let call = self.plain_call(call, values);
+                self.check(&call, "!=", "HSA_STATUS_SUCCESS");
+            }
+            (Probe::Descriptor(fd, is_open @ true), Flaw::Closed)
+            | (Probe::Descriptor(fd, is_open @ false), Flaw::StillLive) => {
+                let actual = format!("fcntl({}, F_GETFD)", self.value(Value::Descriptor(fd)));
+                self.check(&actual, if is_open { "!=" } else { "==" }, -1);
+            }
             // These do not show this flaw.
             (
-                Probe::Usable(_)
+                Probe::Pending(_)
+                | Probe::Refused(..)
+                | Probe::Descriptor(..)
+                | Probe::Usable(_)
                 | Probe::Reserved(_)
                 | Probe::CpuAccess(..)
                 | Probe::GpuAccess(..)
@@ -218,7 +239,14 @@ impl Printer<'_> {
                 _,
             ) => {}
             // `write_probe` has written these.
-            (Probe::Fault(_) | Probe::Contents(..) | Probe::Completion | Probe::Attributes, _) => {}
+            (
+                Probe::Fault(_)
+                | Probe::Contents(..)
+                | Probe::Completion
+                | Probe::Signalled(_)
+                | Probe::Attributes,
+                _,
+            ) => {}
         }
     }
 

@@ -6,7 +6,8 @@ use hsa_stress_model::signature::{Flaw, Mismatch, Resource, Signature};
 use hsa_stress_model::{Stop, run};
 use hsa_stress_scenario::{Call, Check, Limit, Offset, Op, Step, walk};
 
-use super::code::{THREAD_BODY, indented, number, prelude, string, words};
+use super::bodies::with_functions;
+use super::code::{indented, number, prelude, string, words};
 use super::devices::find_devices;
 use super::printer::Printer;
 use super::{NoForm, Program, fatal};
@@ -55,12 +56,10 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
         let _ = printer.call(None, &Site::bare(Call::ShutDown), &[]);
     }
     let end = printer.take_code();
-    let may_race = world.demand.threads > 0;
+    let may_race = world.demand.threads > 0 || world.demand.processes > 1;
+    let steps = printer.count_around(world, &steps);
     let (steps, counting) = match printer.leak.take() {
-        Some(leak) => (
-            leak.around(&printer, &steps),
-            leak.functions(&mut printer) + "\n",
-        ),
+        Some(leak) => (steps, leak.functions(&mut printer) + "\n"),
         None if may_race && !has_faulted => (
             format!(
                 "for (int attempt = 0; attempt < ROUNDS; attempt++) {{\n{}{steps}}}\n",
@@ -75,13 +74,17 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
     if devices.is_none() {
         calls = calls.replace("find_devices();\n", "");
     }
-    let main = main(
-        failure,
-        hooks.as_deref().unwrap_or_default(),
-        &calls,
-        has_faulted,
-    );
-    let (variables, code) = printer.symbols.finish(with_thread_functions(&main));
+    let mut set_up = hooks.clone().unwrap_or_default();
+    for (used, statement) in [
+        ("reload_runtime", "load_runtime();\n"),
+        ("run_processes", "work_if_spawned();\n"),
+    ] {
+        set_up.extend(words(&calls).any(|word| word == used).then_some(statement));
+    }
+    let main = main(failure, &set_up, &calls, has_faulted);
+    let (variables, code) = printer
+        .symbols
+        .finish(with_functions(main, printer.symbols.names()));
     let gap = if variables.is_empty() { "" } else { "\n" };
     let devices = devices.unwrap_or_default();
     let body = indented(&format!("{devices}{counting}{variables}{gap}{code}"));
@@ -95,7 +98,7 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
         )));
     }
     Ok(Program {
-        code: prelude + "\n" + &body,
+        code: through_dlsym(prelude + "\n" + &body),
         may_race,
         injects: hooks.is_some(),
     })
@@ -148,7 +151,7 @@ fn must_work(sought: Signature) -> Vec<&'static str> {
 fn races_for_places(step: &Step) -> bool {
     let grows =
         |step: &Step| matches!(&step.op, Op::Map(keys) if keys.offset == Some(Offset::Next));
-    matches!(&step.op, Op::Parallel(keys) if keys.threads > 1 && walk(&keys.steps).any(grows))
+    matches!(&step.op, Op::Parallel(keys) if keys.threads > Some(1) && walk(&keys.steps).any(grows))
 }
 
 /// What must be in place before the runtime starts.
@@ -188,26 +191,22 @@ fn alarm(failure: &Failure) -> String {
     }
 }
 
-/// Moves the body of each set of threads out of `main`, into a function.
-fn with_thread_functions(main: &str) -> String {
-    let laps = words(main).filter(|word| word.starts_with("lap") && !word.contains('_'));
-    let laps = std::collections::BTreeSet::from_iter(laps);
-    let mut functions = String::from_iter(laps.iter().map(|lap| format!("static size_t {lap};\n")));
-    let mut rest = String::new();
-    for (number, piece) in main.split(THREAD_BODY).enumerate() {
-        let name = format!("work{}", number.div_ceil(2));
-        if number % 2 == 1 {
-            functions += &format!(
-                "static void *{name}(void *argument) {{
-size_t thread = (size_t)argument;
-{piece}
-return NULL;
-}}
-
-"
-            );
-        }
-        rest += if number % 2 == 1 { &name } else { piece };
+/// In a program that unloads the library, has each call look its function up.
+fn through_dlsym(code: String) -> String {
+    const LOADER: &str = "static void *runtime;\n";
+    if !code.contains(LOADER) {
+        return code;
     }
-    functions + &rest
+    let calls =
+        words(&code).filter(|word| word.starts_with("hsa_") && code.contains(&format!("{word}(")));
+    let (mut marked, mut macros) = (code.clone(), String::new());
+    for name in std::collections::BTreeSet::from_iter(calls) {
+        match format!("BLAMED({name}(") {
+            blamed if code.contains(&blamed) => {
+                marked = marked.replace(&blamed, &format!("BLAMED(HSA({name})("))
+            }
+            _ => macros += &format!("#define {name}(...) HSA({name})(__VA_ARGS__)\n"),
+        }
+    }
+    marked.replace(LOADER, &(macros + LOADER))
 }

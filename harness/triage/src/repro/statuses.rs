@@ -50,6 +50,11 @@ impl Printer<'_> {
             }
             _ if !context.may_succeed() => allowed[0],
             (_, Some(&status)) if !has_result => status,
+            // A run that crashed has left no statuses. A call on a wrong object is mostly refused.
+            (_, None) if !has_result && site.under == Some(Circumstance::WrongObject) => {
+                let mut errors = allowed.iter().copied().filter(|&it| it != Status::SUCCESS);
+                errors.next().unwrap_or(Status::SUCCESS)
+            }
             _ => Status::SUCCESS,
         }
     }
@@ -86,10 +91,14 @@ impl Printer<'_> {
         Some(allowed)
     }
 
+    pub fn plain_call(&mut self, call: Call, values: &[Value]) -> String {
+        let arguments = Vec::from_iter(values.iter().map(|&value| self.value(value)));
+        format!("{call}({})", arguments.join(", "))
+    }
+
     /// A call as an expression whose value is its status, and whether that status is checked.
     pub fn checked(&mut self, context: &Context, site: Site, values: &[Value]) -> (String, bool) {
-        let arguments = Vec::from_iter(values.iter().map(|&value| self.value(value))).join(", ");
-        let mut plain = format!("{}({arguments})", site.call);
+        let mut plain = self.plain_call(site.call, values);
         let (blamed, may_fault) = (self.sought.call == Some(site.call), self.may_fault(context));
         if may_fault {
             plain = format!("MAY_FAULT({plain})");

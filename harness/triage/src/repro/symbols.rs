@@ -16,11 +16,14 @@ const GAP: u64 = 1 << 40;
 pub const DMABUF_OFFSET: u64 = GAP / 4;
 
 /// The C type of a variable.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CType {
+    #[default]
     Pointer,
     Handle,
     Descriptor,
+    IpcHandle,
+    Signal,
     Size,
     /// Whether a call that makes nothing has worked.
     Flag,
@@ -29,6 +32,7 @@ pub enum CType {
 /// One result of a call.
 #[derive(Debug, Clone, Default)]
 pub struct Symbol {
+    pub c_type: CType,
     /// The element of an array that holds it.
     pub value: String,
     /// The same as a number, which is 0 if the call made nothing.
@@ -38,6 +42,18 @@ pub struct Symbol {
     pub bytes: u64,
     /// For a dma-buf and its imports, the variable that [`DMABUF_OFFSET`] stands for.
     pub offset: Option<String>,
+    /// For a dma-buf, how far that variable is past the start of the exported block.
+    pub part_start: u64,
+}
+
+impl Symbol {
+    /// Where in a dma-buf its block starts.
+    pub fn block_offset(self) -> Option<String> {
+        self.offset.map(|variable| match self.part_start {
+            0 => variable,
+            start => format!("{variable} - {start}"),
+        })
+    }
 }
 
 #[derive(Default)]
@@ -65,13 +81,13 @@ impl Symbols {
         let (name, length) = array.or_insert_with(|| (self.identifiers.like(name()), 0));
         let value = format!("{name}[{}]", term(*length));
         *length += 1;
-        let field = if c_type == CType::Handle {
-            ".handle"
-        } else {
-            ""
-        };
         Symbol {
-            word: format!("{value}{field}"),
+            c_type,
+            word: match c_type {
+                CType::Handle | CType::Signal => format!("{value}.handle"),
+                CType::IpcHandle => format!("*(uint64_t *){value}.handle"),
+                _ => value.clone(),
+            },
             value,
             ..Symbol::default()
         }
@@ -109,6 +125,11 @@ impl Symbols {
         (address < *end).then_some((*handle, guards))
     }
 
+    /// The name of every variable.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.arrays.values().map(|(name, _)| name.as_str())
+    }
+
     /// The declarations, and `code` with each array of one element made a plain variable.
     pub fn finish(&self, mut code: String) -> (String, String) {
         let mut declarations = String::new();
@@ -117,6 +138,8 @@ impl Symbols {
                 CType::Pointer => "void *",
                 CType::Handle => "hsa_amd_vmem_alloc_handle_t ",
                 CType::Descriptor | CType::Flag => "int ",
+                CType::IpcHandle => "hsa_amd_ipc_memory_t ",
+                CType::Signal => "hsa_signal_t ",
                 CType::Size => "size_t ",
             };
             declarations += &if *length == 1 {

@@ -1,13 +1,13 @@
 //! Arguments as C expressions.
 
-use hsa_stress_model::action::{SvmAttribute, Value};
+use hsa_stress_model::action::Value;
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_scenario::Permission;
 
 use super::code::number;
 use super::fold::term;
 use super::printer::Printer;
-use super::symbols::DMABUF_OFFSET;
+use super::symbols::{CType, DMABUF_OFFSET};
 
 pub fn permission(permission: Permission) -> String {
     format!("HSA_ACCESS_PERMISSION_{}", permission.word().to_uppercase())
@@ -22,7 +22,12 @@ impl Printer<'_> {
             Value::Literal(text, _) => text.to_owned(),
             Value::Token(token) => format!("(void *)(size_t)({})", term(token as i64)),
             Value::Address(address) => self.address(address),
-            Value::Handle(result) | Value::Descriptor(result) => self.symbol(result).0.value,
+            Value::Handle(result) => self.cast(result, CType::Handle),
+            Value::Descriptor(result) => self.cast(result, CType::Descriptor),
+            Value::MadeSignal(result) => self.symbol(result).0.value,
+            Value::Dependency(result) | Value::IpcHandle(&[result, ..]) => {
+                format!("&{}", self.symbol(result).0.value)
+            }
             Value::Agent(agent) => self.agent(agent),
             Value::Pool(memory) => self.pool(memory),
             Value::Region(memory) => format!("REGION({})", self.pool(memory)),
@@ -41,13 +46,12 @@ impl Printer<'_> {
             }
             Value::SvmAttributes(all) => {
                 let pairs = all.iter().map(|attribute| {
-                    let [name, value] = self.svm_pair(*attribute);
+                    let [name, value] = self.svm_pair(attribute.pair());
                     format!("{{{name}, {value}}}")
                 });
                 list("hsa_amd_svm_attribute_pair_t", pairs.collect())
             }
             Value::Signal => "new_signal()".to_owned(),
-            Value::IpcHandle => "&ipc_handle".to_owned(),
             Value::FreeCallback => "on_free".to_owned(),
             Value::EmptyCallback => "(void *)do_nothing".to_owned(),
             Value::Scratch(first) => format!("(void *)(uint64_t[16]){{{first}}}"),
@@ -64,9 +68,23 @@ impl Printer<'_> {
         }
     }
 
+    /// A result as a handle or a descriptor, which it need not be.
+    fn cast(&mut self, result: u64, to: CType) -> String {
+        let (symbol, _) = self.symbol(result);
+        let word = match symbol.c_type {
+            c_type if c_type == to => return symbol.value,
+            CType::Pointer => self.address(result),
+            _ => symbol.word,
+        };
+        match to {
+            CType::Handle => format!("(hsa_amd_vmem_alloc_handle_t){{(size_t)({word})}}"),
+            _ => format!("(int)(size_t)({word})"),
+        }
+    }
+
     /// An attribute's name, and its value as a number.
-    pub fn svm_pair(&mut self, attribute: SvmAttribute) -> [String; 2] {
-        attribute.pair().map(|word| match word {
+    pub fn svm_pair(&mut self, pair: [Value; 2]) -> [String; 2] {
+        pair.map(|word| match word {
             Value::Agent(agent) => self.agent(agent) + ".handle",
             other => self.value(other),
         })
@@ -82,7 +100,11 @@ impl Printer<'_> {
         self.guards
             .extend(mapping.iter().flat_map(|it| it.1).cloned());
         let (mut symbol, mut offset) = self.symbol(address);
-        if let Some(variable) = symbol.offset.filter(|_| offset >= DMABUF_OFFSET as i64) {
+        if symbol.c_type != CType::Pointer {
+            offset -= i64::from(symbol.c_type == CType::Descriptor);
+            symbol.value = format!("(void *)(size_t){}", symbol.word);
+        } else if let Some(variable) = symbol.offset.filter(|_| offset >= DMABUF_OFFSET as i64 / 2)
+        {
             symbol.value += &format!(" + {variable}");
             offset -= DMABUF_OFFSET as i64;
         }

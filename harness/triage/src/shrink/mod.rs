@@ -300,5 +300,5 @@ impl Shrinker<'_> {
 }
 
 fn has_threads(steps: &[Step]) -> bool {
-    walk(steps).any(|step| matches!(&step.op, Op::Parallel(keys) if keys.threads > 1))
+    walk(steps).any(|step| matches!(&step.op, Op::Parallel(keys) if keys.width() > 1))
 }

@@ -1,6 +1,6 @@
 //! Simpler forms of one step, and of a scenario's settings. Each list has the boldest first.
 
-use hsa_stress_scenario::op::{Alloc, Each, Of, Repeat};
+use hsa_stress_scenario::op::{Alloc, Each, Of, Parallel, Process, Repeat};
 use hsa_stress_scenario::{
     AgentKind, Amount, Op, Order, Part, Permission, Ref, Scenario, Size, Sizes, Status, Step,
 };
@@ -25,7 +25,7 @@ const PLAIN_BYTES: [u64; 9] = [
 /// The number in a step that says how much it does: threads, rounds or objects.
 pub fn quantity(op: &Op) -> Option<u64> {
     match op {
-        Op::Parallel(keys) => Some(keys.threads.into()),
+        Op::Parallel(keys) => Some(keys.width().into()),
         Op::Repeat(keys) => keys.times,
         Op::Random(keys) => keys.times,
         Op::Alloc(keys) | Op::Create(keys) => keys.count,
@@ -40,7 +40,10 @@ pub fn with_quantity(step: &Step, value: u64) -> Step {
     let unless_default = Some(value).filter(|&value| value != 1);
     let mut step = step.clone();
     match &mut step.op {
-        Op::Parallel(keys) => keys.threads = value as u32,
+        Op::Parallel(keys) => {
+            let width = keys.threads.as_mut().or(keys.processes.as_mut());
+            width.into_iter().for_each(|it| *it = value as u32);
+        }
         Op::Repeat(keys) => keys.times = Some(value),
         Op::Random(keys) => keys.times = Some(value),
         Op::Alloc(keys) | Op::Create(keys) => keys.count = unless_default,
@@ -64,7 +67,7 @@ pub fn as_one(step: &Step) -> Option<Step> {
     Some(step)
 }
 
-/// The steps that could stand in place of a `repeat`, `parallel` or `each`.
+/// The steps that could stand in place of a step that has a body.
 pub fn unwrapped(step: &Step) -> Vec<Vec<Step>> {
     let body = step.op.body().to_vec();
     let looped = |times| {
@@ -73,7 +76,14 @@ pub fn unwrapped(step: &Step) -> Vec<Vec<Step>> {
         vec![Op::Repeat(Repeat { times, time, steps }).into()]
     };
     let rounds = match &step.op {
-        Op::Parallel(keys) => Some(looped(keys.threads.into())),
+        Op::Parallel(Parallel {
+            threads: Some(threads),
+            ..
+        }) => Some(looped((*threads).into())),
+        &Op::Parallel(Parallel { start, end, .. }) => {
+            let steps = body.clone();
+            Some(vec![Op::Process(Process { start, end, steps }).into()])
+        }
         // A loop that only makes objects is a count.
         Op::Repeat(Repeat {
             times: Some(times), ..
@@ -142,7 +152,7 @@ pub fn plainer(step: &Step, iteration: u64) -> Vec<Step> {
             variants.1.into_iter().map(Op::Reserve).collect()
         }
         Op::Free(k) => {
-            vary!(Op::Free, k: clear(&mut k.order), reverse(&mut k.order), whole(&mut k.name))
+            vary!(Op::Free, k: clear(&mut k.order), reverse(&mut k.order), whole(&mut k.name), clear(&mut k.via))
         }
         Op::Release(k) => {
             vary!(Op::Release, k: clear(&mut k.order), reverse(&mut k.order), whole(&mut k.name))
@@ -157,9 +167,34 @@ pub fn plainer(step: &Step, iteration: u64) -> Vec<Step> {
         Op::Verify(k) => {
             vary!(Op::Verify, k: clear(&mut k.by), clear(&mut k.whole), whole(&mut k.name))
         }
-        Op::Lock(k) => vary!(Op::Lock, k: clear(&mut k.agents), clear(&mut k.memory)),
-        Op::Fill(k) => vary!(Op::Fill, k: clear(&mut k.size), whole(&mut k.name)),
-        Op::Copy(k) => vary!(Op::Copy, k: clear(&mut k.size), clear(&mut k.how)),
+        Op::Lock(k) => vary!(Op::Lock, k:
+            clear(&mut k.agents), clear(&mut k.memory), clear(&mut k.offset), clear(&mut k.size)
+        ),
+        Op::Fill(k) => {
+            vary!(Op::Fill, k: clear(&mut k.offset), clear(&mut k.size), whole(&mut k.name))
+        }
+        Op::Copy(k) => vary!(Op::Copy, k:
+            clear(&mut k.chain),
+            clear(&mut k.from_offset),
+            clear(&mut k.offset),
+            clear(&mut k.size),
+            clear(&mut k.how)
+        ),
+        Op::Retain(k) => vary!(Op::Retain, k: clear(&mut k.offset), whole(&mut k.from)),
+        Op::Export(k) => vary!(Op::Export, k:
+            clear(&mut k.flags), clear(&mut k.offset), clear(&mut k.size), whole(&mut k.from)
+        ),
+        Op::IpcAttach(k) => vary!(Op::IpcAttach, k: clear(&mut k.agents), clear(&mut k.size)),
+        Op::Prefetch(k) => vary!(Op::Prefetch, k: clear(&mut k.offset), clear(&mut k.size)),
+        Op::SvmSet(k) => vary!(Op::SvmSet, k:
+            clear(&mut k.agents), clear(&mut k.in_place), clear(&mut k.no_access),
+            clear(&mut k.preferred), clear(&mut k.read_mostly), clear(&mut k.coarse),
+            clear(&mut k.read_only), clear(&mut k.hive_local), clear(&mut k.gpu_exec),
+            clear(&mut k.granularity), clear(&mut k.offset), clear(&mut k.size)
+        ),
+        Op::Reinit(k) => vary!(Op::Reinit, k: clear(&mut k.keep), clear(&mut k.unload)),
+        Op::Process(k) => vary!(Op::Process, k: clear(&mut k.end), clear(&mut k.start)),
+        Op::Parallel(k) => vary!(Op::Parallel, k: clear(&mut k.end), clear(&mut k.start)),
         Op::Map(k) => {
             vary!(Op::Map, k: clear(&mut k.offset), clear(&mut k.size), whole(&mut k.handle))
         }
@@ -169,6 +204,7 @@ pub fn plainer(step: &Step, iteration: u64) -> Vec<Step> {
             k.access.len() > 1 && k.access.pop_last().is_some(),
             k.access.values_mut().any(|p| std::mem::replace(p, Permission::ReadWrite) != *p),
             clear(&mut k.separately),
+            clear(&mut k.offset) | clear(&mut k.size),
             whole(&mut k.name)
         ),
         Op::Repeat(k) => vary!(Op::Repeat, k: clear(&mut k.time) && *k.times.insert(rounds) > 0),

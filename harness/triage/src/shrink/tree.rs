@@ -56,7 +56,8 @@ pub fn retain(scenario: &Scenario, keep: impl Fn(usize) -> bool) -> Vec<Step> {
             let (wanted, mut copy) = (keep(), step.clone());
             let stays = match copy.op.body_mut() {
                 Some(body) => {
-                    *body = visit(step.op.body(), scope, keep);
+                    let mut child = step.op.processes().map(|it| scope.of_child(it.start));
+                    *body = visit(step.op.body(), child.as_mut().unwrap_or(scope), keep);
                     !body.is_empty()
                 }
                 None => wanted && scope.admits(step),

@@ -12,7 +12,7 @@ use hsa_stress_model::plan::Context;
 use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind};
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_model::{Discrepancy, lock};
-use hsa_stress_protocol::{Event, Timing};
+use hsa_stress_protocol::{Event, Measurements, Timing};
 use hsa_stress_scenario::{Call, Check, Status};
 
 use super::Thread;
@@ -76,6 +76,19 @@ impl Measures {
         *self.failures.entry((step, status)).or_default() += 1;
     }
 
+    /// Takes in the calls of a process that this thread started.
+    pub fn absorb_child(&mut self, child: &Measurements) {
+        self.calls += child.calls;
+        for (step, successes) in child.steps.iter().zip(&mut self.successes) {
+            for (&status, count) in &step.statuses {
+                *match status {
+                    Status::SUCCESS => &mut *successes,
+                    _ => self.failures.entry((step.index, status)).or_default(),
+                } += count;
+            }
+        }
+    }
+
     pub(super) fn absorb(&mut self, other: Self) {
         self.stopwatch.absorb(other.stopwatch);
         self.calls += other.calls;
@@ -92,7 +105,7 @@ impl Thread<'_> {
     /// Makes the call whose arguments have been set.
     #[inline(always)]
     pub(super) fn invoke(&mut self, site: &Site) -> Reply {
-        let (hsa, arguments) = (&self.session.hsa, &mut self.arguments);
+        let (hsa, arguments) = (self.session.hsa, &mut self.arguments);
         self.slot
             .during(site, self.position, || hsa.invoke(site.call, arguments))
     }

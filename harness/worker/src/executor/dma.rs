@@ -246,7 +246,7 @@ impl Thread<'_> {
     }
 
     /// Waits for the asynchronous call at `site`. Returns whether it worked.
-    fn await_signal(&self, site: Site, signal: Signal) -> bool {
+    pub(super) fn await_signal(&self, site: Site, signal: Signal) -> bool {
         let mut value = 1;
         // A wait may return early. One that never ends is the supervisor's to report.
         self.showing(site, |hsa| {

@@ -111,6 +111,7 @@ impl Thread<'_> {
         if session.world.runs(signature.check) && session.outbox.is_new(signature, under, line) {
             let mut finding = describe();
             (finding.line, finding.thread) = (line, self.number);
+            finding.process = session.board.process;
             finding.circumstances = session.board.circumstances();
             finding.circumstances.extend(under);
             session.outbox.send(&Event::Finding(finding));

@@ -12,23 +12,22 @@ use std::time::Duration;
 
 use hsa_stress_model::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
 use hsa_stress_model::attributes::same_shape;
+use hsa_stress_model::inheritance::Inheritance;
 use hsa_stress_model::machine::AgentId;
-use hsa_stress_model::plan::Context;
-
+use hsa_stress_model::plan::{Context, Planned};
 use hsa_stress_model::{Flow, Stop};
-use hsa_stress_scenario::Call;
+use hsa_stress_scenario::{Call, Check};
 
 use self::call::Measures;
 use self::dma::Channel;
 pub use self::scarcity::UserLimits;
 use crate::board::OwnSlot;
-use crate::cpu;
 use crate::hooks::Hooks;
 use crate::hsa::{self, Arguments, Hsa};
 use crate::resources::{self, LeakCheck};
 use crate::session::Session;
 use crate::stopwatch::coarse_ns;
-use crate::threads;
+use crate::{children, cpu, threads};
 
 /// The longest that a timed step runs when the steps are run again to look at a counter.
 const LONGEST_RERUN: Duration = Duration::from_secs(15);
@@ -79,7 +78,7 @@ impl<'s> Thread<'s> {
     #[inline(always)]
     pub fn showing<T>(&self, site: Site, action: impl FnOnce(&Hsa) -> T) -> T {
         let (session, at) = (self.session, self.position);
-        let call = || self.slot.during(&site, at, || action(&session.hsa));
+        let call = || self.slot.during(&site, at, || action(session.hsa));
         match &session.explainer {
             Some(explainer) => explainer.watch(session, site, (at.line, true), call),
             None => call(),
@@ -112,6 +111,14 @@ impl<'s> Thread<'s> {
         }
     }
 
+    fn reload(&mut self) -> bool {
+        if !self.showing(Site::bare(Call::Unload), Hsa::unload) {
+            let why = || "the library stayed loaded, so `unload` was a plain restart".into();
+            self.session.not_checked(Check::Status, why);
+        }
+        self.showing(Site::bare(Call::Load), Hsa::load).is_ok()
+    }
+
     /// The actions that are not on the path of every step.
     #[inline(never)]
     fn perform_rare(&mut self, action: Action) -> bool {
@@ -119,7 +126,11 @@ impl<'s> Thread<'s> {
         match action {
             Action::Write(surface, part, pattern) => return self.write(surface, part, pattern),
             Action::Flush => self.finish_transfers(),
-            Action::ResetSignal => return self.channel.reset_signal(&session.hsa),
+            Action::ResetSignal => return self.channel.reset_signal(session.hsa),
+            Action::Signal(signal) => {
+                return session.hsa.signal_lower(hsa::Signal::made(signal)).is_ok();
+            }
+            Action::Reload => return self.reload(),
             Action::UnmapPages(pages) => cpu::unmap_pages(pages),
             Action::Inject(keys) => {
                 self.needs_care = true;
@@ -152,7 +163,7 @@ impl Executor for Thread<'_> {
     #[inline(always)]
     fn call(&mut self, context: Option<&Context>, site: &Site, values: &[Value]) -> Reply {
         self.arguments
-            .set(&self.session.hsa, values, || self.channel.words());
+            .set(self.session.hsa, values, || self.channel.words());
         match context {
             Some(context) => self.timed_call(context, site),
             None => {
@@ -204,6 +215,22 @@ impl Executor for Thread<'_> {
         let (results, measures): (_, Vec<_>) = ended.into_iter().unzip();
         measures.into_iter().for_each(|it| self.measures.absorb(it));
         Ok(results)
+    }
+
+    fn processes(&mut self, step: &Planned, all: Vec<Inheritance>) -> Flow<Vec<Inheritance>> {
+        children::run(self, step, all)
+    }
+
+    fn duplicate(&mut self, fd: u64) -> Option<u64> {
+        cpu::duplicate(fd)
+    }
+
+    fn ipc_handle(&self, _first: u64) -> [u64; 4] {
+        self.arguments.ipc_handle()
+    }
+
+    fn is_reopened(&self, fd: u64) -> bool {
+        cpu::is_open(fd)
     }
 
     fn start_timer(&self, time: Duration) -> u64 {

@@ -12,12 +12,15 @@ use hsa_stress_scenario::{Call, Check, Permission, Status};
 
 use super::Thread;
 use crate::cpu::{self, Rights};
-use crate::hsa::{self, Hsa, Survey};
+use crate::hsa::{self, Hsa, Signal, Survey};
 
 /// What `get_access` may answer where an agent has no access, or nothing is mapped.
 const NOT_MAPPED: Status = Status::INVALID_ALLOCATION;
 /// How long a GPU gets to raise a fault.
 const FAULT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A copy that must not begin is watched for this share of a second.
+const PENDING_PER_SECOND: u64 = 4000;
 
 /// What a probe expected and what it found, with the check that it belongs to.
 type Wrong = (Check, Flaw, String, String);
@@ -30,6 +33,41 @@ pub fn run(thread: &mut Thread, site: Site, probe: Probe) -> bool {
             return thread.read(site, surface, part, pattern, flaw);
         }
         Probe::Completion => return thread.await_own_signal(site),
+        Probe::Signalled(signal) => return thread.await_signal(site, Signal::made(signal)),
+        Probe::Pending(signal) => {
+            let ticks = thread.session.hsa.ticks_per_second().unwrap_or(0) / PENDING_PER_SECOND;
+            let value = thread.showing(site, |hsa| hsa.signal_wait(Signal::made(signal), ticks));
+            value.ok().filter(|&value| value < 1).map(|value| {
+                let expected = "its signal stays at 1 until the one that it depends on falls";
+                (
+                    Check::Status,
+                    Flaw::RanEarly,
+                    expected.into(),
+                    format!("it fell to {value}"),
+                )
+            })
+        }
+        Probe::Refused(call, values, what) => {
+            let asked = Site { call, ..site };
+            thread.try_call(asked, values).is_ok().then(|| {
+                let expected = format!("{call} then refuses {what}");
+                (Check::Query, Flaw::StillLive, expected, "SUCCESS".into())
+            })
+        }
+        Probe::Descriptor(fd, is_open) => (cpu::is_open(fd) != is_open).then(|| {
+            let text = |is_open| {
+                format!(
+                    "descriptor {fd} is {}",
+                    if is_open { "open" } else { "closed" }
+                )
+            };
+            let flaw = if is_open {
+                Flaw::Closed
+            } else {
+                Flaw::StillLive
+            };
+            (Check::Query, flaw, text(is_open), text(!is_open))
+        }),
         Probe::Attributes => {
             let survey = thread.untimed_call(site, Hsa::survey_again);
             return survey.is_some_and(|survey| thread.judge_survey(&survey));
@@ -101,7 +139,9 @@ pub fn run(thread: &mut Thread, site: Site, probe: Probe) -> bool {
             let Some(actual) = svm_attributes(thread, site, range, wanted) else {
                 return false;
             };
-            let expected = wanted.iter().map(|&it| thread.session.hsa.svm_pair(it));
+            let expected = wanted
+                .iter()
+                .map(|it| thread.session.hsa.svm_words(it.pair()));
             let text = |pairs: &[[u64; 2]]| format!("attributes and values {pairs:x?}");
             differ(
                 Flaw::WrongProperties,
@@ -191,21 +231,18 @@ fn svm_attributes(
     wanted: &[SvmAttribute],
 ) -> Option<Vec<[u64; 2]>> {
     let question = |&wanted: &SvmAttribute| {
-        let [attribute, value] = match (wanted, thread.session.hsa.svm_pair(wanted)) {
-            (SvmAttribute::Accessible(_), [_, gpu]) => {
-                [hsa_sys::HSA_AMD_SVM_ATTRIB_ACCESS_QUERY.0.into(), gpu]
-            }
-            (_, [attribute, _]) => [attribute, u64::MAX],
-        };
+        let [attribute, value] = thread.session.hsa.svm_words(wanted.question());
         raw::SvmAttribute { attribute, value }
     };
     let mut answers = Vec::from_iter(wanted.iter().map(question));
     thread.untimed_call(site, |hsa| hsa.svm_get(range, &mut answers))?;
-    let pairs = wanted.iter().zip(answers).map(|(wanted, it)| match wanted {
-        // Any value but 0 is true.
-        SvmAttribute::ReadMostly(_) => [it.attribute, it.value.min(1)],
-        _ => [it.attribute, it.value],
-    });
+    let pairs = wanted
+        .iter()
+        .zip(answers)
+        .map(|(wanted, it)| match wanted.is_boolean() {
+            true => [it.attribute, it.value.min(1)],
+            false => [it.attribute, it.value],
+        });
     Some(pairs.collect())
 }
 

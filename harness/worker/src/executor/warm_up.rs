@@ -3,19 +3,19 @@
 
 use std::time::{Duration, Instant};
 
-use hsa_stress_model::action::Value::{
-    Address, Agent, Agents, Bytes, IpcHandle, Number, Pool, Signal,
+use hsa_stress_model::action::Value::{Address, Agent, Agents, Bytes, Number, Pool, Signal};
+use hsa_stress_model::action::{
+    ADDRESS_OUT, Executor, NULL, Output, Reply, Site, Surface, Value, ZERO,
 };
-use hsa_stress_model::action::{ADDRESS_OUT, Executor, NULL, Reply, Site, Surface, Value, ZERO};
 use hsa_stress_model::allowance::VRAM_BLOCK_BYTES;
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
 use hsa_stress_model::plan::KERNEL_COPY_BYTES;
-use hsa_stress_model::signature::{Flaw, MemoryKind};
+use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind};
 use hsa_stress_model::{Discrepancy, Flow, PAGE_BYTES, Stop};
 use hsa_stress_protocol::Event;
-use hsa_stress_scenario::{Call, Check, Need, Status, Via};
+use hsa_stress_scenario::{Call, Check, Need, Status, Tuning, Via, limits};
 
 use super::Thread;
 use crate::{cpu, process, resources, threads};
@@ -38,13 +38,20 @@ impl Thread<'_> {
         }
         if world.counts() {
             // ROCr makes each copy within the host on a thread of its own, which may be slow to exit.
-            let copiers = 4 * u32::from(world.demand.copies.contains(&[None, None]));
+            let in_flight = if world.demand.chains {
+                limits::CHAIN as u32
+            } else {
+                0
+            };
+            let copiers = (4 + in_flight) * u32::from(world.demand.copies.contains(&[None, None]));
             let own = world.demand.threads;
             // If there is no room for them, the step that needs them says so.
             let _ = threads::rehearse(own + copiers * own.max(1));
         }
+        let uses_ipc = world.demand.needs.contains_key(&Need::Ipc)
+            && !world.without.contains(&Circumstance::IpcExport);
         match world.demand.gpus.first() {
-            Some(&gpu) if world.demand.needs.contains_key(&Need::Ipc) => self.start_ipc(gpu),
+            Some(&gpu) if uses_ipc => self.start_ipc(gpu),
             _ => Ok(()),
         }
     }
@@ -117,7 +124,7 @@ impl Thread<'_> {
             if [from, to].iter().all(|&it| {
                 self.try_call(Site::bare(Call::AllowAccess), &grant(it))
                     .is_ok()
-            }) && self.channel.reset_signal(&self.session.hsa)
+            }) && self.channel.reset_signal(self.session.hsa)
                 && self.try_call(site, &copy).is_ok()
             {
                 self.await_first_copy(site);
@@ -147,7 +154,7 @@ impl Thread<'_> {
             NULL,
             Signal,
         ];
-        if self.channel.reset_signal(&self.session.hsa) && self.try_call(site, &values).is_ok() {
+        if self.channel.reset_signal(self.session.hsa) && self.try_call(site, &values).is_ok() {
             self.await_own_signal(site);
         }
         cpu::unmap_pages(page);
@@ -174,18 +181,20 @@ impl Thread<'_> {
         let site = Site::on(Call::IpcCreate, MemoryKind::Vram, block);
         let made = self.try_call(
             site,
-            &[Address(block.address), Bytes(block.bytes), IpcHandle],
+            &[
+                Address(block.address),
+                Bytes(block.bytes),
+                Value::Result(Output::IpcHandle),
+            ],
         );
         self.trial_free(block);
-        let may_be_legacy =
-            std::env::var_os("HSA_ENABLE_IPC_MODE_LEGACY").is_none_or(|it| it != "0");
-        if made == Err(Status::INVALID_ARGUMENT) && may_be_legacy && resources::is_mainline_driver()
-        {
+        let is_mainline = resources::is_mainline_driver();
+        let can_leave_legacy_mode = self.session.world.machine.contract().has_dmabuf_ipc;
+        let may_be_legacy = !can_leave_legacy_mode
+            || std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_none_or(|it| it != "0");
+        if made == Err(Status::INVALID_ARGUMENT) && may_be_legacy && is_mainline {
             let why = "needs IPC: the runtime refuses it, as it does in its legacy mode on a mainline \
-                kernel; from ROCm 6.3, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
-            return Err(Stop::Skipped(why.into()));
-        } else if self.session.job.cannot_attach {
-            let why = "needs IPC: this device cannot pass a dmabuf over a socket";
+                kernel; from ROCm 6.1, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
             return Err(Stop::Skipped(why.into()));
         }
         Ok(())
@@ -214,9 +223,9 @@ impl Thread<'_> {
     }
 
     /// Makes a call whose failure is no finding. A step that needs it will show that.
-    fn try_call(&mut self, site: Site, values: &[Value]) -> Reply {
+    pub(super) fn try_call(&mut self, site: Site, values: &[Value]) -> Reply {
         self.arguments
-            .set(&self.session.hsa, values, || self.channel.words());
+            .set(self.session.hsa, values, || self.channel.words());
         self.invoke(&site)
     }
 

@@ -186,7 +186,7 @@ impl Explainer {
     pub fn find_holders(
         &self,
         thread: &mut Thread,
-        pass: impl Fn(&mut Thread) -> Flow,
+        mut pass: impl FnMut(&mut Thread) -> Flow,
     ) -> io::Result<Flow> {
         // This closes its files, which the baselines must not count.
         thread.leak_check = None;

@@ -50,7 +50,7 @@ impl Hsa {
     pub fn accept_faults(&self) -> Reply {
         // SAFETY: the handler uses no data, and may run on any thread.
         reply(unsafe {
-            self.api
+            self.api()
                 .register_system_event_handler(on_event, std::ptr::null_mut())
         })
     }

@@ -1,5 +1,8 @@
 //! Makes any call from its list of arguments.
 
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
+
 use hsa_stress_model::action::{Reply, Value};
 use hsa_stress_scenario::{Call, Status};
 use libloading::os::unix::Library;
@@ -10,22 +13,27 @@ use super::callbacks::on_free;
 /// No call has more arguments.
 const MOST_ARGUMENTS: usize = 8;
 const SCRATCH_WORDS: usize = 16;
+/// The size of the largest result.
+const IPC_HANDLE_WORDS: usize = 4;
 
 /// Where in [`Arguments::memory`] each thing that an argument can point at lies.
 const RESULT: usize = 0;
-const DETAIL: usize = 1;
-const IPC_HANDLE: usize = 2;
-const SCRATCH: usize = 6;
+const DETAIL: usize = RESULT + IPC_HANDLE_WORDS;
+const SCRATCH: usize = DETAIL + 1;
 
 /// Every HSA call takes only integers, pointers and one-word handles, which the C ABI passes alike,
 /// and ignores any further argument.
-pub(super) type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
+type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, u64) -> u32;
 
-/// The function of each of [`Call::ALL`], if the library has it.
-pub(super) fn look_up(library: &Library) -> Vec<Option<Function>> {
-    // SAFETY: see `Function`. The caller keeps the library loaded.
-    let find = |call: &Call| unsafe { library.get(call.word()).ok().map(|symbol| *symbol) };
-    Call::ALL.iter().map(find).collect()
+/// The address of the function of each of [`Call::ALL`], or null if the library lacks it.
+pub(super) fn look_up(library: &Library) -> impl Iterator<Item = *mut ()> {
+    // SAFETY: only the address is taken.
+    let find = |call: &Call| unsafe {
+        library
+            .get(call.word())
+            .map_or(null_mut(), |symbol| *symbol)
+    };
+    Call::ALL.iter().map(find)
 }
 
 extern "C" fn do_nothing() -> u32 {
@@ -65,6 +73,7 @@ impl Arguments {
                 | Value::Token(word)
                 | Value::Address(word)
                 | Value::Handle(word)
+                | Value::MadeSignal(word)
                 | Value::Descriptor(word) => word,
                 Value::Agent(agent) => hsa.agent(agent).0,
                 Value::Pool(memory) | Value::Region(memory) => hsa.pool(memory).0,
@@ -73,7 +82,12 @@ impl Arguments {
                     self.memory[DETAIL] = 0;
                     self.pointer(DETAIL)
                 }
-                Value::IpcHandle => self.pointer(IPC_HANDLE),
+                Value::IpcHandle(words) => {
+                    let start = SCRATCH + place * SCRATCH_WORDS;
+                    self.memory[start..][..IPC_HANDLE_WORDS].copy_from_slice(words);
+                    self.pointer(start)
+                }
+                Value::Dependency(signal) => self.list([signal].into_iter()),
                 Value::Scratch(first) => {
                     let start = SCRATCH + place * SCRATCH_WORDS;
                     self.memory[start..][..SCRATCH_WORDS].fill(0);
@@ -87,7 +101,7 @@ impl Arguments {
                         .flat_map(|&(id, may)| [may as u64, hsa.agent(id).0]),
                 ),
                 Value::SvmAttributes(list) => {
-                    self.list(list.iter().flat_map(|&it| hsa.svm_pair(it)))
+                    self.list(list.iter().flat_map(|it| hsa.svm_words(it.pair())))
                 }
                 Value::FreeCallback => on_free as extern "C" fn(_, _) as usize as u64,
                 Value::EmptyCallback => do_nothing as extern "C" fn() -> u32 as usize as u64,
@@ -95,6 +109,11 @@ impl Arguments {
                 Value::Staging => dma().1,
             };
         }
+    }
+
+    /// The IPC handle that the latest call has made.
+    pub fn ipc_handle(&self) -> [u64; IPC_HANDLE_WORDS] {
+        std::array::from_fn(|index| self.memory[RESULT + index])
     }
 
     /// A call with these arguments, each as it was passed.
@@ -127,7 +146,10 @@ impl Hsa {
     /// A function that the release lacks is never planned, so it can pass as a plain error.
     #[inline(always)]
     pub fn invoke(&self, call: Call, arguments: &mut Arguments) -> Reply {
-        let function = self.functions[call as usize].ok_or(Status::ERROR)?;
+        let address = self.functions[call as usize].load(Relaxed);
+        // SAFETY: it is null, or a function of the loaded library; see `Function`.
+        let function = unsafe { std::mem::transmute::<*mut (), Option<Function>>(address) };
+        let function = function.ok_or(Status::ERROR)?;
         let [a, b, c, d, e, f, g, h] = arguments.words;
         // SAFETY: the model lists each call's arguments as its header declares them, which a test
         // holds it to by compiling them as C. They point into `arguments`, which has room for any

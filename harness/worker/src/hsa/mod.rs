@@ -11,21 +11,21 @@
 
 mod callbacks;
 mod invoke;
+mod library;
 mod survey;
 
-use std::error::Error;
-use std::path::Path;
-use std::sync::atomic::AtomicU64;
+use std::path::PathBuf;
+use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use hsa_mem::raw::{self, Api, attr};
 use hsa_mem::{Condition, GlobalFlags, MemoryType};
-use hsa_stress_model::action::{SvmAttribute, Value};
+use hsa_stress_model::action::Value;
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pointer::{Answer, PointerType};
 use hsa_stress_scenario::{Permission, Status};
-use libloading::os::unix::Library;
 
 pub use self::callbacks::{fault_address, take_notices};
 pub use self::invoke::Arguments;
@@ -38,6 +38,13 @@ pub type Reply<T = ()> = Result<T, Status>;
 #[derive(Debug, Clone, Copy)]
 pub struct Signal(pub raw::Signal);
 
+impl Signal {
+    /// The signal that a call of the model's has made.
+    pub fn made(handle: u64) -> Self {
+        Self(raw::Signal(handle))
+    }
+}
+
 /// One side of a copy.
 #[derive(Debug, Clone, Copy)]
 pub struct End {
@@ -46,8 +53,10 @@ pub struct End {
 }
 
 pub struct Hsa {
-    api: Api,
-    functions: Vec<Option<invoke::Function>>,
+    path: PathBuf,
+    /// There is none only while the main thread loads the library again.
+    api: RwLock<Option<Api>>,
+    functions: Vec<AtomicPtr<()>>,
     agents: Vec<AtomicU64>,
     memories: Vec<AtomicU64>,
 }
@@ -77,28 +86,13 @@ fn wide(address: usize) -> u64 {
 }
 
 impl Hsa {
-    pub fn load(library: &Path) -> Result<Self, Box<dyn Error>> {
-        // SAFETY: the user chose this library as the runtime to test. `api` keeps it loaded.
-        let (api, library) = unsafe {
-            let api = Api::load(library)?;
-            let library = Library::new(api.path())?;
-            (api, library)
-        };
-        Ok(Self {
-            api,
-            functions: invoke::look_up(&library),
-            agents: Vec::new(),
-            memories: Vec::new(),
-        })
-    }
-
     pub fn init(&self) -> Reply {
-        reply(self.api.init())
+        reply(self.api().init())
     }
 
     /// The runtime's own words for a status.
     pub fn describe(&self, status: Status) -> String {
-        self.api
+        self.api()
             .status_string(hsa_mem::Status(status.0))
             .unwrap_or_else(|| status.to_string())
     }
@@ -139,12 +133,12 @@ impl Hsa {
     }
 
     calls! {
-        fn free_bytes(self, gpu: AgentId) -> u64 = self.api.agent_info(self.agent(gpu), attr::agent::MEMORY_AVAIL);
-        fn pci_address(self, gpu: AgentId) -> hsa_mem::PciAddress = self.api.pci_address(self.agent(gpu));
-        fn gpus_reach_any_page(self) -> bool = self.api.system_info(attr::system::SVM_ACCESSIBLE_BY_DEFAULT);
-        fn ticks_per_second(self) -> u64 = self.api.system_info(attr::system::TIMESTAMP_FREQUENCY);
+        fn free_bytes(self, gpu: AgentId) -> u64 = self.api().agent_info(self.agent(gpu), attr::agent::MEMORY_AVAIL);
+        fn pci_address(self, gpu: AgentId) -> hsa_mem::PciAddress = self.api().pci_address(self.agent(gpu));
+        fn gpus_reach_any_page(self) -> bool = self.api().system_info(attr::system::SVM_ACCESSIBLE_BY_DEFAULT);
+        fn ticks_per_second(self) -> u64 = self.api().system_info(attr::system::TIMESTAMP_FREQUENCY);
 
-        fn async_copy(self, to: End, from: End, bytes: u64, done: Signal) = self.api.async_copy(
+        fn async_copy(self, to: End, from: End, bytes: u64, done: Signal) = self.api().async_copy(
             to.address as usize,
             self.agent(to.agent),
             from.address as usize,
@@ -153,32 +147,33 @@ impl Hsa {
             &[],
             done.0,
         );
-        fn signal_create(self) -> Signal = self.api.signal_create(1).map(Signal);
-        fn signal_destroy(self, signal: Signal) = self.api.signal_destroy(signal.0);
-        fn signal_reset(self, signal: Signal) = self.api.signal_store(signal.0, 1);
+        fn signal_create(self) -> Signal = self.api().signal_create(1).map(Signal);
+        fn signal_destroy(self, signal: Signal) = self.api().signal_destroy(signal.0);
+        fn signal_reset(self, signal: Signal) = self.api().signal_store(signal.0, 1);
+        fn signal_lower(self, signal: Signal) = self.api().signal_store(signal.0, 0);
         fn signal_wait(self, signal: Signal, ticks: u64) -> i64 =
-            self.api.signal_wait(signal.0, Condition::LESS, 1, ticks);
+            self.api().signal_wait(signal.0, Condition::LESS, 1, ticks);
 
         fn get_access(self, address: u64, gpu: AgentId) -> Option<Permission> = self
-            .api
+            .api()
             .vmem_get_access(address as usize, self.agent(gpu))
             .map(|given| Permission::ALL.get(given.0 as usize).copied());
         fn handle_properties(self, handle: u64) -> (Option<MemoryId>, bool) =
-            self.api.vmem_properties(raw::VmemHandle(handle)).map(|(pool, kind)| {
+            self.api().vmem_properties(raw::VmemHandle(handle)).map(|(pool, kind)| {
                 ((0..self.memories.len()).find(|&id| self.pool(id) == pool), kind == MemoryType::PINNED)
             });
 
         fn svm_get(self, range: Extent, attributes: &mut [raw::SvmAttribute]) =
-            self.api.svm_attributes_get(range.address as usize, range.bytes as usize, attributes);
+            self.api().svm_attributes_get(range.address as usize, range.bytes as usize, attributes);
         fn pointer_info(self, address: u64) -> Answer =
-            self.api.pointer_info(address as usize).map(|info| self.answer(info, &[]));
+            self.api().pointer_info(address as usize).map(|info| self.answer(info, &[]));
         fn pointer_info_with_gpus(self, address: u64) -> Answer =
-            self.api.pointer_info_with_agents(address as usize).map(|(info, gpus)| self.answer(info, &gpus));
+            self.api().pointer_info_with_agents(address as usize).map(|(info, gpus)| self.answer(info, &gpus));
     }
 
-    /// An SVM attribute as the runtime takes it.
-    pub fn svm_pair(&self, attribute: SvmAttribute) -> [u64; 2] {
-        attribute.pair().map(|value| match value {
+    /// An SVM attribute and its value, as the runtime takes them.
+    pub fn svm_words(&self, pair: [Value; 2]) -> [u64; 2] {
+        pair.map(|value| match value {
             Value::Agent(agent) => self.agent(agent).0,
             Value::Literal(_, word) | Value::Number(word) => word,
             other => unreachable!("an SVM attribute has no {other:?}"),
@@ -198,6 +193,8 @@ impl Hsa {
                 hsa_mem::PointerType::LOCKED => PointerType::Locked,
                 hsa_mem::PointerType::RESERVED_ADDR => PointerType::Reserved,
                 hsa_mem::PointerType::HSA_VMEM => PointerType::Mapped,
+                hsa_mem::PointerType::GRAPHICS => PointerType::Graphics,
+                hsa_mem::PointerType::IPC => PointerType::Ipc,
                 _ => PointerType::Otherwise,
             },
             extent: Extent::new(wide(info.agent_base), wide(info.size_bytes)),

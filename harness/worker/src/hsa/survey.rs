@@ -63,14 +63,14 @@ impl Hsa {
         // SAFETY: the runtime is started, and each handle is used straight after it was listed.
         unsafe {
             let version = self
-                .api
+                .api()
                 .version()?
                 .map_or([0; 3], |v| [v.major, v.minor, v.patch])
                 .map(u64::from);
             let machine = Machine {
                 version: semver::Version::new(version[0], version[1], version[2]),
                 release: None,
-                interface: self.api.interface_version(),
+                interface: self.api().interface_version(),
                 features: BTreeSet::new(),
                 ram_bytes: 0,
                 host_budget_bytes: 0,
@@ -83,7 +83,7 @@ impl Hsa {
                 agents: Vec::new(),
                 memories: Vec::new(),
             };
-            for handle in self.api.agents()? {
+            for handle in self.api().agents()? {
                 self.add_agent(&mut survey, handle)?;
             }
             (0..survey.agents.len()).try_for_each(|id| self.add_pools(&mut survey, id))?;
@@ -96,7 +96,7 @@ impl Hsa {
     /// # Safety
     /// `handle` must be live.
     unsafe fn add_agent(&self, survey: &mut Survey, handle: raw::Agent) -> Result<()> {
-        let api = &self.api;
+        let api = &self.api();
         // SAFETY: the caller has just listed the agent.
         unsafe {
             let kind = match api.agent_info(handle, attr::agent::DEVICE)? {
@@ -132,10 +132,10 @@ impl Hsa {
     /// # Safety
     /// The survey's agents must be live.
     unsafe fn add_pools(&self, survey: &mut Survey, owner: AgentId) -> Result<()> {
-        let api = &self.api;
+        let api = &self.api();
         // SAFETY: the agents are live, and so are the pools that one lists.
         unsafe {
-            for pool in self.api.pools(survey.agents[owner])? {
+            for pool in self.api().pools(survey.agents[owner])? {
                 let reach = survey.agents.iter().map(|&agent| {
                     let access = api.agent_pool_info(agent, pool, attr::agent_pool::ACCESS);
                     access.map(|access| match access {
@@ -162,7 +162,7 @@ impl Hsa {
         let machine = &mut survey.machine;
         // SAFETY: the agent is live, and so are the regions that it lists.
         unsafe {
-            for region in self.api.regions(survey.agents[lister])? {
+            for region in self.api().regions(survey.agents[lister])? {
                 let known = survey
                     .memories
                     .iter()
@@ -181,7 +181,7 @@ impl Hsa {
                     ),
                     None => (lister, only_lister.collect()),
                 };
-                let memory = read_memory!(self.api, region_info, region, region, owner, reach);
+                let memory = read_memory!(self.api(), region_info, region, region, owner, reach);
                 machine.agents[lister]
                     .regions
                     .push(known.unwrap_or(survey.memories.len()));
@@ -200,13 +200,13 @@ impl Hsa {
 
     fn features(&self, machine: &Machine) -> BTreeSet<Need> {
         // SAFETY: the caller has the runtime started. A release without an attribute refuses it.
-        let says = |attribute| unsafe { self.api.system_info(attribute) }.unwrap_or(false);
+        let says = |attribute| unsafe { self.api().system_info(attribute) }.unwrap_or(false);
         let agent = |kind, index| machine.agent(kind, index).ok();
         let vram = machine.usual_pool(AgentKind::Gpu).ok();
         let reaches = |agent: Option<AgentId>| Some(machine.can_reach(agent?, vram?.memory));
         let vmem = says(attr::system::VMEM_SUPPORTED);
         let dmabuf = says(attr::system::DMABUF_SUPPORTED);
-        let has = |call: Call| self.api.has(call.word());
+        let has = |call: Call| self.api().has(call.word());
         let by_cpu = reaches(agent(AgentKind::Cpu, 0));
         let second_gpu = agent(AgentKind::Gpu, 1);
         let unregistered = machine.contract().reserves_unregistered;

@@ -3,8 +3,8 @@
 use hsa_stress_leak::Metric::*;
 use hsa_stress_leak::{Blame, Excess, Metric, Symptom, TRIAL_BYTES};
 use hsa_stress_model::action::Site;
-use hsa_stress_model::allowance::Cost;
 use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Resource, Signature};
+use hsa_stress_model::world::State;
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Call, Check};
 
@@ -74,8 +74,7 @@ fn finding(
     }
 }
 
-/// `padding` is the most that aligning unregistered reservations can account for.
-pub fn excess(excess: Excess<Culprit>, padding: Cost) -> Worded {
+pub fn excess(excess: Excess<Culprit>, state: &State) -> Worded {
     let (resource, subject, counter) = describe(excess.metric);
     let amount = resource.amount(excess.amount);
     let runs = format!("each of {} runs of the steps", excess.passes);
@@ -92,10 +91,17 @@ pub fn excess(excess: Excess<Culprit>, padding: Cost) -> Worded {
         Symptom::Retained => format!("{amount} stayed after the first run of the steps"),
         Symptom::Costly | Symptom::ReleasedLate => format!("{amount} too many, in {runs}"),
     };
-    let is_padding = match excess.metric {
-        AddressSpace => excess.amount <= padding.address_bytes,
-        Mappings => excess.amount <= padding.mappings,
-        _ => false,
+    // The circumstance, if any, that can account for all of the amount.
+    let (circumstance, most) = match excess.metric {
+        AddressSpace => (
+            Circumstance::AlignedUnregistered,
+            state.padding.address_bytes,
+        ),
+        Mappings => (Circumstance::AlignedUnregistered, state.padding.mappings),
+        ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => {
+            (Circumstance::IpcExport, state.ipc_exports.memory_bytes)
+        }
+        Threads | Descriptors | Heap => (Circumstance::IpcExport, 0),
     };
     let texts = [expected, format!("{actual}, by {counter}")];
     let step = excess.step.unwrap_or_default();
@@ -106,10 +112,7 @@ pub fn excess(excess: Excess<Culprit>, padding: Cost) -> Worded {
         Some(excess.amount),
         texts,
     );
-    (
-        finding,
-        is_padding.then_some(Circumstance::AlignedUnregistered),
-    )
+    (finding, (excess.amount <= most).then_some(circumstance))
 }
 
 /// Memory that `step` should have released, and that a CPU mapping such as at `address` held.

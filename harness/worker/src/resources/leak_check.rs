@@ -160,7 +160,7 @@ pub fn conclude(
     thread: &mut Thread,
     mut took: Duration,
     deadline: Instant,
-    pass: impl Fn(&mut Thread) -> Flow,
+    mut pass: impl FnMut(&mut Thread) -> Flow,
 ) -> Flow {
     let Session { world, rerun, .. } = thread.session;
     while let Some(mut check) = thread.leak_check.take() {

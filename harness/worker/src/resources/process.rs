@@ -112,10 +112,7 @@ impl<'a, 'w> Process<'a, 'w> {
         };
         for conclusion in conclusions {
             match conclusion {
-                Conclusion::Excess(excess) => {
-                    let padding = self.state.padding;
-                    self.submit(findings::excess(excess, padding));
-                }
+                Conclusion::Excess(excess) => self.submit(findings::excess(excess, self.state)),
                 Conclusion::WrongFreeMemory { fall } => {
                     self.submit(findings::wrong_free_memory(fall));
                 }

@@ -3,7 +3,7 @@
 use hsa_stress_model::machine::{AgentId, Reach};
 use hsa_stress_model::plan::{KERNEL_COPY_BYTES, copy_kernel};
 use hsa_stress_scenario::op::{
-    Alloc, AllowAccess, CopyKeys, Fill, How, Lock, Query, SvmSet, Touch, Toward,
+    Alloc, AllowAccess, CopyKeys, Fill, How, Lock, Prefetch, Query, SvmSet, Touch, Toward,
 };
 use hsa_stress_scenario::{
     AgentKind, AgentRef, Flag, Grain, Kind, Need, Op, Size, Status as S, Via,
@@ -132,6 +132,7 @@ impl Generator<'_> {
                 .maybe(&[0, u32::MAX])
                 .unwrap_or_else(|| self.rng.random()),
             size: self.maybe(&[Size::bytes(4 * words)]),
+            offset: None,
         };
         self.step(Op::Fill(keys), Some(&block));
         Some(())
@@ -172,6 +173,7 @@ impl Generator<'_> {
                 .maybe(&[How::Sync])
                 .filter(|&how| plain && can(how, bytes)),
             size: (bytes != fits).then_some(Size::bytes(bytes)),
+            ..Default::default()
         };
         self.step(Op::Copy(keys), Some(&to));
         Some(())
@@ -227,6 +229,7 @@ impl Generator<'_> {
             name: pages.all(),
             agents: listed.as_ref().map(|listed| self.labels(listed)),
             memory: self.maybe(&own.filter_map(|(_, key)| key).collect::<Vec<_>>()),
+            ..Default::default()
         };
         self.step(Op::Lock(keys), Some(&pages));
         let lock = if again {
@@ -260,13 +263,18 @@ impl Generator<'_> {
         let gpu = self.any(&self.gpus()).map(|gpu| self.label(gpu))?;
         let (name, agent) = (pages.all(), self.any(&[AgentRef::CPU, gpu]));
         let op = if pages.is(Mark::Managed) && self.one_in(2) {
-            Op::Prefetch(Toward { name, agent })
+            Op::Prefetch(Prefetch {
+                name,
+                agent,
+                ..Default::default()
+            })
         } else {
             Op::SvmSet(SvmSet {
                 name,
                 agents: Some(self.labels(&self.gpus())),
                 preferred: agent.filter(|_| self.one_in(2)),
                 read_mostly: self.maybe(&[true, false]),
+                ..Default::default()
             })
         };
         self.step(op, Some(&pages));

@@ -1,7 +1,7 @@
 //! Moves that hold other steps, or that act on the whole runtime.
 
 use hsa_stress_scenario::op::{
-    Action, Alloc, Derive, Each, Nothing, Of, Parallel, Query, Random, Repeat, Touch, Toward,
+    Action, Alloc, Each, Nothing, Of, Parallel, Query, Random, Repeat, Touch, Toward,
 };
 use hsa_stress_scenario::{Distribution, Kind, Need, Op, Part, Size, SizeRange, Sizes, Time};
 use rand::RngExt;
@@ -9,7 +9,7 @@ use rand::RngExt;
 use super::Generator;
 use super::object::{Live, Mark};
 use super::style::{MIB, PAGE};
-use super::vmem::export;
+use super::vmem::{Derive, export, import, retain};
 use crate::fuzz::coverage::Setting;
 
 /// Steady churn of small blocks has no reason to pause, so it gets less than the default limit.
@@ -21,7 +21,7 @@ impl Generator<'_> {
     fn block(&mut self, op: Op, body: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
         let (setting, room_bytes, runs) = (self.setting, self.room_bytes, self.runs);
         let threads = match &op {
-            Op::Parallel(keys) => Some(u64::from(keys.threads)),
+            Op::Parallel(keys) => keys.threads.map(u64::from),
             _ => None,
         };
         let times = match &op {
@@ -64,8 +64,10 @@ impl Generator<'_> {
         let threads = self
             .any(&[2, 3, 4, 4, 8, 16])
             .filter(|_| self.setting.is_top())?;
-        let steps = Vec::new();
-        Some(Op::Parallel(Parallel { threads, steps }))
+        Some(Op::Parallel(Parallel {
+            threads: Some(threads),
+            ..Default::default()
+        }))
     }
 
     /// A short cycle, many times over.
@@ -105,8 +107,8 @@ impl Generator<'_> {
     fn read(&mut self, object: &Live) -> Option<()> {
         let exportable = self.has(Need::Dmabuf).is_some() && self.is_gpu(object.place.agent);
         let op: fn(Derive) -> Op = match object.kind {
-            _ if object.is_descriptor() => Op::Import,
-            Kind::Mapping if !self.one_in(3) => Op::Retain,
+            _ if object.is_descriptor() => import,
+            Kind::Mapping if !self.one_in(3) => retain,
             Kind::Handle if !self.one_in(3) => |keys| export(keys, None),
             Kind::Block if exportable && self.one_in(3) => |keys| export(keys, None),
             _ => {
@@ -207,7 +209,7 @@ impl Generator<'_> {
     /// A restart costs as much as many other moves, so a case has one at most.
     pub(super) fn restart(&mut self) -> Option<()> {
         (self.setting.is_top() && !self.setting.restarted).then(|| {
-            self.step(Op::Reinit(Nothing {}), None);
+            self.step(Op::Reinit(Default::default()), None);
             self.objects.clear();
             self.spend(100);
             self.setting.restarted = true;

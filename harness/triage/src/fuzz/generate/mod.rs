@@ -122,9 +122,8 @@ impl Generator<'_> {
         let state = on.map(Live::state);
         self.situations
             .push(Situation::of(&op, state, self.setting));
-        let listed = OneOrMore(statuses.to_vec());
         self.steps.push(Step {
-            expect: Some(listed).filter(|listed| !listed.is_empty()),
+            expect: (!statuses.is_empty()).then(|| statuses.to_vec().into()),
             ..op.into()
         });
     }
@@ -195,6 +194,7 @@ impl Generator<'_> {
                 Kind::Mapping => self.map(),
                 Kind::HandleDescriptor | Kind::BlockDescriptor => self.export(),
                 Kind::View => self.import(),
+                Kind::IpcHandle => None,
             }?;
             self.find(wanted)
         })

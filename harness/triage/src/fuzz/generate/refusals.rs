@@ -111,7 +111,11 @@ impl Generator<'_> {
         let shared = self.objects.iter().filter(|object| object.is(Mark::Shared));
         let shared: Vec<_> = shared.map(|object| object.origin.clone()).collect();
         let object = self.find(|object| {
-            alone && object.kind.is_vmem() && object.is_whole() && !shared.contains(&object.origin)
+            let is_vmem = matches!(
+                object.kind,
+                Kind::Reservation | Kind::Handle | Kind::Mapping
+            );
+            alone && is_vmem && object.is_whole() && !shared.contains(&object.origin)
         })?;
         self.destroy(&object);
         let again = self.undoing(&object, Part::All);
@@ -174,7 +178,7 @@ impl Generator<'_> {
             call: call.to_owned(),
             nth: self.maybe(&[2, 3]),
             persistent: self.maybe(&[true]),
-            errno: None,
+            ..Default::default()
         };
         let outer = std::mem::take(&mut self.objects);
         self.step(Op::Inject(fault), None);

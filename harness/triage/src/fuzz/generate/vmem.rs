@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 
 use hsa_stress_model::machine::AgentId;
-use hsa_stress_scenario::op::{Derive, Export, HandleType, Map, Reserve, SetAccess};
-use hsa_stress_scenario::{ExportFlag, Kind, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
+use hsa_stress_scenario::op::{
+    Export, HandleType, Import, IpcAttach, Map, Reserve, Retain, SetAccess,
+};
+use hsa_stress_scenario::{
+    ExportFlag, Kind, Name, Need, Offset, Op, Permission, Ref, ReserveFlag, Size, Via,
+};
 use rand::RngExt;
 
 use super::Generator;
@@ -13,6 +17,12 @@ use super::style::{NamedPlace, sources};
 
 /// The most handles in one group. Each mapping costs the runtime several driver calls.
 const MOST_HANDLES: u64 = 64;
+
+/// The keys that every operation has which makes one group from another.
+pub struct Derive {
+    pub name: Name,
+    pub from: Ref,
+}
 
 /// The keys that map handles at an offset.
 pub fn map_keys(mapping: &Live, handles: &Live, reservation: &Live, offset: u64) -> Map {
@@ -139,6 +149,7 @@ impl Generator<'_> {
             name: mapping.all(),
             access,
             separately: self.maybe(&[true]).filter(|_| mapping.count > 1),
+            ..Default::default()
         };
         self.step(Op::SetAccess(keys), Some(&mapping));
         let on_gpu = users.iter().any(|&agent| self.is_gpu(agent));
@@ -177,7 +188,7 @@ impl Generator<'_> {
         self.alone()?;
         let mapping = self.obtain(Kind::Mapping, |_| true)?;
         // How much of the handle the mapping covers is all that is known of its size.
-        let handles = self.share(Op::Retain, &mapping)?;
+        let handles = self.share(retain, &mapping)?;
         self.mark(&handles, Mark::Thinned, true);
         Some(())
     }
@@ -205,17 +216,48 @@ impl Generator<'_> {
 
     pub(super) fn import(&mut self) -> Option<()> {
         let from = self.obtain(Kind::BlockDescriptor, |_| true)?;
-        self.share(Op::Import, &from).map(drop)
+        self.share(import, &from).map(drop)
     }
 
     pub(super) fn attach(&mut self) -> Option<()> {
         self.has(Need::Ipc)?;
         let from = self.vram_blocks()?;
-        self.share(Op::IpcAttach, &from).map(drop)
+        self.share(
+            |Derive { name, from }| {
+                Op::IpcAttach(IpcAttach {
+                    name,
+                    from,
+                    ..Default::default()
+                })
+            },
+            &from,
+        )
+        .map(drop)
     }
 }
 
 pub fn export(Derive { name, from }: Derive, flag: Option<ExportFlag>) -> Op {
     let flags = flag.map(Into::into);
-    Op::Export(Export { name, from, flags })
+    Op::Export(Export {
+        name,
+        from,
+        flags,
+        ..Default::default()
+    })
+}
+
+pub fn retain(Derive { name, from }: Derive) -> Op {
+    Op::Retain(Retain {
+        name,
+        from,
+        offset: None,
+    })
+}
+
+pub fn import(Derive { name, from }: Derive) -> Op {
+    Op::Import(Import {
+        name,
+        from,
+        via: None,
+    })
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AgentKind, AgentRef, ExportFlag, Flag, MemoryRef, Mistake, Name, Offset, OneOrMore, Order,
-    Permission, Ref, ReserveFlag, Size, Sizes, Step, Time, Via,
+    AgentRef, Flag, MemoryRef, Mistake, Name, Offset, OneOrMore, Order, Permission, Ref,
+    ReserveFlag, Size, Sizes, Via,
 };
 
 /// Declares structs of keys: kebab case, nothing unknown, and an empty default to build on.
@@ -18,6 +18,12 @@ macro_rules! keys {
         $item
     )*};
 }
+
+mod control;
+mod sharing;
+
+pub use self::control::*;
+pub use self::sharing::*;
 
 keywords! {
     /// When a step stops making objects.
@@ -50,32 +56,16 @@ keywords! {
 }
 
 keywords! {
-    /// What `each` goes through.
-    #[derive(Default)]
-    pub enum Of: "thing to go through" {
-        #[default]
-        Agent = "agent",
-        /// Every pool that can be allocated from.
+    /// The call that frees a block.
+    pub enum FreeVia: "way to free" {
+        /// `hsa_amd_memory_pool_free`.
         Pool = "pool",
-        /// Every region that can be allocated from, at the agent that owns it.
+        /// `hsa_memory_free`.
         Region = "region",
-    }
-}
-
-keywords! {
-    /// One kind of action in a `random` workload.
-    pub enum Action: "action" {
-        Alloc = "alloc",
-        Free = "free",
-        Write = "write",
-        Verify = "verify",
-        Query = "query",
-        /// Grants the first GPU access to a block.
-        Share = "share",
-        /// Locks ordinary pages, or unlocks and frees them.
-        Lock = "lock",
-        /// Takes a reservation one stage further through the vmem cycle.
-        Vmem = "vmem",
+        /// `hsa_amd_ipc_memory_detach`.
+        Ipc = "ipc",
+        /// `hsa_amd_interop_unmap_buffer`.
+        Interop = "interop",
     }
 }
 
@@ -117,6 +107,8 @@ keys! {
         pub name: Ref,
         /// The order. The default is `forward`.
         pub order: Option<Order>,
+        /// For `free`: the call. The default is the one that undoes how each block was made.
+        pub via: Option<FreeVia>,
     }
 
     /// The keys of `unreserve` and `unmap`.
@@ -147,6 +139,10 @@ keys! {
         pub agents: Option<OneOrMore<AgentRef>>,
         /// Lock to this pool of the first CPU, with `hsa_amd_memory_lock_to_pool`.
         pub memory: Option<MemoryRef>,
+        /// Where in each block to start. The default is 0.
+        pub offset: Option<Size>,
+        /// How much to pass. The default is all that follows.
+        pub size: Option<Size>,
     }
 
     /// The keys of `allow-access`.
@@ -171,7 +167,9 @@ keys! {
         pub name: Ref,
         /// The 32-bit word to fill with.
         pub value: u32,
-        /// How much to fill, from the start. The default is all of each block.
+        /// Where in each block to start. The default is 0.
+        pub offset: Option<Size>,
+        /// How much to pass. The default is all that follows.
         pub size: Option<Size>,
     }
 
@@ -183,8 +181,15 @@ keys! {
         pub to: Ref,
         /// The call. The default is `async`.
         pub how: Option<How>,
-        /// How much to copy, from the start. The default is all that fits.
+        /// Where to start at both ends. The default is 0.
+        pub offset: Option<Size>,
+        /// Where to start in each source, in place of `offset`.
+        pub from_offset: Option<Size>,
+        /// How much to copy. The default is all that fits.
         pub size: Option<Size>,
+        /// Copy from the first source through each destination in turn. Each copy depends on the
+        /// one before, and all are in flight before the first may begin.
+        pub chain: Option<bool>,
     }
 
     /// The keys of `query`.
@@ -229,24 +234,10 @@ keys! {
         pub access: BTreeMap<AgentRef, Permission>,
         /// Make one call for each mapping.
         pub separately: Option<bool>,
-    }
-
-    /// The keys of an operation that makes one object from another.
-    pub struct Derive {
-        /// The group that the new objects join.
-        pub name: Name,
-        /// The objects that they are made from.
-        pub from: Ref,
-    }
-
-    /// The keys of `export`.
-    pub struct Export {
-        /// The group that the descriptors join.
-        pub name: Name,
-        /// The handles or blocks.
-        pub from: Ref,
-        /// For blocks: the flags to export with, by `hsa_amd_portable_export_dmabuf_v2`.
-        pub flags: Option<OneOrMore<ExportFlag>>,
+        /// Where in each run of mappings to start. The default is 0.
+        pub offset: Option<Size>,
+        /// How much to pass. The default is all that follows.
+        pub size: Option<Size>,
     }
 
     /// The keys of `svm-set`.
@@ -259,6 +250,36 @@ keys! {
         pub preferred: Option<AgentRef>,
         /// Whether they are mostly read.
         pub read_mostly: Option<bool>,
+        /// The GPUs that get access with no migration.
+        pub in_place: Option<OneOrMore<AgentRef>>,
+        /// The GPUs that lose access.
+        pub no_access: Option<OneOrMore<AgentRef>>,
+        /// Whether the pages are coarse-grained.
+        pub coarse: Option<bool>,
+        /// Whether GPUs may only read them.
+        pub read_only: Option<bool>,
+        /// Whether they should stay within an XGMI hive.
+        pub hive_local: Option<bool>,
+        /// Whether GPUs may execute them.
+        pub gpu_exec: Option<bool>,
+        /// How many pages migrate at once, as a power of two.
+        pub granularity: Option<u8>,
+        /// Where in each block to start. The default is 0.
+        pub offset: Option<Size>,
+        /// How much to pass. The default is all that follows.
+        pub size: Option<Size>,
+    }
+
+    /// The keys of `prefetch`.
+    pub struct Prefetch {
+        /// Blocks of ordinary pages.
+        pub name: Ref,
+        /// Where they go. The default is the first GPU.
+        pub agent: Option<AgentRef>,
+        /// Where in each block to start. The default is 0.
+        pub offset: Option<Size>,
+        /// How much to pass. The default is all that follows.
+        pub size: Option<Size>,
     }
 
     /// The keys of `misuse`.
@@ -267,75 +288,6 @@ keys! {
         pub case: Mistake,
     }
 
-    /// The keys of `inject`.
-    pub struct Inject {
-        /// The driver call to fail, such as `alloc-memory-of-gpu`.
-        pub call: String,
-        /// Which of the calls that later steps make, from 1. The default is 1.
-        pub nth: Option<u64>,
-        /// Fail every such call from then on.
-        pub persistent: Option<bool>,
-        /// The error, such as `ENOMEM`. The default depends on the call.
-        pub errno: Option<String>,
-    }
-
-    /// The keys of an operation that has none.
-    pub struct Nothing {}
-
-    /// The keys of `repeat`.
-    pub struct Repeat {
-        /// How many times.
-        pub times: Option<u64>,
-        /// For how long. With `times` too, whichever ends first.
-        #[serde(rename = "for")]
-        pub time: Option<Time>,
-        /// The steps to repeat.
-        #[serde(skip)]
-        pub steps: Vec<Step>,
-    }
-
-    /// The keys of `parallel`.
-    pub struct Parallel {
-        /// How many threads run the steps.
-        pub threads: u32,
-        /// What each thread does.
-        #[serde(skip)]
-        pub steps: Vec<Step>,
-    }
-
-    /// The keys of `each`.
-    pub struct Each {
-        /// What to go through. Steps inside allocate there unless they say otherwise.
-        pub of: Of,
-        /// Only on this kind of agent.
-        pub on: Option<AgentKind>,
-        /// The steps to run for each.
-        #[serde(skip)]
-        pub steps: Vec<Step>,
-    }
-
-    /// The keys of `random`.
-    pub struct Random {
-        /// How many actions to take.
-        pub times: Option<u64>,
-        /// For how long. With `times` too, whichever ends first.
-        #[serde(rename = "for")]
-        pub time: Option<Time>,
-        /// The sizes to draw from.
-        pub size: Sizes,
-        /// Whose memory to take. The default is the first GPU.
-        pub agent: Option<AgentRef>,
-        /// The call to allocate with. The default is `pool`.
-        pub via: Option<Via>,
-        /// Which of the agent's memories.
-        pub memory: Option<MemoryRef>,
-        /// The most objects of a kind that live at once. The default is 64.
-        pub live: Option<u32>,
-        /// The weight of each action. The default is `{ alloc = 1, free = 1 }`.
-        pub mix: Option<BTreeMap<Action, u16>>,
-        /// A seed of its own, in place of the run's.
-        pub seed: Option<u32>,
-    }
 }
 
 impl Alloc {
@@ -368,18 +320,6 @@ impl SetAccess {
     }
 }
 
-impl Random {
-    /// The most objects of a kind that live at once.
-    pub fn most_live(&self) -> u32 {
-        self.live.unwrap_or(64)
-    }
-
-    /// Whether `mix` gives an action any weight.
-    pub fn mixes(&self, action: Action) -> bool {
-        self.mix.as_ref().and_then(|mix| mix.get(&action)) > Some(&0)
-    }
-}
-
 impl Reserve {
     /// How many reservations the step makes.
     pub fn objects(&self) -> u64 {
@@ -392,19 +332,28 @@ impl Reserve {
     }
 }
 
-impl Inject {
-    /// The fault as a device takes it: `CALL:NTH[+][:ERRNO]`.
-    pub fn spec(&self) -> String {
-        let onwards = if self.persistent == Some(true) {
-            "+"
-        } else {
-            ""
-        };
-        let errno = self
-            .errno
-            .as_ref()
-            .map(|errno| format!(":{errno}"))
-            .unwrap_or_default();
-        format!("{}:{}{onwards}{errno}", self.call, self.nth.unwrap_or(1))
+impl SvmSet {
+    /// Each GPU that it names for access, with the access that it gets.
+    pub fn accesses(&self) -> impl Iterator<Item = (AgentRef, SvmAccess)> {
+        let lists = [
+            (&self.agents, SvmAccess::Accessible),
+            (&self.in_place, SvmAccess::InPlace),
+            (&self.no_access, SvmAccess::None),
+        ];
+        lists.into_iter().flat_map(|(agents, access)| {
+            let agents = agents.as_deref().unwrap_or_default();
+            agents.iter().map(move |&agent| (agent, access))
+        })
     }
+}
+
+/// What a GPU may do with managed memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SvmAccess {
+    /// Use it, which may move it.
+    Accessible,
+    /// Use it where it lies.
+    InPlace,
+    /// Nothing.
+    None,
 }

@@ -1,0 +1,85 @@
+//! Ends objects in the model alone, as when the runtime stops with them alive.
+
+use std::time::Duration;
+
+use hsa_stress_scenario::Kind;
+
+use super::{free, locks};
+use crate::Flow;
+use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
+use crate::groups::Groups;
+use crate::inheritance::Inheritance;
+use crate::object::Object;
+use crate::plan::{Context, Planned};
+use crate::run::Run;
+
+/// Settles the cost of all that does not outlive the runtime, as if it had been given back.
+pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
+    run.set_alone(false);
+    let mut executor = Inert;
+    let mut inert = Run::new(run.world, &mut executor, None);
+    inert.set_alone(true);
+    free::every(&mut inert, groups, |kind| !kind.outlives_runtime());
+    for group in groups
+        .0
+        .iter_mut()
+        .filter(|it| it.kind() == Some(Kind::Pages))
+    {
+        for object in group.members.to_mut() {
+            if let Object::Block(pages) = object {
+                while !pages.extras().locks.is_empty() {
+                    locks::unlock(&mut inert, &Context::teardown(0), pages);
+                }
+                // What the driver still knows of them is not defined.
+                (pages.extras_mut().gpus, pages.extras_mut().maybe_others) = (None, true);
+            }
+        }
+    }
+    drop(inert);
+    run.set_alone(true);
+}
+
+/// An executor that does nothing, and says that all went well.
+struct Inert;
+
+impl Executor for Inert {
+    fn enter(&mut self, _: Position) {}
+
+    fn call(&mut self, _: Option<&Context>, _: &Site, _: &[Value]) -> Reply {
+        Ok([0; 2])
+    }
+
+    fn perform(&mut self, _: Action) -> bool {
+        true
+    }
+
+    fn probe(&mut self, _: Site, _: Probe) -> bool {
+        true
+    }
+
+    fn report(&mut self, _: Report) {}
+
+    fn map_pages(&mut self, _: u64) -> Option<u64> {
+        None
+    }
+
+    fn duplicate(&mut self, _: u64) -> Option<u64> {
+        None
+    }
+
+    fn parallel<T: Send>(&mut self, _: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
+        Ok(Vec::new())
+    }
+
+    fn processes(&mut self, _: &Planned, children: Vec<Inheritance>) -> Flow<Vec<Inheritance>> {
+        Ok(children)
+    }
+
+    fn start_timer(&self, _: Duration) -> u64 {
+        0
+    }
+
+    fn has_expired(&self, _: u64, _: u64) -> bool {
+        true
+    }
+}

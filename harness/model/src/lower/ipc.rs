@@ -1,0 +1,222 @@
+//! Sharing by IPC handle: `ipc-create` and `ipc-attach`.
+
+use std::sync::Arc;
+
+use hsa_stress_scenario::op::IpcAttach;
+use hsa_stress_scenario::{AgentKind, Call, Check, Kind, Via, Window};
+
+use super::calls;
+use super::sharing::{self, derive, derive_from_blocks};
+use super::sizes::{bytes_of, part_of};
+use crate::action::Value::Address;
+use crate::action::{Action, Executor, Probe, Site, Surface};
+use crate::allowance::Cost;
+use crate::checks::content::{self, Purpose};
+use crate::checks::{query, results};
+use crate::groups::Groups;
+use crate::machine::AgentId;
+use crate::object::{Block, Extent, Import, IpcHandle, Object};
+use crate::pattern::Stamp;
+use crate::plan::{Context, Planned};
+use crate::run::Run;
+use crate::signature::{Circumstance, Flaw, MemoryKind};
+
+pub fn create(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
+    // No call ends a handle, so those of a loop's earlier round go when the next is made.
+    let group = &mut groups.0[step.makes];
+    if !group.members.iter().any(is_valid_handle) {
+        group.live = 0;
+    }
+    derive_from_blocks(groups, step, |block| {
+        let handle = create_one(run, &step.context, step.window, block)?;
+        Some(Object::IpcHandle(Box::new(handle)))
+    });
+}
+
+fn is_valid_handle(object: &Object) -> bool {
+    matches!(object, Object::IpcHandle(handle) if handle.is_valid())
+}
+
+/// Makes an IPC handle of any range, and returns it.
+pub fn request(
+    run: &mut Run<impl Executor>,
+    context: &Context,
+    site: Site,
+    cost: Cost,
+) -> Option<[u64; 4]> {
+    if run.omits(Circumstance::IpcExport) {
+        return None;
+    }
+    let (_, values) = calls::ipc_create(Extent::new(site.arguments[0], site.bytes));
+    let [first, _] = run.call(context, &site, &values).ok()?;
+    let mut state = run.state();
+    if state.passes == 1 {
+        state.ipc_exports = state.ipc_exports.plus(cost);
+    }
+    drop(state);
+    Some(run.executor.ipc_handle(first))
+}
+
+fn create_one(
+    run: &mut Run<impl Executor>,
+    context: &Context,
+    window: Window,
+    block: &mut Block,
+) -> Option<IpcHandle> {
+    let part = part_of(run, window, block.extent.bytes, Some(block.memory()));
+    let range = block.extent.part(&part);
+    let is_part = range != block.extent;
+    if is_part && run.is_mistake(context, "an IPC handle must be of a whole block") {
+        return None;
+    }
+    let site = Site::on(Call::IpcCreate, block.kind, range).under(Circumstance::Part, is_part);
+    let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can have an IPC handle");
+    let cost = Cost::buffer(run.world.machine.gpu_of(block.memory()), block.extent.bytes);
+    let words = request(run, &context.breaking(of_host), site, cost).filter(|_| !is_part)?;
+    let backing = sharing::share(run, block);
+    Some(IpcHandle {
+        words,
+        kind: block.kind,
+        physical: Arc::clone(&backing.physical),
+        exporter: Arc::downgrade(&backing),
+    })
+}
+
+pub fn attach(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &IpcAttach) {
+    let used = step.operands[0];
+    if run.omits(Circumstance::AfterImport) {
+    } else if groups.0[used.group].kind() != Some(Kind::IpcHandle) {
+        derive_from_blocks(groups, step, |block| {
+            let handle = create_one(run, &step.context, Window::default(), block)?;
+            attach_one(run, step, keys, &handle)
+        });
+    } else {
+        // As with any object, one that is gone is passed only if no other is picked.
+        let is_stale = !groups.live(used).any(is_valid_handle);
+        derive(run, groups, step, |run, step, object| match object {
+            Object::IpcHandle(handle) if is_stale || handle.is_valid() => {
+                attach_one(run, step, keys, handle)
+            }
+            _ => None,
+        });
+    }
+}
+
+/// The agents that the call is given, and the GPUs that can then reach the memory.
+fn agents(
+    run: &Run<impl Executor>,
+    step: &Planned,
+    keys: &IpcAttach,
+    handle: &IpcHandle,
+) -> [Vec<AgentId>; 2] {
+    let (machine, memory) = (run.world.machine, handle.physical.memory);
+    let listed = match keys.agents {
+        Some(_) => step.agents.clone(),
+        None => Vec::from_iter(machine.gpu_of(memory)),
+    };
+    let mut gpus = run.world.only_gpus(&listed);
+    if listed.is_empty() {
+        let used = machine
+            .agents_of(AgentKind::Gpu)
+            .filter(|gpu| run.world.demand.gpus.contains(gpu));
+        gpus.extend(used.filter(|&gpu| machine.can_reach(gpu, memory)));
+    }
+    [listed, gpus]
+}
+
+fn attach_one(
+    run: &mut Run<impl Executor>,
+    step: &Planned,
+    keys: &IpcAttach,
+    handle: &IpcHandle,
+) -> Option<Object> {
+    let (context, physical, buffer) = (&step.context, &handle.physical, handle.buffer());
+    let bytes = keys.size.map_or(physical.bytes, |size| {
+        bytes_of(run, size, Some(physical.memory))
+    });
+    let broken_rule = match buffer {
+        None => Some("the memory of this IPC handle has been freed"),
+        _ => (bytes != physical.bytes).then_some("`size` must be the whole block's"),
+    };
+    if broken_rule
+        .is_some_and(|rule| run.is_mistake(context, rule) || run.omits(Circumstance::WrongObject))
+    {
+        buffer.into_iter().for_each(|it| run.drop_backing(it));
+        return None;
+    } else if broken_rule.is_some() {
+        run.note(Circumstance::WrongObject);
+    }
+    let [listed, gpus] = agents(run, step, keys, handle);
+    let (call, values) = calls::ipc_attach(&handle.words, bytes, &listed);
+    let site = Site::new(call, handle.kind, [0, bytes], bytes);
+    let site = site.under(
+        Circumstance::FreedExport,
+        buffer.is_some() && physical.state().is_freed,
+    );
+    let (address, buffer) = match (run.make(context, &site, &values), buffer) {
+        (Ok(address), Some(buffer)) if broken_rule.is_none() => (address, buffer),
+        (reply, buffer) => {
+            if let Ok(address) = reply {
+                give_back_at_once(run, site, handle, address, gpus);
+            }
+            buffer.into_iter().for_each(|it| run.drop_backing(it));
+            return None;
+        }
+    };
+    let backing = sharing::charge_import(run, buffer);
+    let mut block = sharing::view(run, address, backing, Import::Ipc(address));
+    block.extras_mut().gpus = Some(gpus);
+    results::aligned(run, &site, address, crate::PAGE_BYTES);
+    query::block(run, &mut block);
+    let mut view = Object::Block(block);
+    if let Some(surface) = content::surface(run, &view, None, Purpose::Read) {
+        let is_reusable = physical.state().freed_fragment;
+        shows(
+            run,
+            site.under(Circumstance::FreedFragment, is_reusable),
+            surface,
+            view.stamp(),
+        );
+    }
+    if view.stamp().bytes() == 0 {
+        content::refresh(run, &mut view);
+    }
+    Some(view)
+}
+
+/// Checks that what the call at `site` attached holds what was last written to the exported block.
+fn shows(run: &mut Run<impl Executor>, site: Site, surface: Surface, stamp: Stamp) {
+    for part in stamp.windows(surface.extent.bytes) {
+        let probe = Probe::Contents(surface, part, stamp.pattern(), Flaw::WrongMemory);
+        run.executor.probe(site, probe);
+    }
+    run.perform(Action::Flush);
+}
+
+/// Detaches what a stale handle or a wrong length has attached. A handle names one object, so that
+/// must be the memory which it was made of, and not whatever has taken its place.
+fn give_back_at_once(
+    run: &mut Run<impl Executor>,
+    site: Site,
+    handle: &IpcHandle,
+    address: u64,
+    gpus: Vec<AgentId>,
+) {
+    // Only its first page is sure to be there.
+    let extent = Extent::new(address, handle.physical.bytes.min(crate::PAGE_BYTES));
+    let mut block = Block::new(
+        extent,
+        handle.physical.memory,
+        Via::Pool,
+        MemoryKind::Shared,
+    );
+    block.extras_mut().gpus = Some(gpus);
+    let surface = content::surface(run, &Object::Block(block), None, Purpose::Read);
+    if let Some(surface) = surface.filter(|_| run.world.runs(Check::Content)) {
+        let stamp = handle.physical.state().stamp;
+        shows(run, site, surface, stamp);
+    }
+    run.note(Circumstance::AfterImport);
+    let site = Site::at(Call::IpcDetach, MemoryKind::Shared, address);
+    let _ = run.executor.call(None, &site, &[Address(address)]);
+}
