@@ -220,6 +220,7 @@ fn the_shim_survives_rough_use() {
         "closed_descriptors",
         "children",
         "scoped_fault",
+        "no_descriptors",
     ] {
         cases.case(name, &["--driver-log", name]).exits(0);
     }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use hsa_stress_emulator::driver::{Driver, Fork, Host, Result};
 use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE, Errno, Launch};
 
-use crate::linux::{self, Linux, sys, token};
+use crate::linux::{self, Linux, device_file, sys, token};
 use crate::watched;
 
 /// The exit code for settings that cannot be read, as for any bad input to the command.
@@ -70,7 +70,9 @@ fn boot() -> Option<&'static Instance> {
     while BOOTING.swap(std::process::id(), Acquire) == std::process::id() {
         std::thread::yield_now();
     }
-    if current().is_none() {
+    // With no descriptor to spare, the program's call goes on to Linux and fails as it would have.
+    let can_open = || device_file::reopen(libc::O_CLOEXEC).map(sys::close) != Err(Errno::EMFILE);
+    if current().is_none() && can_open() {
         let launch = Launch::from_env().unwrap_or_else(|error| linux::exit(BAD_SETTINGS, &error));
         let instance = join(launch).unwrap_or_else(|errno| {
             let cause = match errno {

@@ -215,6 +215,20 @@ static void server(void) {
     while (getchar() != EOF) {}
 }
 
+/* Inherits a dmabuf of another device. */
+static void stranger(void) {
+    acquire();
+    FAILS(ioctl(kfd, IMPORT_DMABUF, &(struct import_dmabuf){SIZE, 0, gpu_id, PEER}), EINVAL);
+}
+
+static void other_device(void) {
+    begin();
+    dup2(lone_dmabuf(0), PEER);
+    setenv("HSA_STRESS_DRIVER_DEVICE", "", 1);
+    execl(program, program, "stranger", NULL);
+    CHECK(0);
+}
+
 static void print_usage(void) { printf("%lld MiB, %d processes\n", vram_used() / MIB, count_entries(KFD_PROCESSES)); }
 
 /* Closes every descriptor where the shim cannot see it. */
@@ -228,5 +242,6 @@ int main(int argc, char **argv) {
     program = argv[0];
     CASE(sockets); CASE(importer); CASE(inheritance); CASE(heir); CASE(forked_mappings); CASE(forked_devices);
     CASE(budget); CASE(holder); CASE(kills); CASE(server); CASE(print_usage); CASE(print_usage_after_closing);
+    CASE(other_device); CASE(stranger);
     return 2;
 }

@@ -40,6 +40,11 @@ fn a_forked_child_may_use_the_render_node_but_not_kfd() {
 }
 
 #[test]
+fn another_devices_dmabuf_is_refused() {
+    on_driver().case("other_device", &[]).exits(0);
+}
+
+#[test]
 fn processes_share_one_budget() {
     on_driver().on("tiny", "budget").exits(0);
 }

@@ -10,6 +10,13 @@ static void malformed(void) {
     FAILS(ioctl(kfd, KFD(0x01, uint64_t), guarded), EFAULT);
     struct alloc_memory buffer = new_buffer(MIB, MIB);
     FAILS(ioctl(kfd, MAP_MEMORY, &(struct map_memory){buffer.handle, (uint32_t *)8, 1}), EFAULT);
+    /* An argument may be unaligned, and may span two pages. */
+    char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int at = 4091; at <= 4092; at++) {
+        EQUAL(ioctl(kfd, KFD(0x01, uint64_t), pages + at), 0);
+        CHECK(pages[at] == 1 && pages[at + 4] == 23);
+    }
+    FAILS(ioctl(kfd, ALLOC_MEMORY, guarded + 4088), EFAULT);
     FAILS(ioctl(kfd, KFD(0x7f, uint64_t), guarded), ENOTTY);
     FAILS(map_buffer(buffer, MIB + 1), EINVAL);
     FAILS(mremap(map_buffer(buffer, MIB), MIB, 2 * MIB, MREMAP_MAYMOVE), EFAULT);
@@ -77,6 +84,16 @@ static void closed_descriptors(void) {
     for (int fd = 3; fd <= 20; fd++) CHECK(!fstat(fd, &status) && S_ISREG(status.st_mode) && !status.st_size);
 }
 
+/* The first call finds no descriptor free, and a later one does. */
+static void no_descriptors(void) {
+    struct rlimit before;
+    getrlimit(RLIMIT_NOFILE, &before);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, before.rlim_max});
+    FAILS(open("/dev/kfd", O_RDWR), EMFILE);
+    setrlimit(RLIMIT_NOFILE, &before);
+    acquire();
+}
+
 static void *churn(void *unused) {
     for (;;) EQUAL(ioctl(kfd, FREE_MEMORY, &(uint64_t){new_buffer(0, 4096).handle}), 0);
     return NULL;
@@ -128,6 +145,6 @@ static void scoped_fault(void) {
 int main(int argc, char **argv) {
     alarm(60);
     CASE(malformed); CASE(last_reference); CASE(other_files); CASE(closed_descriptors); CASE(children);
-    CASE(scoped_fault);
+    CASE(scoped_fault); CASE(no_descriptors);
     return 2;
 }

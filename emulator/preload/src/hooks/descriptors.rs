@@ -9,13 +9,14 @@ use libc::{FILE, off_t};
 use super::or_errno;
 use crate::control::as_caller;
 use crate::instance::{change_descriptors, with_any_descriptor, with_descriptor};
-use crate::linux::{device_file, sys};
+use crate::linux::{checked, device_file, sys};
 use crate::real_device::is_accelerator;
 use crate::watched;
 
 hook!(ioctl: fn(fd: c_int, request: c_ulong, argument: u64) -> c_int = |pass| {
     // Like the kernel, look only at the low half: callers sign-extend it at times.
-    with_descriptor(fd, |driver| as_caller(|caller| driver.ioctl(caller, fd, request as u32, argument)))
+    let answer = |driver: &Driver| as_caller(|caller| driver.ioctl(caller, fd, request as u32, argument));
+    checked::with_stack_page(|| with_descriptor(fd, answer))
         .or_else(|| is_accelerator(fd, c"").then_some(Err(Errno::ENODEV)))
         .map_or_else(pass, |result| or_errno(result.map(|()| 0), -1))
 });

@@ -1,4 +1,4 @@
-//! Saves the engines from repeating, for each packet, the system calls that check a page or a
+//! Saves repeating, for each packet or ioctl, the system calls that check a page or a
 //! descriptor. All of this is used under the driver's lock.
 
 use std::cell::Cell;
@@ -26,6 +26,19 @@ thread_local! {
     /// The descriptor that it has checked there, and when that check lapses.
     static DESCRIPTOR: Cell<Option<i32>> = const { Cell::new(None) };
     static LEASE_ENDS: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// The page of a live frame of its stack, or 0.
+    static STACK_PAGE: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Runs `work`, which need not check the page of this frame. An ioctl's argument usually lies there,
+/// in the frame of its caller.
+#[inline(always)]
+pub fn with_stack_page<T>(work: impl FnOnce() -> T) -> T {
+    let marker = 0u8;
+    let outer = STACK_PAGE.replace(&raw const marker as u64 & !4095);
+    let result = work();
+    STACK_PAGE.set(outer);
+    result
 }
 
 /// See `Host::begin_shift`.
@@ -49,7 +62,7 @@ pub fn end_shift(is_followed: &dyn Fn(u64) -> bool) {
     }
 }
 
-pub fn is_in_shift() -> bool {
+fn is_in_shift() -> bool {
     IN_SHIFT.get()
 }
 
@@ -65,7 +78,9 @@ pub fn page(address: u64, write: bool, check: impl FnOnce() -> bool) -> bool {
     let start = address & !4095;
     let wanted = start | u64::from(write);
     let covers = |known: u64| known == wanted || known == start | WRITABLE;
-    let is_known = start != 0 && PAGES.iter().any(|it| covers(it.load(Relaxed) & !FOLLOWED));
+    let is_known = start != 0
+        && (start == STACK_PAGE.get()
+            || PAGES.iter().any(|it| covers(it.load(Relaxed) & !FOLLOWED)));
     let holds = is_known || check();
     if holds && !is_known && is_in_shift() {
         PAGES[ADDED.fetch_add(1, Relaxed) % SLOTS].store(wanted, Relaxed);

@@ -103,8 +103,9 @@ fn attach() -> DeviceFile {
     );
     // A process that has been given another profile is on another machine.
     let profile = variable(PROFILE_VARIABLE).map(|(_, text)| text);
-    let profile = BuildHasherDefault::<DefaultHasher>::new().hash_one(profile);
-    let name = format!("/dev/dri/emulated-{id}-{profile:x}");
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&id, profile));
+    // It is short, since Linux spells it out for each buffer in `/proc/self/maps`.
+    let name = format!("/dev/dri/{:012x}", hash >> 16);
 
     let found = inherited.and_then(|(usual_fd, _)| {
         if has_name(&format!("/proc/self/fd/{usual_fd}"), &name) {

@@ -112,8 +112,7 @@ impl Linux {
 impl Host for Linux {
     fn read(&self, from: Location, bytes: &mut [u8]) -> Result {
         if let Location::Process(address) = from
-            && checked::is_in_shift()
-            && user::load_all(address, bytes).is_ok()
+            && user::load_words(address, bytes).is_ok()
         {
             return Ok(());
         }
@@ -123,6 +122,12 @@ impl Host for Linux {
     }
 
     fn write(&self, to: Location, bytes: &[u8]) -> Result {
+        if let Location::Process(address) = to
+ // SAFETY: it is memory that the program offered.
+ && unsafe { user::store_words(address, bytes) }.is_ok()
+        {
+            return Ok(());
+        }
         let from = Location::Process(bytes.as_ptr() as u64);
         self.copy(to, from, bytes.len() as u64)
             .map_err(|_| Errno::EFAULT)

@@ -116,25 +116,46 @@ unsafe fn probe<'a>(address: u64, write: bool) -> Result<&'a AtomicU64> {
     Ok(unsafe { AtomicU64::from_ptr(address as *mut u64) })
 }
 
-/// Reads whole, aligned 32-bit words. That takes no system call if their pages have been reached
-/// before.
-pub fn load_all(address: u64, bytes: &mut [u8]) -> Result {
-    let ((words, []), 0) = (bytes.as_chunks_mut::<4>(), address % 4) else {
+/// Visits the aligned 32-bit words of a short span. That takes one cheap system call for each page,
+/// or none if the page has been reached before.
+fn for_each_word(
+    address: u64,
+    length: usize,
+    write: bool,
+    mut visit: impl FnMut(usize, &AtomicU32),
+) -> Result {
+    if length > 4096 || !(address | length as u64).is_multiple_of(4) {
         return Err(Errno::EINVAL);
-    };
-    for (word, at) in words.iter_mut().zip((address..).step_by(4)) {
+    }
+    for index in 0..length / 4 {
+        let at = address.wrapping_add(4 * index as u64);
         // SAFETY: the word is aligned, and its page has been probed. Calls that unmap or protect wait
         // for the lock that we hold.
         unsafe {
-            if at == address || at % 4096 == 0 {
-                probe(at & !7, false)?;
+            if index == 0 || at.is_multiple_of(4096) {
+                probe(at & !7, write)?;
             }
-            *word = AtomicU32::from_ptr(at as *mut u32)
-                .load(Relaxed)
-                .to_ne_bytes();
+            visit(index, AtomicU32::from_ptr(at as *mut u32));
         }
     }
     Ok(())
+}
+
+/// A quicker way to read, which refuses what is long or unaligned.
+pub fn load_words(address: u64, bytes: &mut [u8]) -> Result {
+    for_each_word(address, bytes.len(), false, |index, word| {
+        bytes.as_chunks_mut().0[index] = word.load(Relaxed).to_ne_bytes();
+    })
+}
+
+/// The same, to write.
+///
+/// # Safety
+/// Whatever is mapped at `address` may be overwritten.
+pub unsafe fn store_words(address: u64, bytes: &[u8]) -> Result {
+    for_each_word(address, bytes.len(), true, |index, word| {
+        word.store(u32::from_ne_bytes(bytes.as_chunks().0[index]), Relaxed);
+    })
 }
 
 pub fn load(address: u64) -> Result<u64> {
