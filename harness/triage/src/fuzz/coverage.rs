@@ -7,7 +7,8 @@ use std::collections::{HashMap, HashSet};
 
 use hsa_stress_model::machine::MemoryId;
 use hsa_stress_protocol::results::Outcome;
-use hsa_stress_scenario::{Kind, Mistake, Op, Status, Via, walk};
+use hsa_stress_scenario::op::{End, FreeVia, ImportVia, Start};
+use hsa_stress_scenario::{Expect, Kind, Mistake, Op, Status, Step, Via, walk};
 
 use super::generate::Case;
 
@@ -18,10 +19,14 @@ pub struct Setting {
     pub looped: bool,
     pub restarted: bool,
     pub faulty: bool,
+    /// How its process began, unless that is the worker.
+    pub start: Option<Start>,
+    /// Whether other processes run at the same time.
+    pub racing: bool,
 }
 
 impl Setting {
-    /// Whether the step runs once, on the main thread.
+    /// Whether the step runs once, on the main thread of its process.
     pub fn is_top(self) -> bool {
         !self.threads && !self.looped
     }
@@ -36,27 +41,60 @@ pub struct Condition {
     /// A coarse logarithm of its size.
     pub magnitude: u32,
     /// A bit for each thing that has been done to it.
-    pub marks: u16,
+    pub marks: u32,
+}
+
+/// The keys that make an operation take another path through the runtime.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Variant {
+    Plain,
+    Mistake(Mistake),
+    Free(Option<FreeVia>),
+    Import(Option<ImportVia>),
+    Chain,
+    ListedAgents,
+    Restart { keeps: bool, unloads: bool },
+    AtStart,
+    Processes(Start, End),
+}
+
+impl Variant {
+    fn of(op: &Op) -> Self {
+        match op {
+            Op::Misuse(keys) => Self::Mistake(keys.case),
+            Op::Free(keys) => Self::Free(keys.via),
+            Op::Import(keys) => Self::Import(keys.via),
+            Op::Copy(keys) if keys.chain == Some(true) => Self::Chain,
+            Op::IpcAttach(keys) if keys.agents.is_some() => Self::ListedAgents,
+            Op::Reinit(keys) => Self::Restart {
+                keeps: keys.keep == Some(true),
+                unloads: keys.unload == Some(true),
+            },
+            Op::Inject(keys) if keys.is_at_start() => Self::AtStart,
+            _ => op
+                .processes()
+                .map_or(Self::Plain, |it| Self::Processes(it.start, it.end)),
+        }
+    }
 }
 
 /// An operation, with the state that it meets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Situation {
     op: &'static str,
-    mistake: Option<Mistake>,
+    variant: Variant,
+    /// Whether it passes only part of its object.
+    is_partial: bool,
     state: Option<Condition>,
     setting: Setting,
 }
 
 impl Situation {
     pub fn of(op: &Op, state: Option<Condition>, setting: Setting) -> Self {
-        let mistake = match op {
-            Op::Misuse(keys) => Some(keys.case),
-            _ => None,
-        };
         Self {
             op: op.word(),
-            mistake,
+            variant: Variant::of(op),
+            is_partial: op.row().window != Default::default(),
             state,
             setting,
         }
@@ -72,13 +110,20 @@ pub struct Coverage {
     seen: HashSet<(Situation, Status)>,
 }
 
-/// Each situation of a case, with each status that its step allows.
+/// The statuses that a step is written to get. One that allows any counts as a single attempt.
+fn sought(step: &Step) -> &[Status] {
+    match &step.expect {
+        None => &[Status::SUCCESS],
+        Some(Expect::Any) => &[Status::ERROR],
+        Some(listed) => listed,
+    }
+}
+
+/// Each situation of a case, with each status that its step seeks.
 fn aims(case: &Case) -> HashSet<(Situation, Status)> {
     let steps = walk(&case.scenario.steps).zip(&case.situations);
-    let aims = steps.flat_map(|(step, &situation)| {
-        let allowed = step.expect.as_deref().unwrap_or(&[Status::SUCCESS]);
-        allowed.iter().map(move |&status| (situation, status))
-    });
+    let aims = steps
+        .flat_map(|(step, &situation)| sought(step).iter().map(move |&status| (situation, status)));
     aims.collect()
 }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::plan::unmet;
 use hsa_stress_model::signature::{Flaw, Signature};
-use hsa_stress_protocol::results::{Excuse, Outcome};
+use hsa_stress_protocol::results::{Excuse, Outcome, Verdict};
 use hsa_stress_scenario::{Check, Trial};
 use hsa_stress_supervisor::known::KnownFailures;
 use hsa_stress_supervisor::{Target, TrialOptions, run_trial};
@@ -109,6 +109,7 @@ pub fn fuzz<E>(
             unshrunk: VecDeque::new(),
             shrinking: 0,
             stopped: false,
+            lacks_legacy_ipc: false,
         }),
     };
     std::thread::scope(|scope| {
@@ -148,6 +149,8 @@ struct Shared {
     /// The threads that are shrinking.
     shrinking: usize,
     stopped: bool,
+    /// Whether a case has been skipped for that, which only a worker can find out.
+    lacks_legacy_ipc: bool,
 }
 
 enum Task {
@@ -217,9 +220,11 @@ impl Campaign<'_> {
         let mut cases = seeds.map(|seed| case(seed.into()));
         let shared = self.shared();
         cases.sort_by_cached_key(|case| shared.coverage.novelty(case));
+        let lacks_legacy_ipc = shared.lacks_legacy_ipc;
         drop(shared);
         let allowed = |case: &Case| {
-            !case.scenario.steps.is_empty()
+            let is_skipped = case.uses_legacy_ipc && lacks_legacy_ipc;
+            !(case.scenario.steps.is_empty() || is_skipped)
                 && unmet(&case.scenario, self.machine, &offered).is_none()
         };
         cases.into_iter().rev().find(allowed)
@@ -260,6 +265,7 @@ impl Campaign<'_> {
         }
 
         let mut shared = self.shared();
+        shared.lacks_legacy_ipc |= case.uses_legacy_ipc && outcome.verdict == Verdict::Skipped;
         shared.coverage.record(&case, &outcome);
         shared.progress.busy += begun.elapsed();
         for signature in shared.progress.count(&outcome) {

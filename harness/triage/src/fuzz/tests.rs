@@ -1,7 +1,9 @@
 //! What every generated case must be, on machines with and without each feature.
 
+use std::collections::HashMap;
+
 use hsa_stress_model::machine::Reach;
-use hsa_stress_scenario::{Need, Op, walk};
+use hsa_stress_scenario::{Expect, Kind, Need, Op, Part, walk};
 
 use super::*;
 
@@ -52,6 +54,76 @@ fn cases_are_valid_and_cover_every_operation() {
     let machine = machine(&FEATURES, Reach::OnRequest);
     let used = operations(&machine, &[HARDWARE, EMULATOR].concat());
     assert_eq!(used, Op::WORDS.iter().copied().collect());
+}
+
+/// Many cases of a machine that has everything.
+fn many_cases() -> impl Iterator<Item = Case> {
+    let newest = [Need::UnregisteredReserve, Need::DmabufFlags];
+    let machine = machine(&[&FEATURES[..], &newest].concat(), Reach::OnRequest);
+    let offered = HARDWARE.into_iter().chain(EMULATOR).collect();
+    (0..2000).map(move |seed| generate(seed, &machine, &offered))
+}
+
+#[test]
+fn cases_use_the_keys_that_choose_another_path() {
+    let mut unused = Vec::from_iter(
+        "copy offset, copy from-offset, copy size, copy chain, fill offset, fill size, \
+         lock offset, lock size, export offset, export size, export flags, retain offset, \
+         prefetch offset, prefetch size, set-access offset, set-access size, free via, import via, \
+         svm-set offset, svm-set size, svm-set in-place, svm-set no-access, svm-set coarse, \
+         svm-set read-only, svm-set hive-local, svm-set gpu-exec, svm-set granularity, \
+         ipc-create offset, ipc-create size, ipc-attach agents, ipc-attach size, ipc-attach expect, \
+         process start, process end, parallel processes, parallel start, parallel end, \
+         reinit keep, reinit unload, inject at-start, reserve align, reserve flags"
+            .split(", ")
+            .filter_map(|pair| pair.split_once(' ')),
+    );
+    for case in many_cases() {
+        for step in walk(&case.scenario.steps) {
+            let is_used = |key| {
+                let text = step.to_string();
+                text.lines()
+                    .take(1)
+                    .any(|keys| keys.contains(&format!(" {key} = ")))
+            };
+            unused.retain(|&(word, key)| word != step.op.word() || !is_used(key));
+        }
+    }
+    assert_eq!(unused, []);
+}
+
+#[test]
+fn cases_pair_every_call_with_every_kind_of_object_that_is_defined() {
+    let (mut wanted, mut written) = (BTreeSet::new(), BTreeSet::new());
+    for case in many_cases() {
+        // The kind of each group, and whether it is gone.
+        let mut groups = HashMap::new();
+        for step in walk(&case.scenario.steps) {
+            let (word, row) = (step.op.word(), step.op.row());
+            let operands = || row.operands.into_iter().flatten();
+            let states = Vec::from_iter(operands().map(|it| groups[&it.objects.name]));
+            written.extend(states.iter().map(|&(kind, is_gone)| (word, kind, is_gone)));
+            let is_defined = !(row.trusts_operands || row.has_no_status || word == "fault");
+            if is_defined && !states.is_empty() {
+                let pairings = Kind::ALL
+                    .iter()
+                    .flat_map(|&it| [(word, it, false), (word, it, true)]);
+                wanted.extend(pairings);
+            }
+            if let Some((name, made)) = row.result {
+                let kind = made.kind(states.first().map(|it| it.0)).unwrap();
+                groups.insert(name, (kind, false));
+            }
+            let ends = step.op.destroys() && !step.must_fail() && step.expect != Some(Expect::Any);
+            for ended in operands().filter(|it| ends && it.objects.part == Part::All) {
+                groups.get_mut(&ended.objects.name).unwrap().1 = true;
+            }
+        }
+    }
+    // Forgetting an IPC handle is no call.
+    wanted.remove(&("close", Kind::IpcHandle, true));
+    assert!(wanted.len() > 300, "only {} pairings", wanted.len());
+    assert_eq!(&wanted - &written, BTreeSet::new());
 }
 
 #[test]

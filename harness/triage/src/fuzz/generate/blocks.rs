@@ -1,21 +1,23 @@
-//! Moves on blocks and on ordinary pages.
+//! Moves on blocks, and on any memory.
 
 use hsa_stress_model::machine::{AgentId, Reach};
 use hsa_stress_model::plan::{KERNEL_COPY_BYTES, copy_kernel};
-use hsa_stress_scenario::op::{
-    Alloc, AllowAccess, CopyKeys, Fill, How, Lock, Prefetch, Query, SvmSet, Touch, Toward,
-};
+use hsa_stress_scenario::op::{Alloc, AllowAccess, CopyKeys, Fill, How, Query, Touch, Toward};
 use hsa_stress_scenario::{
-    AgentKind, AgentRef, Flag, Grain, Kind, Need, Op, Size, Status as S, Via,
+    AgentRef, Flag, Grain, Kind, Need, Op, Size, Status as S, Via, Window, limits,
 };
 use rand::RngExt;
 
 use super::Generator;
 use super::object::{Live, Mark};
-use super::style::{MIB, NamedPlace, sources};
+use super::style::{MIB, NamedPlace};
 
 /// The largest objects whose every byte is touched.
 const WHOLE_BYTES: u64 = 4 * MIB;
+
+fn is_queryable(kind: Kind) -> bool {
+    !kind.is_descriptor() && kind != Kind::IpcHandle
+}
 
 impl Generator<'_> {
     /// The keys that make an object, with defaults left out.
@@ -58,18 +60,6 @@ impl Generator<'_> {
         Some(())
     }
 
-    pub(super) fn alloc_pages(&mut self) -> Option<()> {
-        let cpu = self.machine.agent(AgentKind::Cpu, 0).ok()?;
-        let place = self.machine.place(cpu, Via::System, None).ok()?;
-        let bytes = self.bytes();
-        let count = self.make_room(bytes)?;
-        let mut pages = self.describe(Kind::Pages, place, bytes, count);
-        pages.users.push(cpu);
-        self.step(Op::Alloc(self.keys(&pages, (place, None))), Some(&pages));
-        self.objects.push(pages);
-        Some(())
-    }
-
     /// Writes or verifies, by an agent that has access.
     pub(super) fn touch(&mut self) -> Option<()> {
         let object = self.find(Live::is_memory)?;
@@ -92,7 +82,7 @@ impl Generator<'_> {
 
     pub(super) fn query(&mut self) -> Option<()> {
         let everything = !self.setting.looped && self.one_in(16);
-        let object = self.find(|object| !object.is_descriptor() && !everything);
+        let object = self.find(|object| !everything && is_queryable(object.kind));
         // Other threads change the table of handles, which the runtime reads without a lock.
         let unsafe_now = |object: &Live| self.setting.threads && object.kind == Kind::Handle;
         if object.as_ref().map_or(!everything, unsafe_now) {
@@ -125,14 +115,14 @@ impl Generator<'_> {
             let small = block.bytes * block.count <= WHOLE_BYTES;
             block.bytes >= 4 && small && (kernels || !block.is(Mark::OnGpu))
         })?;
-        let words = self.rng.random_range(1..=block.bytes / 4);
+        let Window { offset, size } = self.window(block.bytes, 4);
         let keys = Fill {
             name: block.all(),
             value: self
                 .maybe(&[0, u32::MAX])
                 .unwrap_or_else(|| self.rng.random()),
-            size: self.maybe(&[Size::bytes(4 * words)]),
-            offset: None,
+            size,
+            offset,
         };
         self.step(Op::Fill(keys), Some(&block));
         Some(())
@@ -150,30 +140,43 @@ impl Generator<'_> {
             })
         };
         let usable = |object: &Live| object.is_memory() && !object.is(Mark::Doubtful);
-        let to = self.find(|to| usable(to) && to.count <= 16)?;
+        let to = self.find(|to| usable(to) && to.count <= limits::CHAIN as u64)?;
         let from = self.find(|from| {
             usable(from) && from.origin != to.origin && serves(from, &to) && serves(&to, from)
         })?;
         let kernels = self.has(Need::KernelDispatch).is_some();
         let gpus = [engine(&from), engine(&to)];
-        let can = |how, bytes| kernels || copy_kernel(how, gpus, bytes).is_none();
+        let is_chain = to.count > 1 && self.one_in(2);
+        let routes = [gpus, if is_chain { [gpus[1]; 2] } else { gpus }];
+        let can = |how, bytes| {
+            kernels
+                || routes
+                    .iter()
+                    .all(|&it| copy_kernel(how, it, bytes).is_none())
+        };
         let plain = ![&from, &to].iter().any(|object| object.is(Mark::Vmem));
-        let fits = from.bytes.min(to.bytes);
+        let shorter = from.bytes.min(to.bytes);
+        let offset = self.one_in(3).then(|| self.offset(shorter, 1));
+        let from_offset = (!is_chain && self.one_in(4)).then(|| self.offset(from.bytes, 1));
+        let fits =
+            (to.bytes - offset.unwrap_or(0)).min(from.bytes - from_offset.or(offset).unwrap_or(0));
         let most = fits.min(if can(How::Async, WHOLE_BYTES) {
             WHOLE_BYTES
         } else {
             KERNEL_COPY_BYTES - 1
         });
-        let some = self.rng.random_range(1..=most);
+        let some = self.offset(most, 1) + 1;
         let bytes = self.maybe(&[some]).unwrap_or(most);
         let keys = CopyKeys {
             from: from.all(),
             to: to.all(),
             how: self
                 .maybe(&[How::Sync])
-                .filter(|&how| plain && can(how, bytes)),
-            size: (bytes != fits).then_some(Size::bytes(bytes)),
-            ..Default::default()
+                .filter(|&how| plain && !is_chain && can(how, bytes)),
+            offset: offset.map(Size::bytes),
+            from_offset: from_offset.map(Size::bytes),
+            size: (bytes != shorter).then_some(Size::bytes(bytes)),
+            chain: is_chain.then_some(true),
         };
         self.step(Op::Copy(keys), Some(&to));
         Some(())
@@ -187,7 +190,7 @@ impl Generator<'_> {
     }
 
     /// Does something to an object, or undoes it if it has been done.
-    fn toggle(&mut self, object: &Live, mark: Mark, [set, clear]: [Op; 2]) {
+    pub(super) fn toggle(&mut self, object: &Live, mark: Mark, [set, clear]: [Op; 2]) {
         self.step(if object.is(mark) { clear } else { set }, Some(object));
         self.mark(object, mark, !object.is(mark));
     }
@@ -199,13 +202,6 @@ impl Generator<'_> {
         Some(())
     }
 
-    pub(super) fn register(&mut self) -> Option<()> {
-        let pages = self.obtain(Kind::Pages, |_| true)?;
-        let ops = [Op::Register(pages.on()), Op::Deregister(pages.on())];
-        self.toggle(&pages, Mark::Registered, ops);
-        Some(())
-    }
-
     pub(super) fn assign(&mut self) -> Option<()> {
         let memories = &self.machine.memories;
         let coarse = |block: &Live| memories[block.place.memory].grain == Some(Grain::Coarse);
@@ -213,72 +209,6 @@ impl Generator<'_> {
         let agent = self.any(&block.users).map(|agent| self.label(agent));
         let name = block.all();
         self.step(Op::Assign(Toward { name, agent }), Some(&block));
-        Some(())
-    }
-
-    pub(super) fn lock(&mut self) -> Option<()> {
-        let free = |pages: &Live| !pages.is(Mark::LockedTwice) && !pages.is(Mark::Managed);
-        let pages = self.obtain(Kind::Pages, free)?;
-        let again = pages.is(Mark::Locked);
-        let gpus = self.gpus();
-        let listed = self.one_in(2).then(|| self.some_of(&gpus));
-        let pools = sources(self.machine).into_iter();
-        let own =
-            pools.filter(|(place, _)| place.agent == pages.place.agent && place.via == Via::Pool);
-        let keys = Lock {
-            name: pages.all(),
-            agents: listed.as_ref().map(|listed| self.labels(listed)),
-            memory: self.maybe(&own.filter_map(|(_, key)| key).collect::<Vec<_>>()),
-            ..Default::default()
-        };
-        self.step(Op::Lock(keys), Some(&pages));
-        let lock = if again {
-            Mark::LockedTwice
-        } else {
-            Mark::Locked
-        };
-        self.mark(&pages, lock, true);
-        self.update(&pages, |pages| {
-            pages.users.truncate(1);
-            pages.users.extend(listed.unwrap_or(gpus));
-        });
-        Some(())
-    }
-
-    pub(super) fn unlock(&mut self) -> Option<()> {
-        let pages = self.find(|pages| pages.is(Mark::Locked))?;
-        self.step(Op::Unlock(pages.on()), Some(&pages));
-        let held = [Mark::LockedTwice, Mark::Locked]
-            .into_iter()
-            .find(|&lock| pages.is(lock))?;
-        self.mark(&pages, held, false);
-        self.update(&pages, |pages| pages.users.truncate(1));
-        Some(())
-    }
-
-    /// Sets SVM attributes of ordinary pages, or moves pages that have them.
-    pub(super) fn manage(&mut self) -> Option<()> {
-        self.has(Need::Svm)?;
-        let pages = self.obtain(Kind::Pages, |pages| !pages.is(Mark::Locked))?;
-        let gpu = self.any(&self.gpus()).map(|gpu| self.label(gpu))?;
-        let (name, agent) = (pages.all(), self.any(&[AgentRef::CPU, gpu]));
-        let op = if pages.is(Mark::Managed) && self.one_in(2) {
-            Op::Prefetch(Prefetch {
-                name,
-                agent,
-                ..Default::default()
-            })
-        } else {
-            Op::SvmSet(SvmSet {
-                name,
-                agents: Some(self.labels(&self.gpus())),
-                preferred: agent.filter(|_| self.one_in(2)),
-                read_mostly: self.maybe(&[true, false]),
-                ..Default::default()
-            })
-        };
-        self.step(op, Some(&pages));
-        self.mark(&pages, Mark::Managed, true);
         Some(())
     }
 }

@@ -1,7 +1,9 @@
 //! Moves that hold other steps, or that act on the whole runtime.
 
+use std::mem::take;
+
 use hsa_stress_scenario::op::{
-    Action, Alloc, Each, Nothing, Of, Parallel, Query, Random, Repeat, Touch, Toward,
+    Action, Alloc, Each, Nothing, Of, Parallel, Query, Random, Reinit, Repeat, Touch, Toward,
 };
 use hsa_stress_scenario::{Distribution, Kind, Need, Op, Part, Size, SizeRange, Sizes, Time};
 use rand::RngExt;
@@ -9,8 +11,6 @@ use rand::RngExt;
 use super::Generator;
 use super::object::{Live, Mark};
 use super::style::{MIB, PAGE};
-use super::vmem::{Derive, export, import, retain};
-use crate::fuzz::coverage::Setting;
 
 /// Steady churn of small blocks has no reason to pause, so it gets less than the default limit.
 const CHURN_LATENCY: Time = Time(std::time::Duration::from_millis(250));
@@ -19,31 +19,33 @@ impl Generator<'_> {
     /// Writes a step with a body. The body starts with no objects and gives back all that it
     /// makes, so it is valid however often and on however many threads it runs.
     fn block(&mut self, op: Op, body: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
-        let (setting, room_bytes, runs) = (self.setting, self.room_bytes, self.runs);
-        let threads = match &op {
-            Op::Parallel(keys) => keys.threads.map(u64::from),
-            _ => None,
+        let (threads, times) = match &op {
+            Op::Parallel(keys) => (keys.threads.map(u64::from), None),
+            Op::Repeat(keys) => (None, keys.times),
+            _ => (None, None),
         };
-        let times = match &op {
-            Op::Repeat(keys) => keys.times,
-            _ => threads,
-        };
+        self.nest(op, |this| {
+            this.runs *= threads.or(times).unwrap_or(1);
+            this.room_bytes /= 2 * threads.unwrap_or(1);
+            this.setting.threads |= threads.is_some();
+            this.setting.looped |= threads.is_none();
+            body(this);
+            this.destroy_all();
+        })
+    }
+
+    /// Writes a step whose body `body` writes, with no objects at first. What that changes of the
+    /// setting ends with it.
+    pub(super) fn nest(&mut self, op: Op, body: impl FnOnce(&mut Self)) -> Option<()> {
         self.step(op, None);
-        self.runs *= times.unwrap_or(1);
         let mut step = self.steps.pop()?;
-        let steps = std::mem::take(&mut self.steps);
-        let objects = std::mem::take(&mut self.objects);
-        self.room_bytes /= 2 * threads.unwrap_or(1);
-        self.setting = Setting {
-            threads: setting.threads || threads.is_some(),
-            looped: setting.looped || threads.is_none(),
-            ..setting
-        };
+        let steps = take(&mut self.steps);
+        let objects = (take(&mut self.objects), take(&mut self.gone));
+        let outer = (self.setting, self.room_bytes, self.runs, self.depth);
         body(self);
-        self.destroy_all();
         let inner = std::mem::replace(&mut self.steps, steps);
-        (self.objects, self.setting, self.room_bytes) = (objects, setting, room_bytes);
-        self.runs = runs;
+        (self.objects, self.gone) = objects;
+        (self.setting, self.room_bytes, self.runs, self.depth) = outer;
         if inner.is_empty() {
             self.situations.pop();
             return None;
@@ -90,34 +92,46 @@ impl Generator<'_> {
     /// Threads that all make the same call on the same object, and undo it.
     pub(super) fn contend(&mut self) -> Option<()> {
         let op = self.threads()?;
-        let vmem = self.has(Need::Vmem).is_some();
-        let kinds = [
+        let object = self.shareable()?;
+        let rounds = self.looping(128, 1024);
+        self.block(op, |this| this.block(rounds, |this| this.read(&object)))
+    }
+
+    /// One thread that makes the same call on the same object many times, and undoes it.
+    pub(super) fn cycle(&mut self) -> Option<()> {
+        let object = self.setting.is_top().then(|| self.shareable())??;
+        let rounds = self.looping(4, self.affords(8).clamp(4, 256));
+        self.block(rounds, |this| this.read(&object))
+    }
+
+    /// A small group that calls can be made on without changing it.
+    fn shareable(&mut self) -> Option<Live> {
+        let kind = self.any(&[
             Kind::Block,
             Kind::BlockDescriptor,
             Kind::Handle,
+            Kind::HandleDescriptor,
             Kind::Mapping,
-        ];
-        let kind = self.any(&kinds[..if vmem { 4 } else { 2 }])?;
-        let object = self.obtain(kind, |object| object.count <= 2)?;
-        let rounds = self.looping(128, 1024);
-        self.block(op, |this| this.block(rounds, |this| this.read(&object)))
+            Kind::IpcHandle,
+        ])?;
+        self.obtain(kind, |object| object.count <= 2)
     }
 
     /// Writes a step that leaves an object as it is.
     fn read(&mut self, object: &Live) -> Option<()> {
         let exportable = self.has(Need::Dmabuf).is_some() && self.is_gpu(object.place.agent);
-        let op: fn(Derive) -> Op = match object.kind {
-            _ if object.is_descriptor() => import,
-            Kind::Mapping if !self.one_in(3) => retain,
-            Kind::Handle if !self.one_in(3) => |keys| export(keys, None),
-            Kind::Block if exportable && self.one_in(3) => |keys| export(keys, None),
+        match object.kind {
+            Kind::BlockDescriptor | Kind::HandleDescriptor => self.import_from(object),
+            Kind::IpcHandle => self.attach_from(object),
+            Kind::Mapping if !self.one_in(3) => self.retain_from(object),
+            Kind::Handle if !self.one_in(3) => self.export_from(object),
+            Kind::Block if exportable && self.one_in(3) => self.export_from(object),
             _ => {
                 let name = Some(object.all());
                 self.step(Op::Query(Query { name }), Some(object));
-                return Some(());
+                Some(())
             }
-        };
-        self.share(op, object).map(drop)
+        }
     }
 
     /// Threads that divide a group among them, and free what another thread allocated.
@@ -134,7 +148,7 @@ impl Generator<'_> {
             this.step(free, Some(&blocks));
             this.alloc()
         })?;
-        self.objects.retain(|object| object.name != blocks.name);
+        self.forget(|object| object.name == blocks.name);
         Some(())
     }
 
@@ -206,11 +220,23 @@ impl Generator<'_> {
         top.then(|| self.step(Op::Settle(Nothing {}), None))
     }
 
-    /// A restart costs as much as many other moves, so a case has one at most.
+    /// A restart costs as much as many other moves, so a process has one at most.
     pub(super) fn restart(&mut self) -> Option<()> {
         (self.setting.is_top() && !self.setting.restarted).then(|| {
-            self.step(Op::Reinit(Default::default()), None);
-            self.objects.clear();
+            let keeps = self.style.restarts_with_objects;
+            let keys = Reinit {
+                keep: keeps.then_some(true),
+                unload: self.maybe(&[true]),
+            };
+            self.step(Op::Reinit(keys), None);
+            self.forget(|object| !(keeps && object.kind.outlives_runtime()));
+            for kept in &mut self.objects {
+                let ended = [Mark::Locked, Mark::LockedTwice, Mark::Registered];
+                kept.marks.retain(|mark| !ended.contains(mark));
+                kept.marks
+                    .extend(kept.kind.is_descriptor().then_some(Mark::Orphaned));
+                kept.users.truncate(1);
+            }
             self.spend(100);
             self.setting.restarted = true;
         })

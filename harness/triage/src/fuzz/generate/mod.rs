@@ -7,22 +7,27 @@
 mod blocks;
 mod control;
 mod object;
+mod pages;
+mod processes;
 mod refusals;
+mod sharing;
 mod style;
 mod vmem;
+mod wrong_object;
 
 use std::collections::BTreeSet;
 
 use hsa_stress_model::machine::{AgentId, Machine};
 use hsa_stress_scenario::{
-    AgentKind, AgentRef, Kind, Need, OneOrMore, Op, Scenario, Status, Step, Time,
+    AgentKind, AgentRef, Expect, Kind, Need, OneOrMore, Op, Scenario, Size, Status, Step, Time,
+    Tuning, TuningValue, Window, walk,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use self::object::Live;
-use self::style::Style;
+use self::style::{PAGE, Style};
 use super::coverage::{Setting, Situation};
 
 /// A case takes a fraction of a second, so one that takes this long is stuck.
@@ -37,6 +42,8 @@ pub struct Case {
     pub scenario: Scenario,
     /// The situation of each step, in [`walk`](hsa_stress_scenario::walk) order.
     pub(super) situations: Vec<Situation>,
+    /// Whether it shares memory by the IPC calls that a mainline kernel lacks.
+    pub(super) uses_legacy_ipc: bool,
 }
 
 /// The case of a seed, for a machine whose device offers `offered`. It does not depend on how
@@ -53,6 +60,8 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
         setting: Setting::default(),
         room_bytes: style.room_bytes,
         objects: Vec::new(),
+        gone: Vec::new(),
+        depth: 0,
         names: 0,
         effort: style.effort,
         runs: 1,
@@ -61,10 +70,18 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
     };
     generator.moves(style.length);
     generator.ending();
+    let is_ipc = |step: &Step| matches!(step.op, Op::IpcCreate(_) | Op::IpcAttach(_));
+    let uses_ipc = walk(&generator.steps).any(is_ipc);
+    let mode = (
+        Tuning::EnableIpcModeLegacy,
+        TuningValue(style.legacy_ipc.into()),
+    );
+    let mut env = style.env.clone();
+    env.extend(uses_ipc.then_some(mode));
     let scenario = Scenario {
         description: Some(format!("Fuzz case {seed}")),
         timeout: Some(TIMEOUT),
-        env: style.env.clone(),
+        env,
         steps: generator.steps,
         ..Scenario::default()
     };
@@ -72,6 +89,7 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
         seed,
         scenario,
         situations: generator.situations,
+        uses_legacy_ipc: uses_ipc && (style.legacy_ipc || !machine.contract().has_dmabuf_ipc),
     }
 }
 
@@ -89,6 +107,10 @@ struct Generator<'c> {
     room_bytes: u64,
     /// What is live. Inside a loop or a thread, only what that has made.
     objects: Vec<Live>,
+    /// What that has given back.
+    gone: Vec<Live>,
+    /// How many processes lie between the worker and the step.
+    depth: u32,
     names: u32,
     /// About how many more calls the case may make.
     effort: u64,
@@ -118,12 +140,22 @@ impl Generator<'_> {
 
     /// Writes a step that may return any of `statuses`.
     fn expecting(&mut self, op: Op, on: Option<&Live>, statuses: &[Status]) {
+        let expect = (!statuses.is_empty()).then(|| statuses.to_vec().into());
+        self.write(op, on, expect);
+    }
+
+    /// Writes a step that may succeed or be refused.
+    fn attempt(&mut self, op: Op, on: Option<&Live>) {
+        self.write(op, on, Some(Expect::Any));
+    }
+
+    fn write(&mut self, op: Op, on: Option<&Live>, expect: Option<Expect>) {
         self.spend(on.map_or(1, |object| object.count));
         let state = on.map(Live::state);
         self.situations
             .push(Situation::of(&op, state, self.setting));
         self.steps.push(Step {
-            expect: (!statuses.is_empty()).then(|| statuses.to_vec().into()),
+            expect,
             ..op.into()
         });
     }
@@ -154,6 +186,38 @@ impl Generator<'_> {
         self.any(choices).filter(|_| self.one_in(3))
     }
 
+    /// An offset below `bytes`, as a multiple of `unit`. Those at and beside the edges of pages and of
+    /// the object are the likeliest.
+    fn offset(&mut self, bytes: u64, unit: u64) -> u64 {
+        let any = self.rng.random_range(0..bytes);
+        let page = any / PAGE * PAGE;
+        let choices = [
+            any,
+            any,
+            page,
+            page,
+            page.saturating_sub(1),
+            page + 1,
+            0,
+            bytes - 1,
+        ];
+        self.any(&choices).unwrap_or(any).min(bytes - 1) / unit * unit
+    }
+
+    /// Now and then part of an object of `bytes`, in multiples of `unit`; otherwise all of it.
+    fn window(&mut self, bytes: u64, unit: u64) -> Window {
+        let usable = bytes / unit * unit;
+        if usable == 0 || !self.one_in(3) {
+            return Window::default();
+        }
+        let start = self.offset(usable, unit);
+        let length = self.offset(usable - start, unit) + unit;
+        Window {
+            offset: (start != 0).then_some(Size::bytes(start)),
+            size: (start + length != bytes).then_some(Size::bytes(length)),
+        }
+    }
+
     fn gpus(&self) -> Vec<AgentId> {
         self.machine.agents_of(AgentKind::Gpu).collect()
     }
@@ -180,11 +244,9 @@ impl Generator<'_> {
         latest.or(all.choose(&mut self.rng)).copied().cloned()
     }
 
-    /// An object of a kind that suits. If none is live, one is made. Any descriptor stands for both
-    /// kinds of them.
+    /// An object of a kind that suits. If none is live, one is made.
     fn obtain(&mut self, kind: Kind, suits: impl Fn(&Live) -> bool) -> Option<Live> {
-        let either = kind == Kind::BlockDescriptor;
-        let wanted = |it: &Live| (it.kind == kind || (either && it.is_descriptor())) && suits(it);
+        let wanted = |it: &Live| it.kind == kind && suits(it);
         self.find(wanted).or_else(|| {
             match kind {
                 Kind::Block => self.alloc(),
@@ -192,9 +254,10 @@ impl Generator<'_> {
                 Kind::Reservation => self.reserve(),
                 Kind::Handle => self.create(),
                 Kind::Mapping => self.map(),
-                Kind::HandleDescriptor | Kind::BlockDescriptor => self.export(),
-                Kind::View => self.import(),
-                Kind::IpcHandle => None,
+                Kind::HandleDescriptor => self.export_handles(),
+                Kind::BlockDescriptor => self.export_blocks(),
+                Kind::View => self.view(),
+                Kind::IpcHandle => self.ipc_create(),
             }?;
             self.find(wanted)
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use hsa_stress_model::machine::{AgentId, Place};
-use hsa_stress_scenario::op::{On, Query};
+use hsa_stress_scenario::op::{FreeVia, On, Query};
 use hsa_stress_scenario::{Kind, Name, Op, Order, Part, Ref};
 use rand::RngExt;
 
@@ -30,6 +30,16 @@ pub enum Mark {
     Shared,
     /// It is vmem, or a descriptor of that.
     Vmem,
+    /// It is a view that an IPC handle gave.
+    Attached,
+    /// The block that it was made from has been freed.
+    Orphaned,
+    /// GPUs may have been left unable to write some of its pages.
+    ReadOnly,
+    /// Another process made it.
+    Inherited,
+    /// It has been given back.
+    Gone,
 }
 
 /// A live group.
@@ -65,10 +75,6 @@ impl Live {
         !self.users.is_empty()
     }
 
-    pub fn is_descriptor(&self) -> bool {
-        matches!(self.kind, Kind::HandleDescriptor | Kind::BlockDescriptor)
-    }
-
     pub fn all(&self) -> Ref {
         self.name.all()
     }
@@ -83,7 +89,7 @@ impl Live {
             memory: self.place.memory,
             via: self.place.via,
             magnitude: self.bytes.max(1).ilog2() / 7,
-            marks: self.marks.iter().map(|&mark| 1 << mark as u16).sum(),
+            marks: self.marks.iter().map(|&mark| 1 << mark as u32).sum(),
         }
     }
 }
@@ -112,7 +118,13 @@ impl Generator<'_> {
 
     /// Describes a group that is about to be made from another, member for member.
     pub(super) fn derive(&mut self, kind: Kind, from: &Live) -> Live {
-        let inherited = [Mark::Doubtful, Mark::Thinned, Mark::Vmem, Mark::Shared];
+        let inherited = [
+            Mark::Doubtful,
+            Mark::Thinned,
+            Mark::Vmem,
+            Mark::Shared,
+            Mark::Orphaned,
+        ];
         Live {
             marks: &from.marks & &inherited.into(),
             origin: from.origin.clone(),
@@ -146,19 +158,27 @@ impl Generator<'_> {
     /// The step that ends the life of part of an object.
     pub(super) fn undoing(&mut self, object: &Live, part: Part) -> Op {
         let order = self.maybe(Order::ALL).filter(|_| object.count > 1);
-        object.kind.undo(object.name.part(part), order, None)
+        let mut undo = object.kind.undo(object.name.part(part), order, None);
+        if let Op::Free(keys) = &mut undo {
+            keys.via = self.maybe(match object.kind {
+                Kind::Block => &[FreeVia::Pool, FreeVia::Region],
+                Kind::View if object.is(Mark::Attached) => &[FreeVia::Ipc],
+                Kind::View => &[FreeVia::Interop],
+                _ => &[],
+            });
+        }
+        undo
     }
 
     /// Gives an object back, after whatever must go first.
     pub(super) fn destroy(&mut self, object: &Live) {
+        let shows_it = |other: &Live| {
+            object.kind == Kind::Block && other.origin == object.name && other.name != object.name
+        };
+        let frees_early = self.style.frees_shared_blocks;
         let rests_on_it = |other: &Live| match &other.site {
             Some((reservation, _)) => *reservation == object.name,
-            // A freed fragment is handed out again while its descriptor still shows it.
-            None => {
-                other.origin == object.name
-                    && other.name != object.name
-                    && object.kind == Kind::Block
-            }
+            None => shows_it(other) && !frees_early,
         };
         while let Some(other) = self.find(rests_on_it) {
             self.destroy(&other);
@@ -173,7 +193,18 @@ impl Generator<'_> {
         }
         let undo = self.undoing(object, Part::All);
         self.step(undo, Some(object));
-        self.objects.retain(|other| other.name != object.name);
+        for other in self.objects.iter_mut().filter(|other| shows_it(other)) {
+            other.marks.insert(Mark::Orphaned);
+        }
+        self.forget(|other| other.name == object.name);
+    }
+
+    /// Notes that objects are gone.
+    pub(super) fn forget(&mut self, is_gone: impl Fn(&Live) -> bool) {
+        for mut object in self.objects.extract_if(.., |object| is_gone(object)) {
+            object.marks.insert(Mark::Gone);
+            self.gone.push(object);
+        }
     }
 
     /// Gives everything back.
@@ -214,8 +245,9 @@ impl Generator<'_> {
         let most = self.room_bytes / cost(bytes);
         let count = self.count().min(Some(most).filter(|&most| most > 0)?);
         loop {
-            // A mapping or a descriptor keeps memory after its handle is released.
-            let held = self.objects.iter().filter(|o| owns(o) || o.is(Mark::Vmem));
+            // A mapping, a view or a descriptor keeps memory after its origin is given back.
+            let keeps = |o: &Live| o.is(Mark::Vmem) || o.is(Mark::Orphaned);
+            let held = self.objects.iter().filter(|o| owns(o) || keeps(o));
             let held: u64 = held.map(|o| cost(o.bytes) * o.count).sum();
             if held + cost(bytes) * count <= self.room_bytes {
                 return Some(count);

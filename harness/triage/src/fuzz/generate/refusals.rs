@@ -126,7 +126,7 @@ impl Generator<'_> {
     /// Asks a GPU for about as much as it has, or more, and gives that back.
     pub(super) fn exhaust(&mut self) -> Option<()> {
         self.has(Need::Disruptive)
-            .filter(|()| self.setting.is_top())?;
+            .filter(|()| self.setting.is_top() && !self.setting.racing)?;
         let first = self.objects.len();
         for _ in 0..self.rng.random_range(1..=2) {
             self.demand_much();

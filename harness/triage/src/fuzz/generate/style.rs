@@ -63,8 +63,21 @@ const VMEM: Family = &[
 const SHARING: Family = &[
     (|it| it.export(), 2),
     (|it| it.import(), 3),
-    (|it| it.attach(), 1),
+    (|it| it.cycle(), 1),
+    (|it| it.touch(), 2),
 ];
+const IPC: Family = &[
+    (|it| it.ipc_create(), 3),
+    (|it| it.attach(), 6),
+    (|it| it.cycle(), 1),
+    (|it| it.touch(), 2),
+];
+const PROCESSES: Family = &[
+    (|it| it.spawn(), 3),
+    (|it| it.race(), 1),
+    (|it| it.fork(), 2),
+];
+const WRONG_ARGUMENTS: Family = &[(|it| it.wrong_object(), 12), (|it| it.wrong_range(), 3)];
 const CONTROL: Family = &[
     (|it| it.repeat(), 2),
     (|it| it.parallel(), 1),
@@ -107,6 +120,17 @@ pub struct Style {
     /// The most memory that it holds, except when it sets out to exhaust one.
     pub room_bytes: u64,
     pub env: BTreeMap<Tuning, TuningValue>,
+    /// Whether it makes IPC handles. ROCr 7.2 then keeps their blocks for good.
+    pub uses_ipc: bool,
+    /// Whether those are the driver's own, and not dmabufs.
+    pub legacy_ipc: bool,
+    // Each of these meets a known defect that can hide others, so few cases have it.
+    /// Whether it frees blocks that a descriptor, a view or an IPC handle still shows.
+    pub frees_shared_blocks: bool,
+    /// Whether it stops the runtime with objects alive.
+    pub restarts_with_objects: bool,
+    /// Whether it asks for an alignment of reservations that the driver is not told of.
+    pub aligns_unregistered: bool,
     largest_bytes: u64,
     largest_count: u64,
     /// Sizes that it keeps coming back to, so that freed memory is used again.
@@ -116,11 +140,14 @@ pub struct Style {
 impl Style {
     pub fn draw(rng: &mut ChaCha8Rng, machine: &Machine, available: &BTreeSet<Need>) -> Self {
         let vmem = available.contains(&Need::Vmem);
+        let uses_ipc = available.contains(&Need::Ipc) && rng.random_ratio(1, 6);
         let families = [
             (BLOCKS, 65),
             (PAGES, 30),
             (VMEM, if vmem { 55 } else { 0 }),
             (SHARING, 25),
+            (IPC, if uses_ipc { 100 } else { 0 }),
+            (WRONG_ARGUMENTS, 25),
         ];
         let mut moves = Vec::new();
         while moves.is_empty() {
@@ -134,6 +161,9 @@ impl Style {
                     .flat_map(|f| f.0)
                     .filter(|_| rng.random_ratio(2, 3)),
             );
+        }
+        if rng.random_ratio(1, if uses_ipc { 2 } else { 10 }) {
+            moves.extend(PROCESSES.iter().filter(|_| rng.random_ratio(2, 3)));
         }
         moves.extend(CONTROL.iter().filter(|_| rng.random_ratio(1, 3)));
         moves.extend(ALWAYS);
@@ -163,6 +193,11 @@ impl Style {
             effort: if rng.random_ratio(1, 20) { 12_000 } else { 400 },
             sources: draw_sources(rng, machine),
             room_bytes: (smallest / 16).min(256 * MIB),
+            uses_ipc,
+            legacy_ipc: rng.random_ratio(1, 4),
+            frees_shared_blocks: rng.random_ratio(1, 4),
+            restarts_with_objects: rng.random_ratio(1, 4),
+            aligns_unregistered: rng.random_ratio(1, 8),
             largest_bytes,
             largest_count,
             favourite_bytes: [(); 3].map(|()| draw_bytes(rng, largest_bytes)),

@@ -1,14 +1,10 @@
-//! Moves on reservations, handles and mappings, and moves that share memory.
+//! Moves on reservations, handles and mappings.
 
 use std::collections::BTreeMap;
 
 use hsa_stress_model::machine::AgentId;
-use hsa_stress_scenario::op::{
-    Export, HandleType, Import, IpcAttach, Map, Reserve, Retain, SetAccess,
-};
-use hsa_stress_scenario::{
-    ExportFlag, Kind, Name, Need, Offset, Op, Permission, Ref, ReserveFlag, Size, Via,
-};
+use hsa_stress_scenario::op::{HandleType, Map, Reserve, SetAccess};
+use hsa_stress_scenario::{Kind, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
 use rand::RngExt;
 
 use super::Generator;
@@ -17,12 +13,6 @@ use super::style::{NamedPlace, sources};
 
 /// The most handles in one group. Each mapping costs the runtime several driver calls.
 const MOST_HANDLES: u64 = 64;
-
-/// The keys that every operation has which makes one group from another.
-pub struct Derive {
-    pub name: Name,
-    pub from: Ref,
-}
 
 /// The keys that map handles at an offset.
 pub fn map_keys(mapping: &Live, handles: &Live, reservation: &Live, offset: u64) -> Map {
@@ -62,9 +52,8 @@ impl Generator<'_> {
         let reservation = self.describe(Kind::Reservation, place, bytes, 1);
         let align = Size::bytes(1 << self.rng.random_range(12..=30));
         let align = self.has(Need::AlignedReserve).and(self.maybe(&[align]));
-        // With both, ROCr 7.2 leaks address space, which would hide any smaller such leak in the case.
         let flags = (self.has(Need::UnregisteredReserve))
-            .filter(|()| align.is_none())
+            .filter(|()| align.is_none() || self.style.aligns_unregistered)
             .and_then(|()| self.maybe(&[ReserveFlag::NO_REGISTER]));
         let keys = Reserve {
             name: reservation.name.clone(),
@@ -145,11 +134,21 @@ impl Generator<'_> {
             access.insert(self.label(agent), permission);
             users.extend((permission == Permission::ReadWrite).then_some(agent));
         }
+        // One call can leave out whole mappings of a row.
+        let row_bytes = if mapping.is_whole() {
+            mapping.bytes * mapping.count
+        } else {
+            0
+        };
+        let window = self.window(row_bytes, mapping.bytes);
+        let is_all = window == Default::default();
+        users.retain(|_| is_all);
         let keys = SetAccess {
             name: mapping.all(),
             access,
-            separately: self.maybe(&[true]).filter(|_| mapping.count > 1),
-            ..Default::default()
+            separately: self.maybe(&[true]).filter(|_| mapping.count > 1 && is_all),
+            offset: window.offset,
+            size: window.size,
         };
         self.step(Op::SetAccess(keys), Some(&mapping));
         let on_gpu = users.iter().any(|&agent| self.is_gpu(agent));
@@ -158,106 +157,4 @@ impl Generator<'_> {
         self.update(&mapping, |mapping| mapping.users = users);
         Some(())
     }
-
-    /// Writes a step that makes one group from another. Returns the new one.
-    pub(super) fn share(&mut self, op: impl Fn(Derive) -> Op, from: &Live) -> Option<Live> {
-        let op = |name| {
-            op(Derive {
-                name,
-                from: from.all(),
-            })
-        };
-        let (_, made) = op(from.name.clone()).row().result?;
-        let mut made = self.derive(made.kind(Some(from.kind))?, from);
-        made.marks.insert(Mark::Shared);
-        made.users
-            .extend((made.kind == Kind::View).then_some(from.place.agent));
-        self.step(op(made.name.clone()), Some(from));
-        self.mark(from, Mark::Shared, true);
-        self.objects.push(made.clone());
-        Some(made)
-    }
-
-    /// The runtime's tables of handles are not safe from these calls while other threads change
-    /// them, so threads make them only in [`Self::contend`].
-    fn alone(&self) -> Option<()> {
-        (!self.setting.threads).then_some(())
-    }
-
-    pub(super) fn retain(&mut self) -> Option<()> {
-        self.alone()?;
-        let mapping = self.obtain(Kind::Mapping, |_| true)?;
-        // How much of the handle the mapping covers is all that is known of its size.
-        let handles = self.share(retain, &mapping)?;
-        self.mark(&handles, Mark::Thinned, true);
-        Some(())
-    }
-
-    /// A few blocks of a GPU's memory.
-    fn vram_blocks(&mut self) -> Option<Live> {
-        let agents = &self.machine.agents;
-        self.obtain(Kind::Block, |block| {
-            agents[block.place.agent].is_gpu() && block.count <= 8
-        })
-    }
-
-    pub(super) fn export(&mut self) -> Option<()> {
-        let vmem = self.has(Need::Vmem).and(self.alone()).is_some() && self.one_in(2);
-        let from = if vmem {
-            self.obtain(Kind::Handle, |handles| handles.count <= 8)?
-        } else {
-            self.has(Need::Dmabuf)?;
-            self.vram_blocks()?
-        };
-        let has_flags = self.has(Need::DmabufFlags).filter(|()| !vmem);
-        let flags = has_flags.and_then(|()| self.maybe(&[ExportFlag(0)]));
-        self.share(|keys| export(keys, flags), &from).map(drop)
-    }
-
-    pub(super) fn import(&mut self) -> Option<()> {
-        let from = self.obtain(Kind::BlockDescriptor, |_| true)?;
-        self.share(import, &from).map(drop)
-    }
-
-    pub(super) fn attach(&mut self) -> Option<()> {
-        self.has(Need::Ipc)?;
-        let from = self.vram_blocks()?;
-        self.share(
-            |Derive { name, from }| {
-                Op::IpcAttach(IpcAttach {
-                    name,
-                    from,
-                    ..Default::default()
-                })
-            },
-            &from,
-        )
-        .map(drop)
-    }
-}
-
-pub fn export(Derive { name, from }: Derive, flag: Option<ExportFlag>) -> Op {
-    let flags = flag.map(Into::into);
-    Op::Export(Export {
-        name,
-        from,
-        flags,
-        ..Default::default()
-    })
-}
-
-pub fn retain(Derive { name, from }: Derive) -> Op {
-    Op::Retain(Retain {
-        name,
-        from,
-        offset: None,
-    })
-}
-
-pub fn import(Derive { name, from }: Derive) -> Op {
-    Op::Import(Import {
-        name,
-        from,
-        via: None,
-    })
 }
