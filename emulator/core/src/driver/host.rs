@@ -69,8 +69,11 @@ pub trait Host: Send + Sync {
     /// From now on the calling thread holds the driver's lock and only runs queues. So a page or a
     /// descriptor that it has found to be valid need not be checked again.
     fn begin_shift(&self, _now: Duration) {}
-    /// Ends that, except for the pages that `is_followed`: those cannot go without our hearing of it.
-    fn end_shift(&self, _is_followed: &dyn Fn(u64) -> bool) {}
+    /// Has the pages found so far checked again, except those that `is_followed`: they cannot go
+    /// without our hearing of it.
+    fn forget_pages(&self, _is_followed: &dyn Fn(u64) -> bool) {}
+    /// Ends what [`begin_shift`](Self::begin_shift) began.
+    fn end_shift(&self) {}
     /// Atomically reads the aligned word at an address of the process.
     fn load(&self, address: u64) -> Result<u64>;
     /// Atomically changes the aligned word at an address of the process.

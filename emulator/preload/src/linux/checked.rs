@@ -51,8 +51,12 @@ pub fn begin_shift(now: Duration) {
 }
 
 /// See `Host::end_shift`.
-pub fn end_shift(is_followed: &dyn Fn(u64) -> bool) {
+pub fn end_shift() {
     IN_SHIFT.set(false);
+}
+
+/// See `Host::forget_pages`.
+pub fn forget_pages(is_followed: &dyn Fn(u64) -> bool) {
     for slot in &PAGES {
         let page = slot.load(Relaxed);
         if page != 0 && page & FOLLOWED == 0 {

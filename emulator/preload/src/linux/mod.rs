@@ -161,8 +161,12 @@ impl Host for Linux {
         checked::begin_shift(now);
     }
 
-    fn end_shift(&self, is_followed: &dyn Fn(u64) -> bool) {
-        checked::end_shift(is_followed);
+    fn forget_pages(&self, is_followed: &dyn Fn(u64) -> bool) {
+        checked::forget_pages(is_followed);
+    }
+
+    fn end_shift(&self) {
+        checked::end_shift();
     }
 
     fn load(&self, address: u64) -> Result<u64> {

@@ -138,10 +138,13 @@ impl Bus<'_> {
     pub fn update(&self, va: u64, change: impl Fn(u64) -> u64) -> Outcome {
         let va = va & !7;
         let (location, _) = self.translate(va, Access::Write)?;
-        match self.shared_with_cpu(va, location) {
+        let outcome = match self.shared_with_cpu(va, location) {
             Some(address) if self.kernel.host.update(address, &change).is_ok() => Ok(()),
             _ => self.write(va, &change(self.load_at(va, location)?).to_le_bytes()),
-        }
+        };
+        // This may tell the program that its work is done, and so that it can `free` the memory.
+        self.kernel.forget_pages();
+        outcome
     }
 
     pub fn store(&self, va: u64, value: u64) -> Outcome {

@@ -67,10 +67,15 @@ impl Kernel {
         self.host.begin_shift(now);
         let worked = self.run_queues();
         while worked && self.queues_last_active < ends && self.run_queues() {}
+        self.forget_pages();
+        self.host.end_shift();
+        worked
+    }
+
+    fn forget_pages(&self) {
         let is_followed =
             |page| self.cpu_mappings.get(page).is_some() || self.fixed_mappings.get(page).is_some();
-        self.host.end_shift(&is_followed);
-        worked
+        self.host.forget_pages(&is_followed);
     }
 
     /// Gives every queue a bounded turn, and says whether any got further.
