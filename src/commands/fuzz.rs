@@ -22,6 +22,7 @@ use indicatif::ProgressBar;
 use super::repro::{Reproducer, reproducer};
 use super::run::usual_jobs;
 use super::{print, shrink};
+use crate::device::Device;
 use crate::exit::{CannotTest, Exit};
 use crate::stack::Stack;
 use crate::suite;
@@ -58,7 +59,7 @@ pub(super) struct Args {
     #[arg(long, requires = "case")]
     print: bool,
 
-    /// How many cases to run at once [default: 1 on hardware, else one a core, up to 8]
+    /// How many cases to run at once [default: 1 on hardware, else two a core, up to 16]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
 
@@ -98,7 +99,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         only: args.case,
         jobs: args
             .jobs
-            .map_or_else(|| usual_jobs(&stack.device), NonZeroUsize::get),
+            .map_or_else(|| default_jobs(&stack.device), NonZeroUsize::get),
         shrink_time: Some(args.shrink_time.0).filter(|time| !time.is_zero()),
         known,
     };
@@ -146,6 +147,14 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     });
     log.line.finish_and_clear();
     conclude(progress?)
+}
+
+/// A case sleeps while it waits for leaked memory to return, and another can then have its core.
+fn default_jobs(device: &Device) -> usize {
+    match device {
+        Device::Hardware => usual_jobs(device),
+        Device::Emulated(_) => 2 * usual_jobs(device),
+    }
 }
 
 /// A finding whose program is yet to be built and run.

@@ -21,6 +21,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use self::coverage::Coverage;
+use self::generate::Theme;
 use super::shrink::{Shrunk, shrink};
 use super::{Failure, Unhealthy, check_health};
 
@@ -61,7 +62,7 @@ pub struct Progress {
     pub cut_short: u64,
     /// The HSA calls that their steps made.
     pub calls: u64,
-    /// The time that workers spent on choosing and running them, summed.
+    /// The time that they took to choose and run, summed. Jobs that share a core share its time.
     pub busy: Duration,
     /// The combinations of operation, state and status that have been seen.
     pub combinations: usize,
@@ -96,11 +97,13 @@ pub fn fuzz<E>(
     options: &FuzzOptions,
     mut on_event: impl FnMut(FuzzEvent) -> Result<(), E>,
 ) -> Result<Progress, E> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let campaign = Campaign {
         target,
         machine,
         options,
         started: Instant::now(),
+        core_share: cores as f64 / options.jobs.max(cores) as f64,
         shared: Mutex::new(Shared {
             seeds: ChaCha8Rng::seed_from_u64(options.seed),
             coverage: Coverage::default(),
@@ -136,6 +139,8 @@ struct Campaign<'c> {
     machine: &'c Machine,
     options: &'c FuzzOptions,
     started: Instant,
+    /// How much of a core each job has.
+    core_share: f64,
     shared: Mutex<Shared>,
 }
 
@@ -208,7 +213,7 @@ impl Campaign<'_> {
         searching.then_some(Task::Search)
     }
 
-    /// The rarest of a few cases, of those that the machine and the user's leave allow.
+    /// The rarest of a few cases of one theme, of those that the machine and the user's leave allow.
     fn choose(&self) -> Option<Case> {
         let offered = self.target.device.offers();
         let case = |seed| generate(seed, self.machine, &offered);
@@ -217,7 +222,7 @@ impl Campaign<'_> {
         }
         // Short seeds are easier to type, and there are enough of them.
         let seeds: [u32; CANDIDATES] = self.shared().seeds.random();
-        let mut cases = seeds.map(|seed| case(seed.into()));
+        let mut cases = seeds.map(|seed| case(Theme::matching(seeds[0].into(), seed.into())));
         let shared = self.shared();
         cases.sort_by_cached_key(|case| shared.coverage.novelty(case));
         let lacks_legacy_ipc = shared.lacks_legacy_ipc;
@@ -267,7 +272,7 @@ impl Campaign<'_> {
         let mut shared = self.shared();
         shared.lacks_legacy_ipc |= case.uses_legacy_ipc && outcome.verdict == Verdict::Skipped;
         shared.coverage.record(&case, &outcome);
-        shared.progress.busy += begun.elapsed();
+        shared.progress.busy += begun.elapsed().mul_f64(self.core_share);
         for signature in shared.progress.count(&outcome) {
             if let Some(finding) = outcome.new_findings().find(|f| f.signature == signature) {
                 let failure = Failure::new(&trial, &outcome, finding);

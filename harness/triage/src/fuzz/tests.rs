@@ -169,6 +169,14 @@ fn a_seed_gives_its_case_whatever_is_free() {
 }
 
 #[test]
+fn a_seed_can_be_given_any_theme() {
+    for model in 0..100 {
+        let seed = Theme::matching(model, u32::MAX.into());
+        assert_eq!(Theme::of(seed), Theme::of(model));
+    }
+}
+
+#[test]
 fn what_has_been_tried_is_less_novel() {
     let machine = machine(&FEATURES, Reach::OnRequest);
     let case = generate(1, &machine, &EMULATOR.into());

@@ -12,6 +12,7 @@ mod processes;
 mod refusals;
 mod sharing;
 mod style;
+mod theme;
 mod vmem;
 mod wrong_object;
 
@@ -28,6 +29,7 @@ use rand_chacha::ChaCha8Rng;
 
 use self::object::Live;
 use self::style::{PAGE, Style};
+pub(super) use self::theme::Theme;
 use super::coverage::{Setting, Situation};
 
 /// A case takes a fraction of a second, so one that takes this long is stuck.
@@ -50,8 +52,11 @@ pub struct Case {
 /// much memory is free.
 pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let available: BTreeSet<Need> = offered.union(&machine.features).copied().collect();
-    let style = Style::draw(&mut rng, machine, &available);
+    let mut available: BTreeSet<Need> = offered.union(&machine.features).copied().collect();
+    let style = Style::draw(&mut rng, Theme::of(seed), machine, &available);
+    if style.env.contains_key(&Tuning::UseSvm) {
+        available.remove(&Need::Svm);
+    }
     let mut generator = Generator {
         rng,
         machine,

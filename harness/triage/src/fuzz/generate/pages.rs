@@ -116,7 +116,7 @@ impl Generator<'_> {
             read_only,
             hive_local,
             gpu_exec,
-            granularity: self.maybe(&[0, 4, 9, 18, 63]),
+            granularity: self.maybe(&[0, 4, 9, 18]),
             offset: window.offset,
             size: window.size,
         };
@@ -127,8 +127,9 @@ impl Generator<'_> {
                 .marks
                 .extend((read_only == Some(true)).then_some(Mark::ReadOnly));
             pages.users.truncate(1);
-            let is_whole = window == Window::default();
-            if is_whole && access != SvmAccess::None && !pages.is(Mark::ReadOnly) {
+            // The model trusts only what it has read back, and ROCr cannot be asked for `gpu-exec`.
+            let is_certain = window == Window::default() && gpu_exec.is_none();
+            if is_certain && access != SvmAccess::None && !pages.is(Mark::ReadOnly) {
                 pages.users.extend(gpus);
             }
         });

@@ -8,7 +8,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-use super::{Generator, Move};
+use super::{Generator, Move, Theme};
 
 pub const PAGE: u64 = hsa_stress_model::PAGE_BYTES;
 pub const MIB: u64 = 1 << 20;
@@ -77,18 +77,25 @@ const PROCESSES: Family = &[
     (|it| it.race(), 1),
     (|it| it.fork(), 2),
 ];
-const WRONG_ARGUMENTS: Family = &[(|it| it.wrong_object(), 12), (|it| it.wrong_range(), 3)];
+const WRONG_ARGUMENTS: Family = &[(|it| it.wrong_object(), 24), (|it| it.wrong_range(), 6)];
 const CONTROL: Family = &[
     (|it| it.repeat(), 2),
     (|it| it.parallel(), 1),
     (|it| it.contend(), 1),
     (|it| it.divide(), 1),
-    (|it| it.exhaust(), 1),
     (|it| it.settle(), 1),
-    (|it| it.restart(), 1),
     (|it| it.reference(), 1),
     (|it| it.misuse(), 2),
+];
+const UPHEAVALS: Family = &[
+    (|it| it.exhaust(), 1),
+    (|it| it.restart(), 1),
     (|it| it.driver_fault(), 1),
+];
+const LOOPS: Family = &[
+    (|it| it.repeat(), 6),
+    (|it| it.workload(), 2),
+    (|it| it.parallel(), 1),
 ];
 /// Every case has these.
 const ALWAYS: Family = &[
@@ -113,7 +120,7 @@ pub struct Style {
     pub moves: Vec<(Move, u32)>,
     /// How many moves the case makes.
     pub length: u32,
-    /// About how many calls it makes. Most cases are short, as many find more than a few long ones.
+    /// About how many calls it makes.
     pub effort: u64,
     /// Where its blocks come from.
     pub sources: Vec<NamedPlace>,
@@ -131,6 +138,8 @@ pub struct Style {
     pub restarts_with_objects: bool,
     /// Whether it asks for an alignment of reservations that the driver is not told of.
     pub aligns_unregistered: bool,
+    /// A bit for each call that it gives wrong arguments. Some crash, and must not end every case.
+    pub wrong_calls: u64,
     largest_bytes: u64,
     largest_count: u64,
     /// Sizes that it keeps coming back to, so that freed memory is used again.
@@ -138,16 +147,21 @@ pub struct Style {
 }
 
 impl Style {
-    pub fn draw(rng: &mut ChaCha8Rng, machine: &Machine, available: &BTreeSet<Need>) -> Self {
+    pub fn draw(
+        rng: &mut ChaCha8Rng,
+        theme: Theme,
+        machine: &Machine,
+        available: &BTreeSet<Need>,
+    ) -> Self {
         let vmem = available.contains(&Need::Vmem);
-        let uses_ipc = available.contains(&Need::Ipc) && rng.random_ratio(1, 6);
+        let has_wrong_arguments = theme == Theme::WrongArguments;
+        let uses_ipc = available.contains(&Need::Ipc)
+            && (theme == Theme::Ipc || (has_wrong_arguments && rng.random_ratio(1, 4)));
         let families = [
             (BLOCKS, 65),
             (PAGES, 30),
             (VMEM, if vmem { 55 } else { 0 }),
             (SHARING, 25),
-            (IPC, if uses_ipc { 100 } else { 0 }),
-            (WRONG_ARGUMENTS, 25),
         ];
         let mut moves = Vec::new();
         while moves.is_empty() {
@@ -162,9 +176,21 @@ impl Style {
                     .filter(|_| rng.random_ratio(2, 3)),
             );
         }
-        if rng.random_ratio(1, if uses_ipc { 2 } else { 10 }) {
-            moves.extend(PROCESSES.iter().filter(|_| rng.random_ratio(2, 3)));
+        let has_processes = theme == Theme::Processes || (theme == Theme::Ipc && rng.random());
+        let is_long = theme == Theme::Long;
+        for (family, is_in) in [
+            (IPC, theme == Theme::Ipc),
+            (PROCESSES, has_processes),
+            (WRONG_ARGUMENTS, has_wrong_arguments),
+            (LOOPS, is_long),
+        ] {
+            moves.extend(family.iter().filter(|_| is_in));
         }
+        moves.extend(
+            UPHEAVALS
+                .iter()
+                .filter(|_| !is_long && rng.random_ratio(1, 3)),
+        );
         moves.extend(CONTROL.iter().filter(|_| rng.random_ratio(1, 3)));
         moves.extend(ALWAYS);
         for (_, weight) in &mut moves {
@@ -179,8 +205,9 @@ impl Style {
             (4 * MIB, 8),
             (64 * MIB, 2),
         ];
-        let (largest_bytes, largest_count) =
-            shapes[rng.random_range(0..shapes.len() as u32) as usize];
+        // A long case with the largest objects would spend its time on page faults.
+        let choices = shapes.len() - usize::from(is_long);
+        let (largest_bytes, largest_count) = shapes[rng.random_range(0..choices as u32) as usize];
         let usable = machine.memories.iter().filter(|memory| memory.allocatable);
         let smallest = usable.map(|memory| memory.size_bytes).min().unwrap_or(0);
         let tuned = TUNING.iter().filter(|_| rng.random_ratio(1, 16));
@@ -190,14 +217,15 @@ impl Style {
                 .map(|&(name, value)| (name, TuningValue(value)))
                 .collect(),
             length: Distribution::Log.draw(16, 160, rng) as u32,
-            effort: if rng.random_ratio(1, 20) { 12_000 } else { 400 },
+            effort: if is_long { 16_000 } else { 400 },
             sources: draw_sources(rng, machine),
             room_bytes: (smallest / 16).min(256 * MIB),
             uses_ipc,
             legacy_ipc: rng.random_ratio(1, 4),
-            frees_shared_blocks: rng.random_ratio(1, 4),
+            frees_shared_blocks: !is_long && rng.random_ratio(1, 4),
             restarts_with_objects: rng.random_ratio(1, 4),
-            aligns_unregistered: rng.random_ratio(1, 8),
+            aligns_unregistered: !is_long && rng.random_ratio(1, 8),
+            wrong_calls: rng.random(),
             largest_bytes,
             largest_count,
             favourite_bytes: [(); 3].map(|()| draw_bytes(rng, largest_bytes)),

@@ -84,7 +84,7 @@ impl Generator<'_> {
         Some(())
     }
 
-    /// Each operation that passes an object to a call, given this one.
+    /// The operations that pass an object to a call, given this one, as far as the style has them.
     fn calls_on(&mut self, object: &Live, Window { offset, size }: Window) -> Option<Vec<Op>> {
         let gpu = self.any(&self.gpus())?;
         let (gpu, at) = (self.label(gpu), object.all());
@@ -196,6 +196,8 @@ impl Generator<'_> {
                 ..Map::default()
             }));
         }
+        let mut bits = (0..).map(|bit| self.style.wrong_calls >> bit & 1 == 1);
+        calls.retain(|_| bits.next() == Some(true));
         Some(calls)
     }
 

@@ -1,0 +1,41 @@
+//! What a case is mainly about. Themes differ tenfold in cost, so each gets a fixed share of cases.
+
+/// What a case has, beside the moves that any may make.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Theme {
+    /// Nothing: it tries many different steps, each once or a few times.
+    Plain,
+    /// Loops, threads and large groups, which take allocators through many states. It has no
+    /// restart and no failing driver, whose known defects would have it run again.
+    Long,
+    /// Calls on objects and ranges that they are not meant for.
+    WrongArguments,
+    /// Other processes.
+    Processes,
+    /// IPC handles, often with other processes.
+    Ipc,
+}
+
+/// Each theme, and how many of every [`PERIOD`] seeds have it.
+const SHARES: [(Theme, u64); 5] = [
+    (Theme::Plain, 6),
+    (Theme::Long, 8),
+    (Theme::WrongArguments, 3),
+    (Theme::Processes, 1),
+    (Theme::Ipc, 2),
+];
+const PERIOD: u64 = 20;
+
+impl Theme {
+    pub fn of(seed: u64) -> Self {
+        let each = |&(theme, share)| (0..share).map(move |_| theme);
+        let mut all = SHARES.iter().flat_map(each);
+        all.nth((seed % PERIOD) as usize)
+            .expect("the shares add up to the period")
+    }
+
+    /// A seed near `seed` whose theme is that of `model`.
+    pub fn matching(model: u64, seed: u64) -> u64 {
+        seed - seed % PERIOD + model % PERIOD
+    }
+}
