@@ -12,7 +12,7 @@ pub const FREE_TIMEOUT: Duration = Duration::from_secs(1);
 /// What each GiB adds. Linux wipes VRAM before it counts as free.
 const WIPE_TIME_PER_GIB: Duration = Duration::from_secs(1);
 const LONGEST_WIPE: Duration = Duration::from_secs(60);
-/// How long a thread that has finished may take to exit.
+/// How long a thread may take to finish what a call has left to it, or to exit.
 const THREAD_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How long the driver may take to wipe this much freed VRAM.
@@ -105,6 +105,7 @@ impl<B: Blame> Detector<B> {
         let is_patient = is_thorough && counter.is_shared() && !confirmed;
         let timeout = |bytes| match metric {
             Metric::Threads => THREAD_TIMEOUT,
+            Metric::Descriptors if counters.closes_descriptors_late() => THREAD_TIMEOUT,
             _ if is_patient => FREE_TIMEOUT + wipe_time(bytes),
             _ => settle_time,
         };

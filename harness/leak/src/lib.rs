@@ -46,6 +46,10 @@ pub trait Counters: Clock {
     fn allowed(&self, metric: Metric, gpus: &[Gpu]) -> u64;
     /// How many mappings and descriptors the live objects may have. Each slows a reading.
     fn live_entries(&self) -> u64;
+    /// Whether a thread of the runtime's may close descriptors after their call has returned.
+    fn closes_descriptors_late(&self) -> bool {
+        false
+    }
     /// Allocates on a GPU, calls `during` and frees. Returns `None` if the allocation fails.
     fn trial<T>(&mut self, gpu: Gpu, bytes: u64, during: impl FnOnce(&Self) -> T) -> Option<T>;
 }

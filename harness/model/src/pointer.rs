@@ -114,6 +114,9 @@ impl Fact<'_> {
         let wrong =
             |flaw, expected: &str, actual: String| Some(Discrepancy::new(flaw, expected, actual));
         match self {
+            Self::Type(Ipc, what) if found == Graphics => {
+                wrong(Flaw::GraphicsForIpc, what, format!("type {found:?}"))
+            }
             Self::Type(expected, what) if found != expected => {
                 wrong(Flaw::WrongType, what, format!("type {found:?}"))
             }

@@ -55,7 +55,7 @@ keywords! {
         IpcExport = "ipc-export",
         /// The memory is a fragment that was freed while it was attached through IPC.
         FreedFragment = "freed-fragment",
-        /// The block of which the IPC handle was made is freed, and an attached one lives.
+        /// The block of which the IPC handle was made has been freed.
         FreedExport = "freed-export",
         /// The runtime had been stopped with objects alive.
         KeptObjects = "kept-objects",
@@ -67,6 +67,14 @@ keywords! {
         Part = "part",
         /// Several processes had run at once.
         Processes = "processes",
+        /// The call was given another length than its object's.
+        WrongLength = "wrong-length",
+        /// The call asked for the SVM attribute `GPU_EXEC`.
+        GpuExec = "gpu-exec",
+        /// An injected fault had failed a driver call inside a copy, which makes its queue at first use.
+        FailedCopy = "failed-copy",
+        /// The runtime had been stopped while a thread of its own served IPC handles.
+        IpcServer = "ipc-server",
     }
 }
 
@@ -91,10 +99,14 @@ impl Circumstance {
             Self::KeptObjects => "with nothing alive at a restart",
             Self::Unload => "with the library never unloaded",
             Self::FailedStart => "with no fault injected into a start",
+            Self::FailedCopy => "with no fault injected into a copy",
+            Self::IpcServer => "with the runtime never stopped",
             Self::Processes => "with one process at a time",
             Self::FreedFragment
             | Self::FreedExport
             | Self::Part
+            | Self::WrongLength
+            | Self::GpuExec
             | Self::OddSize
             | Self::Unlisted
             | Self::Span
@@ -112,6 +124,7 @@ impl Circumstance {
             Call::Map => Some(Self::FailedMap),
             Call::SetAccess => Some(Self::FailedGrant),
             Call::Init => Some(Self::FailedStart),
+            Call::AsyncCopy => Some(Self::FailedCopy),
             _ => call.gives_back().then_some(Self::FailedReturn),
         }
     }
@@ -123,11 +136,8 @@ impl Circumstance {
 
     /// Whether it comes of an injected fault.
     pub fn is_injected(self) -> bool {
-        use Circumstance::{FailedGrant, FailedMap, FailedReturn, FailedStart, InjectedFault};
-        matches!(
-            self,
-            InjectedFault | FailedReturn | FailedMap | FailedGrant | FailedStart
-        )
+        let is_of = |&call| Self::of_fault_in(call) == Some(self);
+        self == Self::InjectedFault || Call::ALL.iter().any(is_of)
     }
 }
 
@@ -231,6 +241,8 @@ keywords! {
         Overrun = "overrun",
         /// A live block is reported as unknown, or as another type.
         WrongType = "wrong-type",
+        /// A block that was attached through IPC is reported as imported from a graphics API.
+        GraphicsForIpc = "graphics-for-ipc",
         WrongBase = "wrong-base",
         /// The base is the address that was asked about, which lies further in.
         QueryAsBase = "query-as-base",

@@ -61,6 +61,13 @@ pub struct State {
 }
 
 impl State {
+    /// Notes an IPC handle of a block of this cost.
+    pub fn count_ipc_export(&mut self, cost: Cost) {
+        if self.passes == 1 {
+            self.ipc_exports = self.ipc_exports.plus(cost);
+        }
+    }
+
     /// The live reservation that holds an address.
     pub fn reservation_at(&self, address: u64) -> Option<Reservation> {
         let (_, &below) = self.reservations.range(..=address).next_back()?;

@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use hsa_stress_model::Flow;
+use hsa_stress_model::action::Site;
 use hsa_stress_model::inheritance::{Inheritance, ProcessId};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::release::RocmVersion;
@@ -152,6 +153,8 @@ pub struct Occurrences {
 pub struct Slot {
     pub call: Call,
     pub memory: Option<MemoryKind>,
+    /// A circumstance of this call alone.
+    pub under: Option<Circumstance>,
     pub line: u32,
     pub arguments: [u64; 2],
     pub iteration: u64,
@@ -191,11 +194,12 @@ pub mod crash_bit {
 }
 
 impl Slot {
-    /// Packs the call, the kind of memory and the line into one word.
+    /// Packs the call, the kind of memory, its circumstance and the line into one word.
     #[inline]
-    pub fn head(call: Call, memory: Option<MemoryKind>, line: u32) -> u64 {
-        let memory = memory.map_or(0, |kind| kind as u64 + 1);
-        u64::from(line) << 32 | memory << 16 | (call as u64 + 1)
+    pub fn head(site: &Site, line: u32) -> u64 {
+        let memory = site.memory.map_or(0, |kind| kind as u64 + 1);
+        let under = site.under.map_or(0, |it| it as u64 + 1);
+        u64::from(line) << 32 | under << 24 | memory << 16 | (site.call as u64 + 1)
     }
 
     /// Packs a thread's place in the scenario into one word.
@@ -207,13 +211,14 @@ impl Slot {
 
     /// Reads a slot; none if its thread has made no call.
     pub fn decode(words: &[u64; SLOT_WORDS]) -> Option<Self> {
-        let field = |shift: u32| usize::from((words[word::HEAD] >> shift) as u16).checked_sub(1);
+        let field = |shift: u32| usize::from((words[word::HEAD] >> shift) as u8).checked_sub(1);
         let owner = words[word::OWNER];
         Some(Self {
             call: *Call::ALL.get(field(0)?)?,
             memory: field(16)
                 .and_then(|kind| MemoryKind::ALL.get(kind))
                 .copied(),
+            under: field(24).and_then(|it| Circumstance::ALL.get(it)).copied(),
             line: (words[word::HEAD] >> 32) as u32,
             arguments: [words[word::FIRST_ARGUMENT], words[word::SECOND_ARGUMENT]],
             iteration: words[word::ITERATION],

@@ -1,4 +1,4 @@
-//! `[matrix]`: lists of values, one trial for each combination. A step takes one as `"$name"`.
+//! `[matrix]`: lists or tables of values, one trial for each combination. A step takes one as `"$name"`.
 
 use toml::Spanned;
 use toml::de::DeValue;
@@ -11,7 +11,32 @@ type Value<'i> = Spanned<DeValue<'i>>;
 /// A file's matrix. Without one there is a single, empty combination.
 #[derive(Default)]
 pub(super) struct Matrix<'i> {
-    axes: Vec<(String, Vec<Value<'i>>)>,
+    axes: Vec<(String, Vec<Choice<'i>>)>,
+}
+
+/// One value of an axis.
+struct Choice<'i> {
+    /// What a trial's name calls it.
+    label: String,
+    value: Value<'i>,
+}
+
+impl<'i> Choice<'i> {
+    /// A value of a list goes by itself or, if it is too long for that, by its number.
+    fn listed((index, value): (usize, Value<'i>)) -> Self {
+        let label = match value.get_ref() {
+            DeValue::String(text) => text.to_string(),
+            DeValue::Integer(number) => number.to_string(),
+            DeValue::Boolean(truth) => truth.to_string(),
+            _ => format!("#{}", index + 1),
+        };
+        Self::new(&label, value)
+    }
+
+    fn new(label: &str, value: Value<'i>) -> Self {
+        let label = label.replace(char::is_whitespace, "");
+        Self { label, value }
+    }
 }
 
 impl<'i> Matrix<'i> {
@@ -22,18 +47,20 @@ impl<'i> Matrix<'i> {
             return Err(Problem::new(span, "`matrix` must be a table of lists"));
         };
         let mut axes = Vec::new();
-        for (key, list) in table {
-            match list.get_ref() {
-                DeValue::Array(values) if !values.is_empty() => {
-                    axes.push((key.into_inner().into_owned(), values.to_vec()));
-                }
-                _ => {
-                    return Err(Problem::new(
-                        list.span(),
-                        "expected a list of one value or more",
-                    ));
-                }
+        for (key, values) in table {
+            let span = values.span();
+            let choices = match values.into_inner() {
+                DeValue::Array(list) => list.into_iter().enumerate().map(Choice::listed).collect(),
+                DeValue::Table(named) => (named.into_iter())
+                    .map(|(name, value)| Choice::new(name.get_ref(), value))
+                    .collect(),
+                _ => Vec::new(),
+            };
+            if choices.is_empty() {
+                let message = "expected a list of one value or more, or a table that names them";
+                return Err(Problem::new(span, message));
             }
+            axes.push((key.into_inner().into_owned(), choices));
         }
         let matrix = Self { axes };
         let most = limits::TRIALS.min((limits::EXPANDED_BYTES / file_bytes as u64) as usize);
@@ -51,13 +78,13 @@ impl<'i> Matrix<'i> {
             .fold(1, |count, (_, values)| count.saturating_mul(values.len()))
     }
 
-    /// Each axis with its value's index in a combination. The last axis changes fastest.
-    fn choices(&self, combination: usize) -> impl Iterator<Item = (&str, usize, &Value<'i>)> {
+    /// Each axis with its value in a combination. The last axis changes fastest.
+    fn choices(&self, combination: usize) -> impl Iterator<Item = (&str, &Choice<'i>)> {
         let mut stride = self.len();
         self.axes.iter().map(move |(name, values)| {
             stride /= values.len();
             let index = combination / stride % values.len();
-            (name.as_str(), index, &values[index])
+            (name.as_str(), &values[index])
         })
     }
 
@@ -65,14 +92,7 @@ impl<'i> Matrix<'i> {
     pub fn label(&self, combination: usize) -> String {
         let parts: Vec<String> = self
             .choices(combination)
-            .map(|(name, index, value)| match value.get_ref() {
-                DeValue::String(text) => {
-                    format!("{name}={}", text.replace(char::is_whitespace, ""))
-                }
-                DeValue::Integer(number) => format!("{name}={number}"),
-                DeValue::Boolean(truth) => format!("{name}={truth}"),
-                _ => format!("{name}=#{}", index + 1),
-            })
+            .map(|(name, choice)| format!("{name}={}", choice.label))
             .collect();
         if parts.is_empty() {
             String::new()
@@ -96,14 +116,14 @@ impl<'i> Matrix<'i> {
                 let chosen = self
                     .choices(combination)
                     .find(|(name, ..)| fold(name) == fold(wanted));
-                let Some((_, _, chosen)) = chosen else {
+                let Some((_, chosen)) = chosen else {
                     let names: Vec<&String> = self.axes.iter().map(|(name, _)| name).collect();
                     return Err(Problem::new(
                         span,
                         UnknownWord::new("matrix key", wanted, &names),
                     ));
                 };
-                *value = chosen.clone();
+                *value = chosen.value.clone();
                 Ok(())
             }
             _ => Ok(()),

@@ -44,7 +44,7 @@ pub fn schema() -> String {
     root["properties"]["matrix"] = json!({
         "description": "Lists of values, one trial for each combination. Use one as \"$name\".",
         "type": "object",
-        "additionalProperties": { "type": "array", "minItems": 1 }
+        "additionalProperties": { "type": ["array", "object"], "minItems": 1, "minProperties": 1 }
     });
     root["definitions"] = generator.take_definitions(true).into();
     root["definitions"]["Step"] = json!({ "oneOf": ops });

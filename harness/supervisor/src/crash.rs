@@ -71,6 +71,7 @@ pub fn place(finding: &mut Finding, slot: &Slot) {
     finding.line = slot.line;
     finding.iteration = slot.iteration;
     (finding.thread, finding.process) = (slot.thread, slot.process);
+    finding.circumstances.extend(slot.under);
     if slot.crashed_after_injection {
         finding.circumstances.insert(Circumstance::InjectedFault);
         finding

@@ -168,7 +168,7 @@ impl OwnSlot {
     pub fn during<T>(self, site: &Site, at: Position, call: impl FnOnce() -> T) -> T {
         let words = self.0;
         let sequence = words[word::SEQUENCE].load(Relaxed);
-        words[word::HEAD].store(Slot::head(site.call, site.memory, at.line), Relaxed);
+        words[word::HEAD].store(Slot::head(site, at.line), Relaxed);
         words[word::FIRST_ARGUMENT].store(site.arguments[0], Relaxed);
         words[word::SECOND_ARGUMENT].store(site.arguments[1], Relaxed);
         words[word::ITERATION].store(at.iteration, Relaxed);

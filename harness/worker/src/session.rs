@@ -251,8 +251,15 @@ pub fn check(thread: &mut Thread, mut pass: impl FnMut(&mut Thread) -> Flow) -> 
 pub fn shut_down(thread: &mut Thread) {
     let line = thread.session.board.process.map_or(0, |it| it.line);
     thread.enter(Position { line, iteration: 0 });
-    thread.close_channel();
-    let _ = thread.call(None, &Site::bare(Call::ShutDown), &[]);
+    if !thread
+        .session
+        .world
+        .without
+        .contains(&Circumstance::IpcServer)
+    {
+        thread.detach();
+        let _ = thread.call(None, &Site::bare(Call::ShutDown), &[]);
+    }
 }
 
 /// Runs the steps once.

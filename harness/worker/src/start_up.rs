@@ -57,10 +57,10 @@ pub fn start_threads() -> Flow {
 }
 
 /// Makes a call that no step asks for. In a child, it stands on the line that started that.
-pub fn outside_steps<T>(board: &Board, call: Call, action: impl FnOnce() -> T) -> T {
+pub fn outside_steps<T>(board: &Board, call: impl Into<Site>, action: impl FnOnce() -> T) -> T {
     let line = board.process.map_or(0, |it| it.line);
     let at = Position { line, iteration: 0 };
-    board.claim(None).during(&Site::bare(call), at, action)
+    board.claim(None).during(&call.into(), at, action)
 }
 
 /// The library stays loaded until the process ends, unless a step unloads it.

@@ -18,6 +18,12 @@ pub struct Site {
     pub under: Option<Circumstance>,
 }
 
+impl From<Call> for Site {
+    fn from(call: Call) -> Self {
+        Self::bare(call)
+    }
+}
+
 impl Site {
     /// The signature of a finding at this call.
     pub fn signature(self, check: Check, mismatch: Mismatch) -> Signature {

@@ -49,11 +49,7 @@ pub fn request(
     }
     let (_, values) = calls::ipc_create(Extent::new(site.arguments[0], site.bytes));
     let [first, _] = run.call(context, &site, &values).ok()?;
-    let mut state = run.state();
-    if state.passes == 1 {
-        state.ipc_exports = state.ipc_exports.plus(cost);
-    }
-    drop(state);
+    run.state().count_ipc_export(cost);
     Some(run.executor.ipc_handle(first))
 }
 
@@ -71,6 +67,11 @@ fn create_one(
     }
     let site = Site::on(Call::IpcCreate, block.kind, range).under(Circumstance::Part, is_part);
     let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can have an IPC handle");
+    if of_host.is_some() && run.omits(Circumstance::WrongObject) {
+        return None;
+    } else if of_host.is_some() {
+        run.note(Circumstance::WrongObject);
+    }
     let cost = Cost::buffer(run.world.machine.gpu_of(block.memory()), block.extent.bytes);
     let words = request(run, &context.breaking(of_host), site, cost).filter(|_| !is_part)?;
     let backing = sharing::share(run, block);
@@ -149,10 +150,10 @@ fn attach_one(
     let [listed, gpus] = agents(run, step, keys, handle);
     let (call, values) = calls::ipc_attach(&handle.words, bytes, &listed);
     let site = Site::new(call, handle.kind, [0, bytes], bytes);
-    let site = site.under(
-        Circumstance::FreedExport,
-        buffer.is_some() && physical.state().is_freed,
-    );
+    let site = match physical.state().is_freed {
+        true => site.under(Circumstance::FreedExport, true),
+        false => site.under(Circumstance::WrongLength, bytes != physical.bytes),
+    };
     let (address, buffer) = match (run.make(context, &site, &values), buffer) {
         (Ok(address), Some(buffer)) if broken_rule.is_none() => (address, buffer),
         (reply, buffer) => {

@@ -32,9 +32,8 @@ pub fn reinit(
 ) -> Flow {
     let (context, shut_down) = (&step.context, Site::bare(Call::ShutDown));
     let avoids = |it| run.world.without.contains(&it);
-    let abandons = keys.keep == Some(true)
-        && !avoids(Circumstance::KeptObjects)
-        && !avoids(Circumstance::Reinit);
+    let is_left_out = [Circumstance::Reinit, Circumstance::IpcServer].map(avoids) != [false; 2];
+    let abandons = keys.keep == Some(true) && !avoids(Circumstance::KeptObjects) && !is_left_out;
     let unloads = keys.unload == Some(true) && !avoids(Circumstance::Unload);
     if abandons {
         run.note(Circumstance::KeptObjects);
@@ -45,7 +44,8 @@ pub fn reinit(
         });
     }
     drop_references(run);
-    if run.omits(Circumstance::Reinit) {
+    if is_left_out {
+        run.state().call_failed = true;
         return Ok(());
     }
     run.perform(Action::Detach);

@@ -50,10 +50,25 @@ impl Pages {
 
     /// Checks that they have attributes.
     fn have(&self, run: &mut Run<impl Executor>, block: &Block, wanted: &[SvmAttribute]) -> bool {
-        let probe = Probe::Svm(block.extent.part(&self.part), wanted);
-        !wanted.is_empty()
-            && self.passed.bytes > 0
-            && run.executor.probe(self.site(Call::SvmGet), probe)
+        self.passed.bytes > 0 && self.read_back(run, block.extent.part(&self.part), wanted)
+    }
+
+    /// Returns whether all that could be read are as wanted. `GPU_EXEC` is asked for by itself,
+    /// since ROCr refuses the whole of a call that names it.
+    fn read_back(
+        &self,
+        run: &mut Run<impl Executor>,
+        range: Extent,
+        wanted: &[SvmAttribute],
+    ) -> bool {
+        let is_exec = |it: &SvmAttribute| matches!(it, SvmAttribute::Flag(SvmFlag::GpuExec, _));
+        let (exec, others): (Vec<_>, Vec<_>) = wanted.iter().copied().partition(is_exec);
+        let site = self.site(Call::SvmGet);
+        if !exec.is_empty() {
+            let site = site.under(Circumstance::GpuExec, true);
+            run.executor.probe(site, Probe::Svm(range, &exec));
+        }
+        !others.is_empty() && run.executor.probe(site, Probe::Svm(range, &others))
     }
 
     /// The block's pages on either side of them.
@@ -120,12 +135,8 @@ pub fn set(run: &mut Run<impl Executor>, step: &Planned, keys: &SvmSet, block: &
             _ => {}
         }
     }
-    for page in pages
-        .neighbours()
-        .filter(|_| is_set && !new_flags.is_empty())
-    {
-        let probe = Probe::Svm(block.extent.part(&page), &new_flags);
-        run.executor.probe(pages.site(Call::SvmGet), probe);
+    for page in pages.neighbours().filter(|_| is_set) {
+        pages.read_back(run, block.extent.part(&page), &new_flags);
     }
 }
 

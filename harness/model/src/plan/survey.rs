@@ -21,6 +21,13 @@ struct Held {
     objects: u64,
 }
 
+impl Held {
+    fn is_filled_by_gpu(&self) -> bool {
+        use Kind::{Block, Mapping, Pages, View};
+        self.on_gpu && matches!(self.kind, Block | Pages | View | Mapping)
+    }
+}
+
 struct Survey<'m> {
     machine: &'m Machine,
     demand: Demand,
@@ -105,6 +112,7 @@ impl Survey<'_> {
                 (_, _, source) => {
                     let view = source.map(|held| Held {
                         kind,
+                        on_gpu: held.on_gpu || matches!(kind, Kind::View | Kind::Mapping),
                         total_bytes: 0,
                         objects: 0,
                         ..held
@@ -131,6 +139,7 @@ impl Survey<'_> {
                 let share = (held.total_bytes / held.objects.max(1)).saturating_mul(objects);
                 held.total_bytes = held.total_bytes.saturating_sub(share);
                 held.objects -= objects;
+                held.on_gpu &= used.part != Part::All || !planned.context.must_succeed();
                 let memory = held.place.memory;
                 *self.held(memory) = self.held(memory).saturating_sub(share);
             }
@@ -229,7 +238,9 @@ impl Survey<'_> {
         let mut users =
             Vec::from_iter(named.filter_map(|(&id, it)| row.users.contains(it).then_some(id)));
         let kernel = match (&planned.step.op, operands) {
-            (Op::Fill(_), [Some(held), _]) if held.on_gpu && planned.context.may_succeed() => {
+            (Op::Fill(_), [Some(held), _])
+                if held.is_filled_by_gpu() && planned.context.may_succeed() =>
+            {
                 Some("ROCr fills memory that a GPU has mapped by a kernel")
             }
             (Op::Copy(keys), [Some(from), Some(to)]) => {

@@ -25,7 +25,7 @@ impl Contract {
             unlisted_agents_lose_access: library < (1, 14),
             reserves_unregistered: since(10),
             describes_vmem: since(12),
-            has_dmabuf_ipc: library >= (1, 13),
+            has_dmabuf_ipc: library >= (1, 14),
             pool_flags: if since(12) { 0b1111 } else { 0b111 },
         }
     }

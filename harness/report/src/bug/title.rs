@@ -77,6 +77,7 @@ fn predicate(flaw: Flaw) -> &'static str {
         Overrun => "writes outside its range",
         WrongType => "gives the wrong type for a live object",
         WrongBase => "gives the wrong base address",
+        GraphicsForIpc => "takes an attached block for a graphics API's",
         QueryAsBase => "gives the address asked about as the base",
         WrongSize => "gives the wrong size",
         RoundedSize => "gives a size that is rounded up",

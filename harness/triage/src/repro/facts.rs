@@ -25,7 +25,9 @@ impl Printer<'_> {
             (Fact::Type(PointerType::Graphics, _), Flaw::WrongType) => {
                 ("type", "==", of_type("GRAPHICS"))
             }
-            (Fact::Type(PointerType::Ipc, _), Flaw::WrongType) => ("type", "==", of_type("IPC")),
+            (Fact::Type(PointerType::Ipc, _), Flaw::WrongType | Flaw::GraphicsForIpc) => {
+                ("type", "==", of_type("IPC"))
+            }
             (Fact::Imported, Flaw::WrongType) => ("type", ">=", of_type("GRAPHICS")),
             (Fact::Base(base) | Fact::MappingBase(base), Flaw::WrongBase | Flaw::QueryAsBase) => {
                 ("agentBaseAddress", "==", self.address(base))

@@ -152,7 +152,9 @@ impl<'h> Fault<'h> {
 /// Starts the runtime, and returns whether it has. A start that a fault has failed is tried again.
 fn start(worker: &Worker, step: &Planned, hsa: &Hsa, fault: Option<&Fault>) -> Flow<bool> {
     let (board, context) = (&worker.board, &step.context);
-    let init = || start_up::outside_steps(board, Call::Init, || hsa.init());
+    // A thread of the runtime's own may die of the fault before the call returns.
+    let site = Site::bare(Call::Init).under(Circumstance::FailedStart, fault.is_some());
+    let init = || start_up::outside_steps(board, site, || hsa.init());
     let mut started =
         fault.map_or_else(init, |it| it.hooks.within(context.index + 1, it.line, init));
     if let Some(Fault { hooks, .. }) = fault.filter(|it| it.hooks.injected() > 0) {

@@ -146,7 +146,7 @@ impl<'s> Thread<'s> {
                     && self.untimed_call(site, Hsa::accept_faults).is_some();
             }
             Action::Pause(time) => std::thread::sleep(time),
-            Action::Detach => self.close_channel(),
+            Action::Detach => self.detach(),
             Action::Attach => return self.attach(),
             Action::Checkpoint(checkpoint, state) => resources::checkpoint(self, checkpoint, state),
         }

@@ -7,7 +7,7 @@ use hsa_stress_model::action::Value::{Address, Agent, Agents, Bytes, Number, Poo
 use hsa_stress_model::action::{
     ADDRESS_OUT, Executor, NULL, Output, Reply, Site, Surface, Value, ZERO,
 };
-use hsa_stress_model::allowance::VRAM_BLOCK_BYTES;
+use hsa_stress_model::allowance::{Cost, VRAM_BLOCK_BYTES};
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
@@ -48,11 +48,29 @@ impl Thread<'_> {
             // If there is no room for them, the step that needs them says so.
             let _ = threads::rehearse(own + copiers * own.max(1));
         }
-        let uses_ipc = world.demand.needs.contains_key(&Need::Ipc)
-            && !world.without.contains(&Circumstance::IpcExport);
         match world.demand.gpus.first() {
-            Some(&gpu) if uses_ipc => self.start_ipc(gpu),
+            Some(&gpu) if self.uses_ipc() => self.start_ipc(gpu),
             _ => Ok(()),
+        }
+    }
+
+    fn uses_ipc(&self) -> bool {
+        let world = &self.session.world;
+        world.demand.needs.contains_key(&Need::Ipc)
+            && !world.without.contains(&Circumstance::IpcExport)
+    }
+
+    /// Whether IPC goes by dmabufs, which a thread of the runtime's serves.
+    fn has_dmabuf_ipc(&self) -> bool {
+        self.session.world.machine.contract().has_dmabuf_ipc
+            && std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_some_and(|it| it == "0")
+    }
+
+    /// Gives back what the checks hold of a runtime that is about to stop.
+    pub fn detach(&mut self) {
+        self.close_channel();
+        if self.uses_ipc() && self.has_dmabuf_ipc() {
+            self.session.board.record(Circumstance::IpcServer);
         }
     }
 
@@ -188,13 +206,14 @@ impl Thread<'_> {
             ],
         );
         self.trial_free(block);
-        let is_mainline = resources::is_mainline_driver();
-        let can_leave_legacy_mode = self.session.world.machine.contract().has_dmabuf_ipc;
-        let may_be_legacy = !can_leave_legacy_mode
-            || std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_none_or(|it| it != "0");
-        if made == Err(Status::INVALID_ARGUMENT) && may_be_legacy && is_mainline {
+        let cost = Cost::buffer(Some(gpu), block.bytes);
+        self.session.world.state().count_ipc_export(cost);
+        if made == Err(Status::INVALID_ARGUMENT)
+            && !self.has_dmabuf_ipc()
+            && resources::is_mainline_driver()
+        {
             let why = "needs IPC: the runtime refuses it, as it does in its legacy mode on a mainline \
-                kernel; from ROCm 6.1, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
+                kernel; from ROCm 6.3, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
             return Err(Stop::Skipped(why.into()));
         }
         Ok(())

@@ -48,6 +48,12 @@ impl Counters for Process<'_, '_> {
         counters::allowed(&self.state.allowance, metric, gpus)
     }
 
+    /// ROCr's server of IPC handles closes its ends once the attach has returned.
+    fn closes_descriptors_late(&self) -> bool {
+        let needs = &self.thread.session.world.demand.needs;
+        needs.contains_key(&hsa_stress_scenario::Need::Ipc)
+    }
+
     fn live_entries(&self) -> u64 {
         let live = self.state.allowance.total(|_| true);
         live.mappings + live.descriptors
