@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::counter::Counter;
 use crate::evidence::{self, Rise};
 use crate::rate::RateLimit;
-use crate::{Blame, Counters, Metric};
+use crate::{Blame, Counters, Gpu, Metric};
 
 /// How long memory may take to be released after its free.
 pub const FREE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -50,6 +50,14 @@ impl<B> Detector<B> {
 }
 
 impl<B: Blame> Detector<B> {
+    /// The GPUs on which memory that another process has left would go unseen: they have no quiet
+    /// counter of the whole device.
+    pub fn blind_to_others(&self) -> impl Iterator<Item = Gpu> {
+        let sees = |c: &Counter<B>| c.is_shared() && !c.noisy;
+        let blind = self.by_gpu().filter(move |all| !all.iter().any(sees));
+        blind.filter_map(|all| all[0].gpu)
+    }
+
     /// Takes the baselines of a pass.
     pub fn begin_pass(&mut self, counters: &impl Counters) {
         self.rate = RateLimit::new(self.passes == 0);

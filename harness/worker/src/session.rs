@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use hsa_stress_model::action::{Executor, Position, Site};
 use hsa_stress_model::machine::{AgentId, Machine};
 use hsa_stress_model::plan::{Demand, Planned, Planner};
+use hsa_stress_model::signature::Circumstance;
 use hsa_stress_model::signature::Signature;
 use hsa_stress_model::tally::Tally;
 use hsa_stress_model::world::World;

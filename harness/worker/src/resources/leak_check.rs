@@ -10,6 +10,7 @@ use hsa_stress_model::action::{Checkpoint, Position};
 use hsa_stress_model::signature::Resource;
 use hsa_stress_model::world::State;
 use hsa_stress_protocol::results::MemorySample;
+use hsa_stress_scenario::Check;
 
 use super::counters::Files;
 use super::findings::{self, Culprit};
@@ -174,6 +175,13 @@ pub fn conclude(
         let (conclusions, again) = check.detector.end_pass(&process, info);
         process.report(conclusions);
         if !again {
+            let has_others = world.demand.processes > 0;
+            for gpu in check.detector.blind_to_others().filter(|_| has_others) {
+                let gpu = world.machine.agents[gpu].label;
+                process.thread.session.not_checked(Check::Leak, || {
+                    format!("no quiet counter of {gpu} shows what the other processes leave")
+                });
+            }
             break;
         }
         rerun.store(true, Relaxed);
