@@ -11,6 +11,8 @@ use crate::machine::{AgentId, MemoryId};
 /// ROCr cuts small VRAM requests from blocks of this size, and it and the driver round larger
 /// ones up to a multiple of it.
 pub const VRAM_BLOCK_BYTES: u64 = 2 << 20;
+/// The block of which a worker makes an IPC handle at each start, to set the runtime's IPC up.
+pub const IPC_TRIAL_BYTES: u64 = 2 * VRAM_BLOCK_BYTES;
 /// Address space for the guard pages of one buffer.
 const GUARD_BYTES: u64 = 64 << 10;
 

@@ -69,6 +69,8 @@ keywords! {
         Processes = "processes",
         /// The call was given another length than its object's.
         WrongLength = "wrong-length",
+        /// The block has 2 GiB or more.
+        TwoGib = "two-gib",
         /// The call asked for the SVM attribute `GPU_EXEC`.
         GpuExec = "gpu-exec",
         /// An injected fault had failed a driver call inside a copy, which makes its queue at first use.
@@ -105,6 +107,7 @@ impl Circumstance {
             Self::FreedFragment
             | Self::FreedExport
             | Self::Part
+            | Self::TwoGib
             | Self::WrongLength
             | Self::GpuExec
             | Self::OddSize

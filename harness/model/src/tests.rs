@@ -1,5 +1,7 @@
 //! What steps are lowered to, with an executor that only takes notes.
 
+mod sharing;
+
 use std::time::Duration;
 
 use hsa_stress_scenario::{Call, Need, Source, Status};

@@ -1,5 +1,6 @@
 //! Tests of the format: what files mean, and how mistakes in them are reported.
 
+mod processes;
 mod properties;
 
 use std::fs;
@@ -257,6 +258,11 @@ fn a_matrix_makes_a_named_trial_of_each_combination() {
     let third = "{ op = 'alloc', name = 'a', size = '2 MiB', agent = 'cpu' }";
     assert_eq!(trials[2].scenario.to_string(), meaning(&steps(&[third])));
     refused(&text.replace("$size", "$sise"), "did you mean `size`?");
+
+    let named = read(&text.replace("[1, '2 MiB']", "{ small = 1, large = '2 MiB' }")).unwrap();
+    assert_eq!(named[2].name, "test[size=large,agent=cpu]");
+    assert_eq!(named[2].scenario.to_string(), meaning(&steps(&[third])));
+    refused(&text.replace("[1, '2 MiB']", "{}"), "one value or more");
 }
 
 #[test]

@@ -152,8 +152,8 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
             )
         }
         Op::SvmSet(keys) => require(
-            keys.granularity.is_none_or(|power| power < 64),
-            "`granularity` is a power of two, from 0 to 63",
+            keys.granularity.is_none_or(|power| power <= 18),
+            "`granularity` is a power of two, from 0 to 18, since ROCr migrates at most 1 GiB at once",
         ),
         Op::Inject(keys) => {
             require(

@@ -214,3 +214,16 @@ fn a_pass_starts_only_if_three_would_fit() {
         assert_eq!(found == [Conclusion::OutOfTime(Mappings)], passes < 3);
     }
 }
+
+#[test]
+fn only_a_quiet_counter_of_the_device_sees_what_other_processes_leave() {
+    let blind = |gpu: &[Metric], foreign_bytes| {
+        let (fake, mut detector) = Fake::with(gpu, ms(0)).start();
+        fake.add(DeviceVram, foreign_bytes, ms(0));
+        detector.end_pass(&fake, INFO);
+        Vec::from_iter(detector.blind_to_others())
+    };
+    assert_eq!(blind(&[ProcessVram, DeviceVram], 0), []);
+    assert_eq!(blind(&[ProcessVram], 0), [0]);
+    assert_eq!(blind(&[ProcessVram, DeviceVram], -64 * MIB), [0]);
+}

@@ -65,7 +65,11 @@ fn create_one(
     if is_part && run.is_mistake(context, "an IPC handle must be of a whole block") {
         return None;
     }
-    let site = Site::on(Call::IpcCreate, block.kind, range).under(Circumstance::Part, is_part);
+    let site = Site::on(Call::IpcCreate, block.kind, range);
+    let site = match is_part {
+        true => site.under(Circumstance::Part, true),
+        false => site.under(Circumstance::OddSize, range.bytes % crate::PAGE_BYTES != 0),
+    };
     let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can have an IPC handle");
     if of_host.is_some() && run.omits(Circumstance::WrongObject) {
         return None;
@@ -150,9 +154,12 @@ fn attach_one(
     let [listed, gpus] = agents(run, step, keys, handle);
     let (call, values) = calls::ipc_attach(&handle.words, bytes, &listed);
     let site = Site::new(call, handle.kind, [0, bytes], bytes);
-    let site = match physical.state().is_freed {
-        true => site.under(Circumstance::FreedExport, true),
-        false => site.under(Circumstance::WrongLength, bytes != physical.bytes),
+    let site = if physical.state().is_freed {
+        site.under(Circumstance::FreedExport, true)
+    } else if bytes != physical.bytes {
+        site.under(Circumstance::WrongLength, true)
+    } else {
+        site.under(Circumstance::TwoGib, i32::try_from(bytes).is_err())
     };
     let (address, buffer) = match (run.make(context, &site, &values), buffer) {
         (Ok(address), Some(buffer)) if broken_rule.is_none() => (address, buffer),

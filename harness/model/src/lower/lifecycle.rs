@@ -1,10 +1,11 @@
 //! Steps that act on the runtime as a whole: restarts, references and injected faults.
 
 use hsa_stress_scenario::op::{Inject, Reinit};
-use hsa_stress_scenario::{Call, Status};
+use hsa_stress_scenario::{Call, Need, Status};
 
 use super::{abandon, free};
 use crate::action::{Action, Executor, Site};
+use crate::allowance::{Cost, IPC_TRIAL_BYTES};
 use crate::groups::Groups;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
@@ -66,6 +67,10 @@ pub fn reinit(
     }
     if !(start(run, context) && run.perform(Action::Attach)) {
         return Err(Stop::RuntimeUnusable);
+    }
+    if run.world.demand.needs.contains_key(&Need::Ipc) {
+        let trial = Cost::buffer(run.world.demand.gpus.first().copied(), IPC_TRIAL_BYTES);
+        run.state().count_ipc_export(trial);
     }
     if abandons {
         // What they still hold was that call's to release.

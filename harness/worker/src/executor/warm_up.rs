@@ -7,7 +7,7 @@ use hsa_stress_model::action::Value::{Address, Agent, Agents, Bytes, Number, Poo
 use hsa_stress_model::action::{
     ADDRESS_OUT, Executor, NULL, Output, Reply, Site, Surface, Value, ZERO,
 };
-use hsa_stress_model::allowance::{Cost, VRAM_BLOCK_BYTES};
+use hsa_stress_model::allowance::{IPC_TRIAL_BYTES, VRAM_BLOCK_BYTES};
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
@@ -34,7 +34,12 @@ impl Thread<'_> {
             self.open_channel();
         }
         if world.counts() || self.channel.has_staging() {
+            // These are the copies that make the queues.
+            let is_spared = world.without.contains(&Circumstance::FailedCopy);
+            let sparing = self.session.hooks.as_ref().filter(|_| is_spared);
+            sparing.inspect(|hooks| hooks.spare(true));
             self.warm_up();
+            sparing.inspect(|hooks| hooks.spare(false));
         }
         if world.counts() {
             // ROCr makes each copy within the host on a thread of its own, which may be slow to exit.
@@ -193,7 +198,7 @@ impl Thread<'_> {
 
     /// Has the runtime start the thread that serves IPC handles, and finds out if it can make any.
     fn start_ipc(&mut self, gpu: AgentId) -> Flow {
-        let Some(block) = self.trial_block(gpu, 2 * VRAM_BLOCK_BYTES) else {
+        let Some(block) = self.trial_block(gpu, IPC_TRIAL_BYTES) else {
             return Ok(());
         };
         let site = Site::on(Call::IpcCreate, MemoryKind::Vram, block);
@@ -206,8 +211,6 @@ impl Thread<'_> {
             ],
         );
         self.trial_free(block);
-        let cost = Cost::buffer(Some(gpu), block.bytes);
-        self.session.world.state().count_ipc_export(cost);
         if made == Err(Status::INVALID_ARGUMENT)
             && !self.has_dmabuf_ipc()
             && resources::is_mainline_driver()
