@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use hsa_sys::*;
 
+use crate::arguments::{Array, Made, access, file, ipc_handle, svm_attributes, without};
 use crate::log;
 use crate::table::Position::{Amd, Core};
 use crate::table::Tables;
 
-/// Declares hooks: the position, the C signature, the argument that receives a new address or
-/// handle, and the name and arguments to log. Addresses are `usize`, since we never follow one.
+/// Declares hooks: the position, the C signature, the argument that receives what the call
+/// makes, and the name and arguments to log. Addresses are `usize`, since we never follow one.
 macro_rules! hooks {
     ($install:ident: $(
         $position:expr => fn $function:ident($($argument:ident: $type:ty),*) $(-> *$result:ident)?,
@@ -28,9 +29,9 @@ macro_rules! hooks {
                 let status = unsafe { std::mem::transmute::<*mut c_void, Function>(original)($($argument),*) };
                 let result = None$(.or((status == HSA_STATUS_SUCCESS).then(|| {
                     // SAFETY: a call that succeeded has written its result there.
-                    unsafe { $result.read_unaligned() }
+                    unsafe { $result.read_unaligned() }.members()
                 })))?;
-                log::end(status, result.unwrap_or(0));
+                log::end(status, result);
                 status
             }
 
@@ -43,44 +44,9 @@ macro_rules! hooks {
     };
 }
 
-/// An array that a program passed. It is empty if null, as the runtime takes it.
-#[repr(transparent)]
-struct Array<T>(*const T);
-
-impl<T> Array<T> {
-    fn first(&self, count: impl TryInto<usize>) -> &[T] {
-        match count.try_into() {
-            // SAFETY: an `Array` only ever arrives as an argument of an HSA call, which promises
-            // that it holds as many items as the call's count says.
-            Ok(count) if !self.0.is_null() => unsafe { std::slice::from_raw_parts(self.0, count) },
-            _ => &[],
-        }
-    }
-}
-
-fn access(
-    topology: &crate::topology::Topology,
-    list: &[hsa_amd_memory_access_desc_t],
-) -> Option<String> {
-    let pair = |entry: &hsa_amd_memory_access_desc_t| {
-        let permission = ["none", "ro", "wo", "rw"].get(entry.permissions.0 as usize)?;
-        Some(format!(
-            r#"[{},"{permission}"]"#,
-            topology.agent(entry.agent_handle)?
-        ))
-    };
-    let pairs: Option<Vec<_>> = list.iter().map(pair).collect();
-    Some(format!("[{}]", pairs?.join(",")))
-}
-
-/// The arguments of a call whose `flags` a recording has no place for. If any is set there are
-/// none, so that the call is reported as left out and not replayed as a different one.
-fn without(flags: u64, arguments: String) -> Option<String> {
-    (flags == 0).then_some(arguments)
-}
-
 pub(crate) fn install(tables: &Tables) {
     install_replayed(tables);
+    install_sharing(tables);
     install_unsupported(tables);
 }
 
@@ -127,6 +93,21 @@ hooks! {
         names.agents(agents.first(count))?, names.pool(pool)?
     ))?;
 
+    Amd(46) => fn svm_set(
+        address: usize, size: usize, list: Array<hsa_amd_svm_attribute_pair_t>, count: usize
+    ),
+    "svm-set", |names| format!(
+        r#""address":{address},"size":{size},"attributes":{}"#,
+        svm_attributes(names, list.first(count))?
+    );
+
+    Amd(48) => fn prefetch(
+        address: usize, size: usize, agent: hsa_agent_t, count: u32, signals: usize, completion: u64
+    ),
+    "prefetch", |names| format!(
+        r#""address":{address},"size":{size},"agent":{}"#, names.agent(agent)?
+    );
+
     Amd(55) => fn reserve(range: *mut u64, size: usize, hint: u64, flags: u64) -> *range,
     "reserve", |_| format!(r#""size":{size},"flags":{}"#, u32::try_from(flags).ok()?);
 
@@ -170,6 +151,60 @@ hooks! {
     );
 }
 
+hooks! {
+    install_sharing:
+
+    Amd(25) => fn interop_map(
+        count: u32, agents: Array<hsa_agent_t>, descriptor: c_int, flags: u32, size: usize,
+        block: *mut u64, metadata_size: usize, metadata: usize
+    ) -> *block,
+    "import", |names| without(flags.into(), format!(
+        r#""identity":{},"via":"interop","agents":{}"#,
+        file(descriptor)?, names.agents(agents.first(count))?
+    ))?;
+
+    Amd(26) => fn interop_unmap(address: usize),
+    "detach", |_| format!(r#""address":{address},"via":"interop""#);
+
+    Amd(30) => fn ipc_create(
+        address: usize, size: usize, handle: *mut hsa_amd_ipc_memory_t
+    ) -> *handle,
+    "ipc-create", |_| format!(r#""address":{address},"size":{size}"#);
+
+    Amd(31) => fn ipc_attach(
+        handle: Array<hsa_amd_ipc_memory_t>, size: usize, count: u32, agents: Array<hsa_agent_t>,
+        block: *mut u64
+    ) -> *block,
+    "ipc-attach", |names| format!(
+        r#""identity":{},"size":{size},"agents":{}"#,
+        ipc_handle(handle.first(1).first()?), names.agents(agents.first(count))?
+    );
+
+    Amd(32) => fn ipc_detach(address: usize),
+    "detach", |_| format!(r#""address":{address},"via":"ipc""#);
+
+    Amd(53) => fn export(
+        address: usize, size: usize, descriptor: *mut c_int, offset: usize
+    ) -> *descriptor,
+    "export", |_| format!(r#""address":{address},"size":{size}"#);
+
+    Amd(54) => fn close(descriptor: c_int),
+    "close", |_| format!(r#""descriptor":{}"#, u32::try_from(descriptor).ok()?);
+
+    Amd(63) => fn export_handle(descriptor: *mut c_int, handle: u64, flags: u64) -> *descriptor,
+    "export-handle", |_| without(flags, format!(r#""handle":{handle}"#))?;
+
+    Amd(64) => fn import_handle(descriptor: c_int, handle: *mut u64) -> *handle,
+    "import", |_| format!(r#""identity":{},"via":"vmem","agents":[]"#, file(descriptor)?);
+
+    Amd(73) => fn export_with_flags(
+        address: usize, size: usize, descriptor: *mut c_int, offset: usize, flags: u64
+    ) -> *descriptor,
+    "export", |_| format!(
+        r#""address":{address},"size":{size},"flags":{}"#, u32::try_from(flags).ok()?
+    );
+}
+
 /// Declares hooks for the calls that change memory and that a replay never makes. Only the name and
 /// the purpose are logged, for a note on what was left out.
 macro_rules! unsupported {
@@ -187,14 +222,6 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    "managed memory" {
-        Amd(46) => fn hsa_amd_svm_attributes_set(
-            address: usize, size: usize, list: usize, count: usize
-        );
-        Amd(48) => fn hsa_amd_svm_prefetch_async(
-            address: usize, size: usize, agent: u64, count: u32, signals: usize, completion: u64
-        );
-    }
     "registering memory" {
         Core(31) => fn hsa_memory_register(address: usize, size: usize);
         Core(32) => fn hsa_memory_deregister(address: usize, size: usize);
@@ -202,28 +229,5 @@ unsupported! {
     "moving memory" {
         Core(36) => fn hsa_memory_assign_agent(address: usize, agent: u64, access: u32);
         Amd(21) => fn hsa_amd_memory_migrate(address: usize, pool: u64, flags: u32);
-    }
-    "sharing memory" {
-        Amd(25) => fn hsa_amd_interop_map_buffer(
-            count: u32, agents: usize, descriptor: c_int, flags: u32, size: usize, block: usize,
-            metadata_size: usize, metadata: usize
-        );
-        Amd(26) => fn hsa_amd_interop_unmap_buffer(address: usize);
-        Amd(30) => fn hsa_amd_ipc_memory_create(address: usize, size: usize, handle: usize);
-        Amd(31) => fn hsa_amd_ipc_memory_attach(
-            handle: usize, size: usize, count: u32, agents: usize, block: usize
-        );
-        Amd(32) => fn hsa_amd_ipc_memory_detach(address: usize);
-        Amd(53) => fn hsa_amd_portable_export_dmabuf(
-            address: usize, size: usize, descriptor: usize, offset: usize
-        );
-        Amd(54) => fn hsa_amd_portable_close_dmabuf(descriptor: c_int);
-        Amd(63) => fn hsa_amd_vmem_export_shareable_handle(
-            descriptor: usize, handle: u64, flags: u64
-        );
-        Amd(64) => fn hsa_amd_vmem_import_shareable_handle(descriptor: c_int, handle: usize);
-        Amd(73) => fn hsa_amd_portable_export_dmabuf_v2(
-            address: usize, size: usize, descriptor: usize, offset: usize, flags: u64
-        );
     }
 }

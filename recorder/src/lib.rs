@@ -10,6 +10,7 @@
 
 #![allow(unsafe_code, reason = "stands between C callers and a C library")]
 
+mod arguments;
 mod hooks;
 mod log;
 mod table;
@@ -46,5 +47,5 @@ unsafe extern "C" fn OnLoad(
 /// Called by ROCr as it shuts down. It restores the table by itself.
 #[unsafe(no_mangle)]
 extern "C" fn OnUnload() {
-    log::close();
+    log::stop();
 }

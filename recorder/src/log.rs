@@ -13,6 +13,9 @@ use crate::topology::Topology;
 /// Names the file. `hsa-stress record` makes it, and every process of the program appends.
 const FILE_VARIABLE: &str = "HSA_STRESS_RECORDING";
 
+/// Chooses between ROCr's two ways to share by IPC handle. A replay must take the same one.
+const IPC_MODE_VARIABLE: &str = "HSA_ENABLE_IPC_MODE_LEGACY";
+
 struct Log {
     path: PathBuf,
     file: File,
@@ -34,11 +37,20 @@ pub(crate) fn open(topology: Topology) -> Option<()> {
         file,
         topology,
     });
-    append(|_| r#""call":"start","status":0"#.to_owned());
+    let mode = std::env::var(IPC_MODE_VARIABLE).ok();
+    let mode = mode.and_then(|mode| mode.parse::<u32>().ok());
+    let mode = mode.map_or(String::new(), |mode| format!(r#""legacy-ipc":{mode}"#));
+    append(|_| format!(r#""call":{{"init":{{{mode}}}}},"status":0"#));
     Some(())
 }
 
-pub(crate) fn close() {
+/// Notes that the runtime has shut down, and closes the file.
+pub(crate) fn stop() {
+    append(|_| r#""call":"shut-down","status":0"#.to_owned());
+    close();
+}
+
+fn close() {
     *LOG.write().unwrap_or_else(PoisonError::into_inner) = None;
 }
 
@@ -51,9 +63,12 @@ pub(crate) fn begin(name: &str, arguments: impl FnOnce(&Topology) -> Option<Stri
     });
 }
 
-/// Notes that this thread's call has returned, with the address or handle that it made.
-pub(crate) fn end(status: hsa_status_t, result: u64) {
-    append(|_| format!(r#""status":{},"result":{result}"#, status.0));
+/// Notes that this thread's call has returned, with the members for what it made.
+pub(crate) fn end(status: hsa_status_t, made: Option<String>) {
+    append(|_| match made {
+        Some(made) => format!(r#""status":{},{made}"#, status.0),
+        None => format!(r#""status":{}"#, status.0),
+    });
 }
 
 fn append(members: impl FnOnce(&Topology) -> String) {

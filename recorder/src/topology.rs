@@ -6,6 +6,7 @@ use std::mem::transmute;
 
 use hsa_sys::*;
 
+use crate::arguments::list;
 use crate::table::{Position, Tables};
 
 // Agents and pools are both a 64-bit handle, so one type serves for the calls on either.
@@ -67,8 +68,7 @@ impl Topology {
     }
 
     pub(crate) fn agents(&self, agents: &[hsa_agent_t]) -> Option<String> {
-        let names: Option<Vec<_>> = agents.iter().map(|&agent| self.agent(agent)).collect();
-        Some(format!("[{}]", names?.join(",")))
+        list(agents, |&agent| Some(self.agent(agent)?.to_owned()))
     }
 
     pub(crate) fn pool(&self, handle: u64) -> Option<&str> {

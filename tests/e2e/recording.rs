@@ -1,5 +1,7 @@
 //! `record`: an unmodified program becomes a scenario, which runs without it.
 
+mod sharing;
+
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
@@ -131,7 +133,7 @@ fn a_hip_program_replays_on_other_releases() {
     for keys in [
         r#"size = "64 MiB", agent = "gpu", memory = "coarse""#,
         r#"size = "1 MiB", agent = "cpu""#,
-        "of hsa_amd_svm_attributes_set, for managed memory: left out",
+        r#"op = "svm-set""#,
     ] {
         assert!(scenario.contains(keys), "{keys} in\n{scenario}");
     }
@@ -212,7 +214,9 @@ fn restarts_and_child_processes_are_followed() {
         "./app blocks restart blocks && cd / && \"$OLDPWD/app\" blocks",
     );
     let recorded = command(&sandbox, "record -o job.toml -- ./job").exits(0);
-    recorded.says("1 further process").says("recorded 49 steps");
+    recorded
+        .says("2 processes replayed as a `process` step")
+        .says("recorded 49 steps");
     assert_eq!(sandbox.read("job.toml").matches("reinit").count(), 1);
 }
 

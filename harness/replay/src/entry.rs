@@ -1,5 +1,6 @@
 //! One call of an application, whichever form of trace it came from.
 
+use hsa_stress_scenario::op::{FreeVia, ImportVia};
 use hsa_stress_scenario::{AgentRef, Grain, Permission, Status, Via};
 use serde::{Deserialize, Serialize};
 
@@ -15,9 +16,16 @@ pub struct Entry {
     pub line: u32,
     pub call: Request,
     pub ending: Ending,
-    /// The address or handle that it made, or 0.
+    /// The address, handle or descriptor that it made, or 0.
     pub result: u64,
+    /// That of the IPC handle or the dmabuf that it made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
 }
+
+/// What tells an IPC handle or a dmabuf from others, in every process.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity(String);
 
 /// How a call ended.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -27,6 +35,40 @@ pub enum Ending {
     Failed(Option<Status>),
     /// The program ended inside the call.
     Never,
+}
+
+impl Ending {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed(_))
+    }
+}
+
+/// An attribute of managed memory.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SvmAttribute {
+    Accessible(AgentRef),
+    InPlace(AgentRef),
+    NoAccess(AgentRef),
+    Preferred(AgentRef),
+    Coarse(bool),
+    ReadOnly(bool),
+    ReadMostly(bool),
+    HiveLocal(bool),
+    GpuExec(bool),
+    Granularity(u64),
+}
+
+impl SvmAttribute {
+    fn agent_mut(&mut self) -> Option<&mut AgentRef> {
+        match self {
+            Self::Accessible(agent)
+            | Self::InPlace(agent)
+            | Self::NoAccess(agent)
+            | Self::Preferred(agent) => Some(agent),
+            _ => None,
+        }
+    }
 }
 
 /// A pool or a region.
@@ -41,8 +83,16 @@ pub struct PoolName {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Request {
-    /// The runtime has started.
+    /// The runtime has started, in a recording of version 1.
     Start,
+    /// The runtime has started, in a later recording.
+    Init {
+        /// The value of `HSA_ENABLE_IPC_MODE_LEGACY`.
+        #[serde(rename = "legacy-ipc")]
+        legacy_ipc: Option<u32>,
+    },
+    /// The runtime has stopped.
+    ShutDown,
     Alloc {
         place: PoolName,
         via: Via,
@@ -103,6 +153,47 @@ pub enum Request {
         size: u64,
         access: Vec<(AgentRef, Permission)>,
     },
+    SvmSet {
+        address: u64,
+        size: u64,
+        attributes: Vec<SvmAttribute>,
+    },
+    Prefetch {
+        address: u64,
+        size: u64,
+        agent: AgentRef,
+    },
+    IpcCreate {
+        address: u64,
+        size: u64,
+    },
+    IpcAttach {
+        identity: Identity,
+        size: u64,
+        agents: Vec<AgentRef>,
+    },
+    /// Exports part of a block as a dmabuf.
+    Export {
+        address: u64,
+        size: u64,
+        flags: Option<u32>,
+    },
+    ExportHandle {
+        handle: u64,
+    },
+    Import {
+        identity: Identity,
+        via: ImportVia,
+        agents: Vec<AgentRef>,
+    },
+    /// Gives back an attached or imported block.
+    Detach {
+        address: u64,
+        via: FreeVia,
+    },
+    Close {
+        descriptor: u32,
+    },
     /// A call with an argument that has no name, such as a pool that the runtime never listed.
     Other,
     /// A call of a function that a replay never makes.
@@ -118,8 +209,12 @@ impl Request {
         match self {
             Self::Alloc { place, .. } | Self::Create { place, .. } => vec![&mut place.agent],
             // A lock's pool is replayed on the first CPU, whichever it was on.
-            Self::AllowAccess { agents, .. } | Self::Lock { agents, .. } => {
-                agents.iter_mut().collect()
+            Self::AllowAccess { agents, .. }
+            | Self::Lock { agents, .. }
+            | Self::IpcAttach { agents, .. } => agents.iter_mut().collect(),
+            Self::Prefetch { agent, .. } => vec![agent],
+            Self::SvmSet { attributes, .. } => {
+                Vec::from_iter(attributes.iter_mut().filter_map(SvmAttribute::agent_mut))
             }
             Self::SetAccess { access, .. } => access.iter_mut().map(|(agent, _)| agent).collect(),
             _ => Vec::new(),
@@ -133,7 +228,14 @@ impl Request {
     pub fn takes_effect_on_return(&self) -> bool {
         matches!(
             self,
-            Self::Alloc { .. } | Self::Create { .. } | Self::Reserve { .. } | Self::Retain { .. }
+            Self::Alloc { .. }
+                | Self::Create { .. }
+                | Self::Reserve { .. }
+                | Self::Retain { .. }
+                | Self::IpcAttach { .. }
+                | Self::Import { .. }
+                | Self::Export { .. }
+                | Self::ExportHandle { .. }
         )
     }
 }

@@ -7,9 +7,13 @@
 pub mod entry;
 pub mod notes;
 mod objects;
+pub mod processes;
 pub mod spool;
 mod stream;
 pub mod translate;
 
 pub use self::objects::Naming;
 pub use self::stream::OpenStream;
+
+/// What ROCr rounds sizes up to, at the least.
+pub const PAGE_BYTES: u64 = 4096;

@@ -9,11 +9,25 @@ pub enum Note {
     NullFree,
     UnknownObject,
     UnsupportedArguments,
+    WrongKind,
+    Undefined,
+    UnknownExport,
+    UnknownDescriptor,
+    Forked,
     ReusedAddress,
+    ReusedDescriptor,
+    UnlockOrder,
+    ManagedPages,
+    ImportAgents,
+    RefusedImport,
     FailedWithoutStatus,
     OutOfMemory,
     NeverReturned,
     NextProcess,
+    OtherProcess,
+    Reordered,
+    Divided,
+    LostInDivision,
     StillLive,
 }
 
@@ -36,6 +50,76 @@ impl Note {
                 "call",
                 "calls",
                 "with arguments that no step can pass: left out",
+            ],
+            Self::WrongKind => [
+                "call",
+                "calls",
+                "that succeeded on a kind of object that its step does not take: left out",
+            ],
+            Self::Undefined => [
+                "call",
+                "calls",
+                "on a freed object or the wrong kind, which the header leaves undefined: left out",
+            ],
+            Self::UnknownExport => [
+                "attach or import",
+                "attaches or imports",
+                "of memory whose export is not in the replay: left out",
+            ],
+            Self::UnknownDescriptor => [
+                "close",
+                "closes",
+                "of a descriptor that the process did not export: left out",
+            ],
+            Self::Forked => [
+                "call",
+                "calls",
+                "in a forked copy of a running runtime: left out",
+            ],
+            Self::ReusedDescriptor => [
+                "descriptor",
+                "descriptors",
+                "closed without the runtime: closed when its number was used again",
+            ],
+            Self::UnlockOrder => [
+                "unlock",
+                "unlocks",
+                "of an earlier lock on a block: undoes that block's latest",
+            ],
+            Self::ManagedPages => [
+                "range",
+                "ranges",
+                "of managed memory, whose unmapping is not recorded: kept until its addresses are used again",
+            ],
+            Self::ImportAgents => [
+                "import",
+                "imports",
+                "for several agents: made for the memory's own GPU",
+            ],
+            Self::RefusedImport => [
+                "attach or import",
+                "attaches or imports",
+                "refused between processes: may succeed, since the order differs",
+            ],
+            Self::OtherProcess => [
+                "process",
+                "processes",
+                "replayed as a `process` step: each runs to its end before the steps around it go on",
+            ],
+            Self::Reordered => [
+                "process",
+                "processes",
+                "placed among its exporter's steps, where what it imports is alive: it lets go before the exporter does",
+            ],
+            Self::Divided => [
+                "set of imports",
+                "sets of imports",
+                "moved to an extra process among the exporter's steps, since no one place suits the whole importer",
+            ],
+            Self::LostInDivision => [
+                "call",
+                "calls",
+                "whose objects ended up in different processes: left out",
             ],
             Self::ReusedAddress => [
                 "address",
@@ -68,7 +152,7 @@ impl Note {
 }
 
 /// The notes on one trace.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Notes {
     sentences: Vec<String>,
     counted: BTreeMap<Note, u64>,

@@ -101,8 +101,8 @@ pub enum Cause {
     Version(u64),
     #[error("a call returns here that never began")]
     StrayReturn,
-    #[error("its outline is not a valid scenario: {0}")]
-    Outline(InputError),
+    #[error("it gives no valid scenario: {0}")]
+    Invalid(InputError),
 }
 
 impl Cause {

@@ -11,14 +11,16 @@
 mod agents;
 mod error;
 mod lines;
+mod nested;
 mod outline;
+mod print;
 mod recording;
 mod rocprof;
 mod sort;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write as _;
 use std::fs::File;
 use std::hash::Hash;
@@ -27,14 +29,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hsa_stress_replay::Naming;
-use hsa_stress_replay::entry::{Ending, Entry};
+use hsa_stress_replay::entry::{Entry, Request};
 use hsa_stress_replay::notes::Notes;
+use hsa_stress_replay::processes::Call;
 use hsa_stress_replay::spool::Spool;
 use hsa_stress_replay::translate::Translator;
-use hsa_stress_scenario::{Scenario, Source, Time, Trial, limits};
+use hsa_stress_scenario::{Need, Scenario, Source, Time, Trial, Tuning, TuningValue, limits};
 
 pub use self::error::{Cause, TraceError};
+use self::nested::Nested;
 use self::outline::Outline;
+use self::print::Printer;
 pub use self::recording::RECORDING_HEADER;
 pub use self::rocprof::CsvWriter;
 
@@ -67,6 +72,9 @@ pub struct Trace {
     calls: Spool<Entry>,
     outline: Outline,
     threaded: bool,
+    /// The runtime's variables that a replay must share with the application.
+    env: BTreeMap<Tuning, TuningValue>,
+    nested: Option<Nested>,
     notes: Vec<String>,
 }
 
@@ -81,24 +89,45 @@ impl Trace {
         let entries = entries(path, &mut notes)?;
         let mut calls = Spool::writer().map_err(Cause::TempFile)?;
         let mut outline = Outline::default();
-        let mut translator = Translator::new(Naming::Reused, notes);
-        let mut first_thread = None;
+        let mut translator = Translator::new(Naming::Reused, notes.clone());
+        let mut first_threads = HashMap::new();
         let mut threaded = false;
+        let (mut count, mut ipc_mode, mut is_version_2, mut has_processes) =
+            (0, None, false, false);
         for entry in entries {
             let entry = entry.map_err(Cause::TempFile)?;
             calls.push(&entry).map_err(Cause::TempFile)?;
+            count += 1;
+            if let Request::Init { legacy_ipc } = entry.call {
+                is_version_2 = true;
+                has_processes |= entry.process > 0;
+                ipc_mode = ipc_mode.or(legacy_ipc);
+            }
             for step in translator.translate(&entry) {
-                threaded |= *first_thread.get_or_insert(entry.thread) != entry.thread;
+                // Processes that are replayed in one count as its threads.
+                let process = is_version_2.then_some(entry.process);
+                threaded |= *first_threads.entry(process).or_insert(entry.thread) != entry.thread;
                 outline.add(&step);
             }
             if translator.live_objects() > limits::COUNT {
                 return Err(Cause::TooManyLive);
             }
         }
-        let mut notes = translator.finish();
         if outline.steps() == 0 {
-            return Err(Cause::Empty(notes.into_sentences()));
+            return Err(Cause::Empty(translator.finish().into_sentences()));
         }
+        let calls = calls.finish().map_err(Cause::TempFile)?;
+        let nested = match has_processes && count <= Nested::MAX_CALLS {
+            true => Nested::new(&calls, threaded, notes).map_err(Cause::TempFile)?,
+            false => None,
+        };
+        let (nested, notes) = nested.unzip();
+        let mut notes = notes.unwrap_or_else(|| translator.finish());
+        if has_processes && nested.is_none() {
+            notes.push("the steps do not fit in a scenario file, so no `process` step is made");
+        }
+        let ipc_mode = ipc_mode.filter(|_| outline.needs.contains(&Need::Ipc));
+        let env = ipc_mode.map(|mode| (Tuning::EnableIpcModeLegacy, TuningValue(mode)));
         if threaded {
             notes.push(
                 "the calls of several threads are replayed on one, in the order they took effect",
@@ -106,9 +135,11 @@ impl Trace {
         }
         Ok(Self {
             path: path.to_owned(),
-            calls: calls.finish().map_err(Cause::TempFile)?,
+            calls,
             outline,
             threaded,
+            env: env.into_iter().collect(),
+            nested,
             notes: notes.into_sentences(),
         })
     }
@@ -118,15 +149,23 @@ impl Trace {
         &self.notes
     }
 
+    /// Whether its trial is a stream, whose outcome then has the notes.
+    pub fn is_streamed(&self) -> bool {
+        self.nested.is_none()
+    }
+
     /// How many steps it makes.
     pub fn steps(&self) -> u64 {
-        self.outline.steps()
+        let nested = self.nested.as_ref();
+        nested.map_or(self.outline.steps(), |nested| nested.steps)
     }
 
     /// A time limit, if the default may be too short.
     fn timeout(&self) -> Option<Time> {
         const STEPS_PER_MINUTE: u64 = 6000;
-        let minutes = self.steps() / STEPS_PER_MINUTE;
+        const PROCESSES_PER_MINUTE: u64 = 30;
+        let processes = self.nested.as_ref().map_or(0, |nested| nested.processes);
+        let minutes = self.steps() / STEPS_PER_MINUTE + processes / PROCESSES_PER_MINUTE;
         (minutes > 0).then(|| Time(Duration::from_secs(60 * (2 + minutes))))
     }
 
@@ -152,46 +191,54 @@ impl Trace {
         if let Some(timeout) = self.timeout() {
             _ = writeln!(text, "timeout = \"{timeout}\"");
         }
+        for (variable, value) in &self.env {
+            _ = writeln!(text, "env.{variable} = {}", value.0);
+        }
         text.push_str("\nsteps = [\n");
+        if let Some(nested) = &self.nested {
+            return Ok(text + &nested.text + "]\n");
+        }
         let mut translator = Translator::new(Naming::Fresh, Notes::default());
-        let mut threads = HashMap::new();
+        let mut printer = Printer::new(self.threaded);
         for entry in self.calls.read().map_err(Cause::TempFile)? {
             let entry = entry.map_err(Cause::TempFile)?;
             for step in translator.translate(&entry) {
-                let thread = ordinal(&mut threads, entry.thread) + 1;
-                _ = match (self.threaded, entry.ending == Ending::Never) {
-                    (true, true) => writeln!(text, "  {step}, # thread {thread}, never returned"),
-                    (true, false) => writeln!(text, "  {step}, # thread {thread}"),
-                    (false, true) => writeln!(text, "  {step}, # never returned"),
-                    (false, false) => writeln!(text, "  {step},"),
-                };
+                printer.call(&Call::new(step, &entry));
             }
-            if (text.len() + "]\n".len()) as u64 > limits::FILE_BYTES {
+            if (text.len() + printer.text.len() + "]\n".len()) as u64 > limits::FILE_BYTES {
                 return Err(Cause::TooLongToPrint(self.steps()));
             }
         }
-        Ok(text + "]\n")
+        Ok(text + &printer.text + "]\n")
     }
 
     /// A trial that streams the trace. Its scenario is only an outline, which tells what the
-    /// trace needs of a machine; a worker runs the stream in place of its steps.
+    /// trace needs of a machine; a worker runs the stream in place of its steps. With nested
+    /// processes, it is the scenario that `import` prints.
     pub fn into_trial(self, name: impl Into<String>) -> Result<Trial, TraceError> {
-        let file = self.path.display().to_string();
-        let outline = Scenario {
-            description: Some(format!("A trace of {} steps", self.steps())),
-            timeout: self.timeout(),
-            steps: self.outline.into_steps(),
-            ..Scenario::default()
-        };
-        let source = Source {
-            name: name.into(),
+        let (path, file) = (self.path.clone(), self.path.display().to_string());
+        let mut source = Source {
             argument: file.clone(),
             file,
-            text: format!("{OUTLINE_HEADING}{outline}"),
-            stream: Some(self.calls.into_stream(self.notes)),
+            ..Source::new(name, "")
         };
+        if self.nested.is_some() {
+            source.file += ", as imported";
+            source.text = self.import()?;
+        } else {
+            let outline = Scenario {
+                description: Some(format!("A trace of {} steps", self.steps())),
+                timeout: self.timeout(),
+                requires: self.outline.needs.clone(),
+                env: self.env,
+                steps: self.outline.into_steps(),
+                ..Scenario::default()
+            };
+            source.text = format!("{OUTLINE_HEADING}{outline}");
+            source.stream = Some(self.calls.into_stream(self.notes));
+        }
         let trials = source.trials();
-        let mut trials = trials.map_err(|error| Cause::Outline(error).in_file(&self.path))?;
+        let mut trials = trials.map_err(|error| Cause::Invalid(error).in_file(&path))?;
         Ok(trials.swap_remove(0))
     }
 }

@@ -4,13 +4,11 @@
 //! A stream is too long for that, so its outline stands in: one allocation in each memory that it
 //! uses, as large as the most that it holds there.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use hsa_stress_scenario::op::{Alloc, Reserve};
-use hsa_stress_scenario::{AgentRef, Grain, MemoryRef, Name, Op, Sizes, Step, Via};
-
-/// What ROCr rounds sizes up to, at the least.
-const PAGE_BYTES: u64 = 4096;
+use hsa_stress_replay::PAGE_BYTES;
+use hsa_stress_scenario::op::{Alloc, Prefetch, Reserve};
+use hsa_stress_scenario::{AgentRef, Grain, MemoryRef, Name, Need, Op, Sizes, Step, Via};
 
 /// Where and how objects are allocated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +33,10 @@ pub(super) struct Outline {
     live: HashMap<Name, (MemoryKey, u64)>,
     /// A reservation; an aligned one, if the trace has any.
     reservation: Option<Reserve>,
+    /// A prefetch, for which a worker must make a signal.
+    prefetch: Option<Prefetch>,
+    /// What the trace needs, and the outline's steps do not show.
+    pub needs: BTreeSet<Need>,
 }
 
 impl Outline {
@@ -44,6 +46,18 @@ impl Outline {
 
     pub fn add(&mut self, step: &Step) {
         self.steps += 1;
+        let row = step.op.row();
+        let needs = row.needs.iter().map(|&(need, _)| need);
+        let needs = needs.chain(match &step.op {
+            Op::IpcCreate(_) => Some(Need::Ipc),
+            Op::Export(_) => Some(Need::Dmabuf),
+            _ => None,
+        });
+        self.needs
+            .extend(needs.filter(|need| !matches!(need, Need::Vmem | Need::AlignedReserve)));
+        if let Op::Prefetch(keys) = &step.op {
+            self.prefetch = Some(keys.clone());
+        }
         match &step.op {
             Op::Alloc(keys) | Op::Create(keys) => self.allocate(step, keys),
             Op::Free(keys) | Op::Release(keys) if step.expect.is_none() => {
@@ -55,8 +69,7 @@ impl Outline {
             Op::Reserve(keys) if keys.align.is_some() || self.reservation.is_none() => {
                 self.reservation = Some(keys.clone());
             }
-            op => {
-                let row = op.row();
+            _ => {
                 let gpu = row.uses_gpu.then_some(AgentRef::GPU);
                 for agent in row.agents.into_iter().chain(gpu) {
                     self.require_agent(agent);
@@ -116,6 +129,20 @@ impl Outline {
         };
         let peaks = self.memories.into_iter().zip(0..).map(peak);
         let all = peaks.chain(self.reservation.map(Op::Reserve));
-        all.map(Step::from).collect()
+        let prefetch = self.prefetch.into_iter().flat_map(|keys| {
+            let page = Alloc {
+                name: Name::numbered("managed.", 0u32),
+                size: PAGE_BYTES.into(),
+                via: Some(Via::System),
+                ..Alloc::default()
+            };
+            let keys = Prefetch {
+                name: page.name.all(),
+                agent: keys.agent,
+                ..Prefetch::default()
+            };
+            [Op::Alloc(page), Op::Prefetch(keys)]
+        });
+        all.chain(prefetch).map(Step::from).collect()
     }
 }

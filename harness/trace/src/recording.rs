@@ -4,17 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::BufRead;
 
-use hsa_stress_replay::entry::{Ending, Entry, Request};
-use hsa_stress_replay::notes::Notes;
+use hsa_stress_replay::entry::{Ending, Entry, Identity, Request};
+use hsa_stress_replay::notes::{Note, Notes};
 use hsa_stress_scenario::Status;
 use serde::Deserialize;
 
 use super::lines::LineReader;
-use super::{Cause, Entries, agents, ordinal};
+use super::{Cause, Entries, agents};
 use crate::sort::Sorter;
 
 /// The first line of a recording, which gives the version of the format.
-pub const RECORDING_HEADER: &str = "{\"hsa-stress-recording\":1}\n";
+pub const RECORDING_HEADER: &str = "{\"hsa-stress-recording\":2}\n";
 
 #[derive(Deserialize)]
 struct Header {
@@ -32,6 +32,37 @@ struct Record {
     status: Option<Status>,
     #[serde(default)]
     result: u64,
+    identity: Option<Identity>,
+}
+
+/// Numbers a recording's processes from 0, in order of appearance.
+#[derive(Default)]
+struct Processes {
+    /// The number of each process ID, and whether the runtime is running there.
+    known: HashMap<u32, (u32, bool)>,
+    count: u32,
+}
+
+impl Processes {
+    /// The number of the process that wrote `record`. It has none if it never started the runtime,
+    /// and so is a fork of one that had; version 1 takes such a fork for any other process.
+    fn number(&mut self, record: &Record, version: u64) -> Option<u32> {
+        let starts = matches!(record.call, Some(Request::Init { .. }));
+        match self.known.get_mut(&record.process) {
+            // After `exec`, or when an ID is used again, it starts without having stopped.
+            Some((number, is_running)) if !(starts && *is_running) => {
+                *is_running =
+                    starts || (*is_running && !matches!(record.call, Some(Request::ShutDown)));
+                Some(*number)
+            }
+            _ if starts || version < 2 => {
+                self.known.insert(record.process, (self.count, starts));
+                self.count += 1;
+                Some(self.count - 1)
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The format's version, if these bytes start with a recording's header.
@@ -41,12 +72,13 @@ pub(super) fn version(start: &[u8]) -> Option<u64> {
 }
 
 pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries, Cause> {
-    if let Some(version @ 2..) = version(input.fill_buf()?) {
-        return Err(Cause::Version(version));
+    let format = version(input.fill_buf()?).unwrap_or_default();
+    if format > 2 {
+        return Err(Cause::Version(format));
     }
     let mut lines = LineReader::new(input);
     let mut sorter = Sorter::new();
-    let mut processes = HashMap::new();
+    let mut processes = Processes::default();
     let mut used = BTreeSet::new();
     // A callback can make a call within a call, so each thread has a stack of them.
     let mut in_flight = BTreeMap::<(u32, u64), Vec<Entry>>::new();
@@ -61,9 +93,15 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
             }
             Err(error) => return Err(Cause::from_json(&error, line.number)),
         };
+        let Some(process) = processes.number(&record, format) else {
+            let is_call = record
+                .call
+                .is_some_and(|it| !matches!(it, Request::ShutDown));
+            notes.add(Note::Forked, is_call.into());
+            continue;
+        };
         let named = record.call.iter_mut().flat_map(Request::agents_mut);
         used.extend(named.map(|agent| *agent));
-        let process = ordinal(&mut processes, record.process);
         let stack = in_flight.entry((process, record.thread)).or_default();
         stack.extend(record.call.map(|call| Entry {
             process,
@@ -72,6 +110,7 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
             call,
             ending: Ending::Never,
             result: 0,
+            identity: None,
         }));
         if let Some(status) = record.status {
             let Some(mut entry) = stack.pop() else {
@@ -80,7 +119,7 @@ pub(super) fn read(mut input: impl BufRead, notes: &mut Notes) -> Result<Entries
             if stack.is_empty() {
                 in_flight.remove(&(process, record.thread));
             }
-            entry.result = record.result;
+            (entry.result, entry.identity) = (record.result, record.identity);
             entry.ending = match status {
                 Status::SUCCESS => Ending::Succeeded,
                 _ => Ending::Failed(Some(status)),

@@ -2,36 +2,59 @@
 
 mod access;
 mod lifetimes;
+mod managed;
+mod operand;
+mod sharing;
 
+use std::collections::{HashMap, HashSet};
 use std::vec::Drain;
 
 use hsa_stress_scenario::op::{self, HandleType};
 use hsa_stress_scenario::{
-    Flag, Kind, MemoryRef, Name, OneOrMore, Op, Ref, ReserveFlag, Size, Step, Via,
+    Flag, Kind, MemoryRef, Name, OneOrMore, Op, ReserveFlag, Size, Step, Via,
 };
 
-use super::entry::{Ending, Entry, PoolName, Request};
+use self::sharing::Export;
+use super::entry::{Ending, Entry, Identity, PoolName, Request};
 use super::notes::{Note, Notes};
-use super::objects::{LiveObject, Naming, ObjectTable};
+use super::objects::{Naming, Object, ObjectTable};
 
 /// Translates the calls of one trace, in order.
 pub struct Translator {
     /// For each of [`Kind::ALL`].
     tables: Vec<ObjectTable>,
+    exports: HashMap<Identity, Export>,
     process: Option<u32>,
+    /// Whether processes keep their objects while others make calls. Otherwise each replaces the last.
+    is_concurrent: bool,
+    /// The processes that have started the runtime, in a recording of version 2 or later.
+    started: HashSet<u32>,
     notes: Notes,
     /// The steps of the current call.
     steps: Vec<Step>,
 }
 
 impl Translator {
+    /// For a trace whose processes come one after another, to be replayed in one.
     pub fn new(naming: Naming, notes: Notes) -> Self {
         let table = |kind: &Kind| ObjectTable::new(kind.prefix(), naming);
         Self {
             tables: Kind::ALL.iter().map(table).collect(),
+            exports: HashMap::new(),
             process: None,
+            is_concurrent: false,
+            started: HashSet::new(),
             notes,
             steps: Vec::new(),
+        }
+    }
+
+    /// For the calls of several processes in order of time. A step may then name an IPC handle or a
+    /// descriptor of another process.
+    pub(crate) fn concurrent(notes: Notes) -> Self {
+        Self {
+            is_concurrent: true,
+            ..Self::new(Naming::Fresh, notes)
         }
     }
 
@@ -39,16 +62,42 @@ impl Translator {
         self.tables.iter().map(ObjectTable::len).sum()
     }
 
+    /// How many objects a process has yet to give back. No call gives back an IPC handle.
+    pub(crate) fn held_by(&mut self, process: u32) -> u64 {
+        self.switch_to(process);
+        let kinds = Kind::ALL.iter().filter(|&&kind| kind != Kind::IpcHandle);
+        kinds
+            .map(|&kind| self.table(kind).all().count() as u64)
+            .sum()
+    }
+
+    pub(crate) fn into_notes(self) -> Notes {
+        self.notes
+    }
+
     /// The notes that it started with, and those on its calls.
     pub fn finish(mut self) -> Notes {
-        self.notes.add(Note::StillLive, self.live_objects());
+        let held = self.process.map_or(0, |last| self.held_by(last));
+        self.notes.add(Note::StillLive, held);
         self.notes
+    }
+
+    fn switch_to(&mut self, process: u32) {
+        if self.process.replace(process) != Some(process) {
+            self.tables.iter_mut().for_each(|it| it.process = process);
+        }
+    }
+
+    /// Whether steps keep ranges and wrong objects. A recording of version 1 gives the steps that
+    /// it always gave, which have neither.
+    fn is_exact(&self) -> bool {
+        !self.started.is_empty()
     }
 
     /// The steps for one call: usually one.
     pub fn translate(&mut self, entry: &Entry) -> Drain<'_, Step> {
-        match self.process.replace(entry.process) {
-            Some(earlier) if earlier != entry.process => {
+        match self.process {
+            Some(earlier) if earlier != entry.process && !self.is_concurrent => {
                 self.notes.count(Note::NextProcess);
                 self.tear_down_all();
             }
@@ -58,6 +107,7 @@ impl Translator {
             }
             _ => {}
         }
+        self.switch_to(entry.process);
         match self.call(entry) {
             Ok(()) if entry.ending == Ending::Never => self.notes.count(Note::NeverReturned),
             Ok(()) => {}
@@ -73,7 +123,12 @@ impl Translator {
     fn call(&mut self, entry: &Entry) -> Result<(), Note> {
         let ending = entry.ending;
         match entry.call {
-            Request::Start => {}
+            Request::Start | Request::ShutDown => {}
+            Request::Init { .. } => {
+                if !self.started.insert(entry.process) {
+                    self.restart(entry.process);
+                }
+            }
             Request::Other => return Err(Note::UnsupportedArguments),
             Request::Unsupported {
                 ref function,
@@ -135,17 +190,10 @@ impl Translator {
                     _ => self.destroy(Kind::Mapping, address, Some(size), ending)?,
                 }
             }
-            Request::AllowAccess { ref agents, .. } if agents.is_empty() => {
-                return Err(Note::UnsupportedArguments);
-            }
             Request::AllowAccess {
                 address,
                 ref agents,
-            } => {
-                let (name, _) = self.containing(Kind::Block, address)?;
-                let agents = OneOrMore(agents.clone());
-                self.push(Op::AllowAccess(op::AllowAccess { name, agents }), ending);
-            }
+            } => self.allow_access(address, agents, ending)?,
             Request::Lock {
                 address,
                 size,
@@ -162,40 +210,41 @@ impl Translator {
                 handle,
                 ..
             } => self.map(address, size, handle, ending)?,
-            Request::SetAccess { ref access, .. } if access.is_empty() => {
-                return Err(Note::UnsupportedArguments);
-            }
             Request::SetAccess {
                 address,
                 size,
                 ref access,
-            } => {
-                let starts = self.table(Kind::Mapping).covering(address, size);
-                for start in starts.ok_or(Note::UnsupportedArguments)? {
-                    let keys = op::SetAccess {
-                        name: self.get(Kind::Mapping, start)?.name.all(),
-                        access: access.iter().copied().collect(),
-                        ..Default::default()
-                    };
-                    self.push(Op::SetAccess(keys), ending);
-                }
-            }
-            Request::Retain { .. } if matches!(ending, Ending::Failed(_)) => {
-                return Err(Note::UnsupportedArguments);
-            }
-            Request::Retain { address } => {
-                let (from, _) = self.containing(Kind::Mapping, address)?;
-                // Its size is not known, so a later `map` will state one.
-                let name = self.table(Kind::Handle).insert(entry.result, 0);
-                self.push(
-                    Op::Retain(op::Retain {
-                        name,
-                        from,
-                        offset: None,
-                    }),
-                    ending,
-                );
-            }
+            } => self.set_access(address, size, access, ending)?,
+            Request::Retain { address } => self.retain(address, entry)?,
+            Request::SvmSet {
+                address,
+                size,
+                ref attributes,
+            } => self.svm_set(address, size, attributes, ending)?,
+            Request::Prefetch {
+                address,
+                size,
+                agent,
+            } => self.prefetch(address, size, agent, ending)?,
+            Request::IpcCreate { address, size } => self.ipc_create(address, size, entry)?,
+            Request::IpcAttach {
+                ref identity,
+                size,
+                ref agents,
+            } => self.ipc_attach(identity, size, agents, entry)?,
+            Request::Export {
+                address,
+                size,
+                flags,
+            } => self.export_block(address, size, flags, entry)?,
+            Request::ExportHandle { handle } => self.export_handle(handle, entry)?,
+            Request::Import {
+                ref identity,
+                via,
+                ref agents,
+            } => self.import(identity, via, agents, entry)?,
+            Request::Detach { address, via } => self.detach(address, via, ending)?,
+            Request::Close { descriptor } => self.close(descriptor.into(), ending)?,
         }
         Ok(())
     }
@@ -204,17 +253,8 @@ impl Translator {
         &mut self.tables[kind as usize]
     }
 
-    fn get(&mut self, kind: Kind, address: u64) -> Result<&mut LiveObject, Note> {
+    fn get(&mut self, kind: Kind, address: u64) -> Result<&mut Object, Note> {
         self.table(kind).get(address).ok_or(Note::UnknownObject)
-    }
-
-    /// The object that contains `address`, and the offset into it.
-    fn containing(&mut self, kind: Kind, address: u64) -> Result<(Ref, u64), Note> {
-        let (object, offset) = self
-            .table(kind)
-            .containing(address)
-            .ok_or(Note::UnknownObject)?;
-        Ok((object.name.all(), offset))
     }
 
     /// Adds a step that expects the status that the application got.

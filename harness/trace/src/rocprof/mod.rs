@@ -111,6 +111,7 @@ impl TraceRow {
             call,
             ending,
             result: address,
+            identity: None,
         }
     }
 }

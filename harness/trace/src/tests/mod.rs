@@ -2,6 +2,7 @@
 
 mod csv;
 mod forms;
+mod processes;
 mod recording;
 
 use std::path::Path;

@@ -3,6 +3,7 @@
 use super::*;
 use crate::RECORDING_HEADER;
 
+const VERSION_1: &str = "{\"hsa-stress-recording\":1}\n";
 const ALLOC: &str = r#""call":{"alloc":{"place":{"agent":"gpu:0","memory":"coarse"},"via":"pool","size":8,"flags":0}}"#;
 const FREE: &str = r#""call":{"free":{"address":4096}}"#;
 const START: &str = r#""call":"start","status":0"#;
@@ -13,7 +14,7 @@ const DONE: &str = r#""status":0,"result":0"#;
 fn recording(lines: &[(u32, &str)]) -> String {
     let line =
         |(thread, rest): &(u32, &str)| format!("{{\"process\":7,\"thread\":{thread},{rest}}}\n");
-    RECORDING_HEADER.to_owned() + &String::from_iter(lines.iter().map(line))
+    VERSION_1.to_owned() + &String::from_iter(lines.iter().map(line))
 }
 
 fn operations(imported: &Imported) -> Vec<&str> {
@@ -83,6 +84,6 @@ fn a_second_start_is_a_restart() {
 fn a_damaged_or_newer_recording_is_refused() {
     let stray = import(&recording(&[(1, DONE)])).unwrap_err();
     assert_eq!(stray, "t:2:1: a call returns here that never began");
-    let newer = import(&RECORDING_HEADER.replace('1', "2")).unwrap_err();
-    assert!(newer.contains("version 2"), "{newer}");
+    let newer = import(&RECORDING_HEADER.replace('2', "3")).unwrap_err();
+    assert!(newer.contains("version 3"), "{newer}");
 }
