@@ -19,7 +19,7 @@ const ENDLESS: &str = "steps = [{ op = 'repeat', for = '2m', steps = [
 ] }]";
 
 #[track_caller]
-fn wait_for<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         if let Some(value) = ready() {
@@ -31,7 +31,7 @@ fn wait_for<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
 }
 
 /// A process's state and its parent, unless it has gone.
-fn state_and_parent(pid: u32) -> Option<(char, u32)> {
+pub fn state_and_parent(pid: u32) -> Option<(char, u32)> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
     Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))

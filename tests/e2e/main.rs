@@ -21,6 +21,7 @@ mod manual;
 mod native;
 mod pairs;
 mod planted;
+mod processes;
 mod quiet;
 mod recording;
 mod reproducers;

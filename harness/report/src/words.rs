@@ -172,7 +172,8 @@ pub(crate) fn ceiling(ceiling: &Ceiling) -> String {
 
 /// A finding in one sentence.
 pub(crate) fn mismatch(finding: &Finding) -> String {
-    let mismatch = format!("expected {}; got {}", finding.expected, finding.actual);
+    let mut mismatch = format!("expected {}; got {}", finding.expected, finding.actual);
+    mismatch.extend(finding.process.map(|process| format!(", in {process}")));
     match finding.call.as_str() {
         "" => mismatch,
         call => format!("{call}: {mismatch}"),

@@ -41,7 +41,15 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
     };
     let culprit = snapshot.threads.iter().min_by_key(|&&(thread, slot)| {
         let hung = matches!(*termination, Termination::Hung(hung, _) if hung == thread);
-        (!hung, !slot.crashed, !slot.in_flight(), thread)
+        // A child that dies is marked by its parent. With no mark, the worker itself has died.
+        let is_bystander = matches!(termination, Termination::Exited(_)) && slot.process.is_some();
+        (
+            !hung,
+            !slot.crashed,
+            is_bystander,
+            !slot.in_flight(),
+            thread,
+        )
     });
     let limit = humantime::format_duration(limit);
     let (blamed, expected) = match termination {

@@ -106,6 +106,7 @@ impl Board {
     pub fn announce(&self, site: &Site, at: Position) {
         let slot = OwnSlot(&self.all[self.own.start]);
         slot.0[word::OWNER].store(Slot::owner(self.process, None), Relaxed);
+        slot.0[word::IDS].store(0, Relaxed);
         slot.during(site, at, || ());
     }
 
@@ -123,7 +124,11 @@ impl Board {
             .iter()
             .any(|it| it[word::OWNER].load(Relaxed) & crash_bit::CRASHED != 0)
         {
-            let culprit = own.iter().find(|it| is_in_flight(it)).unwrap_or(&own[0]);
+            // Its slots include those of its children, which are not to blame.
+            let process = own[0][word::IDS].load(Relaxed) >> 32;
+            let mut threads =
+                (own.iter()).filter(|it| it[word::IDS].load(Relaxed) >> 32 == process);
+            let culprit = threads.find(|it| is_in_flight(it)).unwrap_or(&own[0]);
             culprit[word::OWNER].fetch_or(crash_bit::CRASHED, Relaxed);
         }
     }

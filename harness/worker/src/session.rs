@@ -79,17 +79,15 @@ impl<'s> Session<'s> {
         world.fragments =
             std::env::var(Tuning::DisableFragmentAllocator.word()).as_deref() != Ok("1");
         world.without.clone_from(&job.without);
-        let is_explained = job.explain_in == board.process.map(|it| it.line);
-        if !job.explain.is_empty() && !is_explained {
+        let explainer = Explainer::new(job, &board, hooks.as_ref());
+        if !job.explain.is_empty() && explainer.is_none() {
             world = world.without_counting();
         }
         let trace = job.stream().map(OpenStream::new).transpose();
         Ok(Self {
             host_budget: start_up::host_budget(),
             user_limits: UserLimits::read(world.scenario.limits.as_ref()),
-            explainer: is_explained
-                .then(|| Explainer::new(job, hooks.as_ref()))
-                .flatten(),
+            explainer,
             world,
             hsa,
             job,

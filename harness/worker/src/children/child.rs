@@ -10,7 +10,7 @@ use hsa_stress_model::plan::Planned;
 use hsa_stress_model::signature::{Circumstance, Mismatch};
 use hsa_stress_model::world::World;
 use hsa_stress_model::{Flow, Stop, run};
-use hsa_stress_protocol::results::Finding;
+use hsa_stress_protocol::results::{Cause, Finding};
 use hsa_stress_protocol::{Event, Job};
 use hsa_stress_scenario::op::{End, Processes};
 use hsa_stress_scenario::{Call, Check, Scenario, Status, fault_at_start};
@@ -19,8 +19,9 @@ use rustix::process::{Signal, getpid, kill_process};
 use super::Assignment;
 use crate::board::Board;
 use crate::executor::Thread;
+use crate::explain::Explainer;
 use crate::hooks::Hooks;
-use crate::hsa::Hsa;
+use crate::hsa::{Hsa, Survey};
 use crate::outbox::Outbox;
 use crate::process::{self, Worker};
 use crate::session::{self, Session};
@@ -39,9 +40,11 @@ pub fn run_spawned(worker: &Worker, assignment: Assignment) -> ! {
         let surroundings = Surroundings::open(job, assignment.time_left)?;
         start_up::start_threads()?;
         let hsa = start_up::load(job, board)?;
-        let fault = Fault::arm(worker, step, surroundings.hooks.as_ref())?;
-        let started = start(worker, step, hsa, fault.as_ref())?;
-        let survey = started.then(|| start_up::survey(hsa, board)).transpose()?;
+        let hooks = surroundings.hooks.as_ref();
+        let fault = Fault::arm(worker, step, hooks)?;
+        let explainer = Explainer::new(job, board, hooks);
+        let started = start(worker, step, hsa, fault.as_ref(), explainer);
+        let survey = started.then(|| survey(worker, step, hsa)).flatten();
         let was_injected = fault.as_ref().is_some_and(|it| it.hooks.injected() > 0);
         let fault_line = fault.map(|it| it.line);
 
@@ -150,42 +153,66 @@ impl<'h> Fault<'h> {
 }
 
 /// Starts the runtime, and returns whether it has. A start that a fault has failed is tried again.
-fn start(worker: &Worker, step: &Planned, hsa: &Hsa, fault: Option<&Fault>) -> Flow<bool> {
+fn start(
+    worker: &Worker,
+    step: &Planned,
+    hsa: &Hsa,
+    fault: Option<&Fault>,
+    explainer: Option<Explainer>,
+) -> bool {
     let (board, context) = (&worker.board, &step.context);
     // A thread of the runtime's own may die of the fault before the call returns.
     let site = Site::bare(Call::Init).under(Circumstance::FailedStart, fault.is_some());
-    let init = || start_up::outside_steps(board, site, || hsa.init());
-    let mut started =
+    let call = || start_up::outside_steps(board, site, || hsa.init());
+    let init = || match explainer.as_ref().filter(|it| !it.seeks_holders()) {
+        Some(explainer) => {
+            let (started, cause) = explainer.beneath(site, context.line, call);
+            (started, Some(cause))
+        }
+        None => (call(), None),
+    };
+    let (mut started, mut cause) =
         fault.map_or_else(init, |it| it.hooks.within(context.index + 1, it.line, init));
     if let Some(Fault { hooks, .. }) = fault.filter(|it| it.hooks.injected() > 0) {
         board.record(Circumstance::InjectedFault);
         board.record(Circumstance::FailedStart);
         if started.is_err() {
             hooks.disarm();
-            started = init();
+            (started, cause) = init();
         }
     }
     match started {
-        Ok(()) => Ok(true),
-        Err(status) if context.expect.is_some_and(|it| it.contains(&status)) => Ok(false),
+        Ok(()) => true,
+        Err(status) if context.expect.is_some_and(|it| it.contains(&status)) => false,
         Err(status) => {
-            let signature =
-                Site::bare(Call::Init).signature(Check::Status, Mismatch::Returned(status));
-            let call = Call::Init.with_arguments([0; 2]);
-            worker.outbox.send(&Event::Finding(Finding {
-                line: context.line,
-                process: board.process,
-                circumstances: board.circumstances(),
-                ..Finding::new(
-                    signature,
-                    call,
-                    Status::SUCCESS.to_string(),
-                    status.to_string(),
-                )
-            }));
-            Ok(false)
+            report(worker, step, Call::Init, status, cause);
+            false
         }
     }
+}
+
+/// Describes the machine. The worker has done so already, so a failure here is a finding.
+fn survey(worker: &Worker, step: &Planned, hsa: &mut Hsa) -> Option<Survey> {
+    let site = Site::bare(Call::IterateAgents);
+    let survey = start_up::outside_steps(&worker.board, site, || hsa.survey_again());
+    let survey = survey
+        .map_err(|status| report(worker, step, Call::PoolInfo, status, None))
+        .ok()?;
+    hsa.adopt(&survey);
+    Some(survey)
+}
+
+/// Sends the finding that a call failed before there was a session.
+fn report(worker: &Worker, step: &Planned, call: Call, status: Status, cause: Option<Cause>) {
+    let signature = Site::bare(call).signature(Check::Status, Mismatch::Returned(status));
+    let [expected, actual] = [Status::SUCCESS, status].map(|it| it.to_string());
+    worker.outbox.send(&Event::Finding(Finding {
+        line: step.context.line,
+        process: worker.board.process,
+        cause,
+        circumstances: worker.board.circumstances(),
+        ..Finding::new(signature, call.with_arguments([0; 2]), expected, actual)
+    }));
 }
 
 /// Makes what the checks need. A fault at the start counts the driver calls for that too, so that it

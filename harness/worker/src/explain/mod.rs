@@ -27,6 +27,7 @@ use hsa_stress_scenario::{Call, Need};
 
 use self::census::Census;
 use self::culprits::Culprits;
+use crate::board::Board;
 use crate::executor::Thread;
 use crate::hooks::Hooks;
 use crate::resources::{Files, allowed, stale_mappings};
@@ -70,9 +71,11 @@ pub struct Explainer {
 }
 
 impl Explainer {
-    /// There is one only if the job has findings to explain.
-    pub fn new(job: &Job, hooks: Option<&Hooks>) -> Option<Self> {
-        job.explain.first()?;
+    /// There is one only if the job has findings to explain, and they are of this process.
+    pub fn new(job: &Job, board: &Board, hooks: Option<&Hooks>) -> Option<Self> {
+        if job.explain.is_empty() || job.explain_in != board.process.map(|it| it.line) {
+            return None;
+        }
         let resources = BTreeSet::from_iter(job.explain.iter().filter_map(|it| it.resource()));
         if let Some(hooks) = hooks.filter(|_| resources.is_empty()) {
             hooks.observe(driver::note_call);
@@ -126,6 +129,13 @@ impl Explainer {
             && matches!(site.call, Call::Map | Call::Unmap | Call::SetAccess);
         census.look(Some(invocation), host.address_bytes(), may_remap);
         result
+    }
+
+    /// Makes a call that comes before there is a session, and returns the driver calls beneath it too.
+    pub fn beneath<T>(&self, site: Site, line: u32, call: impl FnOnce() -> T) -> (T, Cause) {
+        let origin = origin(site, line, true);
+        let result = driver::during(Invocation { origin, number: 0 }, call);
+        (result, Cause::DriverCalls(driver::latest_calls()))
     }
 
     /// Sends a wrong status with the driver calls beneath it, if it is sought. After the last, the
