@@ -23,6 +23,12 @@ const HOLDERS: &[(&str, Reference, Call, Option<Call>)] = &[
     ("ranges-stay", KfdHandle, Call::Create, None),
     ("refusal-leaks", Descriptor, Call::Create, None),
     ("handle-holds-descriptor", Dmabuf, Call::Create, Some(Call::Release)),
+    ("importer-leaks-vram", KfdHandle, Call::IpcAttach, None),
+    ("importer-leaks-descriptor", Descriptor, Call::IpcAttach, None),
+    ("dead-importer-counts", KfdHandle, Call::PoolAllocate, None),
+    ("free-awaits-exporter", KfdHandle, Call::PoolAllocate, None),
+    ("refused-retain-leaks", Descriptor, Call::Retain, None),
+    ("unload-leaks", SharedAnonymousMapping, Call::Load, None),
 ];
 
 /// The suite's trial for these two faults has thousands of handles, which is slow to follow.
@@ -62,7 +68,7 @@ fn assert_held(outcome: &Outcome, kind: Reference, maker: Call, releaser: Option
         releasers.map(|it| it.call).next(),
     );
     assert_eq!(found, (kind, maker, releaser), "{finding:?}");
-    assert!(holder.made_by.line > 0 && !holder.made_by.is_implicit);
+    assert!(holder.made_by.line > 0 && (!holder.made_by.is_implicit || maker == Call::Load));
 }
 
 fn planted_leaks_name_their_holders(release: &str) {
@@ -231,6 +237,29 @@ fn a_wrong_status_shows_the_driver_calls_beneath_it() {
     ran.says("cause: a call to the driver failed beneath it:\n")
         .says("|   alloc-memory-of-gpu(")
         .says(") = ENOMEM\n");
+}
+
+#[test]
+fn so_does_a_wrong_status_in_a_child() {
+    let sandbox = Sandbox::new();
+    for (step, why) in [
+        (
+            "{ op = 'alloc', name = 'a', size = '4 MiB', expect = 'OUT_OF_RESOURCES' }",
+            "|   map-memory-to-gpu(",
+        ),
+        // The runtime does not start at the second attempt either, and never asks the driver again.
+        (
+            "{ op = 'inject', call = 'get-version', at-start = true }",
+            "cause: the runtime gave this answer without calling the driver",
+        ),
+    ] {
+        sandbox.write(
+            "s.toml",
+            format!("steps = [{{ op = 'process', steps = [{step}] }}]"),
+        );
+        let mut run = sandbox.hsa_stress(["run", "s.toml", "--known-failures=none"]);
+        run.exits(1).says("when: the process of line 1").says(why);
+    }
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn run(planted: &Planted, fault: &str, profile: &str, scenario: &Scenario) -> Ou
     planted.sandbox.write("pair.toml", scenario.to_string());
     let mut run = planted.hsa_stress("run", fault);
     run.args(["pair.toml", &format!("--device=emulated:{profile}")]);
-    run.args((fault == "hang").then_some("--timeout=4s"));
+    run.args(matches!(fault, "hang" | "importer-hangs").then_some("--timeout=4s"));
     planted.sandbox.outcomes(&mut run).remove(0)
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_protocol::results::{Cause, Outcome, Verdict};
 use hsa_stress_report::Results;
 
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
@@ -52,6 +52,54 @@ const IN_NEWER_CALLS: &[Case] = &[
     ("handle-holds-descriptor", "vmem/many-handles", "cost/hsa_amd_vmem_handle_create/vmem/descriptors"),
 ];
 
+const IPC: &str = "processes/ipc[legacy=0]";
+const IPC_AND_THREADS: &str = "sharing/ipc-outlives-block[legacy=0,size=4MiB]";
+const WRONG_OBJECT: &str = "errors/wrong-object[object=vram,calls=others]";
+
+/// Faults in sharing, in parts of blocks, in starting and stopping, and in calls on a wrong object.
+#[rustfmt::skip]
+const IN_SHARING_AND_RANGES: &[Case] = &[
+    ("attach-drops-offset", "sharing/ipc-outlives-block[legacy=0,size=8KiB]", "content/hsa_amd_ipc_memory_attach/vram-fragment/wrong-memory"),
+    ("offset-stays-in-exporter", IPC, "content/hsa_amd_ipc_memory_attach/vram-fragment/wrong-memory"),
+    ("attach-copies", IPC, "content/hsa_amd_memory_async_copy/vram/corrupted"),
+    ("handles-collide", IPC_AND_THREADS, "content/hsa_amd_ipc_memory_attach/vram/wrong-memory"),
+    ("importer-leaks-vram", IPC, "leak/hsa_amd_ipc_memory_detach/shared/vram"),
+    ("importer-leaks-descriptor", IPC, "leak/hsa_amd_ipc_memory_attach/vram/descriptors"),
+    ("detach-does-nothing", IPC, "query/hsa_amd_ipc_memory_detach/shared/still-live"),
+    ("dead-importer-counts", "processes/killed-importer[legacy=0]", "leak/hsa_amd_memory_pool_free/vram/vram"),
+    ("free-awaits-exporter", IPC_AND_THREADS, "leak/"),
+    ("export-offset-in-block", "sharing/dmabuf-parts[offset=100]", "content/hsa_amd_memory_async_copy/shared/corrupted"),
+    ("close-deferred", "sharing/dmabuf-parts[offset=100]", "query/hsa_amd_portable_close_dmabuf/shared/still-live"),
+    ("release-deferred", "smoke/vmem-handle", "query/hsa_amd_vmem_handle_release/vmem/still-live"),
+    ("lock-gives-page", "lock/parts[svm=1]", "content/hsa_amd_memory_lock/system/wrong-memory"),
+    ("lock-hides-pages", "processes/fork-locked", "access/fork/system/denied"),
+    ("copy-drops-offset", "copy/parts[offset=1]", "content/hsa_amd_memory_async_copy/host/wrong-copy"),
+    ("fill-underrun", "copy/fill-parts", "content/hsa_amd_memory_fill/host/overrun"),
+    ("copy-never-waits", "copy/chain[threads=1]", "status/hsa_amd_memory_async_copy/host/ran-early"),
+    ("svm-drops-attribute", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
+    ("svm-spills", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
+    ("prefetch-does-nothing", "lock/managed", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
+    ("unmap-trusts-pointer", WRONG_OBJECT, "crash/hsa_amd_vmem_unmap/vram/signal-11"),
+    ("refused-retain-leaks", WRONG_OBJECT, "leak/hsa_amd_vmem_retain_alloc_handle/vram/descriptors"),
+    ("detach-frees-block", WRONG_OBJECT, "query/hsa_amd_ipc_memory_detach/vram/wrong-type"),
+    ("release-hits-bystander", WRONG_OBJECT, "status/hsa_amd_vmem_get_alloc_properties_from_handle/"),
+    ("failed-start-counts", "driver-errors/start[call=get-version]", "status/hsa_amd_memory_pool_get_info/-/returned-NOT_INITIALIZED"),
+    ("unload-leaks", "lifecycle/unload", "leak/"),
+];
+
+/// In its other mode of IPC, the runtime has this defect itself.
+const IN_LEGACY_IPC: Case = (
+    "stale-handle-works",
+    "sharing/ipc-stale[legacy=1,size=4MiB]",
+    "content/hsa_amd_ipc_memory_attach/vram/wrong-memory",
+);
+
+#[rustfmt::skip]
+const FATAL_IN_A_CHILD: &[Case] = &[
+    ("importer-crashes", IPC, "crash/hsa_amd_ipc_memory_attach/vram-fragment/signal-11"),
+    ("importer-hangs", IPC, "timeout/hsa_amd_ipc_memory_attach/vram-fragment/hung"),
+];
+
 #[rustfmt::skip]
 const FATAL: &[Case] = &[
     ("crash", "alloc/around-2-mib[of=pool]", "crash/hsa_amd_memory_pool_allocate/host/signal-11"),
@@ -61,7 +109,15 @@ const FATAL: &[Case] = &[
 
 /// Every fault that a check catches.
 pub fn all_cases() -> Vec<Case> {
-    [IN_ANY_RELEASE, IN_NEWER_CALLS, FATAL].concat()
+    [
+        IN_ANY_RELEASE,
+        IN_NEWER_CALLS,
+        IN_SHARING_AND_RANGES,
+        &[IN_LEGACY_IPC],
+        FATAL,
+        FATAL_IN_A_CHILD,
+    ]
+    .concat()
 }
 
 /// The library of planted faults, built around a real runtime.
@@ -149,6 +205,50 @@ fn each_fault_is_caught_by_the_right_check() {
 #[ignore = "needs ROCr 6.3.3"]
 fn each_fault_in_the_newer_calls_is_caught_by_the_right_check() {
     Planted::around(Some("6.3.3")).is_caught_in(IN_NEWER_CALLS);
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn each_fault_in_sharing_and_ranges_is_caught_by_the_right_check() {
+    let planted = Planted::around(Some("6.3.3"));
+    planted.is_caught_in(IN_SHARING_AND_RANGES);
+    let (fault, trial, signature) = IN_LEGACY_IPC;
+    let args = [trial, "--device=emulated:mi300x-8"];
+    planted.hsa_stress("run", "").args(args).exits(0);
+    assert_finds(&planted.failing_run(fault, &args)[0], fault, signature);
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_crash_and_a_hang_in_a_child_name_it_in_every_report() {
+    let planted = Planted::around(Some("6.3.3"));
+    for &(fault, trial, signature) in FATAL_IN_A_CHILD {
+        let outcome = &planted.failing_run(fault, &[trial, "--timeout=10s"])[0];
+        assert_finds(outcome, fault, signature);
+        let finding = outcome.findings.last().unwrap();
+        assert!(finding.source_line.contains("ipc-attach"), "{finding:?}");
+        let Some(Cause::Backtrace(frames)) = &finding.cause else {
+            panic!("no backtrace in {finding:?}");
+        };
+        let mut functions = frames.iter().map(|it| it.function.as_deref());
+        assert!(functions.any(|it| it == Some("hsa_amd_ipc_memory_attach")));
+
+        let process = finding.process.unwrap().to_string();
+        let mut terminal = planted
+            .sandbox
+            .hsa_stress(["report", fault, "--out", fault]);
+        terminal.exits(1).says(&process);
+        let folder = planted.sandbox.path(fault);
+        let bug = fs::read_dir(folder.join("bugs")).unwrap().next().unwrap();
+        for report in [
+            folder.join("report.html"),
+            folder.join("junit.xml"),
+            bug.unwrap().path().join("bug-report.md"),
+        ] {
+            let text = fs::read_to_string(&report).unwrap();
+            assert!(text.contains(&process), "{}", report.display());
+        }
+    }
 }
 
 #[test]

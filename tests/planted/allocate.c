@@ -80,6 +80,7 @@ static void after_allocating(hsa_amd_memory_pool_t pool, size_t size, void **blo
         *block = NULL;
         return;
     }
+    export_again(*block, size);
     /* Small blocks of one pool start after a header. */
     if (planted[MISALIGNED_KERNARG] && size <= 256 && is_kernarg(pool)) *block = (char *)*block + HEADER;
     /* Two threads get the same block. */
@@ -141,6 +142,7 @@ hsa_status_t hsa_memory_allocate(hsa_region_t region, size_t size, void **block)
 
 hsa_status_t hsa_amd_memory_pool_free(void *block) {
     live_blocks -= block != NULL;
+    if (end_export(block)) return HSA_STATUS_SUCCESS;
     return REAL(hsa_amd_memory_pool_free)(before_freeing(block));
 }
 

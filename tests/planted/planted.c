@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 bool planted[FAULT_COUNT];
@@ -24,6 +25,14 @@ static void plant(const char *wanted) {
     _exit(2);
 }
 
+/* Each load maps a table, which no destructor unmaps. It also opens the real runtime and never
+ * closes it, which spares that its own defects in being unloaded. */
+static void leak_at_unload(void) {
+    Dl_info real;
+    if (dladdr(REAL(hsa_init), &real)) dlopen(real.dli_fname, RTLD_NOW);
+    mmap(NULL, MIB, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+}
+
 #ifndef PLANTED
 #define PLANTED (getenv("HSA_STRESS_PLANTED") ?: "")
 #endif
@@ -31,6 +40,7 @@ static void plant(const char *wanted) {
 __attribute__((constructor)) static void choose_faults(void) {
     char *list = strdupa(PLANTED), *rest;
     for (char *name = strtok_r(list, ",", &rest); name; name = strtok_r(NULL, ",", &rest)) plant(name);
+    if (planted[UNLOAD_LEAKS]) leak_at_unload();
 }
 
 /* Not on the heap, so that keeping notes is no second fault. */
@@ -56,4 +66,10 @@ bool take_note(uint64_t first, uint64_t count, uint64_t *value) {
     }
     pthread_mutex_unlock(&notes_lock);
     return found;
+}
+
+hsa_amd_pointer_info_t info_of(const void *address) {
+    hsa_amd_pointer_info_t info = {.size = sizeof info};
+    REAL(hsa_amd_pointer_info)((void *)address, &info, NULL, NULL, NULL);
+    return info;
 }

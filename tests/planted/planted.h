@@ -73,6 +73,35 @@
     X(SHUT_DOWN_RACES, "shut-down-races")                   \
     X(SHUT_DOWN_LEAKS, "shut-down-leaks")                   \
     X(SHUT_DOWN_ABORTS, "shut-down-aborts")                 \
+    X(ATTACH_DROPS_OFFSET, "attach-drops-offset")           \
+    X(OFFSET_STAYS_IN_EXPORTER, "offset-stays-in-exporter") \
+    X(ATTACH_COPIES, "attach-copies")                       \
+    X(HANDLES_COLLIDE, "handles-collide")                   \
+    X(STALE_HANDLE_WORKS, "stale-handle-works")             \
+    X(IMPORTER_LEAKS_VRAM, "importer-leaks-vram")           \
+    X(IMPORTER_LEAKS_DESCRIPTOR, "importer-leaks-descriptor") \
+    X(DETACH_DOES_NOTHING, "detach-does-nothing")           \
+    X(DEAD_IMPORTER_COUNTS, "dead-importer-counts")         \
+    X(FREE_AWAITS_EXPORTER, "free-awaits-exporter")         \
+    X(IMPORTER_CRASHES, "importer-crashes")                 \
+    X(IMPORTER_HANGS, "importer-hangs")                     \
+    X(EXPORT_OFFSET_IN_BLOCK, "export-offset-in-block")     \
+    X(CLOSE_DEFERRED, "close-deferred")                     \
+    X(RELEASE_DEFERRED, "release-deferred")                 \
+    X(LOCK_GIVES_PAGE, "lock-gives-page")                   \
+    X(LOCK_HIDES_PAGES, "lock-hides-pages")                 \
+    X(COPY_DROPS_OFFSET, "copy-drops-offset")               \
+    X(FILL_UNDERRUN, "fill-underrun")                       \
+    X(COPY_NEVER_WAITS, "copy-never-waits")                 \
+    X(SVM_DROPS_ATTRIBUTE, "svm-drops-attribute")           \
+    X(SVM_SPILLS, "svm-spills")                             \
+    X(PREFETCH_DOES_NOTHING, "prefetch-does-nothing")       \
+    X(UNMAP_TRUSTS_POINTER, "unmap-trusts-pointer")         \
+    X(REFUSED_RETAIN_LEAKS, "refused-retain-leaks")         \
+    X(DETACH_FREES_BLOCK, "detach-frees-block")             \
+    X(RELEASE_HITS_BYSTANDER, "release-hits-bystander")     \
+    X(FAILED_START_COUNTS, "failed-start-counts")           \
+    X(UNLOAD_LEAKS, "unload-leaks")                         \
     X(KILLED, "killed")
 
 #define ENUMERATOR(symbol, name) symbol,
@@ -81,6 +110,9 @@ enum fault { FAULTS(ENUMERATOR) FAULT_COUNT };
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define PAGE (4 * KIB)
+
+/* Whether the headers are of at least this minor version of AMD's interface. */
+#define HAS_INTERFACE(minor) (HSA_AMD_INTERFACE_VERSION_MAJOR > 1 || HSA_AMD_INTERFACE_VERSION_MINOR >= (minor))
 
 /* The real runtime's function of this name. */
 #define REAL(function)                                      \
@@ -107,6 +139,15 @@ void note(uint64_t key, uint64_t value);
 
 /* Removes a note whose key is in [first, first + count), and gives its value. */
 bool take_note(uint64_t first, uint64_t count, uint64_t *value);
+
+/* What the real runtime knows of an address. */
+hsa_amd_pointer_info_t info_of(const void *address);
+
+/* The faults of ipc.c: as the runtime starts, as a block has been allocated, and as one is about
+ * to be freed. The last returns whether the block's memory is to stay. */
+void before_starting(void);
+void export_again(void *block, size_t size);
+bool end_export(void *block);
 
 /* The faults of native.c, as a block of `size` bytes is asked for. */
 void misbehave(size_t size);

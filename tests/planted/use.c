@@ -3,6 +3,7 @@
 #include "planted.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* Older headers lack its name. */
@@ -19,7 +20,12 @@ hsa_status_t hsa_amd_memory_lock(void *pages, size_t size, hsa_agent_t *agents, 
     if (planted[LOCK_LEAKS_DESCRIPTOR]) dup(STDERR_FILENO);
 
     hsa_status_t status = REAL(hsa_amd_memory_lock)(pages, size, agents, agent_count, for_agents);
-    live_locks += status == HSA_STATUS_SUCCESS;
+    if (status != HSA_STATUS_SUCCESS) return status;
+    live_locks++;
+    /* The address for agents is that of the first page, wherever in it the range starts. */
+    if (planted[LOCK_GIVES_PAGE]) *for_agents = (char *)*for_agents - (uintptr_t)pages % PAGE;
+    /* Locked pages are kept from a forked child, to spare them a copy on write. */
+    if (planted[LOCK_HIDES_PAGES]) madvise(pages, size, MADV_DONTFORK);
     return status;
 }
 
@@ -30,8 +36,7 @@ hsa_status_t hsa_amd_memory_unlock(void *pages) {
 }
 
 static size_t size_of_block(const void *block) {
-    hsa_amd_pointer_info_t info = {.size = sizeof info};
-    REAL(hsa_amd_pointer_info)((void *)block, &info, NULL, NULL, NULL);
+    hsa_amd_pointer_info_t info = info_of(block);
     return info.type == HSA_EXT_POINTER_TYPE_HSA ? info.sizeInBytes : 0;
 }
 
@@ -69,6 +74,10 @@ hsa_status_t hsa_amd_memory_async_copy(void *to, hsa_agent_t to_agent, const voi
                                        const hsa_signal_t *waits, hsa_signal_t done) {
     /* A copy of over 2 MiB moves whole words only. */
     if (planted[SHORT_COPY] && size > 2 * MIB) size -= size % 4;
+    /* The source's address loses its two low bits. */
+    if (planted[COPY_DROPS_OFFSET]) from = (const char *)from - (uintptr_t)from % 4;
+    /* A copy begins at once, whatever it depends on. */
+    if (planted[COPY_NEVER_WAITS] && wait_count && waits) wait_count = 0, waits = NULL;
     return REAL(hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, size, wait_count, waits, done);
 }
 
@@ -76,6 +85,9 @@ hsa_status_t hsa_amd_memory_fill(void *start, uint32_t value, size_t words) {
     /* A long fill goes on to the next multiple of 16 bytes, where the block has room. */
     size_t rounded = (words + 3) / 4 * 4;
     if (planted[FILL_OVERRUN] && words > 64 && 4 * rounded <= size_of_block(start)) words = rounded;
+    /* A fill begins at the multiple of 16 bytes before its start. */
+    size_t lead = planted[FILL_UNDERRUN] && words ? (uintptr_t)start % 16 / 4 : 0;
+    start = (uint32_t *)start - lead, words += lead;
     return REAL(hsa_amd_memory_fill)(start, value, words);
 }
 

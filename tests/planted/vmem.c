@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-#if HSA_AMD_INTERFACE_VERSION_MAJOR > 1 || HSA_AMD_INTERFACE_VERSION_MINOR >= 6
+#if HAS_INTERFACE(6)
 
 hsa_status_t hsa_amd_vmem_address_reserve_align(void **start, size_t size, uint64_t hint,
                                                 uint64_t alignment, uint64_t flags) {
@@ -15,9 +15,11 @@ hsa_status_t hsa_amd_vmem_address_reserve_align(void **start, size_t size, uint6
 
 #endif
 
-#if HSA_AMD_INTERFACE_VERSION_MAJOR > 1 || HSA_AMD_INTERFACE_VERSION_MINOR >= 4
+#if HAS_INTERFACE(4)
 
 typedef hsa_amd_vmem_alloc_handle_t handle_t;
+
+static _Atomic uint64_t newest_handle;
 
 /* A reservation fails while another thread is making one. */
 hsa_status_t hsa_amd_vmem_address_reserve(void **start, size_t size, uint64_t hint, uint64_t flags) {
@@ -36,6 +38,7 @@ hsa_status_t hsa_amd_vmem_address_reserve(void **start, size_t size, uint64_t hi
 hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
                                         hsa_amd_memory_type_t type, uint64_t flags, handle_t *handle) {
     hsa_status_t status = REAL(hsa_amd_vmem_handle_create)(pool, size, type, flags, handle);
+    if (planted[RELEASE_HITS_BYSTANDER] && status == HSA_STATUS_SUCCESS) newest_handle = handle->handle;
     /* The path for a refusal forgets a descriptor. */
     if (planted[REFUSAL_LEAKS] && status == HSA_STATUS_ERROR_OUT_OF_RESOURCES) dup(STDERR_FILENO);
     if (!planted[HANDLE_HOLDS_DESCRIPTOR] || status != HSA_STATUS_SUCCESS) return status;
@@ -54,7 +57,25 @@ hsa_status_t hsa_amd_vmem_handle_release(handle_t handle) {
     if (planted[HANDLE_HOLDS_DESCRIPTOR] && take_note(handle.handle, 1, &descriptor)) close(descriptor);
     /* One release in 8 does nothing, which leaks VRAM and nothing else. */
     if (planted[RELEASE_DROPPED] && EVERY(8)) return HSA_STATUS_SUCCESS;
-    return REAL(hsa_amd_vmem_handle_release)(handle);
+    /* A handle is released only when the next one is. */
+    static _Atomic uint64_t pending;
+    if (planted[RELEASE_DEFERRED] && !(handle.handle = atomic_exchange(&pending, handle.handle)))
+        return HSA_STATUS_SUCCESS;
+    hsa_status_t status = REAL(hsa_amd_vmem_handle_release)(handle);
+    /* A search for what is no handle ends at the newest one, which is released in its place. */
+    if (planted[RELEASE_HITS_BYSTANDER] && status != HSA_STATUS_SUCCESS &&
+        info_of((void *)handle.handle).type == HSA_EXT_POINTER_TYPE_HSA)
+        REAL(hsa_amd_vmem_handle_release)((handle_t){newest_handle});
+    return status;
+}
+
+hsa_status_t hsa_amd_vmem_retain_alloc_handle(handle_t *handle, void *address) {
+    hsa_status_t status = REAL(hsa_amd_vmem_retain_alloc_handle)(handle, address);
+    /* The path for a block, which is no mapping, forgets a descriptor. */
+    if (planted[REFUSED_RETAIN_LEAKS] && status != HSA_STATUS_SUCCESS &&
+        info_of(address).type == HSA_EXT_POINTER_TYPE_HSA)
+        dup(STDERR_FILENO);
+    return status;
 }
 
 /* After ROCm issue 6021: the reservation keeps a reference to whatever was mapped in it, so
@@ -67,9 +88,13 @@ hsa_status_t hsa_amd_vmem_map(void *start, size_t size, size_t offset, handle_t 
     return status;
 }
 
-/* A range is never unmapped, and its reservation is never freed. */
 hsa_status_t hsa_amd_vmem_unmap(void *start, size_t size) {
-    return planted[RANGES_STAY] ? HSA_STATUS_SUCCESS : REAL(hsa_amd_vmem_unmap)(start, size);
+    /* A range is never unmapped, and its reservation is never freed. */
+    if (planted[RANGES_STAY]) return HSA_STATUS_SUCCESS;
+    /* A block has no record of a mapping, and the null pointer is followed. */
+    static volatile size_t *volatile mapping;
+    if (planted[UNMAP_TRUSTS_POINTER] && info_of(start).type == HSA_EXT_POINTER_TYPE_HSA) *mapping = size;
+    return REAL(hsa_amd_vmem_unmap)(start, size);
 }
 
 hsa_status_t hsa_amd_vmem_address_free(void *start, size_t size) {
