@@ -12,6 +12,7 @@ use crate::triage::{FILL, HARMLESS, LOW_BYTE, scenario};
 mod checks;
 mod defects;
 mod other_failures;
+mod processes;
 
 pub use other_failures::FAULTS;
 

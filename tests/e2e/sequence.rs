@@ -104,15 +104,16 @@ impl Rig {
             return false;
         }
 
+        // A program that unloads the library must not be linked to it.
+        let unloads = source.stdout.contains("reload_runtime");
+        let libraries = [self.logger.to_str().unwrap()]
+            .into_iter()
+            .chain(self.real.iter().map(String::as_str));
         let program = self.sandbox.path("repro");
         Command::new("cc")
             .args(["-Wall", "-Werror", "-pthread", "-DROUNDS=1", "-o"])
-            .args([
-                &program,
-                &self.sandbox.write("repro.c", &source.stdout),
-                &self.logger,
-            ])
-            .args(&self.real)
+            .args([&program, &self.sandbox.write("repro.c", &source.stdout)])
+            .args(libraries.filter(|word| !unloads || word.starts_with("-I")))
             .exits(0);
         let in_c = self.calls(self.logged("emulate").arg(program));
         let in_worker = self.calls(self.logged("run").arg("case.toml"));
@@ -169,6 +170,12 @@ fn generated(release: Option<&'static str>, cases: u32) -> usize {
 fn a_program_makes_the_workers_calls() {
     assert!(built_in(None, "scenarios/lifecycle") >= 2);
     assert!(generated(None, 6) >= 3);
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn it_does_so_in_each_process() {
+    assert!(built_in(Some("6.3.3"), "scenarios/processes") >= 10);
 }
 
 #[test]

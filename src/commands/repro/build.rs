@@ -7,7 +7,7 @@ use std::{env, fs, io};
 
 use hsa_stress_scenario::Scenario;
 use hsa_stress_supervisor::{Target, lock_gpus};
-use hsa_stress_triage::repro::{Provenance, Unproven};
+use hsa_stress_triage::repro::{Program, Provenance, Unproven};
 use tempfile::TempDir;
 
 use super::child::{self, Ended};
@@ -38,22 +38,32 @@ impl<'t> Toolchain<'t> {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let include = headers.as_deref().map_or(USUAL_HEADERS.into(), text);
 
-        let mut build = compiler();
-        let options = ["-Wall", "-pthread", SOURCE, "-o", PROGRAM, "-I", &include];
-        build.extend(options.map(str::to_owned));
-        match &wrapped {
-            None => build.push(text(&runtime.library)),
+        let mut compile = compiler();
+        let options = [
+            "-Wall", "-pthread", SOURCE, "-o", PROGRAM, "-I", &include, "-ldl",
+        ];
+        compile.extend(options.map(str::to_owned));
+        // A sanitizer must be able to find the program's hook.
+        compile.extend(stack.loading.sanitizer().map(|_| "-rdynamic".to_owned()));
+        let mut link = match &wrapped {
+            None => vec![text(&runtime.library)],
             // The wrapper comes first, so that its functions hide the runtime's.
             Some(inner) => {
                 let [outer, library] = [runtime, inner].map(|it| text(&it.library));
                 let folder = text(inner.folder());
-                build.extend(["-Wl,--no-as-needed".into(), outer, library]);
-                build.extend(["-Xlinker", "-rpath", "-Xlinker", &folder].map(str::to_owned));
+                let words = [
+                    "-Wl,--no-as-needed",
+                    &outer,
+                    &library,
+                    "-Xlinker",
+                    "-rpath",
+                    "-Xlinker",
+                    &folder,
+                ];
+                words.map(str::to_owned).into()
             }
-        }
-        build.extend(["-ldl", "-Wl,--allow-shlib-undefined"].map(str::to_owned));
-        // A sanitizer must be able to find the program's hook.
-        build.extend(stack.loading.sanitizer().map(|_| "-rdynamic".to_owned()));
+        };
+        link.push("-Wl,--allow-shlib-undefined".to_owned());
         let mut run = launcher(stack, target);
         run.push(format!("./{PROGRAM}"));
         Self {
@@ -61,17 +71,18 @@ impl<'t> Toolchain<'t> {
             target,
             provenance: Provenance {
                 stack: stack.to_string(),
-                build,
+                compile,
+                link,
                 run,
             },
             has_headers: headers.is_some(),
         }
     }
 
-    pub(super) fn build(&self, source: &str) -> Result<Built, Unproven> {
+    pub(super) fn build(&self, program: &Program) -> Result<Built, Unproven> {
         let folder = TempDir::with_prefix("hsa-stress-repro-").map_err(did_not_start)?;
-        fs::write(folder.path().join(SOURCE), source).map_err(did_not_start)?;
-        let words = &self.provenance.build;
+        fs::write(folder.path().join(SOURCE), &program.code).map_err(did_not_start)?;
+        let words = program.build_command(&self.provenance);
         let mut command = Command::new(&words[0]);
         // In this locale its errors can be told from its other remarks.
         command.args(&words[1..]).env("LC_ALL", "C");

@@ -121,7 +121,7 @@ fn build_and_run(
     program: &Program,
     failure: &Failure,
 ) -> Result<Ended, Unproven> {
-    let built = toolchain.build(&program.code)?;
+    let built = toolchain.build(program)?;
     let trial_time = Duration::from_micros(failure.outcome.duration_us);
     let limit = (LEAST_RUN_TIME + trial_time * SLOWDOWN).min(MOST_RUN_TIME);
     let mut tries = if program.may_race { RACE_TRIES } else { 1 };

@@ -34,13 +34,13 @@ impl Call<'_> {
     }
 }
 
-fn parse(log: &str) -> Vec<Call<'_>> {
+fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
     let mut calls: Vec<Call> = Vec::new();
     // The end and the maker of each live object, by its start.
     let mut live: BTreeMap<u64, (u64, usize)> = BTreeMap::new();
     // Each thread's call in flight, with the object that it frees.
     let mut in_flight = HashMap::new();
-    for line in log.lines() {
+    for line in log {
         let (thread, rest) = line.split_once(' ').unwrap();
         if let ["=", status, made, bytes] = Vec::from_iter(rest.split(' '))[..] {
             let (number, freed): (usize, Option<_>) = in_flight.remove(thread).unwrap();
@@ -89,6 +89,9 @@ fn without_set_up(mut calls: Vec<Call>) -> Vec<Call> {
             && second.is("allocate")
             && third.is("allow_access");
         own.extend(second.made.filter(|_| stages));
+        // A step could make the same three calls, which are then dropped for its program too.
+        let tries_ipc = second.is("ipc_memory_create") && third.is("pool_free");
+        own.extend(first.made.filter(|_| tries_ipc && first.is("allocate")));
         let warms = third.words.contains(&Word::Text(WARM_UP_BYTES))
             && third.objects().any(|object| own.contains(&object));
         own.extend(
@@ -101,9 +104,23 @@ fn without_set_up(mut calls: Vec<Call>) -> Vec<Call> {
     calls
 }
 
+/// The calls of each thread of the first process, and then those of the others in sorted order.
+pub fn calls_by_thread(log: &str) -> Vec<Vec<String>> {
+    let mut processes: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (process, rest) in log.lines().filter_map(|line| line.split_once(' ')) {
+        match processes.iter_mut().find(|it| it.0 == process) {
+            Some((_, lines)) => lines.push(rest),
+            None => processes.push((process, vec![rest])),
+        }
+    }
+    let mut all = Vec::from_iter(processes.iter().map(|(_, lines)| of_process(lines)));
+    all[1..].sort();
+    all.concat()
+}
+
 /// The calls of the main thread, and then those of the others in sorted order. An object is named by
 /// how many its thread had made before it.
-pub fn calls_by_thread(log: &str) -> Vec<Vec<String>> {
+fn of_process(log: &[&str]) -> Vec<Vec<String>> {
     let calls = without_set_up(parse(log));
     let (mut names, mut made) = (HashMap::new(), HashMap::new());
     let mut threads: HashMap<&str, Vec<String>> = HashMap::new();

@@ -1,4 +1,4 @@
-/* Wraps a runtime, and logs each call that a step can make, with its thread and its status.
+/* Wraps a runtime, and logs each call that a step can make, with its process, its thread and its status.
  *
  * An argument's letter says how to compare it: n a number, a an address or a handle, d a descriptor,
  * g an agent, p a pool or a region, and G, A or S a list. R and D are where the call stores an
@@ -38,7 +38,7 @@ static int place(word handle, const word *list) {
 static uint32_t logged(const char *name, const char *form, word *w) {
     char line[4096], *end = line;
     /* The runtime may give an address out again as soon as it is freed, so log the call first. */
-    end += sprintf(end, "%d %s", gettid(), name);
+    end += sprintf(end, "%d %d %s", getpid(), gettid(), name);
     for (int i = 0; form[i]; i++) {
         const word *list = (word *)w[i];
         uint32_t count = form[i] == 'G' && form[i + 1] != 'c' ? w[i - 1] : w[i + 1];
@@ -68,7 +68,7 @@ static uint32_t logged(const char *name, const char *form, word *w) {
     word made = !out ? 0 : *out == 'R' ? *(word *)w[out - form] : *(uint32_t *)w[out - form];
     const char *size = status ? NULL : strpbrk(form, "NL");
     word bytes = !size ? 1 : *size == 'N' ? w[size - form] : *(word *)w[size - form];
-    dprintf(log_file, "%d = %u %lu %lu\n", gettid(), status, made, bytes);
+    dprintf(log_file, "%d %d = %u %lu %lu\n", getpid(), gettid(), status, made, bytes);
     if (!strcmp(name, "hsa_init") && !status && !agent_count) real("hsa_iterate_agents")((word)add_agent, 0, 0, 0, 0, 0, 0, 0);
     if (!strcmp(name, "hsa_shut_down") && status) agent_count = pool_count = 0;
     return status;
@@ -76,11 +76,14 @@ static uint32_t logged(const char *name, const char *form, word *w) {
 
 __attribute__((constructor)) static void open_log(void) {
     if (getenv("CALL_LOG")) log_file = open(getenv("CALL_LOG"), O_WRONLY | O_APPEND | O_CREAT, 0600);
+    char own[16];
+    sprintf(own, "%d", getpid());
+    setenv("FIRST_PROCESS", own, 0);
 }
 
 /* A crash at exit gives any scenario a finding to reproduce, and one that needs no probe. */
 __attribute__((destructor)) static void crash(void) {
-    if (getenv("CRASH_AT_EXIT") && agent_count) abort();
+    if (getenv("CRASH_AT_EXIT") && agent_count && atoi(getenv("FIRST_PROCESS")) == getpid()) abort();
 }
 
 #define LOG(name, form)                                                                     \
@@ -126,5 +129,8 @@ LOG(hsa_amd_portable_export_dmabuf_v2, "anD-n")
 LOG(hsa_amd_portable_close_dmabuf, "d")
 LOG(hsa_amd_interop_map_buffer, "cGdcLR--")
 LOG(hsa_amd_interop_unmap_buffer, "a")
+LOG(hsa_amd_ipc_memory_create, "an-")
+LOG(hsa_amd_ipc_memory_attach, "-NcGR")
+LOG(hsa_amd_ipc_memory_detach, "a")
 LOG(hsa_amd_svm_attributes_set, "anSc")
 LOG(hsa_amd_svm_prefetch_async, "angc--")

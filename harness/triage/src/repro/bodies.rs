@@ -46,6 +46,9 @@ pub fn with_functions<'v>(mut main: String, variables: impl Iterator<Item = &'v 
         number += 1;
         let (name, body) = (format!("work{number}"), main[start + 1..end].to_owned());
         main.replace_range(start..=end, &name);
+        let outside = BTreeSet::from_iter(words(&main).chain(words(&functions)));
+        let used = words(&body).filter(|word| variables.contains(*word) && outside.contains(word));
+        shared.extend(used.map(str::to_owned));
         functions += &if main[..start].ends_with(Body::Threads.runner()) {
             format!(
                 "static void *{name}(void *argument) {{\nsize_t thread = (size_t)argument;\n{body}\nreturn NULL;\n}}\n\n"
@@ -53,9 +56,6 @@ pub fn with_functions<'v>(mut main: String, variables: impl Iterator<Item = &'v 
         } else {
             format!("static void {name}(void) {{\n{body}\n}}\n\n")
         };
-        let outside = BTreeSet::from_iter(words(&main));
-        let used = words(&body).filter(|word| variables.contains(*word) && outside.contains(word));
-        shared.extend(used.map(str::to_owned));
     }
     if words(&main).any(|word| word == "run_processes") {
         let moves = shared

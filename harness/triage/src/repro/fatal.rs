@@ -15,13 +15,18 @@ pub fn blamed_call(finding: &Finding) -> Option<Call> {
         Check::Sanitizer => true,
         Check::Crash => {
             !finding.circumstances.contains(&Circumstance::Threads)
-                && !finding.actual.contains("a thread of the runtime's own")
+                && !is_on_runtimes_thread(finding)
         }
         _ => false,
     };
     let is_in_main_call = finding.thread.is_none() && !finding.call.starts_with("after ");
     let is_made = |call: &Call| *call == Call::Exit || call.word().starts_with("hsa_");
     (finding.signature.call).filter(|call| is_sure && is_in_main_call && is_made(call))
+}
+
+/// Whether a crash was on a thread that the runtime had started.
+pub fn is_on_runtimes_thread(finding: &Finding) -> bool {
+    finding.actual.contains("a thread of the runtime's own")
 }
 
 /// The macros that mark each use of the blamed function, in the steps and in the helpers.
@@ -56,6 +61,14 @@ pub fn handlers(finding: &Finding) -> String {
         code += "in_blamed_call = 1; /* The failure is tied to no one call. */\n";
     }
     code
+}
+
+/// The statement that a process needs as it is about to exit, if any.
+pub fn before_exit(finding: &Finding, is_blamed_process: bool) -> Option<&'static str> {
+    if finding.signature.mismatch == Flaw::Exited.into() {
+        return Some("_exit(0);");
+    }
+    (is_blamed_process && blamed_call(finding) == Some(Call::Exit)).then_some("in_blamed_call = 1;")
 }
 
 /// How the first line of a report names the finding's kind of fault.

@@ -15,8 +15,10 @@ const WIDTH: usize = 96;
 pub struct Provenance {
     /// The runtime and the device.
     pub stack: String,
-    /// The command that makes `repro` of `repro.c`.
-    pub build: Vec<String>,
+    /// The command that makes `repro` of `repro.c`, without the runtime.
+    pub compile: Vec<String>,
+    /// The further words that link it to the runtime.
+    pub link: Vec<String>,
     /// The command that runs it on that stack.
     pub run: Vec<String>,
 }
@@ -63,6 +65,12 @@ pub enum Unproven {
 }
 
 impl Program {
+    /// The command that builds it.
+    pub fn build_command(&self, provenance: &Provenance) -> Vec<String> {
+        let link = provenance.link.iter().filter(|_| !self.loads_runtime);
+        provenance.compile.iter().chain(link).cloned().collect()
+    }
+
     /// The whole file.
     pub fn source(&self, finding: &Finding, provenance: &Provenance, proof: &Proof) -> String {
         header(self, finding, provenance, proof) + &self.code
@@ -92,7 +100,7 @@ fn header(program: &Program, finding: &Finding, provenance: &Provenance, proof: 
         );
     }
     lines.extend([
-        format!("Build: {}", command(&provenance.build)),
+        format!("Build: {}", command(&program.build_command(provenance))),
         format!("Run:   {}", command(&provenance.run)),
     ]);
     let starred = |line: &String| format!(" * {}", commented(line)).trim_end().to_owned() + "\n";

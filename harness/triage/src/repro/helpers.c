@@ -16,15 +16,14 @@ static _Atomic int in_blamed_call;
 
 //# HSA load_runtime reload_runtime
 #include <dlfcn.h>
+#include <stdlib.h>
 /* Every call goes through dlsym, since a library that the program is linked to cannot be unloaded. */
-#define RUNTIME "libhsa-runtime64.so.1"
+#define RUNTIME (getenv("HSA_RUNTIME_LIBRARY") ?: "libhsa-runtime64.so.1")
 #define HSA(name) ((__typeof__(name) *)dlsym(runtime, #name))
 static void *runtime;
 static void load_runtime(void) { SETUP(!(runtime = dlopen(RUNTIME, RTLD_NOW))); }
 static void reload_runtime(void) {
-    dlclose(runtime);
-    if (dlopen(RUNTIME, RTLD_NOW | RTLD_NOLOAD))
-        puts("cannot test: the library stays loaded; link with -Wl,--as-needed"), _exit(125);
+    SETUP(dlclose(runtime));
     load_runtime();
 }
 
@@ -378,6 +377,15 @@ static void pattern(enum action action, hsa_agent_t by, void *memory, size_t sta
 static void cache_a_block(hsa_amd_memory_pool_t pool) {
     void *block;
     SETUP(hsa_amd_memory_pool_allocate(pool, 4096, 0, &block));
+    SETUP(hsa_amd_memory_pool_free(block));
+}
+
+//# start_ipc
+/* At the first IPC handle, the runtime starts a thread that serves them. */
+static void start_ipc(hsa_amd_memory_pool_t pool) {
+    void *block;
+    SETUP(hsa_amd_memory_pool_allocate(pool, 4 << 20, 0, &block));
+    SETUP(hsa_amd_ipc_memory_create(block, 4 << 20, &(hsa_amd_ipc_memory_t){{0}}));
     SETUP(hsa_amd_memory_pool_free(block));
 }
 

@@ -58,6 +58,8 @@ pub struct Program {
     pub code: String,
     /// Whether its threads or processes race, and so may fail only now and then.
     pub may_race: bool,
+    /// Whether it loads the runtime itself, in order to unload it, and so must not be linked to it.
+    loads_runtime: bool,
     /// Whether it has the emulated driver fail a call.
     injects: bool,
 }

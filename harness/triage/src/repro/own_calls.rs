@@ -2,8 +2,9 @@
 //! only if the finding is in one, or if they decide which call a fault lands in.
 
 use hsa_stress_model::signature::{Flaw, Mismatch};
-use hsa_stress_scenario::{Call, Check, Op, Via, walk};
+use hsa_stress_scenario::{Call, Check, Need, Op, Via, walk};
 
+use super::fatal;
 use super::printer::Printer;
 
 impl Printer<'_> {
@@ -14,6 +15,29 @@ impl Printer<'_> {
             self.warm_up();
         }
         self.check_own_calls();
+        self.start_ipc();
+    }
+
+    /// Makes a first IPC handle, if that may be what fails, or what starts the thread that does.
+    fn start_ipc(&mut self) {
+        let (finding, demand) = (&self.failure.finding, &self.world.demand);
+        let makes_handle = |op: &Op| matches!(op, Op::IpcCreate(_) | Op::IpcAttach(_));
+        let is_sought = match self.sought.call {
+            Some(Call::IpcCreate) => {
+                !(self.failure.culprit()).is_some_and(|(_, step)| makes_handle(&step.op))
+            }
+            _ => fatal::is_on_runtimes_thread(finding),
+        };
+        let gpu = demand
+            .gpus
+            .first()
+            .filter(|_| is_sought && demand.needs.contains_key(&Need::Ipc));
+        if let Some(place) =
+            gpu.and_then(|&gpu| self.world.machine.place(gpu, Via::Pool, None).ok())
+        {
+            let pool = self.pool(place.memory);
+            self.write(&format!("start_ipc({pool});"));
+        }
     }
 
     /// Has the runtime make the cached blocks and the queues that it had when the worker's steps

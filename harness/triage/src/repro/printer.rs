@@ -53,6 +53,8 @@ pub struct Printer<'p> {
     pub is_in_thread: bool,
     /// The process whose statement it is, unless that is the first.
     pub process: Option<ProcessId>,
+    /// How many of that process and its ancestors race others.
+    pub races: usize,
     pub folder: Folder,
     pub statements: Vec<Statement>,
     written: usize,
@@ -91,6 +93,7 @@ impl<'p> Printer<'p> {
             no_form: None,
             is_in_thread: false,
             process: None,
+            races: 0,
             folder: Folder::default(),
             statements: Vec::new(),
             written: 0,

@@ -9,6 +9,7 @@ use hsa_stress_scenario::op::{End, Processes, Start};
 use hsa_stress_scenario::{Call, Need, fault_at_start};
 
 use super::bodies::Body;
+use super::fatal;
 use super::printer::Printer;
 
 impl Printer<'_> {
@@ -20,9 +21,6 @@ impl Printer<'_> {
         let Some(how) = step.step.op.processes() else {
             return Ok(children);
         };
-        if how.count > 1 && self.process.is_some_and(|outer| outer.number.is_some()) {
-            self.give_up("processes that race start others that race");
-        }
         for fd in children[0]
             .descriptors()
             .filter(|_| how.start == Start::Spawn)
@@ -32,18 +30,27 @@ impl Printer<'_> {
         }
         let (outer, parent) = (std::mem::take(&mut self.statements), self.process);
         let (was_armed, mut bodies) = (self.injection.set_armed(false), Vec::new());
+        let outer_races = self.races;
+        self.races += usize::from(how.count > 1);
         for inheritance in &mut children {
             self.process = Some(inheritance.id);
             self.write_child(step, how, inheritance)?;
             bodies.push(self.take_body());
         }
-        (self.statements, self.process) = (outer, parent);
+        (self.statements, self.process, self.races) = (outer, parent, outer_races);
         self.injection.set_armed(was_armed);
         if how.count > 1 {
-            bodies = self.folder.merge(&bodies, "process");
+            bodies = self
+                .folder
+                .merge(&bodies, &format!("process[{outer_races}]"));
         }
-        let start = how.start.word().to_uppercase();
-        let (before, after) = Body::Processes.around(&format!("{}, {start}", children.len()));
+        let arguments = format!(
+            "{}, {}, {}",
+            children.len(),
+            how.start.word(),
+            how.end.word()
+        );
+        let (before, after) = Body::Processes.around(&arguments.to_uppercase());
         self.statements
             .push(self.folder.join(&before, &bodies, &after));
         Ok(children)
@@ -68,6 +75,7 @@ impl Printer<'_> {
         if how.start == Start::Spawn {
             self.start_runtime(step);
         }
+        self.write("await_siblings();");
         let start = std::mem::take(&mut self.statements);
         let done = run::child(&world, self, step, inheritance);
         if self.is_in_blamed_process() && self.leak.as_ref().is_some_and(|it| !it.is_placed) {
@@ -81,7 +89,12 @@ impl Printer<'_> {
             (Ok(()) | Err(Stop::Faulted), End::Kill) => self.write("raise(SIGKILL);"),
             (Err(Stop::Faulted), End::Exit) => self.write("_exit(0);"),
             (Ok(()), End::Exit) if how.start == Start::Spawn => {
-                _ = self.call(None, &Site::bare(Call::ShutDown), &[])
+                let _ = self.call(None, &Site::bare(Call::ShutDown), &[]);
+                if let Some(last) =
+                    fatal::before_exit(&self.failure.finding, self.is_in_blamed_process())
+                {
+                    self.write(last);
+                }
             }
             (done, _) => done?,
         }

@@ -97,8 +97,14 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
             "only the worker can check for {sought}"
         )));
     }
+    let (code, loads_runtime) = (prelude + "\n" + &body, set_up.contains("load_runtime"));
     Ok(Program {
-        code: through_dlsym(prelude + "\n" + &body),
+        code: if loads_runtime {
+            through_dlsym(&code)
+        } else {
+            code
+        },
+        loads_runtime,
         may_race,
         injects: hooks.is_some(),
     })
@@ -111,19 +117,18 @@ pub fn only_start(failure: &Failure) -> Program {
     Program {
         code: prelude(&body, &fatal::marks(&failure.finding), &[]).0 + "\n" + &body,
         may_race: false,
+        loads_runtime: false,
         injects: false,
     }
 }
 
 /// The function `main`. `calls` follow the start of the runtime.
 fn main(failure: &Failure, set_up: &str, calls: &str, skips_exit_handlers: bool) -> String {
-    let watches_exit = failure.finding.signature.mismatch == Flaw::Exited.into();
-    let is_at_exit = fatal::blamed_call(&failure.finding) == Some(Call::Exit);
-    let leave = match skips_exit_handlers || watches_exit {
-        true => "_exit(0);",
-        false if is_at_exit => "in_blamed_call = 1;\nreturn 0;",
-        false => "return 0;",
+    let last = match skips_exit_handlers {
+        true => Some("_exit(0);"),
+        false => fatal::before_exit(&failure.finding, failure.finding.process.is_none()),
     };
+    let leave = String::from_iter(last.map(|it| format!("{it}\n"))) + "return 0;";
     let settings = settings(failure);
     format!(
         "int main(void) {{\n{settings}{set_up}SETUP(hsa_init());\n{calls}puts(\"ok\");\n{leave}\n}}\n"
@@ -192,14 +197,11 @@ fn alarm(failure: &Failure) -> String {
 }
 
 /// In a program that unloads the library, has each call look its function up.
-fn through_dlsym(code: String) -> String {
+fn through_dlsym(code: &str) -> String {
     const LOADER: &str = "static void *runtime;\n";
-    if !code.contains(LOADER) {
-        return code;
-    }
     let calls =
-        words(&code).filter(|word| word.starts_with("hsa_") && code.contains(&format!("{word}(")));
-    let (mut marked, mut macros) = (code.clone(), String::new());
+        words(code).filter(|word| word.starts_with("hsa_") && code.contains(&format!("{word}(")));
+    let (mut marked, mut macros) = (code.to_owned(), String::new());
     for name in std::collections::BTreeSet::from_iter(calls) {
         match format!("BLAMED({name}(") {
             blamed if code.contains(&blamed) => {

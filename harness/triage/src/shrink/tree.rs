@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use hsa_stress_scenario::op::{End, Processes, Start};
 use hsa_stress_scenario::{Kind, Name, Scenario, Scope, Step, walk};
 
 /// The steps with what they inherit from `outer` written on each, so that any can be moved.
@@ -72,16 +73,34 @@ pub fn retain(scenario: &Scenario, keep: impl Fn(usize) -> bool) -> Vec<Step> {
     })
 }
 
-/// The steps, and then those that give back what they leave, in the order of the clean-up.
+/// The steps, and then in each process those that give back what it leaves, in the order of the
+/// clean-up.
 pub fn with_clean_up(scenario: &Scenario) -> Vec<Step> {
-    let mut kinds = Kind::ALL.to_vec();
-    kinds.sort_by_key(|kind| kind.teardown_rank());
-    let mut whole = scenario.clone();
-    for kind in kinds {
-        let names = walk(&scenario.steps).filter_map(|step| step.op.makes());
-        let undo = |name: &Name| Step::from(kind.undo(name.clone().all(), None, None));
-        whole.steps.extend(names.map(undo));
+    fn add_to(steps: &mut Vec<Step>) {
+        add_to_children(steps);
+        let mut kinds = Kind::ALL.to_vec();
+        kinds.sort_by_key(|kind| kind.teardown_rank());
+        let names = Vec::from_iter(walk(steps).filter_map(|step| step.op.makes()).cloned());
+        for kind in kinds {
+            let undo = |name: &Name| Step::from(kind.undo(name.clone().all(), None, None));
+            steps.extend(names.iter().map(undo));
+        }
     }
+    fn add_to_children(steps: &mut [Step]) {
+        for step in steps {
+            let cleans_up = |it: Processes| it.start == Start::Spawn && it.end == End::Exit;
+            match (
+                step.op.processes().is_some_and(cleans_up),
+                step.op.body_mut(),
+            ) {
+                (true, Some(body)) => add_to(body),
+                (false, Some(body)) => add_to_children(body),
+                (_, None) => {}
+            }
+        }
+    }
+    let mut whole = scenario.clone();
+    add_to(&mut whole.steps);
     // This drops each of those whose object is gone by then, or of another kind.
     retain(&whole, |_| true)
 }
