@@ -238,6 +238,7 @@ impl Campaign<'_> {
     fn search(&self, send: &dyn Fn(FuzzEvent)) -> Result<(), Unhealthy> {
         let begun = Instant::now();
         let Some(case) = self.choose() else {
+            self.shared().begun -= 1;
             return Ok(());
         };
         let trial = match Trial::generated(format!("fuzz-{}", case.seed), &case.scenario) {

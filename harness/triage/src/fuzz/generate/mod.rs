@@ -6,6 +6,7 @@
 
 mod blocks;
 mod control;
+mod moves;
 mod object;
 mod pages;
 mod processes;
