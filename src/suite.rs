@@ -46,7 +46,12 @@ impl Selection {
         }
         for argument in &self.scenarios {
             if is_trace(argument) {
-                trials.push(Trace::read(argument)?.into_trial(stem(argument))?);
+                let trace = Trace::read(argument)?;
+                // A streamed one is reported on by its worker.
+                for text in trace.notes().into_iter().filter(|_| !trace.is_streamed()) {
+                    note(&format!("note: {text}"));
+                }
+                trials.push(trace.into_trial(stem(argument))?);
             } else {
                 let mut named = load(argument)?;
                 let soaks = self.take_unwanted_soaks(&mut named);

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use hsa_stress_scenario::Call;
 use hsa_stress_scenario::op::{SvmAccess, SvmSet};
+use hsa_stress_scenario::{Call, Check};
 
 use super::calls;
 use super::sizes::{out_of_bounds, part_of};
@@ -86,12 +86,13 @@ pub fn attributes(world: &World, step: &Planned, keys: &SvmSet) -> Vec<SvmAttrib
     let mut all = Vec::from_iter(accesses.map(|(&gpu, (_, it))| SvmAttribute::Access(gpu, it)));
     let preferred = keys.preferred.and(step.agents.last().copied());
     all.extend(preferred.map(SvmAttribute::PreferredLocation));
+    let has_gpu_exec = world.machine.contract().has_gpu_exec;
     for (flag, is_on) in [
         (SvmFlag::ReadMostly, keys.read_mostly),
         (SvmFlag::Coarse, keys.coarse),
         (SvmFlag::ReadOnly, keys.read_only),
         (SvmFlag::HiveLocal, keys.hive_local),
-        (SvmFlag::GpuExec, keys.gpu_exec),
+        (SvmFlag::GpuExec, keys.gpu_exec.filter(|_| has_gpu_exec)),
     ] {
         all.extend(is_on.map(|is_on| SvmAttribute::Flag(flag, is_on)));
     }
@@ -104,6 +105,10 @@ pub fn set(run: &mut Run<impl Executor>, step: &Planned, keys: &SvmSet, block: &
         return;
     };
     let wanted = attributes(run.world, step, keys);
+    if keys.gpu_exec.is_some() && !run.world.machine.contract().has_gpu_exec {
+        let why = || "this runtime has no attribute GPU_EXEC, so that was left out".into();
+        run.not_checked(Check::Query, why);
+    }
     let (call, values) = calls::svm_set(pages.passed, &wanted);
     let is_set =
         run.attempt(&step.context, pages.site(call), &values) && pages.have(run, block, &wanted);

@@ -12,6 +12,8 @@ pub struct Contract {
     pub describes_vmem: bool,
     /// Whether IPC can go by dmabufs, which a mainline kernel has.
     pub has_dmabuf_ipc: bool,
+    /// Whether managed memory has the attribute `GPU_EXEC`.
+    pub has_gpu_exec: bool,
     /// The flags that a pool's allocation acts on. From ROCm 6.3 it ignores the others.
     pub pool_flags: u32,
 }
@@ -26,6 +28,7 @@ impl Contract {
             reserves_unregistered: since(10),
             describes_vmem: since(12),
             has_dmabuf_ipc: library >= (1, 14),
+            has_gpu_exec: library > (1, 7),
             pool_flags: if since(12) { 0b1111 } else { 0b111 },
         }
     }
