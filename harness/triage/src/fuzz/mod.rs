@@ -29,6 +29,8 @@ pub use self::generate::{Case, generate};
 
 /// How many cases are generated for each one that is run.
 const CANDIDATES: usize = 3;
+/// How many cases run before the first long one. They find shallow bugs sooner.
+const SHORT_CASES_FIRST: u64 = 16;
 /// How often progress is reported.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -222,7 +224,11 @@ impl Campaign<'_> {
         }
         // Short seeds are easier to type, and there are enough of them.
         let seeds: [u32; CANDIDATES] = self.shared().seeds.random();
-        let mut cases = seeds.map(|seed| case(Theme::matching(seeds[0].into(), seed.into())));
+        let theme = match Theme::of(seeds[0].into()) {
+            Theme::Long if self.shared().begun <= SHORT_CASES_FIRST => Theme::Plain,
+            theme => theme,
+        };
+        let mut cases = seeds.map(|seed| case(theme.near(seed.into())));
         let shared = self.shared();
         cases.sort_by_cached_key(|case| shared.coverage.novelty(case));
         let lacks_legacy_ipc = shared.lacks_legacy_ipc;

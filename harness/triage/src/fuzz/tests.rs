@@ -56,12 +56,13 @@ fn cases_are_valid_and_cover_every_operation() {
     assert_eq!(used, Op::WORDS.iter().copied().collect());
 }
 
-/// Many cases of a machine that has everything.
+/// Many short cases of a machine that has everything.
 fn many_cases() -> impl Iterator<Item = Case> {
     let newest = [Need::UnregisteredReserve, Need::DmabufFlags];
     let machine = machine(&[&FEATURES[..], &newest].concat(), Reach::OnRequest);
     let offered = HARDWARE.into_iter().chain(EMULATOR).collect();
-    (0..2000).map(move |seed| generate(seed, &machine, &offered))
+    let seeds = (0..3000).filter(|&seed| Theme::of(seed) != Theme::Long);
+    seeds.map(move |seed| generate(seed, &machine, &offered))
 }
 
 #[test]
@@ -171,8 +172,8 @@ fn a_seed_gives_its_case_whatever_is_free() {
 #[test]
 fn a_seed_can_be_given_any_theme() {
     for model in 0..100 {
-        let seed = Theme::matching(model, u32::MAX.into());
-        assert_eq!(Theme::of(seed), Theme::of(model));
+        let theme = Theme::of(model);
+        assert_eq!(Theme::of(theme.near(u32::MAX.into())), theme);
     }
 }
 

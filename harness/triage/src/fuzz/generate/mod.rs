@@ -36,6 +36,13 @@ use super::coverage::{Setting, Situation};
 /// A case takes a fraction of a second, so one that takes this long is stuck.
 const TIMEOUT: Time = Time(std::time::Duration::from_secs(20));
 
+/// About how many calls the moves of one style make, and the loops after them in a long case.
+const STYLE_CALLS: u64 = 400;
+const LOOP_CALLS: u64 = 5000;
+/// How many styles a long case has, and how many loops each may try to write.
+const LONG_STYLES: usize = 3;
+const MOST_LOOPS: u32 = 16;
+
 /// A generated scenario.
 #[derive(Debug)]
 pub struct Case {
@@ -54,7 +61,11 @@ pub struct Case {
 pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut available: BTreeSet<Need> = offered.union(&machine.features).copied().collect();
-    let style = Style::draw(&mut rng, Theme::of(seed), machine, &available);
+    let theme = Theme::of(seed);
+    let count = if theme == Theme::Long { LONG_STYLES } else { 1 };
+    let styles =
+        Vec::from_iter((0..count).map(|_| Style::draw(&mut rng, theme, machine, &available)));
+    let style = &styles[0];
     if style.env.contains_key(&Tuning::UseSvm) {
         available.remove(&Need::Svm);
     }
@@ -62,19 +73,25 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
         rng,
         machine,
         available: &available,
-        style: &style,
+        style,
         setting: Setting::default(),
         room_bytes: style.room_bytes,
         objects: Vec::new(),
         gone: Vec::new(),
         depth: 0,
         names: 0,
-        effort: style.effort,
+        effort: 0,
         runs: 1,
         steps: Vec::new(),
         situations: Vec::new(),
     };
-    generator.moves(style.length);
+    for style in &styles {
+        (generator.style, generator.effort) = (style, STYLE_CALLS);
+        generator.moves(style.length);
+        if theme == Theme::Long {
+            generator.loops();
+        }
+    }
     generator.ending();
     let is_ipc = |step: &Step| matches!(step.op, Op::IpcCreate(_) | Op::IpcAttach(_));
     let uses_ipc = walk(&generator.steps).any(is_ipc);
@@ -128,9 +145,17 @@ struct Generator<'c> {
 
 impl Generator<'_> {
     fn moves(&mut self, count: u32) {
+        self.moves_of(&self.style.moves, count);
+    }
+
+    fn loops(&mut self) {
+        self.effort = LOOP_CALLS;
+        self.moves_of(moves::LOOPS, MOST_LOOPS);
+    }
+
+    fn moves_of(&mut self, moves: &[(Move, u32)], count: u32) {
         for _ in 0..count {
-            let chosen = self.style.moves.choose_weighted(&mut self.rng, |m| m.1);
-            if let Ok(&(chosen, _)) = chosen {
+            if let Ok(&(chosen, _)) = moves.choose_weighted(&mut self.rng, |m| m.1) {
                 chosen(self);
             }
             if self.effort == 0 {

@@ -72,7 +72,8 @@ const UPHEAVALS: Family = &[
     (|it| it.restart(), 1),
     (|it| it.driver_fault(), 1),
 ];
-const LOOPS: Family = &[
+/// These follow each style of a long case.
+pub const LOOPS: Family = &[
     (|it| it.repeat(), 6),
     (|it| it.workload(), 2),
     (|it| it.parallel(), 1),
@@ -111,14 +112,13 @@ pub fn draw(rng: &mut ChaCha8Rng, theme: Theme, has_vmem: bool) -> Vec<(Move, u3
         (IPC, theme == Theme::Ipc),
         (PROCESSES, has_processes),
         (WRONG_ARGUMENTS, theme == Theme::WrongArguments),
-        (LOOPS, is_long),
     ] {
         moves.extend(family.iter().filter(|_| is_in));
     }
     moves.extend(
         UPHEAVALS
             .iter()
-            .filter(|_| !is_long && rng.random_ratio(1, 3)),
+            .filter(|_| !is_long && rng.random_ratio(1, if theme == Theme::Plain { 2 } else { 4 })),
     );
     moves.extend(CONTROL.iter().filter(|_| rng.random_ratio(1, 3)));
     moves.extend(ALWAYS);

@@ -21,9 +21,10 @@ impl Generator<'_> {
     }
 
     pub(super) fn register(&mut self) -> Option<()> {
-        let pages = self.obtain(Kind::Pages, |_| true)?;
-        let ops = [Op::Register(pages.on()), Op::Deregister(pages.on())];
-        self.toggle(&pages, Mark::Registered, ops);
+        let kind = self.any(&[Kind::Pages, Kind::Pages, Kind::Block])?;
+        let object = self.obtain(kind, |_| true)?;
+        let ops = [Op::Register(object.on()), Op::Deregister(object.on())];
+        self.toggle(&object, Mark::Registered, ops);
         Some(())
     }
 

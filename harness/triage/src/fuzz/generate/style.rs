@@ -41,8 +41,6 @@ pub struct Style {
     pub moves: Vec<(Move, u32)>,
     /// How many moves the case makes.
     pub length: u32,
-    /// About how many calls it makes.
-    pub effort: u64,
     /// Where its blocks come from.
     pub sources: Vec<NamedPlace>,
     /// The most memory that it holds, except when it sets out to exhaust one.
@@ -100,7 +98,6 @@ impl Style {
                 .map(|&(name, value)| (name, TuningValue(value)))
                 .collect(),
             length: Distribution::Log.draw(16, 160, rng) as u32,
-            effort: if is_long { 20_000 } else { 400 },
             sources: draw_sources(rng, machine),
             room_bytes: (smallest / 16).min(256 * MIB),
             uses_ipc,

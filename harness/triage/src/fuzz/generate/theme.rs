@@ -5,8 +5,8 @@
 pub enum Theme {
     /// Nothing: it tries many different steps, each once or a few times.
     Plain,
-    /// Loops, threads and large groups, which take allocators through many states. It has no
-    /// restart and no failing driver, whose known defects would have it run again.
+    /// Several styles in turn, each followed by loops that take allocators through many states. It
+    /// has no restart and no failing driver, whose known defects would have it run again.
     Long,
     /// Calls on objects and ranges that they are not meant for.
     WrongArguments,
@@ -18,9 +18,9 @@ pub enum Theme {
 
 /// Each theme, and how many of every [`PERIOD`] seeds have it.
 const SHARES: [(Theme, u64); 5] = [
-    (Theme::Plain, 6),
-    (Theme::Long, 8),
-    (Theme::WrongArguments, 3),
+    (Theme::Plain, 5),
+    (Theme::Long, 10),
+    (Theme::WrongArguments, 2),
     (Theme::Processes, 1),
     (Theme::Ipc, 2),
 ];
@@ -34,8 +34,10 @@ impl Theme {
             .expect("the shares add up to the period")
     }
 
-    /// A seed near `seed` whose theme is that of `model`.
-    pub fn matching(model: u64, seed: u64) -> u64 {
-        seed - seed % PERIOD + model % PERIOD
+    /// A seed near `seed` that has this theme.
+    pub fn near(self, seed: u64) -> u64 {
+        let mut all = seed - seed % PERIOD..;
+        all.find(|&it| Self::of(it) == self)
+            .expect("every theme has a share")
     }
 }
