@@ -15,18 +15,13 @@ pub fn blamed_call(finding: &Finding) -> Option<Call> {
         Check::Sanitizer => true,
         Check::Crash => {
             !finding.circumstances.contains(&Circumstance::Threads)
-                && !is_on_runtimes_thread(finding)
+                && !finding.actual.contains("a thread of the runtime's own")
         }
         _ => false,
     };
     let is_in_main_call = finding.thread.is_none() && !finding.call.starts_with("after ");
     let is_made = |call: &Call| *call == Call::Exit || call.word().starts_with("hsa_");
     (finding.signature.call).filter(|call| is_sure && is_in_main_call && is_made(call))
-}
-
-/// Whether a crash was on a thread that the runtime had started.
-pub fn is_on_runtimes_thread(finding: &Finding) -> bool {
-    finding.actual.contains("a thread of the runtime's own")
 }
 
 /// The macros that mark each use of the blamed function, in the steps and in the helpers.

@@ -1,10 +1,9 @@
 //! The calls that a worker makes for itself each time that the runtime starts. A program makes them
-//! only if the finding is in one, or if they decide which call a fault lands in.
+//! only if the finding is in one, or if they decide which call a fault lands in or where a block lies.
 
 use hsa_stress_model::signature::{Flaw, Mismatch};
 use hsa_stress_scenario::{Call, Check, Need, Op, Via, walk};
 
-use super::fatal;
 use super::printer::Printer;
 
 impl Printer<'_> {
@@ -18,22 +17,13 @@ impl Printer<'_> {
         self.start_ipc();
     }
 
-    /// Makes a first IPC handle, if that may be what fails, or what starts the thread that does.
+    /// Makes a first IPC handle. The thread that this starts would otherwise move later addresses,
+    /// and a handle is made of an address.
     fn start_ipc(&mut self) {
-        let (finding, demand) = (&self.failure.finding, &self.world.demand);
-        let makes_handle = |op: &Op| matches!(op, Op::IpcCreate(_) | Op::IpcAttach(_));
-        let is_sought = match self.sought.call {
-            Some(Call::IpcCreate) => {
-                !(self.failure.culprit()).is_some_and(|(_, step)| makes_handle(&step.op))
-            }
-            _ => fatal::is_on_runtimes_thread(finding),
-        };
-        let gpu = demand
-            .gpus
-            .first()
-            .filter(|_| is_sought && demand.needs.contains_key(&Need::Ipc));
-        if let Some(place) =
-            gpu.and_then(|&gpu| self.world.machine.place(gpu, Via::Pool, None).ok())
+        let (machine, demand) = (self.world.machine, &self.world.demand);
+        if demand.needs.contains_key(&Need::Ipc)
+            && let Some(&gpu) = demand.gpus.first()
+            && let Ok(place) = machine.place(gpu, Via::Pool, None)
         {
             let pool = self.pool(place.memory);
             self.write(&format!("start_ipc({pool});"));
