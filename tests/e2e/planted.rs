@@ -214,7 +214,11 @@ fn each_fault_in_sharing_and_ranges_is_caught_by_the_right_check() {
     planted.is_caught_in(IN_SHARING_AND_RANGES);
     let (fault, trial, signature) = IN_LEGACY_IPC;
     let args = [trial, "--device=emulated:mi300x-8"];
-    planted.hsa_stress("run", "").args(args).exits(0);
+    planted
+        .hsa_stress("run", "")
+        .args(args)
+        .run()
+        .never_says(signature);
     assert_finds(&planted.failing_run(fault, &args)[0], fault, signature);
 }
 

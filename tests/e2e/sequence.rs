@@ -130,12 +130,15 @@ impl Rig {
     }
 }
 
-/// Whether two runs of a worker could differ: a step runs for a time, or threads share vmem handles,
-/// which races in ROCr.
+/// Whether two runs of a worker could differ: a step runs for a time, or it meets a race in ROCr, as
+/// when threads share vmem handles or a restart follows IPC.
 fn is_timing_dependent(scenario: &Scenario) -> bool {
     let shares = |op: &Op| matches!(op, Op::Retain(_) | Op::Export(_) | Op::Import(_));
     let mut threads = walk(&scenario.steps).filter(|step| matches!(step.op, Op::Parallel(_)));
+    let has = |wanted: fn(&Op) -> bool| walk(&scenario.steps).any(|step| wanted(&step.op));
     !scenario.named_time().is_zero()
+        || (has(|op| matches!(op, Op::Reinit(_)))
+            && has(|op| matches!(op, Op::IpcCreate(_) | Op::IpcAttach(_))))
         || threads.any(|step| walk(step.op.body()).any(|inner| shares(&inner.op)))
 }
 

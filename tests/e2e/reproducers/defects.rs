@@ -15,6 +15,8 @@ struct Defect {
     good: Option<&'static str>,
     profile: &'static str,
     signature: &'static str,
+    /// The scenario's keys beside its steps.
+    settings: &'static str,
     steps: &'static [&'static str],
 }
 
@@ -30,6 +32,7 @@ const fn defect(
         good,
         profile: "radeon",
         signature,
+        settings: "",
         steps,
     }
 }
@@ -37,6 +40,10 @@ const fn defect(
 impl Defect {
     const fn on(self, profile: &'static str) -> Self {
         Self { profile, ..self }
+    }
+
+    const fn with(self, settings: &'static str) -> Self {
+        Self { settings, ..self }
     }
 }
 
@@ -47,6 +54,19 @@ const MAP: &str = "{ op = 'map', name = 'm', handle = 'h', at = 'r' }";
 const TO_GPU: &str = "{ op = 'set-access', name = 'm', access = { gpu = 'rw' } }";
 const TO_BOTH: &str = "{ op = 'set-access', name = 'm', access = { cpu = 'rw', gpu = 'rw' } }";
 const FAIL_IMPORTS: &str = "{ op = 'inject', call = 'prime-fd-to-handle', persistent = true }";
+const BLOCK: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' }";
+const HOST_BLOCK: &str = "{ op = 'alloc', name = 'a', agent = 'cpu', size = '64 KiB' }";
+const IMPORT: &str =
+    "{ op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' }";
+const FREE: &str = "{ op = 'free', name = 'a' }";
+const SHARE: &str = "{ op = 'ipc-create', name = 'handle', from = 'a' }";
+const ATTACH: &str = "{ op = 'ipc-attach', name = 'view', from = 'a' }";
+const ATTACH_STALE: &str = "{ op = 'process', steps = [{ op = 'ipc-attach', name = 'view', from = 'handle', expect = 'any' }] }";
+
+const IPC: &str = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }";
+const IPC_BRIEFLY: &str = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }\ntimeout = '4s'";
+const IPC_UNFRAGMENTED: &str =
+    "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0, HSA_DISABLE_FRAGMENT_ALLOCATOR = 1 }";
 
 #[rustfmt::skip]
 const DEFECTS: &[Defect] = &[
@@ -109,6 +129,58 @@ const DEFECTS: &[Defect] = &[
         &["{ op = 'reserve', name = 'r', size = '2 MiB', align = '2 MiB', flags = 'no-register' }"]),
     defect("restart-needs-debug-firmware", ("7.2.4", Some("6.3.3")), "status/hsa_init/*/*",
         &["{ op = 'reinit' }"]).on("apu"),
+    defect("fork-loses-host-blocks", ("6.4.3", Some("7.2.4")), "access/fork/host/denied",
+        &[HOST_BLOCK, "{ op = 'process', start = 'fork', steps = [{ op = 'verify', name = 'a' }] }"]),
+    defect("ipc-create-keeps-memory", ("7.2.4", Some("6.4.3")), "leak/*/*/vram",
+        &[BLOCK, SHARE, FREE]).with(IPC),
+    defect("stale-ipc-handle-names-another", ("6.4.3", Some("7.2.4")), "content/hsa_amd_ipc_memory_attach/*/*",
+        &[BLOCK, SHARE, FREE, BLOCK, ATTACH_STALE]).with(IPC),
+    defect("refused-attach-keeps-import", ("7.2.4", Some("6.4.3")), "leak/hsa_amd_ipc_memory_attach/*/address-space",
+        &[BLOCK, SHARE, FREE, BLOCK, ATTACH_STALE]).with(IPC),
+    defect("attached-fragment-is-reused", ("6.3.3", None), "content/*/*/corrupted",
+        &["{ op = 'alloc', name = 'a', size = '8 KiB' }", ATTACH, FREE, "{ op = 'alloc', name = 'later', size = '8 KiB' }, { op = 'verify', name = 'view' }"]).with(IPC),
+    defect("attached-block-is-graphics", ("6.3.3", None), "query/*/shared/graphics-for-ipc",
+        &[BLOCK, ATTACH]).with(IPC),
+    defect("attach-takes-any-length", ("6.3.3", None), "status/hsa_amd_ipc_memory_attach/*/*",
+        &[BLOCK, SHARE, "{ op = 'ipc-attach', name = 'view', from = 'handle', size = '8 MiB', expect = 'INVALID_ARGUMENT' }"]).with(IPC),
+    defect("attach-after-free-hangs", ("6.3.3", None), "timeout/hsa_amd_ipc_memory_attach/*/*",
+        &[BLOCK, SHARE, ATTACH, FREE, "{ op = 'process', steps = [{ op = 'ipc-attach', name = 'second', from = 'handle' }] }"]).with(IPC_BRIEFLY),
+    defect("ipc-server-outlives-runtime", ("6.3.3", None), "leak/*/*/address-space",
+        &[BLOCK, SHARE, "{ op = 'reinit' }"]).with(IPC),
+    defect("ipc-create-asserts-on-other-memory", ("6.4.3", None), "crash/hsa_amd_ipc_memory_create/*/*",
+        &[HOST_BLOCK, "{ op = 'ipc-create', name = 'handle', from = 'a', expect = 'any' }"]).with(IPC),
+    defect("export-of-import-crashes", ("6.3.3", None), "crash/hsa_amd_portable_export_dmabuf/*/*",
+        &[BLOCK, IMPORT, "{ op = 'export', name = 'again', from = 'view', expect = 'any' }"]),
+    defect("interop-unmap-takes-any-block", ("6.3.3", None), "query/hsa_amd_interop_unmap_buffer/*/*",
+        &[BLOCK, "{ op = 'free', name = 'a', via = 'interop', expect = 'any' }"]),
+    defect("refused-prefetch-aborts", ("7.2.4", None), "crash/hsa_amd_svm_prefetch_async/*/*",
+        &[BLOCK, "{ op = 'prefetch', name = 'a', expect = 'any' }"]),
+    defect("gpu-exec-cannot-be-read", ("6.3.3", None), "status/hsa_amd_svm_attributes_get/*/*",
+        &["{ op = 'alloc', name = 'a', via = 'system', size = 4096 }, { op = 'svm-set', name = 'a', gpu-exec = true }"]),
+    defect("retain-needs-first-byte", ("6.3.3", None), "status/hsa_amd_vmem_retain_alloc_handle/*/*",
+        &[RESERVE, CREATE, MAP, "{ op = 'retain', name = 'again', from = 'm', offset = 4096 }"]),
+    defect("shut-down-keeps-objects", ("6.3.3", None), "leak/*/*/vram",
+        &[BLOCK, "{ op = 'reinit', keep = true }"]),
+    defect("shut-down-with-mapping-crashes", ("6.4.3", Some("7.2.4")), "crash/hsa_shut_down/*/*",
+        &[RESERVE, CREATE, MAP, TO_GPU, "{ op = 'reinit', keep = true }"]),
+    defect("unload-is-final", ("6.3.3", Some("6.0.2")), "status/hsa_init/*/*",
+        &["{ op = 'reinit', unload = true }"]),
+    defect("failed-start-is-final", ("6.3.3", None), "status/hsa_init/*/*",
+        &["{ op = 'process', steps = [{ op = 'inject', call = 'get-version', at-start = true }] }"]),
+    defect("refused-event-aborts", ("7.2.4", Some("6.4.3")), "crash/*/*/signal-6",
+        &["{ op = 'process', steps = [{ op = 'inject', call = 'create-event', at-start = true },
+            { op = 'alloc', name = 'a', size = 4096 }] }"]),
+    defect("refused-queue-aborts", ("7.2.4", None), "crash/hsa_amd_memory_async_copy/*/*",
+        &["{ op = 'process', steps = [{ op = 'inject', call = 'create-queue', persistent = true, at-start = true },
+            { op = 'alloc', name = 'a', size = 4096 }] }"]),
+    defect("odd-size-cannot-be-shared", ("7.2.4", None), "crash/hsa_amd_ipc_memory_create/*/*",
+        &["{ op = 'alloc', name = 'a', size = 100 }", SHARE]).with(IPC_UNFRAGMENTED),
+    defect("large-attach-hangs", ("6.3.3", Some("7.2.4")), "timeout/hsa_amd_ipc_memory_attach/*/*",
+        &["{ op = 'alloc', name = 'a', size = '2 GiB' }", ATTACH]).with(IPC_BRIEFLY),
+    defect("detach-of-import-crashes", ("6.1.0", None), "crash/hsa_amd_ipc_memory_detach/*/*",
+        &[BLOCK, IMPORT, "{ op = 'free', name = 'view', via = 'ipc', expect = 'any' }"]),
+    defect("lock-takes-vram", ("6.1.0", Some("6.3.3")), "query/hsa_amd_memory_lock/*/*",
+        &[BLOCK, "{ op = 'lock', name = 'a', expect = 'any' }"]),
 ];
 
 /// The one defect that is a race. Every release with these calls has it.
@@ -119,7 +191,11 @@ const RACE: Defect = defect("handle-calls-take-no-lock", ("6.3.3", None), "statu
 
 impl Defect {
     fn scenario(&self) -> String {
-        format!("steps = [\n{}\n]", self.steps.join(",\n"))
+        format!(
+            "{}\nsteps = [\n{}\n]",
+            self.settings,
+            self.steps.join(",\n")
+        )
     }
 
     fn has_a_program_that_follows_it(&self) {
