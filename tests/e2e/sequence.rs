@@ -95,7 +95,8 @@ impl Rig {
         // The program is built and run below, so `repro` need not do that too.
         let source = repro.envs([("CRASH_AT_EXIT", "1"), ("CC", "false")]).run();
         if source.code != Some(0) {
-            let reasons = ["no C form", "needs "];
+            // The last is said if a defect of the runtime ends the trial before its exit.
+            let reasons = ["no C form", "needs ", "did not fail with that signature"];
             assert!(
                 reasons.iter().any(|it| source.stderr.contains(it)),
                 "{name}\n{source}"

@@ -76,6 +76,8 @@ static uint32_t logged(const char *name, const char *form, word *w) {
 
 __attribute__((constructor)) static void open_log(void) {
     if (getenv("CALL_LOG")) log_file = open(getenv("CALL_LOG"), O_WRONLY | O_APPEND | O_CREAT, 0600);
+    /* A later worker, such as a control run's, logs nothing, and neither do its processes. */
+    if (!getenv("FIRST_PROCESS") && lseek(log_file, 0, SEEK_END) > 0) close(log_file), log_file = -1, unsetenv("CALL_LOG");
     char own[16];
     sprintf(own, "%d", getpid());
     setenv("FIRST_PROCESS", own, 0);
