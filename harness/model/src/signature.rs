@@ -69,6 +69,12 @@ keywords! {
         Processes = "processes",
         /// The call was given another length than its object's.
         WrongLength = "wrong-length",
+        /// IPC handles are made in ROCr's legacy way, by requests of AMD's own driver.
+        LegacyIpc = "legacy-ipc",
+        /// No more is held than the buffers around the fragments of which such handles were made.
+        IpcFragment = "ipc-fragment",
+        /// A call that ends an import had been given an object that never was one.
+        WrongUnmap = "wrong-unmap",
         /// The block has 2 GiB or more.
         TwoGib = "two-gib",
         /// The call asked for the SVM attribute `GPU_EXEC`.
@@ -98,6 +104,8 @@ impl Circumstance {
             Self::AlignedUnregistered => "with no alignment of an unregistered reservation",
             Self::WrongObject => "with no call on a wrong object",
             Self::IpcExport => "with no IPC handle",
+            Self::IpcFragment => "with no IPC handle of a fragment",
+            Self::WrongUnmap => "with no detach or unmap of what was never imported",
             Self::KeptObjects => "with nothing alive at a restart",
             Self::Unload => "with the library never unloaded",
             Self::FailedStart => "with no fault injected into a start",
@@ -107,6 +115,7 @@ impl Circumstance {
             Self::FreedFragment
             | Self::FreedExport
             | Self::Part
+            | Self::LegacyIpc
             | Self::TwoGib
             | Self::WrongLength
             | Self::GpuExec

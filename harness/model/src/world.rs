@@ -47,6 +47,8 @@ pub struct State {
     pub padding: Cost,
     /// What the blocks cost of which the first pass made IPC handles.
     pub ipc_exports: Cost,
+    /// The same for those that are fragments, each with all of its buffer.
+    pub ipc_fragments: Cost,
     pub allowance: Allowance,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,
@@ -62,9 +64,12 @@ pub struct State {
 
 impl State {
     /// Notes an IPC handle of a block of this cost.
-    pub fn count_ipc_export(&mut self, cost: Cost) {
+    pub fn count_ipc_export(&mut self, cost: Cost, is_fragment: bool) {
         if self.passes == 1 {
             self.ipc_exports = self.ipc_exports.plus(cost);
+            if is_fragment {
+                self.ipc_fragments = self.ipc_fragments.plus(cost);
+            }
         }
     }
 

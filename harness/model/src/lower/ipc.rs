@@ -44,12 +44,13 @@ pub fn request(
     site: Site,
     cost: Cost,
 ) -> Option<[u64; 4]> {
-    if run.omits(Circumstance::IpcExport) {
+    let is_fragment = site.memory == Some(MemoryKind::VramFragment);
+    if run.omits(Circumstance::IpcExport) || (is_fragment && run.omits(Circumstance::IpcFragment)) {
         return None;
     }
     let (_, values) = calls::ipc_create(Extent::new(site.arguments[0], site.bytes));
     let [first, _] = run.call(context, &site, &values).ok()?;
-    run.state().count_ipc_export(cost);
+    run.state().count_ipc_export(cost, is_fragment);
     Some(run.executor.ipc_handle(first))
 }
 

@@ -70,7 +70,7 @@ pub fn reinit(
     }
     if run.world.demand.needs.contains_key(&Need::Ipc) {
         let trial = Cost::buffer(run.world.demand.gpus.first().copied(), IPC_TRIAL_BYTES);
-        run.state().count_ipc_export(trial);
+        run.state().count_ipc_export(trial, false);
     }
     if abandons {
         // What they still hold was that call's to release.

@@ -274,6 +274,12 @@ fn call_one(
         }
         _ => return None,
     };
+    if matches!(call, Call::InteropUnmap | Call::IpcDetach) && object.kind() != Kind::View {
+        if run.omits(Circumstance::WrongUnmap) {
+            return None;
+        }
+        run.note(Circumstance::WrongUnmap);
+    }
     let site = Site::on(call, kind, range).under(Circumstance::WrongObject, true);
     let waits = values.contains(&Signal);
     if waits && !run.perform(Action::ResetSignal) {

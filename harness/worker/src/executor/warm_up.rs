@@ -66,7 +66,7 @@ impl Thread<'_> {
     }
 
     /// Whether IPC goes by dmabufs, which a thread of the runtime's serves.
-    fn has_dmabuf_ipc(&self) -> bool {
+    pub fn has_dmabuf_ipc(&self) -> bool {
         self.session.world.machine.contract().has_dmabuf_ipc
             && std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_some_and(|it| it == "0")
     }
@@ -211,10 +211,11 @@ impl Thread<'_> {
             ],
         );
         self.trial_free(block);
-        if made == Err(Status::INVALID_ARGUMENT)
-            && !self.has_dmabuf_ipc()
-            && resources::is_mainline_driver()
-        {
+        if self.has_dmabuf_ipc() {
+            return Ok(());
+        }
+        self.session.board.record(Circumstance::LegacyIpc);
+        if made == Err(Status::INVALID_ARGUMENT) && resources::is_mainline_driver() {
             let why = "needs IPC: the runtime refuses it, as it does in its legacy mode on a mainline \
                 kernel; from ROCm 6.3, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
             return Err(Stop::Skipped(why.into()));

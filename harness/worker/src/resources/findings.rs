@@ -3,6 +3,7 @@
 use hsa_stress_leak::Metric::*;
 use hsa_stress_leak::{Blame, Excess, Metric, Symptom, TRIAL_BYTES};
 use hsa_stress_model::action::Site;
+use hsa_stress_model::allowance::Cost;
 use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Resource, Signature};
 use hsa_stress_model::world::State;
 use hsa_stress_protocol::results::Finding;
@@ -74,7 +75,7 @@ fn finding(
     }
 }
 
-pub fn excess(excess: Excess<Culprit>, state: &State) -> Worded {
+pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> Worded {
     let (resource, subject, counter) = describe(excess.metric);
     let amount = resource.amount(excess.amount);
     let runs = format!("each of {} runs of the steps", excess.passes);
@@ -92,17 +93,18 @@ pub fn excess(excess: Excess<Culprit>, state: &State) -> Worded {
         Symptom::Costly | Symptom::ReleasedLate => format!("{amount} too many, in {runs}"),
     };
     // The circumstance, if any, that can account for all of the amount.
-    let (circumstance, most) = match excess.metric {
-        AddressSpace => (
-            Circumstance::AlignedUnregistered,
-            state.padding.address_bytes,
-        ),
-        Mappings => (Circumstance::AlignedUnregistered, state.padding.mappings),
-        ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => {
-            (Circumstance::IpcExport, state.ipc_exports.memory_bytes)
-        }
-        Threads | Descriptors | Heap => (Circumstance::IpcExport, 0),
+    let of_ipc = match has_dmabuf_ipc {
+        true => (Circumstance::IpcExport, state.ipc_exports),
+        false => (Circumstance::IpcFragment, state.ipc_fragments),
     };
+    let accounts = |cost: Cost| match excess.metric {
+        AddressSpace => excess.amount <= cost.address_bytes,
+        Mappings => excess.amount <= cost.mappings,
+        ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => excess.amount <= cost.memory_bytes,
+        Threads | Descriptors | Heap => false,
+    };
+    let mut bounds = [(Circumstance::AlignedUnregistered, state.padding), of_ipc].into_iter();
+    let circumstance = bounds.find(|it| accounts(it.1)).map(|it| it.0);
     let texts = [expected, format!("{actual}, by {counter}")];
     let step = excess.step.unwrap_or_default();
     let finding = finding(
@@ -112,7 +114,7 @@ pub fn excess(excess: Excess<Culprit>, state: &State) -> Worded {
         Some(excess.amount),
         texts,
     );
-    (finding, (excess.amount <= most).then_some(circumstance))
+    (finding, circumstance)
 }
 
 /// Memory that `step` should have released, and that a CPU mapping such as at `address` held.

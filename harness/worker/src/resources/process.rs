@@ -118,7 +118,11 @@ impl<'a, 'w> Process<'a, 'w> {
         };
         for conclusion in conclusions {
             match conclusion {
-                Conclusion::Excess(excess) => self.submit(findings::excess(excess, self.state)),
+                Conclusion::Excess(excess) => self.submit(findings::excess(
+                    excess,
+                    self.state,
+                    self.thread.has_dmabuf_ipc(),
+                )),
                 Conclusion::WrongFreeMemory { fall } => {
                     self.submit(findings::wrong_free_memory(fall));
                 }
