@@ -65,16 +65,16 @@ impl Thread<'_> {
             && !world.without.contains(&Circumstance::IpcExport)
     }
 
-    /// Whether IPC goes by dmabufs, which a thread of the runtime's serves.
+    /// Whether the scenario's IPC goes by dmabufs, which a thread of the runtime's serves.
     pub fn has_dmabuf_ipc(&self) -> bool {
-        self.session.world.machine.contract().has_dmabuf_ipc
-            && std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_some_and(|it| it == "0")
+        let circumstances = self.session.board.circumstances();
+        self.uses_ipc() && !circumstances.contains(&Circumstance::LegacyIpc)
     }
 
     /// Gives back what the checks hold of a runtime that is about to stop.
     pub fn detach(&mut self) {
         self.close_channel();
-        if self.uses_ipc() && self.has_dmabuf_ipc() {
+        if self.has_dmabuf_ipc() {
             self.session.board.record(Circumstance::IpcServer);
         }
     }
@@ -210,12 +210,16 @@ impl Thread<'_> {
                 Value::Result(Output::IpcHandle),
             ],
         );
+        // Releases differ in their default. The third `u32` of a dmabuf's handle names its server.
+        let server = self.arguments.ipc_handle()[1] as u32;
         self.trial_free(block);
-        if self.has_dmabuf_ipc() {
-            return Ok(());
+        if made.is_ok() && server != std::process::id() {
+            self.session.board.record(Circumstance::LegacyIpc);
         }
-        self.session.board.record(Circumstance::LegacyIpc);
-        if made == Err(Status::INVALID_ARGUMENT) && resources::is_mainline_driver() {
+        let may_be_legacy = !self.session.world.machine.contract().has_dmabuf_ipc
+            || std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_none_or(|it| it != "0");
+        if made == Err(Status::INVALID_ARGUMENT) && may_be_legacy && resources::is_mainline_driver()
+        {
             let why = "needs IPC: the runtime refuses it, as it does in its legacy mode on a mainline \
                 kernel; from ROCm 6.3, HSA_ENABLE_IPC_MODE_LEGACY=0 ends that mode";
             return Err(Stop::Skipped(why.into()));

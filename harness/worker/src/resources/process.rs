@@ -50,8 +50,7 @@ impl Counters for Process<'_, '_> {
 
     /// ROCr's server of IPC handles closes its ends once the attach has returned.
     fn closes_descriptors_late(&self) -> bool {
-        let needs = &self.thread.session.world.demand.needs;
-        needs.contains_key(&hsa_stress_scenario::Need::Ipc)
+        self.thread.has_dmabuf_ipc()
     }
 
     fn live_entries(&self) -> u64 {
