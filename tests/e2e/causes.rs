@@ -71,12 +71,15 @@ fn assert_held(outcome: &Outcome, kind: Reference, maker: Call, releaser: Option
     assert!(holder.made_by.line > 0 && (!holder.made_by.is_implicit || maker == Call::Load));
 }
 
-fn planted_leaks_name_their_holders(release: &str) {
+fn planted_leaks_name_their_holders(release: &str, except: &[&str]) {
     let planted = Planted::around(Some(release));
     planted.sandbox.write("handles.toml", HANDLES);
     let is_leak =
         |signature: &str| signature.starts_with("leak/") || signature.starts_with("cost/");
     for (fault, trial, _) in all_cases().into_iter().filter(|case| is_leak(case.2)) {
+        if except.contains(&fault) {
+            continue;
+        }
         let row = HOLDERS.iter().find(|row| row.0 == fault);
         let &(_, kind, maker, releaser) = row.unwrap_or_else(|| panic!("{fault} has no row"));
         let trial = if trial == "vmem/many-handles" {
@@ -94,14 +97,18 @@ fn planted_leaks_name_their_holders(release: &str) {
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn every_planted_leak_names_its_holder() {
-    planted_leaks_name_their_holders("6.3.3");
+    planted_leaks_name_their_holders("6.3.3", &[]);
 }
 
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn it_does_so_beside_the_known_leak_of_the_newest_release() {
     if !has_left_archive("7.2.4") {
-        planted_leaks_name_their_holders("7.2.4");
+        // This release itself keeps the VRAM of every block that has an IPC handle.
+        planted_leaks_name_their_holders(
+            "7.2.4",
+            &["dead-importer-counts", "free-awaits-exporter"],
+        );
     }
 }
 

@@ -87,7 +87,7 @@ const IN_SHARING_AND_RANGES: &[Case] = &[
     ("unload-leaks", "lifecycle/unload", "leak/"),
 ];
 
-/// In its other mode of IPC, the runtime has this defect itself.
+/// In its other mode of IPC the runtime has this defect itself, and the excuse for that covers both.
 const IN_LEGACY_IPC: Case = (
     "stale-handle-works",
     "sharing/ipc-stale[legacy=1,size=4MiB]",
@@ -158,7 +158,7 @@ impl Planted {
         command
     }
 
-    /// Runs trials that must fail, with the built-in known failures in force.
+    /// Runs trials that must fail, by default with the built-in known failures in force.
     fn failing_run(&self, fault: &str, args: &[&str]) -> Vec<Outcome> {
         let mut run = self.hsa_stress("run", fault);
         run.args(["--out", fault]).args(args).exits(1);
@@ -213,7 +213,7 @@ fn each_fault_in_sharing_and_ranges_is_caught_by_the_right_check() {
     let planted = Planted::around(Some("6.3.3"));
     planted.is_caught_in(IN_SHARING_AND_RANGES);
     let (fault, trial, signature) = IN_LEGACY_IPC;
-    let args = [trial, "--device=emulated:mi300x-8"];
+    let args = [trial, "--device=emulated:mi300x-8", "--known-failures=none"];
     planted
         .hsa_stress("run", "")
         .args(args)
