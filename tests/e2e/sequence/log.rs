@@ -52,7 +52,13 @@ fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
                 live.insert(made, (end, number));
                 call.made = Some(number);
             }
-            call.words.push(Word::Text(status));
+            // Which error a number that names nothing gives depends on the process's own descriptors.
+            let is_stray = call.is("import_shareable_handle") && call.words[1] == Word::Text("?");
+            call.words.push(Word::Text(if is_stray && status != "0" {
+                "error"
+            } else {
+                status
+            }));
             live.extend(freed.filter(|_| status != "0"));
             continue;
         }

@@ -20,8 +20,9 @@ impl Printer<'_> {
             .filter(|it| it.signature != self.sought);
         let mut here =
             others.filter(|it| it.line == context.line && it.signature.call == Some(site.call));
-        let refused_span = here.find_map(|finding| match finding.signature.mismatch {
-            Mismatch::Returned(status) if site.under == Some(Circumstance::Span) => Some(status),
+        let is_odd_range = matches!(site.under, Some(Circumstance::Span | Circumstance::Part));
+        let by_other_defect = here.find_map(|finding| match finding.signature.mismatch {
+            Mismatch::Returned(status) if is_odd_range || status == Status::SUCCESS => Some(status),
             _ => None,
         });
         let seen = outcome
@@ -43,7 +44,7 @@ impl Printer<'_> {
         let is_full = |it: &Ceiling| {
             (it.line, it.objects, it.refused_by) == (context.line, self.granted, Refuser::Runtime)
         };
-        match (refused_span, seen) {
+        match (by_other_defect, seen) {
             (Some(status), _) => status,
             _ if has_result && !goes_on && outcome.ceilings.iter().any(is_full) => {
                 allowed.first().copied().unwrap_or(Status::SUCCESS)
