@@ -50,6 +50,9 @@ const DEFECTS: &[Defect] = &[
     ("ipc-create-keeps-memory", "7.2.4", "radeon", "sharing/ipc-returns[legacy=0]"),
     ("stale-ipc-handle-names-another", "6.3.3", "radeon", "sharing/ipc-stale[legacy=0,size=4MiB]"),
     ("refused-attach-keeps-import", "7.2.4", "radeon", "sharing/ipc-stale[legacy=0,size=4MiB]"),
+    ("refused-attach-keeps-addresses", "6.3.3", "mi300x-8", "sharing/ipc-stale[legacy=1,size=4MiB]"),
+    ("attach-leaks-socket", "6.1.0", "mi300x-8", "sharing/ipc-outlives-block[legacy=1,size=4MiB]"),
+    ("shared-fragments-never-return", "6.3.3", "mi300x-8", "sharing/ipc-outlives-block[legacy=1,size=8KiB]"),
     ("attached-fragment-is-reused", "6.3.3", "radeon", "sharing/ipc-outlives-block[legacy=0,size=8KiB]"),
     ("attached-block-is-graphics", "6.3.3", "radeon", "sharing/ipc-odd-size[legacy=0,plain=0]"),
     ("attach-takes-any-length", "6.3.3", "radeon", "errors/ipc-arguments[legacy=0]"),
@@ -72,6 +75,7 @@ const DEFECTS: &[Defect] = &[
     ("large-attach-hangs", "6.3.3", "radeon", "sharing/ipc-large[legacy=0]"),
     ("detach-of-import-crashes", "6.1.0", "radeon", "errors/wrong-object[object=import,calls=others]"),
     ("lock-takes-vram", "6.1.0", "radeon", "errors/wrong-object[object=vram,calls=others]"),
+    ("fill-of-reservation-crashes", "7.2.4", "radeon", "errors/wrong-object-fill"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

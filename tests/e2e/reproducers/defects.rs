@@ -64,6 +64,7 @@ const ATTACH: &str = "{ op = 'ipc-attach', name = 'view', from = 'a' }";
 const ATTACH_STALE: &str = "{ op = 'process', steps = [{ op = 'ipc-attach', name = 'view', from = 'handle', expect = 'any' }] }";
 
 const IPC: &str = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }";
+const LEGACY_IPC: &str = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 1 }";
 const IPC_BRIEFLY: &str = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }\ntimeout = '4s'";
 const IPC_UNFRAGMENTED: &str =
     "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0, HSA_DISABLE_FRAGMENT_ALLOCATOR = 1 }";
@@ -137,6 +138,14 @@ const DEFECTS: &[Defect] = &[
         &[BLOCK, SHARE, FREE, BLOCK, ATTACH_STALE]).with(IPC),
     defect("refused-attach-keeps-import", ("7.2.4", Some("6.4.3")), "leak/hsa_amd_ipc_memory_attach/*/address-space",
         &[BLOCK, SHARE, FREE, BLOCK, ATTACH_STALE]).with(IPC),
+    defect("refused-attach-keeps-addresses", ("6.3.3", None), "leak/hsa_amd_ipc_memory_attach/*/address-space",
+        &[BLOCK, SHARE, FREE, BLOCK, ATTACH_STALE]).on("mi300x-8").with(LEGACY_IPC),
+    defect("attach-leaks-socket", ("6.1.0", Some("6.3.3")), "leak/*/*/descriptors",
+        &[BLOCK, ATTACH]).on("mi300x-8").with(LEGACY_IPC),
+    defect("shared-fragments-never-return", ("6.3.3", None), "leak/*/*/vram",
+        &["{ op = 'alloc', name = 'a', size = '8 KiB', count = 4 }", SHARE, FREE]).on("mi300x-8").with(LEGACY_IPC),
+    defect("fill-of-reservation-crashes", ("7.2.4", Some("6.4.3")), "crash/hsa_amd_memory_fill/*/*",
+        &[RESERVE, "{ op = 'fill', name = 'r', value = 0, size = 64, expect = 'any' }"]),
     defect("attached-fragment-is-reused", ("6.3.3", None), "content/*/*/corrupted",
         &["{ op = 'alloc', name = 'a', size = '8 KiB' }", ATTACH, FREE, "{ op = 'alloc', name = 'later', size = '8 KiB' }, { op = 'verify', name = 'view' }"]).with(IPC),
     defect("attached-block-is-graphics", ("6.3.3", None), "query/*/shared/graphics-for-ipc",
