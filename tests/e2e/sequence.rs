@@ -64,11 +64,14 @@ impl Rig {
         command
     }
 
-    /// Each thread's calls, as a command makes them.
-    fn calls(&self, command: &mut Command) -> Vec<Vec<String>> {
+    /// Each thread's calls, as a command makes them, and what it printed.
+    fn calls(&self, command: &mut Command) -> (Vec<Vec<String>>, String) {
         let log = self.sandbox.write("log", "");
-        command.env("CALL_LOG", &log).run();
-        log::calls_by_thread(&fs::read_to_string(log).unwrap())
+        let ran = command.env("CALL_LOG", &log).run();
+        (
+            log::calls_by_thread(&fs::read_to_string(log).unwrap()),
+            ran.stdout,
+        )
     }
 
     /// Returns whether the scenario runs here and has a C form.
@@ -116,8 +119,16 @@ impl Rig {
             .args([&program, &self.sandbox.write("repro.c", &source.stdout)])
             .args(libraries.filter(|word| !unloads || word.starts_with("-I")))
             .exits(0);
-        let in_c = self.calls(self.logged("emulate").arg(program));
-        let in_worker = self.calls(self.logged("run").arg("case.toml"));
+        let (in_c, _) = self.calls(self.logged("emulate").arg(program));
+        let (in_worker, said) = self.calls(self.logged("run").arg("case.toml"));
+        // A worker leaves out a call on an object that is gone if its address has been given out
+        // again, which a program cannot know. A refused prefetch aborts the runtime at any moment.
+        if ["may name another", "refused-prefetch-aborts"]
+            .iter()
+            .any(|it| said.contains(it))
+        {
+            return false;
+        }
         for (worker, c) in in_worker.iter().zip(&in_c) {
             let same = worker.iter().zip(c).take_while(|(a, b)| a == b).count();
             assert_eq!(
