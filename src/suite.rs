@@ -48,7 +48,7 @@ impl Selection {
             if is_trace(argument) {
                 let trace = Trace::read(argument)?;
                 // A streamed one is reported on by its worker.
-                for text in trace.notes().into_iter().filter(|_| !trace.is_streamed()) {
+                for text in trace.notes().iter().filter(|_| !trace.is_streamed()) {
                     note(&format!("note: {text}"));
                 }
                 trials.push(trace.into_trial(stem(argument))?);

@@ -69,7 +69,10 @@ fn create_one(
     let site = Site::on(Call::IpcCreate, block.kind, range);
     let site = match is_part {
         true => site.under(Circumstance::Part, true),
-        false => site.under(Circumstance::OddSize, range.bytes % crate::PAGE_BYTES != 0),
+        false => site.under(
+            Circumstance::OddSize,
+            !range.bytes.is_multiple_of(crate::PAGE_BYTES),
+        ),
     };
     let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can have an IPC handle");
     if of_host.is_some() && run.omits(Circumstance::WrongObject) {
