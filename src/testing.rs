@@ -158,7 +158,11 @@ impl Setup {
             let _ = self.notice.as_ref().map(|file| fs::write(file, &problems));
             stop_as_unhealthy(&format!("{}{problems}", explain(&outcome)));
         }
-        let unchecked = |check: &&Check| outcome.not_checked.contains_key(check);
+        let unchecked = |&check: &&Check| {
+            outcome
+                .unmet_checks(&trial.scenario)
+                .any(|it| it.0 == check)
+        };
         match outcome.verdict {
             Verdict::Passed | Verdict::KnownFailure => match self.required.iter().find(unchecked) {
                 Some(check) => {

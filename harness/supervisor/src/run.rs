@@ -167,7 +167,7 @@ impl Summary {
                 *count += u64::from(trial.scenario.runs(check));
             }
         }
-        for (check, why) in &outcome.not_checked {
+        for (check, why) in outcome.unmet_checks(&trial.scenario) {
             if options.require_checks.contains(check) {
                 let what = format!("the `{check}` check is required, and could not run: {why}");
                 self.problem(Conclusion::CouldNotTest, what);

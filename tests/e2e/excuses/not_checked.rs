@@ -31,6 +31,10 @@ fn what_follows_an_excused_crash_is_not_checked() {
     run(&["--known-failures=none", "--out=before"]).exits(1);
     let baseline = ["--known-failures=none", "--baseline=before", required];
     run(&baseline).exits(125).says("ended the trial early");
+
+    let foreseen = format!("tags = ['may-end-early']\nsteps = [{FAILED_GRANT}, {last}]");
+    sandbox.write("case.toml", foreseen);
+    run(&[required]).exits(0).says("ended the trial early");
 }
 
 #[test]

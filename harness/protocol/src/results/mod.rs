@@ -9,13 +9,16 @@ use std::collections::BTreeMap;
 
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::signature::Signature;
-use hsa_stress_scenario::{Check, Trial, keywords};
+use hsa_stress_scenario::{Check, Scenario, Trial, keywords};
 use serde::{Deserialize, Serialize};
 
 pub use self::cause::{Cause, DriverCall, Frame, Holder, Origin, Reference};
 pub use self::finding::{Excuse, Finding};
 pub use self::measure::{Latency, MemorySample, StepRecord};
 pub use hsa_stress_model::ceiling::{Ceiling, Refuser};
+
+/// The tag of a scenario that some release does not survive.
+const MAY_END_EARLY: &str = "may-end-early";
 
 keywords! {
     /// How a trial ended.
@@ -146,6 +149,13 @@ impl Outcome {
         self.findings
             .iter()
             .any(|finding| finding.signature == signature)
+    }
+
+    /// The checks that could not be made and that count against `--require-checks`. None does where
+    /// a scenario that says that it may end early has done so.
+    pub fn unmet_checks(&self, scenario: &Scenario) -> impl Iterator<Item = (&Check, &String)> {
+        let is_foreseen = !self.is_complete && scenario.has_tag(MAY_END_EARLY);
+        self.not_checked.iter().filter(move |_| !is_foreseen)
     }
 
     /// Notes that a check could not be made in full. The first reason stands.
