@@ -144,12 +144,17 @@ impl Setup {
             stop_as_unhealthy(&why);
         }
         let mut finished = None;
-        let summary = run_all(&self.target, &[trial], &self.options, |event| {
-            if let RunEvent::Finished(_, outcome) = event {
-                finished = Some(outcome);
-            }
-            Ok::<_, Failed>(())
-        })?;
+        let summary = run_all(
+            &self.target,
+            std::slice::from_ref(&trial),
+            &self.options,
+            |event| {
+                if let RunEvent::Finished(_, outcome) = event {
+                    finished = Some(outcome);
+                }
+                Ok::<_, Failed>(())
+            },
+        )?;
         let outcome = finished.ok_or("the scenario did not run")?;
         let reason = outcome.reason.as_deref().unwrap_or_default();
         let problems = Vec::from_iter(summary.problems).join("\n");
