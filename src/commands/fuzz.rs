@@ -20,9 +20,8 @@ use hsa_stress_triage::fuzz::{FuzzEvent, FuzzOptions, Progress, fuzz, generate};
 use indicatif::ProgressBar;
 
 use super::repro::{Reproducer, reproducer};
-use super::run::usual_jobs;
+use super::run::default_jobs;
 use super::{print, shrink};
-use crate::device::Device;
 use crate::exit::{CannotTest, Exit};
 use crate::stack::Stack;
 use crate::suite;
@@ -147,14 +146,6 @@ pub(super) fn run(args: Args) -> Result<Exit> {
     });
     log.line.finish_and_clear();
     conclude(progress?)
-}
-
-/// A case sleeps while it waits for leaked memory to return, and another can then have its core.
-fn default_jobs(device: &Device) -> usize {
-    match device {
-        Device::Hardware => usual_jobs(device),
-        Device::Emulated(_) => 2 * usual_jobs(device),
-    }
 }
 
 /// A finding whose program is yet to be built and run.

@@ -35,7 +35,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIMES", default_value = "1")]
     repeat: NonZeroU32,
 
-    /// How many scenarios to run at once [default: 1 on hardware, else one more than the cores, up to 9]
+    /// How many scenarios to run at once [default: 1 on hardware, else two a core, up to 16]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
 
@@ -117,10 +117,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         jobs: match (&args.trace, args.jobs) {
             (Some(_), _) => 1,
             (None, Some(jobs)) => jobs.get(),
-            // Scenarios spend part of their time waiting, which a spare job fills.
-            (None, None) => {
-                usual_jobs(&stack.device) + usize::from(matches!(stack.device, Device::Emulated(_)))
-            }
+            (None, None) => default_jobs(&stack.device),
         },
         fail_fast: args.fail_fast,
         strict: args.strict,
@@ -187,6 +184,14 @@ fn swept(trials: Vec<Trial>, target: &Target, options: &TrialOptions) -> Result<
         all.extend(sweep.trials);
     }
     Ok(all)
+}
+
+/// A trial sleeps while it waits for leaked memory to return, and another can then have its core.
+pub(super) fn default_jobs(device: &Device) -> usize {
+    match device {
+        Device::Hardware => usual_jobs(device),
+        Device::Emulated(_) => 2 * usual_jobs(device),
+    }
 }
 
 pub(super) fn usual_jobs(device: &Device) -> usize {

@@ -87,7 +87,7 @@ const IN_SHARING_AND_RANGES: &[Case] = &[
     ("unload-leaks", "lifecycle/unload", "leak/"),
 ];
 
-/// In its other mode of IPC the runtime has this defect itself, and the excuse for that covers both.
+/// In its other mode of IPC the runtime has this defect itself.
 const IN_LEGACY_IPC: Case = (
     "stale-handle-works",
     "sharing/ipc-stale[legacy=1,size=4MiB]",
@@ -213,7 +213,7 @@ fn each_fault_in_sharing_and_ranges_is_caught_by_the_right_check() {
     let planted = Planted::around(Some("6.3.3"));
     planted.is_caught_in(IN_SHARING_AND_RANGES);
     let (fault, trial, signature) = IN_LEGACY_IPC;
-    let args = [trial, "--device=emulated:mi300x-8", "--known-failures=none"];
+    let args = [trial, "--device=emulated:mi300x-8"];
     planted
         .hsa_stress("run", "")
         .args(args)

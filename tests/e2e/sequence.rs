@@ -70,7 +70,7 @@ impl Rig {
         let ran = command.env("CALL_LOG", &log).run();
         (
             log::calls_by_thread(&fs::read_to_string(log).unwrap()),
-            ran.stdout,
+            ran.stdout + &ran.stderr,
         )
     }
 
@@ -119,14 +119,20 @@ impl Rig {
             .args([&program, &self.sandbox.write("repro.c", &source.stdout)])
             .args(libraries.filter(|word| !unloads || word.starts_with("-I")))
             .exits(0);
-        let (in_c, _) = self.calls(self.logged("emulate").arg(program));
+        let (in_c, by_program) = self.calls(self.logged("emulate").arg(program));
         let (in_worker, said) = self.calls(self.logged("run").arg("case.toml"));
         // A worker leaves out a call on an object that is gone if its address has been given out
         // again, which a program cannot know. A refused prefetch aborts the runtime at any moment.
-        if ["may name another", "refused-prefetch-aborts"]
-            .iter()
-            .any(|it| said.contains(it))
-        {
+        // `ipc-create-asserts-on-other-memory` depends on a variable that was never set, and
+        // `odd-size-cannot-be-shared` on where a block lands.
+        let said = said + &by_program;
+        let by_chance = [
+            "may name another",
+            "refused-prefetch-aborts",
+            "DMA Buf inconsistent",
+            "odd-size-cannot-be-shared",
+        ];
+        if by_chance.iter().any(|it| said.contains(it)) {
             return false;
         }
         for (worker, c) in in_worker.iter().zip(&in_c) {

@@ -69,6 +69,8 @@ keywords! {
         Processes = "processes",
         /// The call was given another length than its object's.
         WrongLength = "wrong-length",
+        /// IPC handles are made of dmabufs.
+        DmabufIpc = "dmabuf-ipc",
         /// IPC handles are made in ROCr's legacy way, by requests of AMD's own driver.
         LegacyIpc = "legacy-ipc",
         /// No more is held than the buffers around the fragments of which such handles were made.
@@ -103,7 +105,7 @@ impl Circumstance {
             Self::AfterImport => "with no imported block",
             Self::AlignedUnregistered => "with no alignment of an unregistered reservation",
             Self::WrongObject => "with no call on a wrong object",
-            Self::IpcExport => "with no IPC handle",
+            Self::IpcExport | Self::DmabufIpc => "with no IPC handle",
             Self::IpcFragment => "with no IPC handle of a fragment",
             Self::WrongUnmap => "with no detach or unmap of what was never imported",
             Self::KeptObjects => "with nothing alive at a restart",

@@ -45,8 +45,8 @@ pub struct KnownFailure {
     /// The releases that have it.
     #[serde(deserialize_with = "non_empty_ranges")]
     versions: OneOrMore<ReleaseRange>,
-    /// The circumstance that a finding must have, for it to be this defect.
-    only: Option<Circumstance>,
+    /// The circumstances that a finding must have, for it to be this defect.
+    only: Option<OneOrMore<Circumstance>>,
     /// What is wrong.
     reason: String,
     /// The upstream report or fix.
@@ -120,7 +120,11 @@ impl KnownFailure {
     /// Whether a finding could be this defect, whatever the runtime's version.
     fn explains(&self, finding: &Finding) -> bool {
         let applies = |only| finding.circumstances.contains(&only);
-        self.matches(finding.signature) && self.only.is_none_or(applies)
+        self.matches(finding.signature) && self.only().all(applies)
+    }
+
+    fn only(&self) -> impl Iterator<Item = Circumstance> {
+        self.only.iter().flat_map(|all| all.iter().copied())
     }
 
     /// Whether it may be excused in a trial, on the runtime that this ran on.
@@ -140,9 +144,9 @@ impl KnownFailure {
                 .is_none_or(|all| all.iter().any(covers))
     }
 
-    /// The circumstance that it insists on, if a control run must show that this is the cause.
-    pub(crate) fn suspect(&self) -> Option<Circumstance> {
-        self.only.filter(|only| only.control().is_some())
+    /// The circumstances that it insists on, of which a control run must show each to be a cause.
+    fn suspects(&self) -> impl Iterator<Item = Circumstance> {
+        self.only().filter(|only| only.control().is_some())
     }
 
     /// Whether it excuses what `check` finds at any call, on no evidence. Leaks and crashes of one
@@ -152,7 +156,7 @@ impl KnownFailure {
             let any_kind = it.mismatch.is_none() || check == Check::Leak || check.is_fatal();
             (it.check, it.call, it.memory) == (check, None, None) && any_kind
         };
-        self.only.is_none() && self.signature.iter().any(is_blanket)
+        self.only().count() == 0 && self.signature.iter().any(is_blanket)
     }
 
     /// Whether a trial was to show it, had every chance to, and did not.
@@ -183,12 +187,12 @@ impl InForce<'_> {
     /// The entry for a finding: if possible, one that needs no control run.
     pub fn best(&self, finding: &Finding) -> Option<&KnownFailure> {
         let candidates = self.0.iter().copied().filter(|it| it.explains(finding));
-        candidates.min_by_key(|it| it.suspect().is_some())
+        candidates.min_by_key(|it| it.suspects().count())
     }
 
     /// The entry for a finding, if it has one that needs no control run.
     pub fn plain(&self, finding: &Finding) -> Option<&KnownFailure> {
-        self.best(finding).filter(|it| it.suspect().is_none())
+        self.best(finding).filter(|it| it.suspects().count() == 0)
     }
 
     /// The circumstances that entries blame for these findings, and that a control run must test.
@@ -197,7 +201,7 @@ impl InForce<'_> {
         findings: impl Iterator<Item = &'f Finding>,
     ) -> BTreeSet<Circumstance> {
         let met = findings.flat_map(|it| self.0.iter().filter(move |known| known.explains(it)));
-        met.flat_map(|known| known.suspect()).collect()
+        met.flat_map(|known| known.suspects()).collect()
     }
 }
 
@@ -262,7 +266,11 @@ impl KnownFailures {
         let mut findings = std::mem::take(&mut outcome.findings);
         let mut blamed = BTreeMap::<_, Vec<_>>::new();
         for finding in &findings {
-            if let Some(suspect) = in_force.best(finding).and_then(KnownFailure::suspect) {
+            for suspect in in_force
+                .best(finding)
+                .into_iter()
+                .flat_map(KnownFailure::suspects)
+            {
                 blamed.entry(suspect).or_default().push(finding.signature);
             }
         }
@@ -274,11 +282,10 @@ impl KnownFailures {
             let Some(known) = in_force.best(finding) else {
                 continue;
             };
-            match known.suspect().map(|it| (it, &controls[&it])) {
-                Some((suspect, run)) if !run.supports(&known.id, finding.signature, outcome) => {
-                    finding.circumstances.remove(&suspect);
-                }
-                _ => finding.excuse = Some(known.excuse()),
+            let is_cleared = |it: &_| !controls[it].supports(&known.id, finding.signature, outcome);
+            match known.suspects().find(is_cleared) {
+                Some(suspect) => _ = finding.circumstances.remove(&suspect),
+                None => finding.excuse = Some(known.excuse()),
             }
         }
         outcome.findings = findings;

@@ -45,7 +45,10 @@ pub fn request(
     cost: Cost,
 ) -> Option<[u64; 4]> {
     let is_fragment = site.memory == Some(MemoryKind::VramFragment);
-    if run.omits(Circumstance::IpcExport) || (is_fragment && run.omits(Circumstance::IpcFragment)) {
+    if run.omits(Circumstance::IpcExport)
+        || run.omits(Circumstance::DmabufIpc)
+        || (is_fragment && run.omits(Circumstance::IpcFragment))
+    {
         return None;
     }
     let (_, values) = calls::ipc_create(Extent::new(site.arguments[0], site.bytes));

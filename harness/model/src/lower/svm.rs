@@ -165,6 +165,9 @@ pub fn prefetch(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block)
 /// The driver frees the VRAM that pages moved to in its own time, so this is for good.
 pub fn charge_prefetch(run: &mut Run<impl Executor>, agent: usize, bytes: u64) {
     if run.world.machine.agents[agent].is_gpu() {
-        run.charge(Cost::buffer(Some(agent), bytes));
+        run.charge(Cost {
+            address_bytes: 0,
+            ..Cost::buffer(Some(agent), bytes)
+        });
     }
 }

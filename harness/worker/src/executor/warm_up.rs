@@ -63,12 +63,13 @@ impl Thread<'_> {
         let world = &self.session.world;
         world.demand.needs.contains_key(&Need::Ipc)
             && !world.without.contains(&Circumstance::IpcExport)
+            && !world.without.contains(&Circumstance::DmabufIpc)
     }
 
     /// Whether the scenario's IPC goes by dmabufs, which a thread of the runtime's serves.
     pub fn has_dmabuf_ipc(&self) -> bool {
         let circumstances = self.session.board.circumstances();
-        self.uses_ipc() && !circumstances.contains(&Circumstance::LegacyIpc)
+        circumstances.contains(&Circumstance::DmabufIpc)
     }
 
     /// Gives back what the checks hold of a runtime that is about to stop.
@@ -213,8 +214,13 @@ impl Thread<'_> {
         // Releases differ in their default. The third `u32` of a dmabuf's handle names its server.
         let server = self.arguments.ipc_handle()[1] as u32;
         self.trial_free(block);
-        if made.is_ok() && server != std::process::id() {
-            self.session.board.record(Circumstance::LegacyIpc);
+        if made.is_ok() {
+            self.session
+                .board
+                .record(match server == std::process::id() {
+                    true => Circumstance::DmabufIpc,
+                    false => Circumstance::LegacyIpc,
+                });
         }
         let may_be_legacy = !self.session.world.machine.contract().has_dmabuf_ipc
             || std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_none_or(|it| it != "0");
