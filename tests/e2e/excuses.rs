@@ -158,6 +158,7 @@ fn a_crash_in_a_copy_is_no_dead_device() {
             "smoke/allocation",
             "--runtime=7.2.4",
             "--inject=create-queue:1+",
+            "--known-failures=none",
         ];
         hsa_stress(run)
             .exits(1)

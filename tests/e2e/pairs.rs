@@ -75,7 +75,11 @@ const DEFECTS: &[Defect] = &[
     ("large-attach-hangs", "6.3.3", "radeon", "sharing/ipc-large[legacy=0]"),
     ("detach-of-import-crashes", "6.1.0", "radeon", "errors/wrong-object[object=import,calls=others]"),
     ("lock-takes-vram", "6.1.0", "radeon", "errors/wrong-object[object=vram,calls=others]"),
-    ("fill-of-reservation-crashes", "7.2.4", "radeon", "errors/wrong-object-fill"),
+    ("fill-of-reservation-crashes", "7.2.4", "radeon", "errors/wrong-object-fill[object=range]"),
+    ("free-revokes-neighbours", "7.2.4", "radeon", "sharing/ipc-neighbours[legacy=0]"),
+    ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
+    ("reservation-past-end", "7.2.4", "radeon", "vmem/permissions"),
+    ("ipc-server-outlives-runtime", "6.3.3", "radeon", "lifecycle/restart-with-ipc"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

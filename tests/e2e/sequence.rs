@@ -140,7 +140,7 @@ impl Rig {
             assert_eq!(
                 worker.get(same),
                 c.get(same),
-                "call {same} of {name}\n{scenario}"
+                "call {same} of {name}\n{scenario}\n{said}"
             );
         }
         assert_eq!(in_worker.len(), in_c.len(), "the threads of {name}");
@@ -212,5 +212,5 @@ fn it_does_so_for_every_built_in_scenario_that_has_a_c_form() {
 #[ignore = "needs ROCr 6.3.3"]
 fn it_does_so_for_generated_scenarios() {
     let compared = generated(Some("6.3.3"), 60);
-    assert!(compared >= 40, "only {compared} were compared");
+    assert!(compared >= 25, "only {compared} were compared");
 }

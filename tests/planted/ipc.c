@@ -20,7 +20,7 @@ static struct export {
     hsa_amd_ipc_memory_t handle;
     uint32_t fragment_page;
     pthread_t thread;
-    bool is_freed;
+    atomic_bool is_freed;
 } exports[64];
 static atomic_size_t export_count;
 

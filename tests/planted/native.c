@@ -127,7 +127,7 @@ hsa_status_t hsa_init(void) {
     if (planted[INIT_ABORTS]) abort();
     before_starting();
     /* A start that fails keeps its reference, so the next one finds nothing left to do. */
-    static bool has_failed;
+    static atomic_bool has_failed;
     if (planted[FAILED_START_COUNTS] && has_failed) return HSA_STATUS_SUCCESS;
     hsa_status_t status = REAL(hsa_init)();
     has_failed = status != HSA_STATUS_SUCCESS;

@@ -266,6 +266,16 @@ impl<'r, E: Executor> Run<'r, E> {
             self.rests_on_failure(context, site, allowed)
         };
         if !excused {
+            let (address, state) = (site.arguments[0], self.state());
+            let below = state.reservation_at(address.wrapping_sub(1));
+            let is_past = below.is_some_and(|it| it.extent.end() == address);
+            drop(state);
+            let site = Site {
+                under: site
+                    .under
+                    .or(is_past.then_some(Circumstance::AfterReservation)),
+                ..site
+            };
             self.executor
                 .report(Report::WrongStatus(site, status, allowed));
         }

@@ -77,6 +77,16 @@ keywords! {
         IpcFragment = "ipc-fragment",
         /// A call that ends an import had been given an object that never was one.
         WrongUnmap = "wrong-unmap",
+        /// A fragment had been freed after it was shared.
+        AfterSharedFragment = "after-shared-fragment",
+        /// No more is held than the blocks whose attach was refused.
+        RefusedAttach = "refused-attach",
+        /// One address had been locked with two sizes at once.
+        TwoLockSizes = "two-lock-sizes",
+        /// The call was given the first byte past a reservation.
+        AfterReservation = "after-reservation",
+        /// The process died on a thread of the runtime's own.
+        RuntimeThread = "runtime-thread",
         /// The block has 2 GiB or more.
         TwoGib = "two-gib",
         /// The call asked for the SVM attribute `GPU_EXEC`.
@@ -108,6 +118,7 @@ impl Circumstance {
             Self::IpcExport | Self::DmabufIpc => "with no IPC handle",
             Self::IpcFragment => "with no IPC handle of a fragment",
             Self::WrongUnmap => "with no detach or unmap of what was never imported",
+            Self::TwoLockSizes => "with no second lock of another size",
             Self::KeptObjects => "with nothing alive at a restart",
             Self::Unload => "with the library never unloaded",
             Self::FailedStart => "with no fault injected into a start",
@@ -117,6 +128,10 @@ impl Circumstance {
             Self::FreedFragment
             | Self::FreedExport
             | Self::Part
+            | Self::RuntimeThread
+            | Self::AfterSharedFragment
+            | Self::RefusedAttach
+            | Self::AfterReservation
             | Self::LegacyIpc
             | Self::TwoGib
             | Self::WrongLength

@@ -49,6 +49,8 @@ pub struct State {
     pub ipc_exports: Cost,
     /// The same for those that are fragments, each with all of its buffer.
     pub ipc_fragments: Cost,
+    /// What the attaches that the first pass was refused would have cost.
+    pub refused_attaches: Cost,
     pub allowance: Allowance,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,

@@ -131,13 +131,25 @@ fn outcome_text<'f>(outcome: &Outcome, findings: impl Iterator<Item = &'f Findin
     text
 }
 
-/// A line for each bug that does not fail the run, and each other one in full.
-fn bug_list(group: &StackGroup, bugs: &[&Bug]) -> String {
+/// Of more known failures than this, only the names are printed, unless each trial is.
+const FEW_KNOWN: usize = 12;
+const NAMES_IN_A_LINE: usize = 4;
+
+/// A line or a name for each bug that does not fail the run, and each other one in full.
+fn bug_list(group: &StackGroup, bugs: &[&Bug], verbosity: Verbosity) -> String {
     let mut text = String::new();
-    for (index, bug) in bugs.iter().filter(|bug| !bug.is_new()).enumerate() {
-        if index == 0 {
-            text += &format!("{YELLOW}Known failures{YELLOW:#}\n");
+    let mut known = Vec::from_iter(bugs.iter().filter(|bug| !bug.is_new()));
+    if !known.is_empty() {
+        text += &format!("{YELLOW}Known failures{YELLOW:#}\n");
+    }
+    if known.len() > FEW_KNOWN && verbosity == Verbosity::Bugs {
+        let is_listed = |bug: &mut &&Bug| matches!(bug.lead().excuse, Some(Excuse::Known { .. }));
+        let names = Vec::from_iter(known.extract_if(.., is_listed).map(|bug| bug.name.as_str()));
+        for line in names.chunks(NAMES_IN_A_LINE) {
+            text += &format!("  - {}\n", printable(&line.join(", ")));
         }
+    }
+    for bug in known {
         let baseline = match bug.lead().excuse {
             Some(Excuse::Baseline) => ", in the baseline",
             _ => "",
@@ -168,7 +180,7 @@ fn group_summary(group: &StackGroup, bugs: &[Bug], verbosity: Verbosity) -> Stri
         }
     }
     let bugs = Vec::from_iter(bugs.iter().filter(|bug| bug.stack == group.stack));
-    text += &bug_list(group, &bugs);
+    text += &bug_list(group, &bugs, verbosity);
     let new = bugs.iter().filter(|bug| bug.is_new()).count();
     if new > 0 {
         text += "\n";

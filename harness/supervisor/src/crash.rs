@@ -15,14 +15,13 @@ use super::sanitizer;
 /// The finding for a worker that did not finish.
 pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
     let (termination, snapshot) = (&exit.termination, &exit.snapshot);
+    let is_runtimes_thread = exit.crash_record.is_some() && recorded_slot(exit).is_none();
     let (check, mismatch, actual) = match termination {
         Termination::Exited(status) => {
             let signal = status.signal();
             let hint = match signal {
                 Some(libc::SIGKILL) => ", perhaps from the out-of-memory killer",
-                _ if exit.crash_record.is_some() && recorded_slot(exit).is_none() => {
-                    ", on a thread of the runtime's own"
-                }
+                _ if is_runtimes_thread => ", on a thread of the runtime's own",
                 _ if sanitizer::has_set_exit_code(exit) => ", a code that the sanitizer chose",
                 _ => "",
             };
@@ -65,6 +64,9 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
     };
     let mut finding = Finding::new(signature, String::new(), expected, actual);
     finding.circumstances = snapshot.circumstances.clone();
+    if is_runtimes_thread {
+        finding.circumstances.insert(Circumstance::RuntimeThread);
+    }
     finding.cause = Some(cause(exit));
     if let Some((_, slot)) = culprit {
         place(&mut finding, slot);

@@ -190,6 +190,10 @@ const DEFECTS: &[Defect] = &[
         &[BLOCK, IMPORT, "{ op = 'free', name = 'view', via = 'ipc', expect = 'any' }"]),
     defect("lock-takes-vram", ("6.1.0", Some("6.3.3")), "query/hsa_amd_memory_lock/*/*",
         &[BLOCK, "{ op = 'lock', name = 'a', expect = 'any' }"]),
+    defect("free-revokes-neighbours", ("7.2.4", Some("6.4.3")), "status/hsa_amd_ipc_memory_attach/*/*",
+        &["{ op = 'alloc', name = 'a', size = '4 KiB', count = 2 }", SHARE, "{ op = 'free', name = 'a[0]' }, { op = 'ipc-attach', name = 'view', from = 'handle[1]' }"]).with(IPC),
+    defect("two-lock-sizes-never-unlock", ("7.2.4", None), "crash/hsa_amd_memory_unlock/*/*",
+        &["{ op = 'alloc', name = 'a', via = 'system', size = '8 KiB' }, { op = 'lock', name = 'a', size = '4 KiB' }, { op = 'lock', name = 'a' }"]).with("env = { HSA_USE_SVM = 0 }"),
 ];
 
 /// The one defect that is a race. Every release with these calls has it.
@@ -218,7 +222,12 @@ impl Defect {
         let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--signature", self.signature]);
         let ran = repro.args(on(self.bad)).arg("--time=3s").exits(0);
         let program = build(&sandbox, &ran.says(PROVEN).stdout);
-        emulate(&program, &on(self.bad)).exits(1).says("BUG");
+        // One defect depends on a variable that was never set.
+        let mut runs = (0..10).map(|_| emulate(&program, &on(self.bad)).run());
+        let failed = runs
+            .find(|ran| ran.code != Some(0))
+            .expect("it never failed");
+        assert_eq!(failed.says("BUG").code, Some(1));
         if let Some(good) = self.good.filter(|good| !has_left_archive(good)) {
             emulate(&program, &on(good)).exits(0).says("ok");
         }

@@ -15,7 +15,7 @@ use crate::object::{Block, Object};
 use crate::pattern::Cover;
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
-use crate::signature::MemoryKind;
+use crate::signature::{Circumstance, MemoryKind};
 
 /// How many objects are verified before they are given back. Few, so that damage which one free
 /// does to a neighbour still shows.
@@ -204,6 +204,9 @@ fn retire(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
         }
         (state.aliases, state.is_freed) = (state.aliases - 1, true);
         drop(state);
+        if block.kind == MemoryKind::VramFragment {
+            run.note(Circumstance::AfterSharedFragment);
+        }
         run.drop_backing(backing);
     } else {
         run.world.budget.release(memory, block.extent.bytes);

@@ -173,6 +173,12 @@ fn attach_one(
         (reply, buffer) => {
             if let Ok(address) = reply {
                 give_back_at_once(run, site, handle, address, gpus);
+            } else {
+                let cost = Cost::buffer(run.world.machine.gpu_of(physical.memory), physical.bytes);
+                let mut state = run.state();
+                if state.passes == 1 {
+                    state.refused_attaches = state.refused_attaches.plus(cost);
+                }
             }
             buffer.into_iter().for_each(|it| run.drop_backing(it));
             return None;

@@ -50,6 +50,13 @@ fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
         (MemoryKind::Host, None) => step.context.expecting(LOCK_OF_POOL_MEMORY),
         _ => step.context,
     };
+    let is_other_size = |it: &Lock| it.part.start == part.start && it.part != part;
+    if block.extras().locks.iter().any(is_other_size) {
+        if run.omits(Circumstance::TwoLockSizes) {
+            return;
+        }
+        run.note(Circumstance::TwoLockSizes);
+    }
     let (call, values) = calls::lock(step, block.extent.part(&part));
     if let Ok(alias) = run.make(&context, &site(call, block, &part), &values) {
         let gpus = match step.agents.is_empty() {

@@ -10,6 +10,9 @@ use crate::run::Run;
 use crate::signature::{Circumstance, MemoryKind};
 use crate::{Flow, PAGE_BYTES, Stop};
 
+/// A page that the runtime does not know, after one that keeps it apart from the runtime's own.
+const FOREIGN_BYTES: u64 = 2 * PAGE_BYTES;
+
 pub fn misuse(run: &mut Run<impl Executor>, step: &Planned, mistake: Mistake) -> Flow {
     let (call, arguments, documented) = mistake.form();
     let (host, gpu) = (
@@ -17,10 +20,11 @@ pub fn misuse(run: &mut Run<impl Executor>, step: &Planned, mistake: Mistake) ->
         run.world.machine.usual_pool(AgentKind::Gpu)?,
     );
     let has_signal = run.perform(Action::ResetSignal);
-    let Some(foreign) = run.executor.map_pages(PAGE_BYTES).filter(|_| has_signal) else {
+    let Some(pages) = run.executor.map_pages(FOREIGN_BYTES).filter(|_| has_signal) else {
         let why = "needs a signal and a page to make a mistaken call with";
         return Err(Stop::Skipped(why.into()));
     };
+    let foreign = pages + PAGE_BYTES;
     let site = |call, first| Site::new(call, MemoryKind::Host, [first, 0], PAGE_BYTES);
     let values = [Pool(host.memory), Bytes(PAGE_BYTES), ZERO, ADDRESS_OUT];
     if let Ok([block, _]) = run
@@ -56,11 +60,17 @@ pub fn misuse(run: &mut Run<impl Executor>, step: &Planned, mistake: Mistake) ->
         let flagged = arguments.contains(&Argument::ReservedFlags);
         let mut mistaken = Site::bare(call).under(Circumstance::ReservedFlags, flagged);
         mistaken.arguments = Call::UNUSUAL_ARGUMENTS;
-        run.attempt(&context, mistaken, &Vec::from_iter(values));
+        let values = Vec::from_iter(values);
+        if run.attempt(&context, mistaken, &values)
+            && matches!(call, Call::Lock | Call::LockToPool)
+            && let Address(locked) = values[0]
+        {
+            let _ = (run.executor).call(None, &site(Call::Unlock, locked), &values[..1]);
+        }
         let _ = run
             .executor
             .call(None, &site(Call::PoolFree, block), &[Address(block)]);
     }
-    run.perform(Action::UnmapPages(Extent::new(foreign, PAGE_BYTES)));
+    run.perform(Action::UnmapPages(Extent::new(pages, FOREIGN_BYTES)));
     Ok(())
 }

@@ -16,6 +16,8 @@ struct Held {
     place: Place,
     /// Whether a GPU has it mapped.
     on_gpu: bool,
+    /// Whether its members lie in other places too.
+    is_spread: bool,
     largest_bytes: u64,
     total_bytes: u64,
     objects: u64,
@@ -174,14 +176,14 @@ impl Survey<'_> {
         // A step that may be refused is left to the budget when it runs.
         let bytes = mean.saturating_mul(count) * u64::from(planned.context.must_succeed());
         *self.held(place.memory) = self.reach_peak(place.memory, bytes);
-        let old = self
-            .groups
-            .get(&planned.makes)
-            .filter(|old| old.place == place);
+        let old = self.groups.get(&planned.makes);
+        let is_spread = old.is_some_and(|it| it.objects > 0 && (it.is_spread || it.place != place));
+        let old = old.filter(|old| old.place == place);
         let held = Held {
             kind,
             place,
             on_gpu: self.machine.owner(place.memory).is_gpu() || place.via == Via::Region,
+            is_spread,
             largest_bytes,
             total_bytes: bytes.saturating_add(old.map_or(0, |old| old.total_bytes)),
             objects: count.saturating_add(old.map_or(0, |old| old.objects)),
@@ -253,6 +255,11 @@ impl Survey<'_> {
                 self.demand.chains |= onwards.is_some();
                 let mut routes = [gpus].into_iter().chain(onwards);
                 self.demand.copies.extend(routes.clone());
+                if from.is_spread || to.is_spread {
+                    let ends = self.demand.gpus.iter().copied().map(Some).chain([None]);
+                    let all = ends.clone().flat_map(|a| ends.clone().map(move |b| [a, b]));
+                    self.demand.copies.extend(all);
+                }
                 let (how, bytes) = (keys.how.unwrap_or_default(), fits.min(size.unwrap_or(fits)));
                 routes.find_map(|gpus| copy_kernel(how, gpus, bytes))
             }

@@ -59,6 +59,12 @@ fn follows_from(finding: &Finding, leak: &Finding) -> bool {
                 && heap.made_by.call.undone_by() == holder.made_by.call.undone_by()
                 && finding.amount <= Some(RECORD_BYTES.saturating_mul(holder.calls))
         }
+        // A handle that lives on keeps its memory.
+        (_, None, Some(Resource::Vram | Resource::Gtt)) => {
+            finding.signature.mismatch == Flaw::StillLive.into()
+                && matches!(finding.signature.call, Some(Call::Release | Call::Unmap))
+                && holder.made_by.call.undone_by() == Call::Release
+        }
         _ => false,
     }
 }

@@ -8,7 +8,7 @@ use crate::words::{self, count, printable, some_of};
 
 /// How many of a trial's differences are printed. The later ones mostly follow from the first.
 const SHOWN: usize = 4;
-/// Of more facts than this, only names are printed, unless each trial is.
+/// Of more facts than this, or bugs that both sides have, only names are printed, unless each trial is.
 const FEW_FACTS: usize = 2;
 
 fn heading(change: Change, text: &str) -> String {
@@ -41,12 +41,21 @@ pub(super) fn render(comparison: &Comparison<'_>, verbosity: Verbosity) -> Strin
     }
     for (change, title, bugs) in comparison.bug_sections() {
         text += &format!("\n{}\n", heading(change, title));
+        let is_folded = verbosity == Verbosity::Bugs
+            && bugs.iter().filter(|it| it.counterpart.is_some()).count() > FEW_FACTS;
+        let (folded, bugs): (Vec<_>, Vec<_>) =
+            (bugs.into_iter()).partition(|it| is_folded && it.counterpart.is_some());
         for it in bugs {
             let (name, title) = (printable(&it.bug.name), printable(&it.bug.title()));
             text += &format!("  - {BOLD}{name}{BOLD:#}: {title}\n");
             if change == Change::NewlyFailing || it.counterpart.is_some() {
                 text += &format!("    {DIM}{}{DIM:#}\n", printable(&it.extent()));
             }
+        }
+        if is_folded {
+            let names = some_of(folded.iter().map(|it| &it.bug.name), folded.len());
+            let names = printable(&names);
+            text += &format!("  - On both sides, but not in the same scenarios: {names}\n");
         }
     }
     for (change, trials) in comparison.sections() {

@@ -112,7 +112,7 @@ impl Thread<'_> {
             let mut finding = describe();
             (finding.line, finding.thread) = (line, self.number);
             finding.process = session.board.process;
-            finding.circumstances = session.board.circumstances();
+            finding.circumstances.extend(session.board.circumstances());
             finding.circumstances.extend(under);
             session.outbox.send(&Event::Finding(finding));
         }

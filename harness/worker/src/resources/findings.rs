@@ -92,7 +92,7 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
         Symptom::Retained => format!("{amount} stayed after the first run of the steps"),
         Symptom::Costly | Symptom::ReleasedLate => format!("{amount} too many, in {runs}"),
     };
-    // The circumstance, if any, that can account for all of the amount.
+    // The circumstances that can each account for all of the amount.
     let of_ipc = match has_dmabuf_ipc {
         true => (Circumstance::IpcExport, state.ipc_exports),
         false => (Circumstance::IpcFragment, state.ipc_fragments),
@@ -103,18 +103,23 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
         ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => excess.amount <= cost.memory_bytes,
         Threads | Descriptors | Heap => false,
     };
-    let mut bounds = [(Circumstance::AlignedUnregistered, state.padding), of_ipc].into_iter();
-    let circumstance = bounds.find(|it| accounts(it.1)).map(|it| it.0);
+    let bounds = [
+        (Circumstance::AlignedUnregistered, state.padding),
+        (Circumstance::RefusedAttach, state.refused_attaches),
+        of_ipc,
+    ];
+    let circumstances = bounds.into_iter().filter(|it| accounts(it.1));
     let texts = [expected, format!("{actual}, by {counter}")];
     let step = excess.step.unwrap_or_default();
-    let finding = finding(
+    let mut finding = finding(
         check,
         Mismatch::Holds(resource),
         step,
         Some(excess.amount),
         texts,
     );
-    (finding, circumstance)
+    finding.circumstances.extend(circumstances.map(|it| it.0));
+    (finding, None)
 }
 
 /// Memory that `step` should have released, and that a CPU mapping such as at `address` held.
