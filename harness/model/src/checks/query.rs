@@ -73,7 +73,8 @@ pub fn block(run: &mut Run<impl Executor>, block: &mut Block) {
 fn view(run: &mut Run<impl Executor>, block: &Block) {
     let (Extent { address, bytes }, gpus) = (block.extent, gpus_of(run.world.machine, block));
     let mut ask = |facts: &[Fact]| ask(run, MemoryKind::Shared, address, facts);
-    if let Some(Import::Ipc(_)) = block.extras().import {
+    let is_attached = matches!(block.extras().import, Some(Import::Ipc(_)));
+    if is_attached {
         ask(&[
             Fact::Imported,
             Fact::Base(address),
@@ -83,7 +84,10 @@ fn view(run: &mut Run<impl Executor>, block: &Block) {
     } else {
         ask(&[Fact::Type(PointerType::Graphics, "type Graphics")]);
     }
-    ask(&[Fact::Gpus(&gpus, false)]);
+    ask(&[Fact::Gpus(
+        &gpus,
+        is_attached && !block.extras().maybe_others,
+    )]);
 }
 
 /// Checks that an import is unknown once the call at `site` has given it back, unless another

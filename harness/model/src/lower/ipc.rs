@@ -186,7 +186,8 @@ fn attach_one(
     };
     let backing = sharing::charge_import(run, buffer);
     let mut block = sharing::view(run, address, backing, Import::Ipc(address));
-    block.extras_mut().gpus = Some(gpus);
+    let extras = block.extras_mut();
+    (extras.gpus, extras.maybe_others) = (Some(gpus), listed.is_empty());
     results::aligned(run, &site, address, crate::PAGE_BYTES);
     query::block(run, &mut block);
     let mut view = Object::Block(block);
