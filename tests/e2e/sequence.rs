@@ -119,8 +119,12 @@ impl Rig {
             .args([&program, &self.sandbox.write("repro.c", &source.stdout)])
             .args(libraries.filter(|word| !unloads || word.starts_with("-I")))
             .exits(0);
-        let (in_c, by_program) = self.calls(self.logged("emulate").arg(program));
         let (in_worker, said) = self.calls(self.logged("run").arg("case.toml"));
+        // Only a worker has a time limit.
+        if said.contains("-hangs") {
+            return false;
+        }
+        let (in_c, by_program) = self.calls(self.logged("emulate").arg(program));
         // A worker leaves out a call on an object that is gone if its address has been given out
         // again, which a program cannot know. A refused prefetch aborts the runtime at any moment.
         // `ipc-create-asserts-on-other-memory` depends on a variable that was never set, and

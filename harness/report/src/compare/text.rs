@@ -43,8 +43,9 @@ pub(super) fn render(comparison: &Comparison<'_>, verbosity: Verbosity) -> Strin
         text += &format!("\n{}\n", heading(change, title));
         let is_folded = verbosity == Verbosity::Bugs
             && bugs.iter().filter(|it| it.counterpart.is_some()).count() > FEW_FACTS;
-        let (folded, bugs): (Vec<_>, Vec<_>) =
-            (bugs.into_iter()).partition(|it| is_folded && it.counterpart.is_some());
+        let (folded, bugs): (Vec<_>, Vec<_>) = bugs
+            .iter()
+            .partition(|it| is_folded && it.counterpart.is_some());
         for it in bugs {
             let (name, title) = (printable(&it.bug.name), printable(&it.bug.title()));
             text += &format!("  - {BOLD}{name}{BOLD:#}: {title}\n");
