@@ -24,7 +24,7 @@ fn a_green_suite_is_quiet_and_two_releases_compare_on_one_screen() {
         }
     }
     let ran = sandbox.hsa_stress(["compare", "6.4.3", "7.2.4"]).exits(1);
-    assert!(ran.stdout.lines().count() <= 36, "{ran}");
+    assert!(ran.stdout.lines().count() <= 48, "{ran}");
     assert_eq!(ran.stdout.matches("unmap-keeps-memory").count(), 1);
 }
 

@@ -128,13 +128,15 @@ impl Rig {
         // A worker leaves out a call on an object that is gone if its address has been given out
         // again, which a program cannot know. A refused prefetch aborts the runtime at any moment.
         // `ipc-create-asserts-on-other-memory` depends on a variable that was never set, and
-        // `odd-size-cannot-be-shared` on where a block lands.
+        // `odd-size-cannot-be-shared` on where a block lands. So does what the log takes a wrong
+        // length to cover.
         let said = said + &by_program;
         let by_chance = [
             "may name another",
             "refused-prefetch-aborts",
             "DMA Buf inconsistent",
             "odd-size-cannot-be-shared",
+            "attach-takes-any-length",
         ];
         if by_chance.iter().any(|it| said.contains(it)) {
             return false;
