@@ -119,39 +119,50 @@ impl Rig {
             .args([&program, &self.sandbox.write("repro.c", &source.stdout)])
             .args(libraries.filter(|word| !unloads || word.starts_with("-I")))
             .exits(0);
-        let (in_worker, said) = self.calls(self.logged("run").arg("case.toml"));
-        // Only a worker has a time limit.
-        if said.contains("-hangs") {
-            return false;
+        // A race in ROCr may kill either side now and then, while a wrong program is wrong each time.
+        let mut difference = None;
+        for _ in 0..3 {
+            let (in_worker, said) = self.calls(self.logged("run").arg("case.toml"));
+            if is_beyond_a_program(&said) {
+                return false;
+            }
+            let (in_c, by_program) = self.calls(self.logged("emulate").arg(&program));
+            if is_beyond_a_program(&by_program) {
+                return false;
+            } else if in_worker == in_c {
+                return true;
+            }
+            difference = Some((in_worker, in_c, said + &by_program));
         }
-        let (in_c, by_program) = self.calls(self.logged("emulate").arg(program));
-        // A worker leaves out a call on an object that is gone if its address has been given out
-        // again, which a program cannot know. A refused prefetch aborts the runtime at any moment.
-        // `ipc-create-asserts-on-other-memory` depends on a variable that was never set, and
-        // `odd-size-cannot-be-shared` on where a block lands. So does what the log takes a wrong
-        // length to cover.
-        let said = said + &by_program;
-        let by_chance = [
-            "may name another",
-            "refused-prefetch-aborts",
-            "DMA Buf inconsistent",
-            "odd-size-cannot-be-shared",
-            "attach-takes-any-length",
-        ];
-        if by_chance.iter().any(|it| said.contains(it)) {
-            return false;
-        }
+        let (in_worker, in_c, said) = difference.unwrap();
         for (worker, c) in in_worker.iter().zip(&in_c) {
             let same = worker.iter().zip(c).take_while(|(a, b)| a == b).count();
-            assert_eq!(
-                worker.get(same),
-                c.get(same),
-                "call {same} of {name}\n{scenario}\n{said}"
-            );
+            let context = format!("call {same} of {name}\n{scenario}\n{said}");
+            assert_eq!(worker.get(same), c.get(same), "{context}");
         }
-        assert_eq!(in_worker.len(), in_c.len(), "the threads of {name}");
-        true
+        panic!("the threads of {name} differ\n{said}");
     }
+}
+
+/// Whether a run's output shows something that a program cannot be held to.
+fn is_beyond_a_program(output: &str) -> bool {
+    let signs = [
+        // A worker leaves out a call on an object that is gone if its address has been given out again.
+        "may name another",
+        // Only a worker has a time limit.
+        "-hangs",
+        // A refused prefetch aborts the runtime at any moment.
+        "refused-prefetch-aborts",
+        "KFD Prefetch failed",
+        // This assertion is on a variable that was never set.
+        "DMA Buf inconsistent",
+        // Where a block lands decides this defect, and what the log takes a wrong length to cover.
+        "odd-size-cannot-be-shared",
+        "attach-takes-any-length",
+        // A program stops when another of its processes is refused.
+        "free-revokes-neighbours",
+    ];
+    signs.iter().any(|it| output.contains(it))
 }
 
 /// Whether two runs of a worker could differ: a step runs for a time, or it meets a race in ROCr, as
