@@ -80,6 +80,7 @@ const DEFECTS: &[Defect] = &[
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
     ("reservation-past-end", "7.2.4", "radeon", "vmem/permissions"),
     ("ipc-server-outlives-runtime", "6.3.3", "radeon", "lifecycle/restart-with-ipc"),
+    ("failed-start-is-final", "7.2.4", "apu", "driver-errors/start[call=acquire-vm]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

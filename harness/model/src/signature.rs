@@ -47,7 +47,7 @@ keywords! {
         StaleMapping = "stale-mapping",
         /// No more is held than the alignment of unregistered reservations pads them by.
         AlignedUnregistered = "aligned-unregistered",
-        /// The runtime was restarted on a machine with a GPU whose firmware cannot serve a debugger.
+        /// The runtime was started again on a machine with a GPU whose firmware cannot serve a debugger.
         NoDebugFirmware = "no-debug-firmware",
         /// A call had been given an object that was gone, or of a kind that it is not meant for.
         WrongObject = "wrong-object",

@@ -20,7 +20,8 @@ pub fn allow_access(run: &mut Run<impl Executor>, step: &Planned, block: &mut Bl
     if run.attempt(&step.context, site, &values) {
         let named = run.world.only_gpus(agents);
         gpus.extend(named.iter().filter(|&&gpu| Some(gpu) != owner));
-        if named.len() < agents.len() {
+        let can_reach = |&agent: &usize| run.world.machine.can_reach(agent, block.memory());
+        if named.len() < agents.len() && agents.iter().all(can_reach) {
             access::cpu_reaches(run, site, block);
         }
     } else if step.context.may_succeed() {
