@@ -39,8 +39,8 @@ pub(crate) struct Shared {
     pub(crate) errors: Arc<Mutex<Vec<Error>>>,
     pub(crate) spares: Spares,
     pub(crate) queue: Mutex<Option<ordered::Queue>>,
-    /// The vmem mappings that have been made and not unmapped.
-    pub(crate) mappings: AtomicUsize,
+    /// The vmem mappings that have been made and not unmapped, and the IPC handles that were made.
+    pub(crate) hazards_to_stopping: AtomicUsize,
 }
 
 impl Runtime {
@@ -96,7 +96,7 @@ impl Runtime {
     /// that [`Runtime::take_errors`] has not. A plain drop prints those to standard error.
     ///
     /// A [`Mapping`](crate::vmem::Mapping) that was forgotten, or that failed to unmap, keeps ROCr
-    /// itself running until the process ends.
+    /// itself running until the process ends. So does an IPC export.
     pub fn shut_down(self) -> Result<()> {
         let Some(mut shared) = Arc::into_inner(self.0) else {
             return Ok(());
@@ -236,7 +236,7 @@ impl Shared {
             errors: Arc::default(),
             spares: Spares::default(),
             queue: Mutex::default(),
-            mappings: AtomicUsize::new(0),
+            hazards_to_stopping: AtomicUsize::new(0),
         };
         // SAFETY: the runtime is running.
         unsafe {
@@ -270,7 +270,8 @@ impl Shared {
         // SAFETY: no `Runtime` is left to be borrowed, and the queue's thread has ended.
         let released = unsafe { self.spares.release(self.api) };
         // ROCr 6.4 crashes if it stops while vmem is mapped, so a leaked mapping leaks ROCr too.
-        let stopped = match self.mappings.get_mut() {
+        // From 6.3, the thread that serves IPC handles may go on to use the freed runtime.
+        let stopped = match self.hazards_to_stopping.get_mut() {
             // SAFETY: as above.
             0 => unsafe { self.api.shut_down() },
             _ => Ok(()),

@@ -76,6 +76,8 @@ impl Allocation<'_> {
         let size_bytes = self.ipc_size()?;
         // SAFETY: the allocation is live.
         let handle = unsafe { self.runtime().api().ipc_create(self.address(), size_bytes) }?;
+        let hazards = &self.runtime().0.hazards_to_stopping;
+        hazards.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         Ok((handle, size_bytes))
     }
 

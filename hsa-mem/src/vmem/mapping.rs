@@ -53,7 +53,11 @@ impl<'rt> Mapping<'rt> {
                     .vmem_map(address, size_bytes, 0, handle.raw, 0)
             }?;
         }
-        handle.runtime.0.mappings.fetch_add(1, Ordering::Relaxed);
+        handle
+            .runtime
+            .0
+            .hazards_to_stopping
+            .fetch_add(1, Ordering::Relaxed);
         let mut mapping = Self {
             range,
             pool,
@@ -210,7 +214,10 @@ impl<'rt> Mapping<'rt> {
         // SAFETY: `self` owns the mapping, and no copy borrows it.
         let unmapped = unsafe { self.runtime().api().vmem_unmap(self.address, size_bytes) };
         if unmapped.is_ok() {
-            self.runtime().0.mappings.fetch_sub(1, Ordering::Relaxed);
+            self.runtime()
+                .0
+                .hazards_to_stopping
+                .fetch_sub(1, Ordering::Relaxed);
         }
         if !self.mapped_at_once && !self.has_cpu_grant() {
             return unmapped;
