@@ -229,7 +229,11 @@ impl Defect {
             .expect("it never failed");
         assert_eq!(failed.says("BUG").code, Some(1));
         if let Some(good) = self.good.filter(|good| !has_left_archive(good)) {
-            emulate(&program, &on(good)).exits(0).says("ok");
+            // Shrinking drops this where it is the default, as it is not on older releases.
+            let mut run = emulate(&program, &on(good));
+            run.env("HSA_ENABLE_IPC_MODE_LEGACY", "0")
+                .exits(0)
+                .says("ok");
         }
     }
 }
