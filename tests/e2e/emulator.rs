@@ -1,14 +1,14 @@
-//! The emulated driver: under the real runtime, under programs that we did not write, and alone.
+//! The emulated driver: under the real runtime, and alone.
 
 mod processes;
+pub mod tools;
 
-use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
 use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE, KERNEL_DISPATCH_EXIT_CODE, Launch, Profile};
 
-use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, releases, repository};
+use crate::support::{Run, Sandbox, has_left_archive, releases};
 
 const COMMON: &str = include_str!("emulator/common.h");
 
@@ -411,91 +411,4 @@ fn the_machines_own_accelerators_are_out_of_reach() {
         on_machine(&mut cases.case("reach", &[])),
         "0 0 0 0 0 0 0 0 0 0 0 0; other devices: 7\n"
     );
-}
-
-/// Where `.ci/run` puts what these tests need.
-fn tool(path: &str) -> PathBuf {
-    repository("target/ci").join(path)
-}
-
-fn emulate(runtime: impl AsRef<OsStr>, profile: &str) -> Command {
-    let mut command = hsa_stress([
-        "emulate",
-        "--device",
-        &format!("emulated:{profile}"),
-        "--runtime",
-    ]);
-    command.arg(runtime).arg("--");
-    command
-}
-
-#[test]
-#[ignore = "needs Debian's rocminfo"]
-fn rocminfo_lists_each_profiles_agents_and_pools() {
-    for profile in Profile::BUILT_IN {
-        let (runtime, chip, cpus, gpus, vram_mib) = match *profile {
-            "mi300x-8" => ("6.3.3", "gfx942", 2, 8, Some(192 << 10)),
-            "mi300a" => ("6.3.3", "gfx942", 4, 4, Some(64 << 10)),
-            "strix-halo" => ("7.2.4", "gfx1151", 1, 1, Some(64 << 10)),
-            "apu" => ("5.2.3", "gfx1035", 1, 1, None),
-            "apu-carveout" => ("5.2.3", "gfx1035", 1, 1, Some(4 << 10)),
-            "tiny" => ("5.2.3", "gfx1030", 1, 1, Some(256)),
-            _ => ("5.2.3", "gfx1030", 1, 1, Some(16 << 10)),
-        };
-        if has_left_archive(runtime) {
-            continue;
-        }
-        let ran = emulate(runtime, profile)
-            .arg(tool("debian/usr/bin/rocminfo"))
-            .exits(0);
-        let text = ran.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-        let count = |what: &str| text.matches(what).count();
-        assert_eq!(count("Device Type: CPU"), cpus, "{ran}");
-        assert_eq!(count(&format!("Name: {chip} ")), gpus, "{ran}");
-        assert_eq!(count("FLAGS: COARSE GRAINED"), cpus + gpus, "{ran}");
-        if let Some(mib) = vram_mib {
-            assert_eq!(
-                count(&format!("COARSE GRAINED Size: {}(", mib << 10)),
-                gpus,
-                "{ran}"
-            );
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs Debian's rocm-smi"]
-fn rocm_smi_shows_the_total() {
-    for (profile, gpu, bytes) in [("radeon", 0, 16u64 << 30), ("mi300x-8", 7, 192 << 30)] {
-        let mut command = emulate("6.3.3", profile);
-        command
-            .arg(tool("debian/usr/bin/rocm-smi"))
-            .args(["--showmeminfo", "vram"]);
-        command
-            .exits(0)
-            .says(&format!("GPU[{gpu}]\t\t: VRAM Total Memory (B): {bytes}\n"));
-    }
-}
-
-/// Builds a HIP program named `hip`, and returns the prefix of the runtime that it needs.
-pub fn compile_hip(sandbox: &Sandbox) -> PathBuf {
-    let source = sandbox.write("hip.c", [COMMON, include_str!("emulator/hip.c")].concat());
-    let mut compile = Command::new("cc");
-    compile.args([
-        source,
-        tool("hip/lib/libamdhip64.so"),
-        "-o".into(),
-        sandbox.path("hip"),
-    ]);
-    compile.arg("-Wl,--allow-shlib-undefined").exits(0);
-    tool("hip")
-}
-
-#[test]
-#[ignore = "needs conda-forge's HIP"]
-fn hip_allocates_and_frees() {
-    let sandbox = Sandbox::new();
-    emulate(compile_hip(&sandbox), "radeon")
-        .arg(sandbox.path("hip"))
-        .exits(0);
 }

@@ -81,6 +81,8 @@ const DEFECTS: &[Defect] = &[
     ("reservation-past-end", "7.2.4", "radeon", "vmem/permissions"),
     ("ipc-server-outlives-runtime", "6.3.3", "radeon", "lifecycle/restart-with-ipc"),
     ("failed-start-is-final", "7.2.4", "apu", "driver-errors/start[call=acquire-vm]"),
+    ("refused-event-aborts", "6.4.3", "radeon", "driver-errors/start-persistent[call=create-event]"),
+    ("failed-free-is-not-reported", "6.3.3", "radeon", "processes/fork-free"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

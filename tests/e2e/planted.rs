@@ -79,6 +79,8 @@ const IN_SHARING_AND_RANGES: &[Case] = &[
     ("svm-drops-attribute", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
     ("svm-spills", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
     ("prefetch-does-nothing", "lock/managed", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
+    ("prefetch-spills", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
+    ("importer-leaks-descriptor", "processes/ipc-racing[legacy=0]", "leak/hsa_amd_ipc_memory_attach/"),
     ("unmap-trusts-pointer", WRONG_OBJECT, "crash/hsa_amd_vmem_unmap/vram/signal-11"),
     ("refused-retain-leaks", WRONG_OBJECT, "leak/hsa_amd_vmem_retain_alloc_handle/vram/descriptors"),
     ("detach-frees-block", WRONG_OBJECT, "query/hsa_amd_ipc_memory_detach/vram/wrong-type"),
@@ -87,12 +89,12 @@ const IN_SHARING_AND_RANGES: &[Case] = &[
     ("unload-leaks", "lifecycle/unload", "leak/"),
 ];
 
-/// In its other mode of IPC the runtime has this defect itself.
-const IN_LEGACY_IPC: Case = (
-    "stale-handle-works",
-    "sharing/ipc-stale[legacy=1,size=4MiB]",
-    "content/hsa_amd_ipc_memory_attach/vram/wrong-memory",
-);
+/// Faults that need legacy IPC or several GPUs. In its other mode the runtime has the first itself.
+#[rustfmt::skip]
+const ON_MI300X: &[Case] = &[
+    ("stale-handle-works", "sharing/ipc-stale[legacy=1,size=4MiB]", "content/hsa_amd_ipc_memory_attach/vram/wrong-memory"),
+    ("attach-maps-everywhere", IPC_AND_THREADS, "query/hsa_amd_pointer_info/shared/extra-agents"),
+];
 
 #[rustfmt::skip]
 const FATAL_IN_A_CHILD: &[Case] = &[
@@ -113,7 +115,7 @@ pub fn all_cases() -> Vec<Case> {
         IN_ANY_RELEASE,
         IN_NEWER_CALLS,
         IN_SHARING_AND_RANGES,
-        &[IN_LEGACY_IPC],
+        ON_MI300X,
         FATAL,
         FATAL_IN_A_CHILD,
     ]
@@ -212,14 +214,12 @@ fn each_fault_in_the_newer_calls_is_caught_by_the_right_check() {
 fn each_fault_in_sharing_and_ranges_is_caught_by_the_right_check() {
     let planted = Planted::around(Some("6.3.3"));
     planted.is_caught_in(IN_SHARING_AND_RANGES);
-    let (fault, trial, signature) = IN_LEGACY_IPC;
-    let args = [trial, "--device=emulated:mi300x-8"];
-    planted
-        .hsa_stress("run", "")
-        .args(args)
-        .run()
-        .never_says(signature);
-    assert_finds(&planted.failing_run(fault, &args)[0], fault, signature);
+    for &(fault, trial, signature) in ON_MI300X {
+        let args = [trial, "--device=emulated:mi300x-8"];
+        let mut unplanted = planted.hsa_stress("run", "");
+        unplanted.args(args).run().never_says(signature);
+        assert_finds(&planted.failing_run(fault, &args)[0], fault, signature);
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::emulator::compile_hip;
+use crate::emulator::tools::compile_hip;
 use crate::support::{Run, Sandbox, releases};
 
 const PROGRAM: &str = include_str!("recording/program.c");

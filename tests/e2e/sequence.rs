@@ -154,8 +154,6 @@ fn is_beyond_a_program(output: &str) -> bool {
         // A refused prefetch aborts the runtime at any moment.
         "refused-prefetch-aborts",
         "KFD Prefetch failed",
-        // This assertion is on a variable that was never set.
-        "DMA Buf inconsistent",
         // Where a block lands decides this defect, and what the log takes a wrong length to cover.
         "odd-size-cannot-be-shared",
         "attach-takes-any-length",

@@ -121,6 +121,8 @@ hsa_status_t hsa_amd_ipc_memory_attach(const hsa_amd_ipc_memory_t *given, size_t
     if (planted[STALE_HANDLE_WORKS] && memcmp(given, &shared->stale, sizeof handle) == 0) handle = shared->successor;
     /* A fragment is attached at the start of its buffer. */
     if (planted[ATTACH_DROPS_OFFSET]) handle.handle[FRAGMENT_WORD] &= ~FRAGMENT_PAGE;
+    /* The list of agents is ignored, so every GPU gets access. */
+    if (planted[ATTACH_MAPS_EVERYWHERE]) agent_count = 0;
 
     hsa_status_t status = REAL(hsa_amd_ipc_memory_attach)(&handle, size, agent_count, agents, view);
     if (status != HSA_STATUS_SUCCESS) return status;

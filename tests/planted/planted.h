@@ -96,6 +96,8 @@
     X(SVM_DROPS_ATTRIBUTE, "svm-drops-attribute")           \
     X(SVM_SPILLS, "svm-spills")                             \
     X(PREFETCH_DOES_NOTHING, "prefetch-does-nothing")       \
+    X(PREFETCH_SPILLS, "prefetch-spills")                   \
+    X(ATTACH_MAPS_EVERYWHERE, "attach-maps-everywhere")     \
     X(UNMAP_TRUSTS_POINTER, "unmap-trusts-pointer")         \
     X(REFUSED_RETAIN_LEAKS, "refused-retain-leaks")         \
     X(DETACH_FREES_BLOCK, "detach-frees-block")             \

@@ -23,6 +23,8 @@ hsa_status_t hsa_amd_svm_prefetch_async(void *start, size_t size, hsa_agent_t ag
         REAL(hsa_signal_subtract_screlease)(done, 1);
         return HSA_STATUS_SUCCESS;
     }
+    /* As with attributes, a range that starts inside a page gets a page more. */
+    if (planted[PREFETCH_SPILLS] && (uintptr_t)start % PAGE) size += PAGE;
     return REAL(hsa_amd_svm_prefetch_async)(start, size, agent, wait_count, waits, done);
 }
 

@@ -74,6 +74,11 @@ impl Cost {
         self.combine(other, u64::wrapping_add)
     }
 
+    /// The same, for a sum that is never taken apart again.
+    pub fn saturating_plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
     fn combine(self, other: Self, how: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             gpu: self.gpu,

@@ -39,6 +39,8 @@ pub struct Inheritance {
     pub(crate) first_identity: u64,
     /// Whether a call before it failed, so that its steps may lack their objects.
     pub(crate) follows_failure: bool,
+    /// Whether it, or an ancestor, is one of several at once.
+    pub(crate) races: bool,
     pub(crate) memories: Vec<SharedMemory>,
     pub(crate) objects: Vec<(GroupId, Inherited)>,
 }

@@ -115,6 +115,8 @@ pub struct Extras {
     pub locks: Vec<Lock>,
     /// The SVM flags that have ever been set on any of its pages.
     pub svm_flags: Vec<SvmFlag>,
+    /// Whether any of them has ever been prefetched.
+    pub was_prefetched: bool,
     /// Whether GPUs may only read some of it.
     pub is_read_only: bool,
     pub userdata: u64,
@@ -228,6 +230,8 @@ pub struct IpcHandle {
     pub kind: MemoryKind,
     pub physical: Arc<Physical>,
     pub exporter: Weak<Backing>,
+    /// Whether another process made it.
+    pub is_inherited: bool,
 }
 
 impl IpcHandle {
@@ -298,6 +302,16 @@ impl Object {
             Self::Tombstone(tombstone) => tombstone.was_attached,
             _ => false,
         }
+    }
+
+    /// Whether it is an IPC handle that another process made, and so owes nothing to this runtime.
+    pub fn is_inherited_handle(&self) -> bool {
+        matches!(self, Self::IpcHandle(handle) if handle.is_inherited)
+    }
+
+    /// Whether it is live, and is gone once the runtime stops.
+    pub fn ends_with_runtime(&self) -> bool {
+        self.is_live() && !self.kind().outlives_runtime() && !self.is_inherited_handle()
     }
 
     /// Whether both show the same memory.

@@ -95,6 +95,10 @@ keywords! {
         FailedCopy = "failed-copy",
         /// The runtime had been stopped while a thread of its own served IPC handles.
         IpcServer = "ipc-server",
+        /// A fault at the start was aimed at the making of an event.
+        RefusedEvent = "refused-event",
+        /// The call was made in a forked copy of a running runtime.
+        Forked = "forked",
     }
 }
 
@@ -129,6 +133,8 @@ impl Circumstance {
             | Self::FreedExport
             | Self::Part
             | Self::RuntimeThread
+            | Self::RefusedEvent
+            | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach
             | Self::AfterReservation
@@ -212,12 +218,14 @@ keywords! {
 }
 
 impl Resource {
+    /// Whether it is memory that the driver holds for a GPU.
+    pub fn is_gpu_memory(self) -> bool {
+        matches!(self, Self::Vram | Self::Gtt)
+    }
+
     /// Whether it is counted in bytes.
     pub fn is_bytes(self) -> bool {
-        matches!(
-            self,
-            Self::Vram | Self::Gtt | Self::Heap | Self::AddressSpace
-        )
+        self.is_gpu_memory() || matches!(self, Self::Heap | Self::AddressSpace)
     }
 
     /// Its name in a sentence or over a chart.

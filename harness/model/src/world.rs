@@ -43,14 +43,8 @@ pub struct State {
     pub(crate) reserved_bytes: u64,
     /// How many passes over the steps have begun.
     pub(crate) passes: u32,
-    /// The most that the first pass's unregistered reservations are padded by, to align them.
-    pub padding: Cost,
-    /// What the blocks cost of which the first pass made IPC handles.
-    pub ipc_exports: Cost,
-    /// The same for those that are fragments, each with all of its buffer.
-    pub ipc_fragments: Cost,
-    /// What the attaches that the first pass was refused would have cost.
-    pub refused_attaches: Cost,
+    /// The most that each circumstance of the first pass can account for of a leak.
+    pub bounds: BTreeMap<Circumstance, Cost>,
     pub allowance: Allowance,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,
@@ -65,13 +59,11 @@ pub struct State {
 }
 
 impl State {
-    /// Notes an IPC handle of a block of this cost.
-    pub fn count_ipc_export(&mut self, cost: Cost, is_fragment: bool) {
+    /// Notes that a circumstance can account for so much more.
+    pub(crate) fn bound(&mut self, circumstance: Circumstance, more: Cost) {
         if self.passes == 1 {
-            self.ipc_exports = self.ipc_exports.plus(cost);
-            if is_fragment {
-                self.ipc_fragments = self.ipc_fragments.plus(cost);
-            }
+            let bound = self.bounds.entry(circumstance).or_default();
+            *bound = bound.saturating_plus(more);
         }
     }
 
@@ -123,6 +115,8 @@ pub struct World<'s> {
     pub(crate) disruptive: bool,
     /// Whether this process is a forked copy of one that had started the runtime.
     pub(crate) is_forked: bool,
+    /// Whether other processes of the trial run at the same time.
+    pub races: bool,
     /// A bit for each check that runs.
     checks: u32,
     stopping: AtomicBool,
@@ -155,6 +149,7 @@ impl<'s> World<'s> {
             seed,
             disruptive,
             is_forked: false,
+            races: false,
             checks: checks.map(|&check| 1 << check as u32).sum(),
             stopping: AtomicBool::new(false),
             state: CachePadded::default(),
@@ -163,11 +158,12 @@ impl<'s> World<'s> {
 
     /// The same world, for one of the processes that a step starts.
     ///
-    /// One that races others, or is killed, counts no resource: its parent counts the device's
-    /// afterwards. A forked one has no GPU, and checks only statuses and what its CPU sees.
+    /// One that is forked or killed gives nothing back, so it counts no resource: its parent counts
+    /// the device's afterwards. A forked one has no GPU, and checks only statuses and what its CPU sees.
     pub fn for_child(mut self, how: Processes, inheritance: &Inheritance) -> Self {
         self.is_forked = how.start == Start::Fork;
-        if self.is_forked || how.count > 1 || how.end == End::Kill {
+        self.races = inheritance.races;
+        if self.is_forked || how.end == End::Kill {
             self = self.without_counting();
         }
         if self.is_forked {
@@ -181,6 +177,12 @@ impl<'s> World<'s> {
     pub fn without_counting(mut self) -> Self {
         self.checks &= !(1 << Check::Leak as u32 | 1 << Check::Cost as u32);
         self
+    }
+
+    /// Whether this is a control run that makes no IPC handle.
+    pub fn avoids_ipc(&self) -> bool {
+        let avoids = |circumstance| self.without.contains(&circumstance);
+        avoids(Circumstance::IpcExport) || avoids(Circumstance::DmabufIpc)
     }
 
     /// Locks the state. While steps run, only the model may.

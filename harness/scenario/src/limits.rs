@@ -12,6 +12,8 @@ pub const THREADS: u32 = 4096;
 pub const PROCESSES: u32 = 64;
 /// Copies of one `chain`.
 pub const CHAIN: usize = 16;
+/// The pages that migrate at once, as a power of two. ROCr lowers a larger one to this.
+pub const GRANULARITY: u8 = 18;
 /// Objects that one step makes, and live objects of a `random` workload.
 pub const COUNT: u64 = 10_000_000;
 /// Trials that a `[matrix]` makes.

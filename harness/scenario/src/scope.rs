@@ -26,6 +26,8 @@ struct Group<'s> {
     locked: bool,
     /// The group that its objects were made from.
     source: Option<&'s Name>,
+    /// Whether another process made all of them.
+    is_inherited: bool,
 }
 
 impl Group<'_> {
@@ -126,7 +128,9 @@ impl<'s> Scope<'s> {
         let (mut groups, mut hidden) = (self.groups.clone(), self.hidden.clone());
         let own = groups.extract_if(|_, group| !group.kind.is_inherited(start));
         hidden.extend(own.map(|(name, group)| (name, group.kind)));
-        groups.values_mut().for_each(|group| group.locked = false);
+        for group in groups.values_mut() {
+            (group.locked, group.is_inherited) = (false, true);
+        }
         Self {
             groups,
             hidden,
@@ -228,7 +232,8 @@ impl<'s> Scope<'s> {
             (Some(Effect::Restarts { keeps }), _) => {
                 for group in self.groups.values_mut() {
                     group.locked = false;
-                    if !(keeps && group.kind.outlives_runtime()) {
+                    let is_anothers = group.is_inherited && group.kind == Kind::IpcHandle;
+                    if !(is_anothers || (keeps && group.kind.outlives_runtime())) {
                         group.ended.get_or_insert(step.at.line);
                     }
                 }
@@ -256,10 +261,9 @@ impl<'s> Scope<'s> {
         match row.result {
             Some((name, made)) if let Some(kind) = made.kind(source) => {
                 self.make(name, kind, made, success)?;
-                let group = self.groups.get_mut(name);
-                group
-                    .into_iter()
-                    .for_each(|it| it.source = first.map(|used| &used.name));
+                if let Some(group) = self.groups.get_mut(name) {
+                    (group.source, group.is_inherited) = (first.map(|used| &used.name), false);
+                }
                 Ok(())
             }
             _ => Ok(()),
@@ -311,10 +315,8 @@ impl<'s> Scope<'s> {
             None => return Ok(kind),
         };
         let is_free = matches!(op, Op::Free(_)) && is_meant;
-        let makes_no_call = row.has_no_status
-            || matches!(op, Op::Fault(_))
-            || (is_free && kind == Kind::Pages)
-            || (matches!(op, Op::Close(_)) && kind == Kind::IpcHandle);
+        let makes_no_call =
+            row.has_no_status || matches!(op, Op::Fault(_)) || (is_free && kind == Kind::Pages);
         let is_undefined = row.trusts_operands && !(is_free && kind == Kind::View);
         if makes_no_call {
             Err(mistake)
@@ -361,6 +363,7 @@ impl<'s> Scope<'s> {
                     ended: None,
                     locked: false,
                     source: None,
+                    is_inherited: false,
                 };
                 self.groups.insert(name, group);
             }

@@ -91,9 +91,7 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         return Err(format!(
             "`{word}` cannot be inside a forked process; use start = \"spawn\""
         ));
-    } else if inside.fork
-        && !(row.has_no_status || inside.expects || step.expect.is_some())
-        && step.op.body().is_empty()
+    } else if inside.fork && !(inside.expects || step.expect.is_some()) && reaches_driver(&step.op)
     {
         return Err(format!(
             "the driver serves no forked copy of a running runtime, so `{word}` need not work \
@@ -152,7 +150,7 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
             )
         }
         Op::SvmSet(keys) => require(
-            keys.granularity.is_none_or(|power| power <= 18),
+            keys.granularity <= Some(limits::GRANULARITY),
             "`granularity` is a power of two, from 0 to 18, since ROCr migrates at most 1 GiB at once",
         ),
         Op::Inject(keys) => {
@@ -180,6 +178,15 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         }
         Op::Parallel(keys) => parallel(keys, inside),
         _ => Ok(()),
+    }
+}
+
+/// Whether an operation may have the runtime ask the driver for something.
+fn reaches_driver(op: &Op) -> bool {
+    match op {
+        Op::Alloc(keys) => keys.via != Some(Via::System),
+        Op::Close(_) => false,
+        _ => !op.row().has_no_status && op.body().is_empty(),
     }
 }
 

@@ -46,7 +46,8 @@ pub struct KnownFailure {
     #[serde(deserialize_with = "non_empty_ranges")]
     versions: OneOrMore<ReleaseRange>,
     /// The circumstances that a finding must have, for it to be this defect.
-    only: Option<OneOrMore<Circumstance>>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    only: OneOrMore<Circumstance>,
     /// What is wrong.
     reason: String,
     /// The upstream report or fix.
@@ -119,12 +120,8 @@ impl KnownFailure {
 
     /// Whether a finding could be this defect, whatever the runtime's version.
     fn explains(&self, finding: &Finding) -> bool {
-        let applies = |only| finding.circumstances.contains(&only);
-        self.matches(finding.signature) && self.only().all(applies)
-    }
-
-    fn only(&self) -> impl Iterator<Item = Circumstance> {
-        self.only.iter().flat_map(|all| all.iter().copied())
+        let applies = |only| finding.circumstances.contains(only);
+        self.matches(finding.signature) && self.only.iter().all(applies)
     }
 
     /// Whether it may be excused in a trial, on the runtime that this ran on.
@@ -146,7 +143,7 @@ impl KnownFailure {
 
     /// The circumstances that it insists on, of which a control run must show each to be a cause.
     fn suspects(&self) -> impl Iterator<Item = Circumstance> {
-        self.only().filter(|only| only.control().is_some())
+        (self.only.iter().copied()).filter(|only| only.control().is_some())
     }
 
     /// Whether it excuses what `check` finds at any call, on no evidence. Leaks and crashes of one
@@ -156,7 +153,7 @@ impl KnownFailure {
             let any_kind = it.mismatch.is_none() || check == Check::Leak || check.is_fatal();
             (it.check, it.call, it.memory) == (check, None, None) && any_kind
         };
-        self.only().count() == 0 && self.signature.iter().any(is_blanket)
+        self.only.is_empty() && self.signature.iter().any(is_blanket)
     }
 
     /// Whether a trial was to show it, had every chance to, and did not.

@@ -56,7 +56,7 @@ impl Subject {
 impl From<&Finding> for Subject {
     fn from(finding: &Finding) -> Self {
         let signature = finding.signature;
-        let could_have_cause = matches!(signature.resource(), Some(Resource::Vram | Resource::Gtt));
+        let could_have_cause = signature.resource().is_some_and(Resource::is_gpu_memory);
         Self {
             signature,
             has_cause: could_have_cause.then(|| finding.circumstances.contains(&CAUSE)),

@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use hsa_stress_model::action::{Executor, Position, Site};
 use hsa_stress_model::machine::{AgentId, Machine};
 use hsa_stress_model::plan::{Demand, Planned, Planner};
-use hsa_stress_model::signature::Circumstance;
-use hsa_stress_model::signature::Signature;
+use hsa_stress_model::signature::{Circumstance, Signature};
 use hsa_stress_model::tally::Tally;
 use hsa_stress_model::world::World;
 use hsa_stress_model::{Flow, Stop, lock, run};
@@ -111,6 +110,17 @@ impl<'s> Session<'s> {
     pub fn main_thread(&self) -> Thread<'_> {
         let recorded = walk(&self.world.scenario.steps).filter(|_| self.trace.is_none());
         Thread::new(self, None, recorded.count())
+    }
+
+    /// Runs `work` with no fault injected, if this is a control run that spares such a call.
+    pub fn sparing<T>(&self, call: Call, work: impl FnOnce() -> T) -> T {
+        let is_spared =
+            Circumstance::of_fault_in(call).is_some_and(|it| self.world.without.contains(&it));
+        let hooks = self.hooks.as_ref().filter(|_| is_spared);
+        hooks.inspect(|hooks| hooks.spare(true));
+        let result = work();
+        hooks.inspect(|hooks| hooks.spare(false));
+        result
     }
 
     /// Whether the calls that allocate and free are recorded. Only the worker's own are.

@@ -1,6 +1,7 @@
 //! Several processes on one emulated device.
 
-use super::{Cases, tool};
+use super::Cases;
+use super::tools::tool;
 use crate::support::{Run, releases};
 
 const PEER: &str = include_str!("peer.h");

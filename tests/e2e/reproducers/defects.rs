@@ -222,12 +222,7 @@ impl Defect {
         let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--signature", self.signature]);
         let ran = repro.args(on(self.bad)).arg("--time=3s").exits(0);
         let program = build(&sandbox, &ran.says(PROVEN).stdout);
-        // One defect depends on a variable that was never set.
-        let mut runs = (0..10).map(|_| emulate(&program, &on(self.bad)).run());
-        let failed = runs
-            .find(|ran| ran.code != Some(0))
-            .expect("it never failed");
-        assert_eq!(failed.says("BUG").code, Some(1));
+        emulate(&program, &on(self.bad)).exits(1).says("BUG");
         if let Some(good) = self.good.filter(|good| !has_left_archive(good)) {
             // Shrinking drops this where it is the default, as it is not on older releases.
             let mut run = emulate(&program, &on(good));

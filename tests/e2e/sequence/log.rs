@@ -34,6 +34,23 @@ impl Call<'_> {
     }
 }
 
+/// Whether a call takes another number for a descriptor, or a descriptor for an address. Its error
+/// then depends on which descriptors the process has, and a worker has more than a program.
+fn passes_stray_number(calls: &[Call], number: usize) -> bool {
+    let call = &calls[number];
+    let is_descriptor = |object: usize| {
+        let maker = &calls[object];
+        maker.is("export_shareable_handle") || maker.is("export_dmabuf") || maker.is("_dmabuf_v2")
+    };
+    let passes_one = call.objects().any(is_descriptor);
+    let takes_one = [
+        "import_shareable_handle",
+        "interop_map_buffer",
+        "close_dmabuf",
+    ];
+    passes_one != takes_one.iter().any(|name| call.is(name))
+}
+
 fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
     let mut calls: Vec<Call> = Vec::new();
     // The end and the maker of each live object, by its start.
@@ -44,21 +61,17 @@ fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
         let (thread, rest) = line.split_once(' ').unwrap();
         if let ["=", status, made, bytes] = Vec::from_iter(rest.split(' '))[..] {
             let (number, freed): (usize, Option<_>) = in_flight.remove(thread).unwrap();
-            let (call, made) = (&mut calls[number], made.parse::<u64>().unwrap());
+            let made = made.parse::<u64>().unwrap();
             if made != 0 {
                 let end = made + bytes.parse::<u64>().unwrap();
                 // Whatever was there before has gone, though not by a call that frees.
                 live.extract_if(made..end, |_, _| true).for_each(drop);
                 live.insert(made, (end, number));
-                call.made = Some(number);
+                calls[number].made = Some(number);
             }
-            // Which error a number that names nothing gives depends on the process's own descriptors.
-            let is_stray = call.is("import_shareable_handle") && call.words[1] == Word::Text("?");
-            call.words.push(Word::Text(if is_stray && status != "0" {
-                "error"
-            } else {
-                status
-            }));
+            let is_vague = status != "0" && passes_stray_number(&calls, number);
+            let status = if is_vague { "error" } else { status };
+            calls[number].words.push(Word::Text(status));
             live.extend(freed.filter(|_| status != "0"));
             continue;
         }

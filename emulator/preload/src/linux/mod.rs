@@ -123,8 +123,8 @@ impl Host for Linux {
 
     fn write(&self, to: Location, bytes: &[u8]) -> Result {
         if let Location::Process(address) = to
- // SAFETY: it is memory that the program offered.
- && unsafe { user::store_words(address, bytes) }.is_ok()
+            // SAFETY: it is memory that the program offered.
+            && unsafe { user::store_words(address, bytes) }.is_ok()
         {
             return Ok(());
         }

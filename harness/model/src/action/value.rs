@@ -88,6 +88,8 @@ pub enum SvmAttribute {
     PreferredLocation(AgentId),
     /// It cannot be set, and is where the latest prefetch went.
     PrefetchLocation(AgentId),
+    /// The same attribute, of pages that no prefetch has moved.
+    NeverPrefetched,
     Granularity(u8),
     Flag(SvmFlag, bool),
 }
@@ -117,7 +119,9 @@ impl SvmAttribute {
             Self::Flag(SvmFlag::HiveLocal, _) => svm_attribute!(HIVE_LOCAL = 2),
             Self::Granularity(_) => svm_attribute!(MIGRATION_GRANULARITY = 3),
             Self::PreferredLocation(_) => svm_attribute!(PREFERRED_LOCATION = 4),
-            Self::PrefetchLocation(_) => svm_attribute!(PREFETCH_LOCATION = 5),
+            Self::PrefetchLocation(_) | Self::NeverPrefetched => {
+                svm_attribute!(PREFETCH_LOCATION = 5)
+            }
             Self::Flag(SvmFlag::ReadMostly, _) => svm_attribute!(READ_MOSTLY = 6),
             Self::Flag(SvmFlag::GpuExec, _) => svm_attribute!(GPU_EXEC = 7),
             Self::Access(_, SvmAccess::Accessible) => svm_attribute!(AGENT_ACCESSIBLE = 0x200),
@@ -130,6 +134,7 @@ impl SvmAttribute {
             Self::Access(agent, _)
             | Self::PreferredLocation(agent)
             | Self::PrefetchLocation(agent) => Value::Agent(agent),
+            Self::NeverPrefetched => Value::Number(0),
             Self::Granularity(power) => Value::Number(power.into()),
             Self::Flag(_, is_on) => Value::Number(is_on.into()),
         };

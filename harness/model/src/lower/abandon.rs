@@ -19,7 +19,7 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
     let mut executor = Inert;
     let mut inert = Run::new(run.world, &mut executor, None);
     inert.set_alone(true);
-    free::every(&mut inert, groups, |kind| !kind.outlives_runtime());
+    free::every(&mut inert, groups, Object::ends_with_runtime);
     for group in groups
         .0
         .iter_mut()

@@ -152,7 +152,7 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         Via::Pool | Via::System => Call::PoolFree,
     };
     let (site, is_fragment) = (
-        Site::on(call, block.kind, extent),
+        Site::on(call, block.kind, extent).under(Circumstance::Forked, world.is_forked),
         block.kind == MemoryKind::VramFragment,
     );
     if block.listed {
@@ -219,10 +219,14 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
     every(run, groups, |_| true);
 }
 
-/// The same for some kinds of object.
-pub fn every(run: &mut Run<impl Executor>, groups: &mut Groups, is_meant: impl Fn(Kind) -> bool) {
+/// The same for the groups that hold some objects.
+pub fn every(
+    run: &mut Run<impl Executor>,
+    groups: &mut Groups,
+    is_meant: impl Fn(&Object) -> bool,
+) {
     let live = groups.0.iter_mut().filter(|group| group.live > 0);
-    let mut live = Vec::from_iter(live.filter(|group| group.kind().is_some_and(&is_meant)));
+    let mut live = Vec::from_iter(live.filter(|group| group.members.iter().any(&is_meant)));
     live.sort_by_key(|group| group.kind().map(Kind::teardown_rank));
     let line = run.position.line;
     for group in live {

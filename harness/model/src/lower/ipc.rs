@@ -45,15 +45,16 @@ pub fn request(
     cost: Cost,
 ) -> Option<[u64; 4]> {
     let is_fragment = site.memory == Some(MemoryKind::VramFragment);
-    if run.omits(Circumstance::IpcExport)
-        || run.omits(Circumstance::DmabufIpc)
-        || (is_fragment && run.omits(Circumstance::IpcFragment))
-    {
+    if run.world.avoids_ipc() || (is_fragment && run.omits(Circumstance::IpcFragment)) {
+        run.state().call_failed = true;
         return None;
     }
     let (_, values) = calls::ipc_create(Extent::new(site.arguments[0], site.bytes));
     let [first, _] = run.call(context, &site, &values).ok()?;
-    run.state().count_ipc_export(cost, is_fragment);
+    run.state().bound(Circumstance::IpcExport, cost);
+    if is_fragment {
+        run.state().bound(Circumstance::IpcFragment, cost);
+    }
     Some(run.executor.ipc_handle(first))
 }
 
@@ -91,6 +92,7 @@ fn create_one(
         kind: block.kind,
         physical: Arc::clone(&backing.physical),
         exporter: Arc::downgrade(&backing),
+        is_inherited: false,
     })
 }
 
@@ -175,10 +177,7 @@ fn attach_one(
                 give_back_at_once(run, site, handle, address, gpus);
             } else {
                 let cost = Cost::buffer(run.world.machine.gpu_of(physical.memory), physical.bytes);
-                let mut state = run.state();
-                if state.passes == 1 {
-                    state.refused_attaches = state.refused_attaches.plus(cost);
-                }
+                run.state().bound(Circumstance::RefusedAttach, cost);
             }
             buffer.into_iter().for_each(|it| run.drop_backing(it));
             return None;

@@ -40,8 +40,9 @@ pub fn reinit(
         run.note(Circumstance::KeptObjects);
         abandon::everything(run, groups);
     } else {
-        free::every(run, groups, |kind| {
-            keys.keep != Some(true) || !kind.outlives_runtime()
+        free::every(run, groups, |object| match keys.keep {
+            Some(true) => object.ends_with_runtime(),
+            _ => object.is_live() && !object.is_inherited_handle(),
         });
     }
     drop_references(run);
@@ -70,7 +71,7 @@ pub fn reinit(
     }
     if run.world.demand.needs.contains_key(&Need::Ipc) {
         let trial = Cost::buffer(run.world.demand.gpus.first().copied(), IPC_TRIAL_BYTES);
-        run.state().count_ipc_export(trial, false);
+        run.state().bound(Circumstance::IpcExport, trial);
     }
     if abandons {
         // What they still hold was that call's to release.

@@ -52,6 +52,7 @@ pub fn start(
         stream: run.spawned + 1 + u64::from(number),
         first_identity: run.world.next_identity.fetch_add(IDENTITIES, Relaxed),
         follows_failure,
+        races: run.world.races || how.count > 1,
         memories: memories.clone(),
         objects: objects.clone(),
     };
@@ -233,6 +234,7 @@ fn take_up(
             kind,
             physical: Arc::clone(&buffers[shared].physical),
             exporter: Arc::downgrade(&buffers[shared]),
+            is_inherited: true,
         })),
         Inherited::Block {
             extent,

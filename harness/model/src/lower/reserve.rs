@@ -45,12 +45,14 @@ pub fn reserve(
         }
         if registered {
             admit(run, context, total)?;
-        } else if let Some(align) = align.filter(|&to| to > PAGE_BYTES)
-            && run.state().passes == 1
-        {
-            let padding = &mut run.state().padding;
-            padding.address_bytes = padding.address_bytes.saturating_add(align);
-            padding.mappings += 2;
+        } else if let Some(align) = align.filter(|&to| to > PAGE_BYTES) {
+            let padding = Cost {
+                address_bytes: align,
+                mappings: 2,
+                ..Cost::default()
+            };
+            run.state()
+                .bound(Circumstance::AlignedUnregistered, padding);
         }
         let (call, rest): (_, &[Value]) = match align {
             Some(align) => (Call::ReserveAligned, &[Bytes(align), Number(flags)]),

@@ -71,11 +71,18 @@ impl Pages {
         !others.is_empty() && run.executor.probe(site, Probe::Svm(range, &others))
     }
 
-    /// The block's pages on either side of them.
-    fn neighbours(&self) -> impl Iterator<Item = Range<u64>> {
+    /// Checks that the block's pages on either side of them have attributes.
+    fn neighbours_have(
+        &self,
+        run: &mut Run<impl Executor>,
+        block: &Block,
+        wanted: &[SvmAttribute],
+    ) {
         let before = self.part.start.saturating_sub(PAGE_BYTES)..self.part.start;
         let after = self.part.end..self.whole_bytes.min(self.part.end + PAGE_BYTES);
-        [before, after].into_iter().filter(|page| !page.is_empty())
+        for page in [before, after].iter().filter(|page| !page.is_empty()) {
+            self.read_back(run, block.extent.part(page), wanted);
+        }
     }
 }
 
@@ -140,8 +147,8 @@ pub fn set(run: &mut Run<impl Executor>, step: &Planned, keys: &SvmSet, block: &
             _ => {}
         }
     }
-    for page in pages.neighbours().filter(|_| is_set) {
-        pages.read_back(run, block.extent.part(&page), &new_flags);
+    if is_set {
+        pages.neighbours_have(run, block, &new_flags);
     }
 }
 
@@ -154,11 +161,14 @@ pub fn prefetch(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block)
     charge_prefetch(run, agent, pages.part.end - pages.part.start);
     let (call, values) = calls::prefetch(pages.passed, agent);
     let site = pages.site(call);
+    let is_first = !std::mem::replace(&mut block.extras_mut().was_prefetched, true);
     if run.attempt(&step.context, site, &values) && run.executor.probe(site, Probe::Completion) {
         // The driver knows the host as one place, whichever of its CPUs was named.
         let is_gpu = run.world.machine.agents[agent].is_gpu();
         let place = if is_gpu { agent } else { run.world.host.agent };
-        pages.have(run, block, &[SvmAttribute::PrefetchLocation(place)]);
+        if pages.have(run, block, &[SvmAttribute::PrefetchLocation(place)]) && is_first {
+            pages.neighbours_have(run, block, &[SvmAttribute::NeverPrefetched]);
+        }
     }
 }
 

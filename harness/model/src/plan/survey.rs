@@ -148,8 +148,10 @@ impl Survey<'_> {
             (_, Some(Effect::Grants | Effect::Locks), Some(held)) => held.on_gpu = true,
             (_, Some(Effect::Restarts { keeps }), _) => {
                 self.held_bytes.clear();
-                self.groups
-                    .retain(|_, held| keeps && held.kind.outlives_runtime());
+                // An IPC handle may be another process's.
+                self.groups.retain(|_, held| {
+                    held.kind == Kind::IpcHandle || (keeps && held.kind.outlives_runtime())
+                });
             }
             (op, ..) if let Some(processes) = op.processes() => {
                 self.demand.processes = self.demand.processes.max(processes.count);

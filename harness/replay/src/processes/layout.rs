@@ -80,7 +80,7 @@ impl<'c> Layout<'c> {
         let (importer, exporter) = (set.importer as usize, set.exporter as usize);
         let outer = Vec::from_iter(successors(Some(exporter), |&it| self.bodies[it].outer));
         let Body { steps, height, .. } = &self.bodies[importer];
-        // A restart ends the IPC handles that a process was given.
+        // A restart closes the descriptors that a process was given.
         let restarts = |&index: &usize| matches!(self.calls[index].step.op, Op::Reinit(_));
         if outer.contains(&importer)
             || outer.len() + height > MAX_DEPTH

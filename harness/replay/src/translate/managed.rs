@@ -1,16 +1,13 @@
 //! Managed memory. The application maps and unmaps it without the runtime, so a range is known only
 //! from the first call on it.
 
-use hsa_stress_scenario::{AgentRef, Kind, OneOrMore, Op, Ref, Window, op};
+use hsa_stress_scenario::{AgentRef, Kind, OneOrMore, Op, Ref, Window, limits, op};
 
 use super::Translator;
 use super::operand::Operand;
 use crate::PAGE_BYTES;
 use crate::entry::{Ending, SvmAttribute};
 use crate::notes::Note;
-
-/// The most that `granularity` can say. The runtime lowers it further by itself.
-const MAX_GRANULARITY: u64 = 63;
 
 impl Translator {
     pub(super) fn svm_set(
@@ -41,7 +38,7 @@ impl Translator {
                 SvmAttribute::HiveLocal(is_on) => keys.hive_local = Some(is_on),
                 SvmAttribute::GpuExec(is_on) => keys.gpu_exec = Some(is_on),
                 SvmAttribute::Granularity(power) => {
-                    keys.granularity = Some(power.min(MAX_GRANULARITY) as u8)
+                    keys.granularity = Some(power.min(limits::GRANULARITY.into()) as u8)
                 }
             }
         }

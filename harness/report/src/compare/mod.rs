@@ -18,7 +18,7 @@ use hsa_stress_protocol::results::{Excuse, Finding};
 
 pub use self::report::ComparisonReport;
 use self::trial::{Change, TrialChange};
-use crate::bug::{Bug, bugs};
+use crate::bug::{Bug, Sighting, bugs};
 use crate::words::count;
 use crate::{Results, StackGroup, TrialResults, Verbosity};
 
@@ -76,6 +76,8 @@ struct BugChange<'a> {
     bug: Bug,
     /// The same bug on the other side.
     counterpart: Option<&'a Bug>,
+    /// Whether the other side made its check in full in none of those trials, and so may have it too.
+    is_unchecked: bool,
 }
 
 impl BugChange<'_> {
@@ -90,6 +92,7 @@ impl BugChange<'_> {
         );
         match self.counterpart {
             Some(_) => format!("both sides have it, but differ in {extent}"),
+            None if self.is_unchecked => format!("in {extent}, where A did not check it in full"),
             None => format!("in {extent}"),
         }
     }
@@ -117,10 +120,14 @@ fn is_counterpart(a: &Finding, b: &Finding) -> bool {
 /// The bugs of `side` with a finding that `other` lacks in a trial that it ran. If it `must_check`, it
 /// must also have made that check.
 fn bugs_only_in<'a>(side: &Side, other: &'a Side, must_check: bool) -> Vec<BugChange<'a>> {
+    let is_unchecked = |it: &Sighting| {
+        let trial = other.group.get(&it.trial);
+        trial.is_some_and(|trial| trial.not_checked.contains_key(&it.finding.signature.check))
+    };
     let change = |bug: &Bug| {
         let mut lacking = bug.clone();
         lacking.sightings.retain(|it| {
-            let (signature, trial) = (it.finding.signature, other.group.get(&it.trial));
+            let trial = other.group.get(&it.trial);
             let ran_here = side
                 .group
                 .get(&it.trial)
@@ -131,11 +138,12 @@ fn bugs_only_in<'a>(side: &Side, other: &'a Side, must_check: bool) -> Vec<BugCh
                         && !trial
                             .findings()
                             .any(|other| is_counterpart(other, &it.finding))
-                        && !(must_check && trial.not_checked.contains_key(&signature.check))
+                        && !(must_check && is_unchecked(it))
                 })
         });
         (!lacking.sightings.is_empty()).then(|| BugChange {
             counterpart: other.bugs.iter().find(|it| it.name == bug.name),
+            is_unchecked: lacking.sightings.iter().all(is_unchecked),
             bug: lacking,
         })
     };

@@ -65,6 +65,17 @@ fn what_was_not_checked_is_not_fixed() {
 }
 
 #[test]
+fn a_regression_says_that_the_earlier_side_did_not_look() {
+    let mut blind = outcome("a", &[]);
+    blind.not_checked.insert(Check::Leak, "no counter".into());
+    for (before, says_so) in [(blind, true), (outcome("a", &[]), false)] {
+        let (a, b) = (side([before]), side([outcome("a", &[LEAK])]));
+        let text = Comparison::new(&a, &b).report(Verbosity::Bugs).text;
+        assert_eq!(text.contains("where A did not check"), says_so, "{text}");
+    }
+}
+
+#[test]
 fn addresses_times_and_counts_are_noise() {
     let before = allocated(outcome("a", &[LEAK]), Status::SUCCESS, 10, 4096);
     let mut after = allocated(outcome("a", &[LEAK]), Status::SUCCESS, 99, 4096);

@@ -21,10 +21,20 @@ fn a_spawned_process_sees_handles_and_no_blocks() {
 }
 
 #[test]
+fn only_the_restart_of_its_maker_ends_an_ipc_handle() {
+    let attach = "{ op = 'reinit' }, { op = 'ipc-attach', name = 'v', from = 'h' }";
+    meaning(&steps(&[ALLOC, HANDLE, &process("spawn", attach)]));
+    refused(&steps(&[ALLOC, HANDLE, attach]), "to make the call anyway");
+}
+
+#[test]
 fn a_forked_process_has_blocks_but_no_working_runtime() {
     let forked = |body| steps(&[HOST, &process("fork", body), FREE]);
     meaning(&forked("{ op = 'verify', name = 'a' }"));
     meaning(&forked("{ op = 'free', name = 'a', expect = 'any' }"));
+    meaning(&forked(
+        "{ op = 'alloc', name = 'b', size = 1, via = 'system' }",
+    ));
     refused(&forked(FREE), "or give `expect`");
     refused(&forked("{ op = 'reinit' }"), "inside a forked process");
 }

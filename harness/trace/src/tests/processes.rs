@@ -202,7 +202,7 @@ fn any_call() -> impl Strategy<Value = String> {
             12 => ("unlock", address),
             13 => (
                 "svm-set",
-                format!(r#"{range},"attributes":[{{"coarse":true}}]"#),
+                format!(r#"{range},"attributes":[{{"granularity":{size}}}]"#),
             ),
             14 => ("prefetch", format!(r#"{range},"agent":"gpu""#)),
             15 => ("ipc-create", range),

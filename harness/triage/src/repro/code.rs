@@ -37,6 +37,7 @@ pub fn prelude(program: &str, macros: &str, must_work: &[&str]) -> (String, usiz
         .chain(words(macros))
         .map(str::to_owned)
         .collect();
+    let poisons = wanted.contains("poison_heap");
     let mut includes =
         BTreeSet::from(["#include <stdio.h>", "#include <unistd.h>"].map(str::to_owned));
     let mut helpers = Vec::new();
@@ -48,6 +49,9 @@ pub fn prelude(program: &str, macros: &str, must_work: &[&str]) -> (String, usiz
     {
         if words(names).any(|name| wanted.contains(name)) {
             let mut body = body.to_owned();
+            if poisons {
+                body = body.replace("= (call);", "= (poison_stack(), call);");
+            }
             for function in must_work {
                 let prepares = format!("SETUP({function}(");
                 checks += body.matches(&prepares).count();

@@ -68,7 +68,12 @@ impl Program {
     /// The command that builds it.
     pub fn build_command(&self, provenance: &Provenance) -> Vec<String> {
         let link = provenance.link.iter().filter(|_| !self.loads_runtime);
-        provenance.compile.iter().chain(link).cloned().collect()
+        let mut words = Vec::from_iter(provenance.compile.iter().chain(link).cloned());
+        if self.code.contains("poison_stack") {
+            // Looking a function up at its first call would write over the poison.
+            words.push("-Wl,-z,now".to_owned());
+        }
+        words
     }
 
     /// The whole file.

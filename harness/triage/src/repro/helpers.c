@@ -1,6 +1,13 @@
 /* The helpers of generated programs. Each starts at a `//# NAME` line, and is copied into a
  * program that mentions NAME. A helper may use only those above it. */
 
+//# poison_stack
+/* Makes a variable that the next call never sets wrong each time, and not by chance. */
+__attribute__((noinline)) static void poison_stack(void) {
+    char stack[4096];
+    for (volatile char *byte = stack; byte < stack + sizeof stack; byte++) *byte = 0x5a;
+}
+
 //# in_blamed_call
 /* Above 0 while a failure would be the one that this program looks for. */
 static _Atomic int in_blamed_call;

@@ -100,7 +100,7 @@ impl LeakTest {
     }
 
     fn is_of_driver(self) -> bool {
-        matches!(self.resource, Resource::Vram | Resource::Gtt)
+        self.resource.is_gpu_memory()
     }
 }
 

@@ -13,6 +13,7 @@ use hsa_stress_model::{Flow, Stop, run};
 use hsa_stress_protocol::results::{Cause, Finding};
 use hsa_stress_protocol::{Event, Job};
 use hsa_stress_scenario::op::{End, Processes};
+use hsa_stress_scenario::text::fold;
 use hsa_stress_scenario::{Call, Check, Scenario, Status, fault_at_start};
 use rustix::process::{Signal, getpid, kill_process};
 
@@ -142,6 +143,9 @@ impl<'h> Fault<'h> {
         let Some(((keys, line), hooks)) = fault.zip(hooks) else {
             return Ok(None);
         };
+        if fold(&keys.call) == "create-event" {
+            worker.board.record(Circumstance::RefusedEvent);
+        }
         match hooks.inject(&keys.spec()) {
             true => Ok(Some(Self { hooks, line })),
             false => Err(Stop::Invalid(format!(

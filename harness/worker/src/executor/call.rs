@@ -16,7 +16,6 @@ use hsa_stress_protocol::{Event, Measurements, Timing};
 use hsa_stress_scenario::{Call, Check, Status};
 
 use super::Thread;
-use crate::session::Session;
 use crate::stopwatch::{Stopwatch, awake_ns, now_ns};
 
 /// How long any call may take, before its size and the number of threads add to that.
@@ -113,11 +112,7 @@ impl Thread<'_> {
     /// The same, telling the driver which step the call belongs to, and if a control run spares it.
     pub(super) fn invoke_labelled(&mut self, context: Option<&Context>, site: &Site) -> Reply {
         let (session, line) = (self.session, self.position.line);
-        let Session { hooks, world, .. } = session;
-        let is_spared =
-            Circumstance::of_fault_in(site.call).is_some_and(|it| world.without.contains(&it));
-        let sparing = hooks.as_ref().filter(|_| is_spared);
-        sparing.inspect(|hooks| hooks.spare(true));
+        let hooks = &session.hooks;
         let step = context.filter(|step| step.is_written());
         let mut call = || match (hooks, step) {
             (Some(hooks), Some(step)) if hooks.is_active() => {
@@ -125,12 +120,10 @@ impl Thread<'_> {
             }
             _ => self.invoke(site),
         };
-        let reply = match &session.explainer {
+        session.sparing(site.call, || match &session.explainer {
             Some(explainer) => explainer.watch(session, *site, (line, step.is_none()), call),
             None => call(),
-        };
-        sparing.inspect(|hooks| hooks.spare(false));
-        reply
+        })
     }
 
     #[inline(always)]

@@ -35,11 +35,7 @@ impl Thread<'_> {
         }
         if world.counts() || self.channel.has_staging() {
             // These are the copies that make the queues.
-            let is_spared = world.without.contains(&Circumstance::FailedCopy);
-            let sparing = self.session.hooks.as_ref().filter(|_| is_spared);
-            sparing.inspect(|hooks| hooks.spare(true));
-            self.warm_up();
-            sparing.inspect(|hooks| hooks.spare(false));
+            self.session.sparing(Call::AsyncCopy, || self.warm_up());
         }
         if world.counts() {
             // ROCr makes each copy within the host on a thread of its own, which may be slow to exit.
@@ -61,9 +57,7 @@ impl Thread<'_> {
 
     fn uses_ipc(&self) -> bool {
         let world = &self.session.world;
-        world.demand.needs.contains_key(&Need::Ipc)
-            && !world.without.contains(&Circumstance::IpcExport)
-            && !world.without.contains(&Circumstance::DmabufIpc)
+        world.demand.needs.contains_key(&Need::Ipc) && !world.avoids_ipc()
     }
 
     /// Whether the scenario's IPC goes by dmabufs, which a thread of the runtime's serves.

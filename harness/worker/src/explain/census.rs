@@ -35,7 +35,7 @@ impl Census {
     pub fn new(resources: &BTreeSet<Resource>, driver_tells: bool) -> io::Result<Self> {
         let mut accounts = BTreeMap::new();
         for &resource in resources {
-            let is_gpus = matches!(resource, Resource::Vram | Resource::Gtt);
+            let is_gpus = resource.is_gpu_memory();
             let (scope, listed) = match resource {
                 Resource::Heap => continue,
                 Resource::Vram | Resource::Gtt if driver_tells => (None, None),

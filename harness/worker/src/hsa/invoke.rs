@@ -142,6 +142,20 @@ impl Arguments {
     }
 }
 
+/// These calls can take little longer than the poison would.
+#[inline(always)]
+fn is_too_quick_to_poison(call: Call) -> bool {
+    use Call::{PoolAllocate, PoolFree, RegionAllocate, RegionFree};
+    matches!(call, PoolAllocate | PoolFree | RegionAllocate | RegionFree)
+}
+
+/// Fills the stack that the next call will use, so that a variable which the runtime never sets is
+/// wrong each time and not by chance.
+#[inline(never)]
+fn poison_stack() {
+    std::hint::black_box(&mut [0x5a_u8; 4096]);
+}
+
 impl Hsa {
     /// A function that the release lacks is never planned, so it can pass as a plain error.
     #[inline(always)]
@@ -151,6 +165,9 @@ impl Hsa {
         let function = unsafe { std::mem::transmute::<*mut (), Option<Function>>(address) };
         let function = function.ok_or(Status::ERROR)?;
         let [a, b, c, d, e, f, g, h] = arguments.words;
+        if !is_too_quick_to_poison(call) {
+            poison_stack();
+        }
         // SAFETY: the model lists each call's arguments as its header declares them, which a test
         // holds it to by compiling them as C. They point into `arguments`, which has room for any
         // result, or at memory where no Rust value lives. Passing more words than a function takes is

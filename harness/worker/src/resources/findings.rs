@@ -93,9 +93,9 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
         Symptom::Costly | Symptom::ReleasedLate => format!("{amount} too many, in {runs}"),
     };
     // The circumstances that can each account for all of the amount.
-    let of_ipc = match has_dmabuf_ipc {
-        true => (Circumstance::IpcExport, state.ipc_exports),
-        false => (Circumstance::IpcFragment, state.ipc_fragments),
+    let of_other_ipc = match has_dmabuf_ipc {
+        true => Circumstance::IpcFragment,
+        false => Circumstance::IpcExport,
     };
     let accounts = |cost: Cost| match excess.metric {
         AddressSpace => excess.amount <= cost.address_bytes,
@@ -103,12 +103,8 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
         ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => excess.amount <= cost.memory_bytes,
         Threads | Descriptors | Heap => false,
     };
-    let bounds = [
-        (Circumstance::AlignedUnregistered, state.padding),
-        (Circumstance::RefusedAttach, state.refused_attaches),
-        of_ipc,
-    ];
-    let circumstances = bounds.into_iter().filter(|it| accounts(it.1));
+    let circumstances = (state.bounds.iter())
+        .filter(|&(&circumstance, &cost)| circumstance != of_other_ipc && accounts(cost));
     let texts = [expected, format!("{actual}, by {counter}")];
     let step = excess.step.unwrap_or_default();
     let mut finding = finding(

@@ -49,10 +49,9 @@ pub fn start(thread: &mut Thread) {
     if !world.counts() {
         return;
     }
-    let (gpus, mut files) = (
-        Vec::from_iter(world.demand.gpus.iter().copied()),
-        Files::default(),
-    );
+    // Processes that race move each other's counters of a GPU, which their parent reads afterwards.
+    let gpus = Vec::from_iter(world.demand.gpus.iter().copied().filter(|_| !world.races));
+    let mut files = Files::default();
     for &gpu in &gpus {
         if let Some(sysfs) = thread.session.sysfs(gpu) {
             files.open(thread, gpu, &sysfs);
