@@ -254,7 +254,7 @@ pub fn start(rig: &Rig) -> Result<Vec<Row>> {
 pub fn fuzz(rig: &Rig) -> Result<Vec<Row>> {
     let cores = std::thread::available_parallelism()?.get().min(8);
     let mut command = rig.hsa_stress("fuzz");
-    command.args(["--time=15s", "--seed=1", &format!("--jobs={cores}")]);
+    command.args(["--time=60s", "--seed=1"]);
     let started = Instant::now();
     // A finding is no reason to stop measuring, nor is shrinking it part of the search.
     let ran = command.arg("--shrink-time=0s").output()?;
@@ -268,6 +268,6 @@ pub fn fuzz(rig: &Rig) -> Result<Vec<Row>> {
         baseline: String::new(),
         ours: format!("{calls} in {seconds:.1} s on {cores}"),
         figure: calls / seconds / cores as f64,
-        target: AtLeast(2000.0),
+        target: AtLeast(15_000.0),
     }])
 }

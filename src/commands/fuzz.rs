@@ -58,7 +58,7 @@ pub(super) struct Args {
     #[arg(long, requires = "case")]
     print: bool,
 
-    /// How many cases to run at once [default: 1 on hardware, else two a core, up to 16]
+    /// How many cases to run at once [default: 1 on hardware, else four a core, up to 32]
     #[arg(long, short)]
     jobs: Option<NonZeroUsize>,
 
@@ -98,7 +98,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         only: args.case,
         jobs: args
             .jobs
-            .map_or_else(|| default_jobs(&stack.device), NonZeroUsize::get),
+            .map_or_else(|| default_jobs(&stack.device, 4), NonZeroUsize::get),
         shrink_time: Some(args.shrink_time.0).filter(|time| !time.is_zero()),
         known,
     };

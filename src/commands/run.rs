@@ -117,7 +117,7 @@ pub(super) fn run(args: Args) -> Result<Exit> {
         jobs: match (&args.trace, args.jobs) {
             (Some(_), _) => 1,
             (None, Some(jobs)) => jobs.get(),
-            (None, None) => default_jobs(&stack.device),
+            (None, None) => default_jobs(&stack.device, 2),
         },
         fail_fast: args.fail_fast,
         strict: args.strict,
@@ -186,11 +186,11 @@ fn swept(trials: Vec<Trial>, target: &Target, options: &TrialOptions) -> Result<
     Ok(all)
 }
 
-/// A trial sleeps while it waits for leaked memory to return, and another can then have its core.
-pub(super) fn default_jobs(device: &Device) -> usize {
+/// A trial sleeps while it waits for leaked memory to return, and others can then have its core.
+pub(super) fn default_jobs(device: &Device, per_core: usize) -> usize {
     match device {
         Device::Hardware => usual_jobs(device),
-        Device::Emulated(_) => 2 * usual_jobs(device),
+        Device::Emulated(_) => per_core * usual_jobs(device),
     }
 }
 

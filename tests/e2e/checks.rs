@@ -100,6 +100,23 @@ fn what_releases_do_differently_on_purpose_is_no_finding() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn allow_access_on_a_mapping_may_reach_those_that_follow() {
+    let text = "steps = [{ op = 'reserve', name = 'r', size = '8 MiB' },
+        { op = 'create', name = 'h', size = '2 MiB', count = 2 },
+        { op = 'map', name = 'low', handle = 'h', at = 'r' },
+        { op = 'map', name = 'high', handle = 'h', at = 'r', offset = '4 MiB' },
+        { op = 'allow-access', name = 'low', agents = 'gpu', expect = 'any' }]";
+    for release in ["6.3.3", "6.4.3", "7.2.4"] {
+        if !has_left_archive(release) {
+            let outcome = outcome(text, &["--runtime", release]);
+            assert!(outcome.is_complete, "{outcome:?}");
+            assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn memory_that_a_stale_mapping_holds_is_one_finding_with_its_size_and_cause() {
     if has_left_archive("7.2.4") {

@@ -150,6 +150,37 @@ fn a_known_crash_behind_another_is_excused_too() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_known_crash_that_only_a_control_meets_has_a_control_of_its_own() {
+    let planted = Planted::around(Some("6.3.3"));
+    let case = format!(
+        "env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}
+        steps = [{{ op = 'alloc', name = 'b', size = '4 MiB' }},
+          {{ op = 'ipc-create', name = 'i', from = 'b' }}, {FAILED_GRANT}]"
+    );
+    planted.sandbox.write("case.toml", case);
+    let entry = |id, call, only| {
+        format!(
+            "[[failure]]\nid = '{id}'\nsignature = 'crash/{call}/*/*'\nversions = '*'
+            only = '{only}'\nreason = 'A crash.'\n"
+        )
+    };
+    // Only the first of these controls does without the call that aborts.
+    for (only, verdict) in [
+        ("ipc-server", Verdict::KnownFailure),
+        ("dmabuf-ipc", Verdict::Failed),
+    ] {
+        let known = entry("grant", "hsa_amd_vmem_set_access", "failed-grant")
+            + &entry("stop", "hsa_shut_down", only);
+        planted.sandbox.write("known.toml", known);
+        let mut run = planted.hsa_stress("run", "shut-down-aborts");
+        run.args(["case.toml", "--known-failures=known.toml"]);
+        let outcome = planted.sandbox.outcomes(&mut run).remove(0);
+        assert_eq!(outcome.verdict, verdict, "{outcome:?}");
+    }
+}
+
+#[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn a_crash_in_a_copy_is_no_dead_device() {
     if !has_left_archive("7.2.4") {

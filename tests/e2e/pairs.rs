@@ -39,6 +39,7 @@ const DEFECTS: &[Defect] = &[
     ("failed-grant-crashes", "6.3.3", "radeon", FAILED_GRANT),
     ("failed-free-is-not-reported", "6.3.3", "radeon", FAILED_FREE),
     ("import-stays-in-table", "6.3.3", "radeon", STALE_IMPORT),
+    ("import-stays-in-table", "7.2.4", "radeon", "sharing/dmabuf-parts[offset=100]"),
     ("peer-grant-maps-owner", "6.0.2", "mi300x-8", "multi-gpu/vmem"),
     ("unmap-cannot-span", "6.3.3", "radeon", "vmem/unmap-across-mappings"),
     ("lock-takes-any-flags", "7.2.4", "radeon", "errors/lock-arguments"),

@@ -305,6 +305,7 @@ fn every_fault_is_tested_and_documented() {
         .chain(crate::reproducers::FAULTS)
         .collect();
     tested.sort_unstable();
+    tested.dedup();
     assert_eq!(planted, tested);
     for fault in planted {
         assert!(page.contains(&format!("| `{fault}` |")), "{fault}");

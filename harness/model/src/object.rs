@@ -358,6 +358,11 @@ impl Object {
         }
     }
 
+    /// Whether it shows a fragment whose exporter has freed it.
+    pub fn is_freed_fragment(&self) -> bool {
+        self.backing().is_some_and(|it| it.state().freed_fragment)
+    }
+
     /// Whether the model is unsure who can reach it, through no fault of the scenario's.
     pub fn is_doubtful(&self) -> bool {
         match self {

@@ -67,6 +67,10 @@ impl State {
         }
     }
 
+    pub fn has_reservations(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
     /// The live reservation that holds an address.
     pub fn reservation_at(&self, address: u64) -> Option<Reservation> {
         let (_, &below) = self.reservations.range(..=address).next_back()?;

@@ -13,7 +13,7 @@ use crate::{Target, TrialOptions, run_trial};
 
 pub struct ControlRun {
     without: BTreeSet<Circumstance>,
-    /// Its findings lack the known failures that need no control.
+    /// Its findings lack the known failures that need no control, and the known crashes and hangs.
     outcome: Outcome,
 }
 
@@ -55,7 +55,18 @@ impl ControlRun {
             };
             let suspects = known.suspects(outcome.findings.iter().filter(is_in_the_way));
             if suspects.is_subset(&options.without) {
-                outcome.findings.retain(|it| known.plain(it).is_none());
+                // A known crash that depends on timing may show only here, and needs its own control.
+                let is_known_fatal = |finding: &Finding| {
+                    let vanishes_without = |suspect| {
+                        let mut options = options.clone();
+                        options.without.insert(suspect)
+                            && !run_trial(target, trial, &options).has(finding.signature)
+                    };
+                    finding.signature.check.is_fatal()
+                        && (known.best(finding))
+                            .is_some_and(|entry| entry.suspects().all(vanishes_without))
+                };
+                (outcome.findings).retain(|it| known.plain(it).is_none() && !is_known_fatal(it));
                 let without = options.without;
                 return Self { without, outcome };
             }

@@ -142,7 +142,7 @@ impl KnownFailure {
     }
 
     /// The circumstances that it insists on, of which a control run must show each to be a cause.
-    fn suspects(&self) -> impl Iterator<Item = Circumstance> {
+    pub(crate) fn suspects(&self) -> impl Iterator<Item = Circumstance> {
         (self.only.iter().copied()).filter(|only| only.control().is_some())
     }
 

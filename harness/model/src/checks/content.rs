@@ -109,7 +109,7 @@ pub fn verify(run: &mut Run<impl Executor>, object: &Object, by: Option<AgentId>
     if stamp.cover != Cover::Nothing
         && let Some(surface) = surface(run, object, by, Purpose::Read)
     {
-        let is_freed = object.backing().is_some_and(|it| it.state().freed_fragment);
+        let is_freed = object.is_freed_fragment();
         for part in stamp.windows(surface.extent.bytes) {
             let site = surface.site(&part, Call::CpuRead);
             let site = site.under(Circumstance::FreedFragment, is_freed);

@@ -17,7 +17,7 @@ use crate::groups::Groups;
 use crate::object::Object;
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::{Flaw, MemoryKind};
+use crate::signature::{Circumstance, Flaw, MemoryKind};
 
 /// Part of an object.
 type Side<'o> = (&'o Object, Range<u64>);
@@ -109,9 +109,11 @@ fn prepare<'o>(
     }
     let samples = content::covered_parts(run, first, &sides[0].1);
     let call = if sync { Call::Copy } else { Call::AsyncCopy };
+    let is_freed = first.is_freed_fragment();
     let transfer = |(ends, (object, part)): (Ends, Side<'o>)| {
+        let site = Site::new(call, object.memory_kind(), [ends[0].0, len], len);
         let overwrite = Overwrite {
-            site: Site::new(call, object.memory_kind(), [ends[0].0, len], len),
+            site: site.under(Circumstance::FreedFragment, is_freed),
             object,
             part,
             source_start,

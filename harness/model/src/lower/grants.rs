@@ -1,5 +1,7 @@
 //! `set-access`.
 
+use std::collections::BTreeSet;
+
 use hsa_stress_scenario::op::SetAccess;
 use hsa_stress_scenario::{Call, Check, Permission};
 
@@ -116,6 +118,34 @@ pub fn lose_track(run: &mut Run<impl Executor>, object: &mut Object, agents: &[A
             (extras.gpus, extras.maybe_others) = (Some(Vec::from_iter(owner)), true);
         }
         _ => {}
+    }
+}
+
+/// The same for every mapping that follows one of `ends` without a gap. `hsa_amd_agents_allow_access`
+/// takes no size, and `Runtime::VMemoryMapAllowAccess` takes all of these for one buffer.
+pub fn lose_track_after(
+    run: &mut Run<impl Executor>,
+    groups: &mut Groups,
+    mut ends: BTreeSet<u64>,
+    agents: &[AgentId],
+) {
+    if ends.is_empty() {
+        return;
+    }
+    let mut mappings = Vec::new();
+    for (group, it) in groups.0.iter().enumerate() {
+        for (member, object) in it.members.iter().enumerate() {
+            if let Object::Mapping(mapping) = object {
+                mappings.push((mapping.extent, group, member));
+            }
+        }
+    }
+    mappings.sort_by_key(|(extent, ..)| extent.address);
+    for (extent, group, member) in mappings {
+        if ends.contains(&extent.address) {
+            lose_track(run, &mut groups.0[group].members.to_mut()[member], agents);
+            ends.insert(extent.end());
+        }
     }
 }
 

@@ -75,7 +75,8 @@ fn create_one(
         true => site.under(Circumstance::Part, true),
         false => site.under(
             Circumstance::OddSize,
-            !range.bytes.is_multiple_of(crate::PAGE_BYTES),
+            block.kind != MemoryKind::VramFragment
+                && !range.bytes.is_multiple_of(crate::PAGE_BYTES),
         ),
     };
     let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can have an IPC handle");

@@ -3,6 +3,8 @@
 //! Whatever such a call makes is given back at once. It must leave its object, and every other, as
 //! it was.
 
+use std::collections::BTreeSet;
+
 use hsa_stress_scenario::op::{FreeVia, How, ImportVia};
 use hsa_stress_scenario::{Call, Check, Kind, Offset, Op, Role};
 
@@ -92,6 +94,7 @@ pub fn call(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
         .filter(|_| has_second)
         .cloned();
     let is_gone = groups.live(used).next().is_none();
+    let mut granted_ends = BTreeSet::new();
     for index in used.part.indices(groups.0[used.group].members.len()) {
         let mut object = groups.0[used.group].members[index].clone();
         if object.is_live() == is_gone || (has_second && other.is_none()) {
@@ -108,6 +111,9 @@ pub fn call(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
             continue;
         };
         let is_detached = has_worked && step.step.op.destroys() && site.call != Call::Release;
+        if has_worked && site.call == Call::AllowAccess && object.kind() == Kind::Mapping {
+            granted_ends.insert(object.extent().end());
+        }
         let group = &mut groups.0[used.group];
         match &mut object {
             // The two calls that end an import are all but the same, so one may stand for the other.
@@ -128,6 +134,7 @@ pub fn call(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
         group.members.to_mut()[index] = object;
     }
     drop(other);
+    grants::lose_track_after(run, groups, granted_ends, &step.agents);
     if let Op::Copy(_) = step.step.op {
         restamp(run, groups, step);
     }
@@ -161,8 +168,10 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
         Kind::Reservation if object.is_live() => {
             !matches!(op, Op::Map(_)) && (is_mapped || !is_alone)
         }
-        // The first mapping of a reservation has that one's address.
-        Kind::Mapping if object.is_live() => matches!(op, Op::Map(_)) && !is_alone,
+        // The first mapping of a reservation has that one's address, and a grant runs on into the next.
+        Kind::Mapping if object.is_live() => {
+            matches!(op, Op::Map(_) | Op::AllowAccess(_)) && !is_alone
+        }
         _ if object.is_live() => false,
         _ if !is_alone => true,
         Kind::HandleDescriptor | Kind::BlockDescriptor => is_reopened,

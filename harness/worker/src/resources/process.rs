@@ -170,6 +170,9 @@ impl<'a, 'w> Process<'a, 'w> {
 /// The shared mappings inside reservations, where the model has nothing mapped. Like any CPU
 /// mapping, each splits its reservation, and the allowance is told so.
 pub fn stale_mappings(thread: &Thread, state: &mut State) -> Vec<Extent> {
+    if !state.has_reservations() {
+        return Vec::new();
+    }
     let shared = thread.session.host.shared_mappings().into_iter();
     let reserved = shared.filter(|range| state.reservation_at(range.start).is_some());
     let stale = Vec::from_iter(reserved.flat_map(|range| state.mapped.gaps(range)));
