@@ -155,6 +155,7 @@ fn a_known_crash_that_only_a_control_meets_has_a_control_of_its_own() {
     let planted = Planted::around(Some("6.3.3"));
     let case = format!(
         "env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}
+        checks = ['status']
         steps = [{{ op = 'alloc', name = 'b', size = '4 MiB' }},
           {{ op = 'ipc-create', name = 'i', from = 'b' }}, {FAILED_GRANT}]"
     );

@@ -33,6 +33,26 @@ fn checks(control: &Outcome, found: Signature) -> bool {
     control.is_complete && !control.not_checked.contains_key(&found.check)
 }
 
+/// Whether a control's finding is a known crash or hang. One that depends on timing may show only
+/// there, so it gets controls of its own, each of which must run to a clean end.
+fn is_known_fatal(
+    finding: &Finding,
+    known: &InForce,
+    target: &Target,
+    trial: &Trial,
+    options: &TrialOptions,
+) -> bool {
+    let is_fatal = |it: &Finding| it.signature.check.is_fatal();
+    let vanishes_without = |suspect| {
+        let mut options = options.clone();
+        options.without.insert(suspect) && {
+            let control = run_trial(target, trial, &options);
+            control.is_complete && !control.findings.iter().any(is_fatal)
+        }
+    };
+    is_fatal(finding) && (known.best(finding)).is_some_and(|it| it.suspects().all(vanishes_without))
+}
+
 impl ControlRun {
     /// The control for the findings that are blamed on `suspect`. It leaves out no more than it must,
     /// since a finding would also vanish with any other circumstance that it needs.
@@ -55,18 +75,9 @@ impl ControlRun {
             };
             let suspects = known.suspects(outcome.findings.iter().filter(is_in_the_way));
             if suspects.is_subset(&options.without) {
-                // A known crash that depends on timing may show only here, and needs its own control.
-                let is_known_fatal = |finding: &Finding| {
-                    let vanishes_without = |suspect| {
-                        let mut options = options.clone();
-                        options.without.insert(suspect)
-                            && !run_trial(target, trial, &options).has(finding.signature)
-                    };
-                    finding.signature.check.is_fatal()
-                        && (known.best(finding))
-                            .is_some_and(|entry| entry.suspects().all(vanishes_without))
-                };
-                (outcome.findings).retain(|it| known.plain(it).is_none() && !is_known_fatal(it));
+                outcome.findings.retain(|it| {
+                    known.plain(it).is_none() && !is_known_fatal(it, known, target, trial, &options)
+                });
                 let without = options.without;
                 return Self { without, outcome };
             }
