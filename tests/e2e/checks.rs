@@ -117,6 +117,17 @@ fn allow_access_on_a_mapping_may_reach_those_that_follow() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_freed_address_may_go_to_a_lock() {
+    let text = "env = { HSA_USE_SVM = 0 }
+        steps = [{ op = 'alloc', name = 'pages', size = '4 KiB', via = 'system' },
+        { op = 'alloc', name = 'blocks', size = '4 KiB', agent = 'cpu', count = 8 },
+        { op = 'free', name = 'blocks' }, { op = 'lock', name = 'pages' }, { op = 'query', name = 'blocks' }]";
+    let outcome = outcome(text, &["--runtime=6.3.3"]);
+    assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
+}
+
+#[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn memory_that_a_stale_mapping_holds_is_one_finding_with_its_size_and_cause() {
     if has_left_archive("7.2.4") {

@@ -84,11 +84,17 @@ const DEFECTS: &[Defect] = &[
     ("failed-start-is-final", "7.2.4", "apu", "driver-errors/start[call=acquire-vm]"),
     ("refused-event-aborts", "6.4.3", "radeon", "driver-errors/start-persistent[call=create-event]"),
     ("failed-free-is-not-reported", "6.3.3", "radeon", "processes/fork-free"),
+    ("refused-memory-aborts", "7.2.4", "radeon", REFUSED_EVENT_PAGE),
+    ("refused-memory-aborts", "6.4.3", "radeon", "driver-errors/start-memory[nth=5]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
     { op = 'inject', call = 'free-memory-of-gpu', persistent = true },
     { op = 'free', name = 'a' }, { op = 'recover' }";
+
+const REFUSED_EVENT_PAGE: &str = "{ op = 'process', steps = [
+    { op = 'inject', call = 'alloc-memory-of-gpu', nth = 4, at-start = true },
+    { op = 'alloc', name = 'a', size = 4096 }] }";
 
 const STALE_IMPORT: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
     { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' },

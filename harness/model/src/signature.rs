@@ -99,6 +99,8 @@ keywords! {
         RefusedEvent = "refused-event",
         /// The call was made in a forked copy of a running runtime.
         Forked = "forked",
+        /// A fault at the start was aimed at the allocation or mapping of memory.
+        RefusedMemory = "refused-memory",
     }
 }
 
@@ -134,6 +136,7 @@ impl Circumstance {
             | Self::Part
             | Self::RuntimeThread
             | Self::RefusedEvent
+            | Self::RefusedMemory
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

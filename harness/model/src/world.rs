@@ -36,8 +36,9 @@ pub struct State {
     /// vmem mappings, which lie inside reservations.
     pub mapped: Ledger,
     handles: HashMap<u64, Uses>,
-    /// The buffers of imported blocks. Two imports may be given the same.
-    pub(crate) imports: Vec<Extent>,
+    /// The addresses that the runtime has given to memory that lives elsewhere: the buffers of
+    /// imports, and the pages of locks. Two may be given the same.
+    pub(crate) aliases: Vec<Extent>,
     /// Where a CPU mapping has left a reservation in several pieces.
     pub seams: BTreeSet<u64>,
     pub(crate) reserved_bytes: u64,
@@ -77,10 +78,15 @@ impl State {
         (address < below.extent.end()).then_some(below)
     }
 
-    /// Whether a live import shares a byte with `range`.
-    pub(crate) fn is_imported(&self, range: Extent) -> bool {
+    pub(crate) fn forget_alias(&mut self, alias: Extent) {
+        let place = self.aliases.iter().rposition(|&it| it == alias);
+        place.map(|place| self.aliases.swap_remove(place));
+    }
+
+    /// Whether a live import or lock shares a byte with `range`.
+    pub(crate) fn is_aliased(&self, range: Extent) -> bool {
         let overlaps = |it: &Extent| it.address < range.end() && range.address < it.end();
-        self.imports.iter().any(overlaps)
+        self.aliases.iter().any(overlaps)
     }
 
     /// Whether every call so far that could succeed did.

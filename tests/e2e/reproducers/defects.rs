@@ -179,6 +179,8 @@ const DEFECTS: &[Defect] = &[
     defect("refused-event-aborts", ("7.2.4", Some("6.4.3")), "crash/*/*/signal-6",
         &["{ op = 'process', steps = [{ op = 'inject', call = 'create-event', at-start = true },
             { op = 'alloc', name = 'a', size = 4096 }] }"]),
+    defect("refused-memory-aborts", ("6.4.3", None), "crash/hsa_init/*/*",
+        &["{ op = 'process', steps = [{ op = 'inject', call = 'map-memory-to-gpu', nth = 5, at-start = true }] }"]),
     defect("refused-queue-aborts", ("7.2.4", None), "crash/hsa_amd_memory_async_copy/*/*",
         &["{ op = 'process', steps = [{ op = 'inject', call = 'create-queue', persistent = true, at-start = true },
             { op = 'alloc', name = 'a', size = 4096 }] }"]),

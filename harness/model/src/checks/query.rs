@@ -93,7 +93,7 @@ fn view(run: &mut Run<impl Executor>, block: &Block) {
 /// Checks that an import is unknown once the call at `site` has given it back, unless another
 /// lies there.
 pub fn detached(run: &mut Run<impl Executor>, site: Site, buffer: Extent) {
-    if run.world.runs(Check::Query) && run.is_alone() && !run.state().is_imported(buffer) {
+    if run.world.runs(Check::Query) && run.is_alone() && !run.state().is_aliased(buffer) {
         ask(run, MemoryKind::Shared, buffer.address, &[Fact::Vacant]);
         let values = [Value::Address(buffer.address), NULL];
         let probe = Probe::Refused(Call::SetUserData, &values, "an import that is gone");
@@ -150,10 +150,14 @@ pub fn vacated(run: &mut Run<impl Executor>, address: u64, kind: MemoryKind) {
         }
         return;
     }
-    // Since the free, the address may have gone to another block, or to the rest of its page.
+    // Since the free, the address or the rest of its page may have gone to another object.
     let page = address / PAGE_BYTES * PAGE_BYTES;
     let just_freed = run.site.is_some_and(|site| site.arguments[0] == address);
-    if run.state().ledger.overlapping(page..address + 1).is_none() {
+    let state = run.state();
+    let is_taken = state.ledger.overlapping(page..address + 1).is_some()
+        || (!just_freed && state.is_aliased(Extent::new(address, 1)));
+    drop(state);
+    if !is_taken {
         let fact = if just_freed {
             Fact::Vacant
         } else {

@@ -6,16 +6,16 @@ use hsa_stress_scenario::{AgentKind, Call, Check, Status};
 
 use super::calls;
 use super::sizes::{out_of_bounds, part_of};
-use crate::Flow;
 use crate::action::Value::Address;
 use crate::action::{Executor, Probe, Site};
 use crate::allowance::Cost;
 use crate::checks::content::{self, Purpose};
 use crate::groups::Groups;
-use crate::object::{Block, Lock, Object};
+use crate::object::{Block, Extent, Lock, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
 use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::{Flow, PAGE_BYTES};
 
 /// The header asks for ordinary pages. libhsakmt took a pool's block too until 6.2.4, and has
 /// refused it on purpose since.
@@ -65,12 +65,21 @@ fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
         };
         run.charge(lock_cost(&part));
         forget_gpus(block);
-        block.extras_mut().locks.push(Lock { part, alias, gpus });
+        let lock = Lock { part, alias, gpus };
+        run.state().aliases.extend(own_pages(block, &lock));
+        block.extras_mut().locks.push(lock);
         if broken_rule.is_some() {
             // It pins pages that are not the block's, and that may go at any time.
             unlock(run, &Context::teardown(context.line), block);
         }
     }
+}
+
+/// The pages at which GPUs see a lock, unless they see it at the block's own address.
+fn own_pages(block: &Block, lock: &Lock) -> Option<Extent> {
+    let locked = block.extent.part(&lock.part);
+    let end = lock.alias.saturating_add(locked.bytes);
+    (lock.alias != locked.address).then(|| Extent::from(lock.alias / PAGE_BYTES * PAGE_BYTES..end))
 }
 
 fn site(call: Call, block: &Block, part: &Range<u64>) -> Site {
@@ -116,6 +125,9 @@ pub fn unlock(run: &mut Run<impl Executor>, context: &Context, block: &mut Block
     context.only_after = Some(lock.alias);
     if run.attempt(&context, site, &[Address(site.arguments[0])]) {
         run.refund(lock_cost(&lock.part));
+        if let Some(pages) = own_pages(block, &lock) {
+            run.state().forget_alias(pages);
+        }
     }
     forget_gpus(block);
 }

@@ -253,7 +253,7 @@ pub fn view(
     backing.state().aliases += 1;
     let extent = Extent::new(address, backing.bytes);
     let mut block = Block::new(extent, backing.memory, Via::Pool, Shared);
-    run.state().imports.push(buffer_of(&block, import));
+    run.state().aliases.push(buffer_of(&block, import));
     block.extras_mut().backing = Some(backing);
     block.extras_mut().import = Some(import);
     block
@@ -276,11 +276,9 @@ pub fn detach(run: &mut Run<impl Executor>, context: &Context, block: &mut Block
 /// Settles what an imported block cost.
 pub fn forget_view(run: &mut Run<impl Executor>, block: &mut Block) {
     run.note(Circumstance::AfterImport);
-    let buffer = block.extras().import.map(|import| buffer_of(block, import));
-    let mut state = run.state();
-    let place = state.imports.iter().rposition(|&it| Some(it) == buffer);
-    place.map(|place| state.imports.swap_remove(place));
-    drop(state);
+    if let Some(import) = block.extras().import {
+        run.state().forget_alias(buffer_of(block, import));
+    }
     if let Some(backing) = block.extras.take().and_then(|extras| extras.backing) {
         backing.state().aliases -= 1;
         run.drop_backing(backing);

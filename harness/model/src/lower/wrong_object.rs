@@ -161,7 +161,7 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
     let is_alone = run.is_alone();
     let mut state = run.state();
     let is_mapped = state.mapped.overlapping(old.range()).is_some();
-    let is_taken = state.ledger.overlapping(old.range()).is_some() || state.is_imported(old);
+    let is_taken = state.ledger.overlapping(old.range()).is_some() || state.is_aliased(old);
     match kind {
         // Some releases make it of the exporter's address.
         Kind::IpcHandle => is_taken || !is_followed,

@@ -143,8 +143,12 @@ impl<'h> Fault<'h> {
         let Some(((keys, line), hooks)) = fault.zip(hooks) else {
             return Ok(None);
         };
-        if fold(&keys.call) == "create-event" {
-            worker.board.record(Circumstance::RefusedEvent);
+        match &*fold(&keys.call) {
+            "create-event" => worker.board.record(Circumstance::RefusedEvent),
+            "alloc-memory-of-gpu" | "map-memory-to-gpu" => {
+                worker.board.record(Circumstance::RefusedMemory)
+            }
+            _ => {}
         }
         match hooks.inject(&keys.spec()) {
             true => Ok(Some(Self { hooks, line })),
