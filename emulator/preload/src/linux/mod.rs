@@ -32,8 +32,10 @@ const CANNOT_WRITE: i32 = 2;
 /// Ends the process at once, from any thread, with a message.
 pub fn exit(code: i32, message: &dyn Display) -> ! {
     complain(message);
-    // SAFETY: `_exit` runs none of the program's code.
-    unsafe { libc::_exit(code) }
+    // ThreadSanitizer intercepts `_exit`, and on some threads puts its own code in place of this one.
+    // SAFETY: the system call takes no pointer, and runs none of the program's code.
+    unsafe { libc::syscall(libc::SYS_exit_group, code) };
+    unreachable!("exit_group returned")
 }
 
 fn complain(message: &dyn Display) {
