@@ -86,6 +86,7 @@ const DEFECTS: &[Defect] = &[
     ("failed-free-is-not-reported", "6.3.3", "radeon", "processes/fork-free"),
     ("refused-memory-aborts", "7.2.4", "radeon", REFUSED_EVENT_PAGE),
     ("refused-memory-aborts", "6.4.3", "radeon", "driver-errors/start-memory[nth=5]"),
+    ("failed-start-is-final", "5.2.3", "radeon", "driver-errors/start-persistent[call=alloc-memory-of-gpu]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
