@@ -244,6 +244,22 @@ fn each_defect_has_a_program_that_fails_only_where_it_is() {
     }
 }
 
+/// The runtime's own thread aborts, so a program that does not wait for it may end first.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_program_waits_for_a_call_that_may_be_refused() {
+    let is_prefetch = |it: &&Defect| it.id == "refused-prefetch-aborts";
+    let defect = DEFECTS.iter().find(is_prefetch).unwrap();
+    if has_left_archive(defect.bad) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", defect.scenario());
+    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--runtime", defect.bad]);
+    let program = repro.arg("--time=3s").exits(0).stdout;
+    assert!(program.contains("\n    await_signal();"), "{program}");
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn the_race_has_a_program_that_fails() {

@@ -290,7 +290,12 @@ impl Executor for Printer<'_> {
                 format!("{is_mapped} = {call} == HSA_STATUS_SUCCESS;")
             }
             None if !is_certain && values.contains(&Value::Signal) => {
-                format!("if ({call}) hsa_signal_store_relaxed(done, 0);")
+                // The model takes this call for refused, and so will not wait for what it may start.
+                let wait = match status != Status::SUCCESS && site.bytes > 0 {
+                    true => "\nawait_signal();",
+                    false => "",
+                };
+                format!("if ({call}) hsa_signal_store_relaxed(done, 0);{wait}")
             }
             _ => format!("{call};"),
         };
