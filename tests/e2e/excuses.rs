@@ -302,6 +302,27 @@ fn a_known_leak_within_another_objects_allowance_is_still_known() {
     }
 }
 
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_defect_is_known_by_its_rarer_findings_too() {
+    let fill_where_an_import_was = "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'export', name = 'fd', from = 'a' },
+        { op = 'import', name = 'view', from = 'fd' }, { op = 'free', name = 'view' },
+        { op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'fill', name = 'r', value = 0, expect = 'any' }";
+    let many_kept = "{ op = 'alloc', name = 'a', size = '8 KiB', agent = 'cpu', count = 200 }, { op = 'reinit', keep = true }";
+    if has_left_archive("6.4.3") {
+        return;
+    }
+    for (steps, end) in [
+        (fill_where_an_import_was, "/signal-11"),
+        (many_kept, "/heap"),
+    ] {
+        let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime=6.4.3"]);
+        let mut signatures = outcome.findings.iter().map(|it| it.signature.to_string());
+        assert!(signatures.any(|it| it.ends_with(end)), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
 /// The block's allowance hides the padding until the block is freed. Each reservation leaves a page less
 /// than it may, which is room for a leak of one page.
 #[test]

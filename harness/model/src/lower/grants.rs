@@ -117,8 +117,12 @@ pub fn lose_track(run: &mut Run<impl Executor>, object: &mut Object, agents: &[A
             extras.locks.iter_mut().for_each(|lock| lock.gpus.clear());
             (extras.gpus, extras.maybe_others) = (Some(Vec::from_iter(owner)), true);
         }
-        _ => {}
+        _ => return,
     }
+    let line = run.position.line;
+    run.not_checked(Check::Access, || {
+        format!("after line {line}, it is not defined who may reach some memory")
+    });
 }
 
 /// The same for every mapping that follows one of `ends` without a gap. `hsa_amd_agents_allow_access`
