@@ -309,10 +309,14 @@ fn a_defect_is_known_by_its_rarer_findings_too() {
         { op = 'import', name = 'view', from = 'fd' }, { op = 'free', name = 'view' },
         { op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'fill', name = 'r', value = 0, expect = 'any' }";
     let many_kept = "{ op = 'alloc', name = 'a', size = '8 KiB', agent = 'cpu', count = 200 }, { op = 'reinit', keep = true }";
+    let failed_grant = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'inject', call = 'prime-fd-to-handle' },
+        { op = 'allow-access', name = 'm', agents = 'gpu', expect = 'any' }";
     if has_left_archive("6.4.3") {
         return;
     }
     for (steps, end) in [
+        (failed_grant, "/signal-6"),
         (fill_where_an_import_was, "/signal-11"),
         (many_kept, "/heap"),
     ] {
@@ -320,6 +324,19 @@ fn a_defect_is_known_by_its_rarer_findings_too() {
         let mut signatures = outcome.findings.iter().map(|it| it.signature.to_string());
         assert!(signatures.any(|it| it.ends_with(end)), "{outcome:?}");
         assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+/// Only a second start aborts for want of debug firmware.
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_first_start_that_aborts_is_not_laid_at_the_firmware() {
+    let steps = "steps = [{ op = 'process', steps = [
+        { op = 'inject', call = 'create-event', persistent = true, at-start = true }] }]";
+    if !has_left_archive("6.4.3") {
+        let outcome = outcome(steps, &["--runtime=6.4.3", "--device=emulated:apu"]);
+        let excuse = format!("{:?}", outcome.findings[0].excuse);
+        assert!(excuse.contains("refused-event-aborts"), "{outcome:?}");
     }
 }
 

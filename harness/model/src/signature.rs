@@ -160,7 +160,7 @@ impl Circumstance {
     pub fn of_fault_in(call: Call) -> Option<Self> {
         match call {
             Call::Map => Some(Self::FailedMap),
-            Call::SetAccess => Some(Self::FailedGrant),
+            Call::SetAccess | Call::AllowAccess => Some(Self::FailedGrant),
             Call::Init => Some(Self::FailedStart),
             Call::AsyncCopy => Some(Self::FailedCopy),
             _ => call.gives_back().then_some(Self::FailedReturn),

@@ -20,8 +20,9 @@ pub fn allow_access(run: &mut Run<impl Executor>, step: &Planned, block: &mut Bl
     if run.attempt(&step.context, site, &values) {
         let named = run.world.only_gpus(agents);
         gpus.extend(named.iter().filter(|&&gpu| Some(gpu) != owner));
-        let can_reach = |&agent: &usize| run.world.machine.can_reach(agent, block.memory());
-        if named.len() < agents.len() && agents.iter().all(can_reach) {
+        // Behind a small BAR, the call may accept a CPU that can never reach the block.
+        let mut cpus = agents.iter().filter(|agent| !named.contains(agent));
+        if cpus.any(|&cpu| run.world.machine.can_reach(cpu, block.memory())) {
             access::cpu_reaches(run, site, block);
         }
     } else if step.context.may_succeed() {

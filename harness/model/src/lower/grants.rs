@@ -120,9 +120,11 @@ pub fn lose_track(run: &mut Run<impl Executor>, object: &mut Object, agents: &[A
         _ => return,
     }
     let line = run.position.line;
-    run.not_checked(Check::Access, || {
-        format!("after line {line}, it is not defined who may reach some memory")
-    });
+    for check in [Check::Query, Check::Access] {
+        run.not_checked(check, || {
+            format!("after line {line}, it is not defined who may reach some memory")
+        });
+    }
 }
 
 /// The same for every mapping that follows one of `ends` without a gap. `hsa_amd_agents_allow_access`

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_stress_scenario::op::{End, Processes};
-use hsa_stress_scenario::{Call, Check, fault_at_start};
+use hsa_stress_scenario::{Call, Check};
 
 use super::lifecycle;
 use crate::Flow;
@@ -61,9 +61,6 @@ pub fn start(
     let is_in_turns = run.world.without.contains(&Circumstance::Processes);
     if how.count > 1 {
         run.note(Circumstance::Processes);
-    }
-    if fault_at_start(step.step.op.body()).is_some() && run.executor.lacks_debug_firmware() {
-        run.note(Circumstance::NoDebugFirmware);
     }
     for together in children.chunks(if is_in_turns { 1 } else { children.len() }) {
         for ended in run.executor.processes(step, together.to_vec())? {

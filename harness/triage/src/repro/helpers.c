@@ -26,7 +26,7 @@ static _Atomic int in_blamed_call;
 #include <stdlib.h>
 /* Every call goes through dlsym, since a library that the program is linked to cannot be unloaded. */
 #define RUNTIME (getenv("HSA_RUNTIME_LIBRARY") ?: "libhsa-runtime64.so.1")
-#define HSA(name) ((__typeof__(name) *)dlsym(runtime, #name))
+#define HSA(name) ({ __typeof__(name) *found_ = dlsym(runtime, #name); poison_stack(); found_; })
 static void *runtime;
 static void load_runtime(void) { SETUP(!(runtime = dlopen(RUNTIME, RTLD_NOW))); }
 static void reload_runtime(void) {

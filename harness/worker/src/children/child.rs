@@ -186,6 +186,9 @@ fn start(
         board.record(Circumstance::FailedStart);
         if started.is_err() {
             hooks.disarm();
+            if resources::lacks_debug_firmware() {
+                board.record(Circumstance::NoDebugFirmware);
+            }
             (started, cause) = init();
         }
     }
