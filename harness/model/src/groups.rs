@@ -105,11 +105,17 @@ impl Groups<'_> {
         }
     }
 
-    /// Takes the live members of the groups in `divided`, and gives them to threads in turn.
-    pub fn partition(&mut self, divided: &[GroupId], threads: usize) -> Vec<Share> {
+    /// Takes the live members of some groups, and gives each group's to the thread that goes with it, or
+    /// else to the threads in turn.
+    pub fn partition(
+        &mut self,
+        divided: impl IntoIterator<Item = (GroupId, Option<u32>)>,
+        threads: usize,
+    ) -> Vec<Share> {
         let mut shares = vec![Vec::new(); threads];
-        for &id in divided {
-            for (object, thread) in self.0[id].drain().zip((0..threads).cycle()) {
+        for (id, taker) in divided {
+            let takers = taker.map_or(0..threads, |it| it as usize..it as usize + 1);
+            for (object, thread) in self.0[id].drain().zip(takers.cycle()) {
                 shares[thread].push((id, object, self.0[id].line));
             }
         }
@@ -162,7 +168,7 @@ mod tests {
             groups.0[0].push(Object::Reservation(Extent::new(address, 1)), 1);
             groups.0[1].push(Object::Reservation(Extent::new(address, 1)), 2);
         }
-        let shares = groups.partition(&[0], 3).into_iter();
+        let shares = groups.partition([(0, None)], 3).into_iter();
         let threads = Vec::from_iter(shares.map(|share| groups.for_thread(share)));
         let sizes = threads.iter().map(|own| (own.0[0].live, own.0[1].live));
         assert_eq!(Vec::from_iter(sizes), [(3, 7), (2, 7), (2, 7)]);

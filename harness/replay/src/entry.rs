@@ -1,5 +1,7 @@
 //! One call of an application, whichever form of trace it came from.
 
+use std::path::PathBuf;
+
 use hsa_stress_scenario::op::{FreeVia, ImportVia};
 use hsa_stress_scenario::{AgentRef, Grain, Permission, Status, Via};
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,29 @@ pub struct Entry {
     pub identity: Option<Identity>,
 }
 
+/// A line that the recorder wrote: a call's beginning, its end, or both.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    pub process: u32,
+    pub thread: u64,
+    pub call: Option<Request>,
+    pub status: Option<Status>,
+    #[serde(default)]
+    pub result: u64,
+    pub identity: Option<Identity>,
+    /// Only `emulate --check` asks for it.
+    pub origin: Option<Origin>,
+}
+
+/// The function that a program called, and from where.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct Origin {
+    pub function: String,
+    /// A file, and an address in it.
+    pub caller: Option<(PathBuf, u64)>,
+}
+
 /// What tells an IPC handle or a dmabuf from others, in every process.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity(String);
@@ -36,6 +61,9 @@ pub enum Ending {
     /// The program ended inside the call.
     Never,
 }
+
+/// How a request fails for want of memory: it is above what is free, or above the pool's size.
+pub const OUT_OF_MEMORY: [Status; 2] = [Status::OUT_OF_RESOURCES, Status::INVALID_ALLOCATION];
 
 impl Ending {
     pub fn is_failure(self) -> bool {

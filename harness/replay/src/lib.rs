@@ -10,6 +10,7 @@ mod objects;
 pub mod processes;
 pub mod spool;
 mod stream;
+pub mod threads;
 pub mod translate;
 
 pub use self::objects::Naming;

@@ -28,6 +28,8 @@ pub enum Note {
     Reordered,
     Divided,
     LostInDivision,
+    Threads,
+    MovedToMainThread,
     StillLive,
 }
 
@@ -120,6 +122,16 @@ impl Note {
                 "call",
                 "calls",
                 "whose objects ended up in different processes: left out",
+            ],
+            Self::Threads => [
+                "run of calls",
+                "runs of calls",
+                "on other threads: replayed as `parallel`, with leaks looked for only between such steps",
+            ],
+            Self::MovedToMainThread => [
+                "call",
+                "calls",
+                "of another thread that failed or restarted the runtime: made by the main thread",
             ],
             Self::ReusedAddress => [
                 "address",

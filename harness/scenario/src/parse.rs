@@ -123,20 +123,15 @@ impl<'i> Document<'i> {
         };
         let (word_span, typed) = (word.span(), read::<String>(word, &[])?);
         let word = fold(&typed);
-        let expect = keys
-            .remove("expect")
-            .map(|value| read(value, &[]))
-            .transpose()?;
-        let max_latency = keys
-            .remove("max-latency")
-            .map(|value| read(value, &[]))
-            .transpose()?;
+        let expect = take(&mut keys, "expect")?;
+        let max_latency = take(&mut keys, "max-latency")?;
+        let thread = take(&mut keys, "thread")?;
         let has_body = Op::WITH_BODY.contains(&word.as_ref());
         let body = has_body.then(|| keys.remove("steps")).flatten();
         keys.get_mut("size").map(fold_inner_keys).transpose()?;
 
         let keys = ValueDeserializer::from(Spanned::new(span.clone(), DeValue::Table(keys)));
-        let shared = &["expect", "max-latency", "steps"][..2 + usize::from(has_body)];
+        let shared = &["expect", "max-latency", "thread", "steps"][..3 + usize::from(has_body)];
         let mut op = Op::read(&word, keys)
             .ok_or_else(|| Problem::new(word_span, UnknownWord::new("op", &typed, Op::WORDS)))?
             .map_err(|error| Problem::from_toml(&error, span.clone(), shared))?;
@@ -147,6 +142,7 @@ impl<'i> Document<'i> {
             op,
             expect,
             max_latency,
+            thread,
             at: self.locate(span),
         })
     }
@@ -173,6 +169,11 @@ fn read<'i, T: Deserialize<'i>>(value: Value<'i>, also_valid: &[&str]) -> Result
     let span = value.span();
     T::deserialize(ValueDeserializer::from(value))
         .map_err(|error| Problem::from_toml(&error, span, also_valid))
+}
+
+/// Reads a key that any step may have, and removes it.
+fn take<'i, T: Deserialize<'i>>(keys: &mut DeTable<'i>, key: &str) -> Result<Option<T>, Problem> {
+    keys.remove(key).map(|value| read(value, &[])).transpose()
 }
 
 /// Puts a table's keys in lower case, with `-` for `_`.

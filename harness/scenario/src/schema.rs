@@ -20,6 +20,7 @@ pub fn schema() -> String {
         op["description"] = description.into();
         op["properties"]["expect"] = json!(expect);
         op["properties"]["max-latency"] = json!(latency);
+        op["properties"]["thread"] = json!({ "type": "integer", "minimum": 0 });
         op["properties"]
             .as_object_mut()
             .into_iter()

@@ -108,6 +108,11 @@ impl<'s> Scope<'s> {
                 op if let Some(processes) = op.processes() => {
                     self.of_child(processes.start).steps(op.body(), success)?
                 }
+                Op::Parallel(keys) if keys.assigns_threads() => {
+                    each_has_its_own(&keys.steps)?;
+                    self.steps(&keys.steps, success)?;
+                    self.forget_members(&keys.steps);
+                }
                 Op::Parallel(keys) => {
                     if keys.width() > 1 {
                         self.shared(&keys.steps)?;
@@ -370,6 +375,33 @@ impl<'s> Scope<'s> {
         }
         Ok(())
     }
+}
+
+/// Where each step has a thread, a group that one thread changes or adds to is that thread's alone.
+fn each_has_its_own(body: &[Step]) -> Result<(), Problem> {
+    let all = body.iter().flat_map(|outer| {
+        walk(std::slice::from_ref(outer)).map(|step| (step, outer.thread.unwrap_or(0)))
+    });
+    let all = Vec::from_iter(all);
+    let mut owners = HashMap::new();
+    for &(step, thread) in &all {
+        for name in step.op.changed_names() {
+            owners.entry(name).or_insert(thread);
+        }
+    }
+    for (step, thread) in all {
+        let mut owned = step
+            .op
+            .names()
+            .filter_map(|name| owners.get_key_value(name));
+        if let Some((name, owner)) = owned.find(|&(_, &owner)| owner != thread) {
+            let why = format!(
+                "thread {owner} changes `{name}`, so thread {thread} can use it only in a later `parallel`"
+            );
+            return Err(Problem::new(step.at.span.clone(), why));
+        }
+    }
+    Ok(())
 }
 
 fn undefined(what: String) -> String {

@@ -18,6 +18,8 @@ pub struct Step {
     pub expect: Option<Expect>,
     /// How long each of its calls may take. Steps inside it inherit this.
     pub max_latency: Option<Time>,
+    /// Directly inside a `parallel`: the only thread that runs it, from 0.
+    pub thread: Option<u32>,
     /// Where it stands in its file.
     #[serde(skip)]
     pub at: Location,
@@ -40,12 +42,20 @@ impl Step {
     }
 }
 
+impl Parallel {
+    /// Whether each step has a thread of its own. Otherwise every thread runs them all.
+    pub fn assigns_threads(&self) -> bool {
+        self.steps.iter().any(|step| step.thread.is_some())
+    }
+}
+
 impl From<Op> for Step {
     fn from(op: Op) -> Self {
         Self {
             op,
             expect: None,
             max_latency: None,
+            thread: None,
             at: Location::default(),
         }
     }
@@ -100,6 +110,12 @@ impl Op {
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         let used = self.row().operands.into_iter().flatten();
         used.map(|used| &used.objects.name).chain(self.makes())
+    }
+
+    /// The names whose groups the operation changes or adds to.
+    pub fn changed_names(&self) -> impl Iterator<Item = &Name> {
+        let changed = self.row().exclusive_operand();
+        (changed.map(|it| &it.objects.name).into_iter()).chain(self.makes())
     }
 
     /// Whether the operation ends the life of the objects that it uses.

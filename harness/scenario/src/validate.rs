@@ -28,6 +28,8 @@ struct Inside {
     expects: bool,
     /// Whether it is the first step of a spawned process.
     is_first: bool,
+    /// The threads of the `parallel` that it is directly inside, if any step there has `thread`.
+    assigned_threads: Option<u32>,
     /// How many more threads its process and that one's descendants may have at once.
     room: u32,
 }
@@ -42,6 +44,10 @@ fn steps(list: &[Step], mut inside: Inside) -> Result<(), Problem> {
             fork: inside.fork || processes.is_some_and(|it| it.start == Start::Fork),
             expects: inside.expects || step.expect.is_some(),
             is_first: processes.is_some_and(|it| it.start == Start::Spawn),
+            assigned_threads: match &step.op {
+                Op::Parallel(keys) if keys.assigns_threads() => keys.threads,
+                _ => None,
+            },
             room: processes.map_or(inside.room, |it| inside.room / it.count - 1),
         };
         steps(step.op.body(), inner)?;
@@ -73,6 +79,16 @@ fn rules(step: &Step, inside: Inside) -> Result<(), String> {
         step.expect.as_ref().is_none_or(|list| !list.is_empty()),
         "`expect` is empty",
     )?;
+    match (step.thread, inside.assigned_threads) {
+        (Some(_), None) => {
+            Err("`thread` is for a step directly inside `parallel` with `threads`".into())
+        }
+        (None, Some(_)) => Err("give `thread` to every step of this `parallel`, or to none".into()),
+        (Some(thread), Some(all)) if thread >= all => Err(format!(
+            "`thread` counts from 0, so it must be below the {all} of `threads`"
+        )),
+        _ => Ok(()),
+    }?;
     let row = step.op.row();
     require(
         !(row.has_no_status && step.must_fail()),

@@ -117,18 +117,20 @@ impl Trace {
             return Err(Cause::Empty(translator.finish().into_sentences()));
         }
         let calls = calls.finish().map_err(Cause::TempFile)?;
-        let nested = match has_processes && count <= Nested::MAX_CALLS {
-            true => Nested::new(&calls, threaded, notes).map_err(Cause::TempFile)?,
+        // A recording of version 1 gives the steps that it always gave.
+        let nests = has_processes || (threaded && is_version_2);
+        let nested = match nests && count <= Nested::MAX_CALLS {
+            true => Nested::new(&calls, notes).map_err(Cause::TempFile)?,
             false => None,
         };
         let (nested, notes) = nested.unzip();
         let mut notes = notes.unwrap_or_else(|| translator.finish());
-        if has_processes && nested.is_none() {
-            notes.push("the steps do not fit in a scenario file, so no `process` step is made");
+        if nests && nested.is_none() {
+            notes.push("the steps do not fit in a scenario file, so no `process` or `parallel` step is made");
         }
         let ipc_mode = ipc_mode.filter(|_| outline.needs.contains(&Need::Ipc));
         let env = ipc_mode.map(|mode| (Tuning::EnableIpcModeLegacy, TuningValue(mode)));
-        if threaded {
+        if threaded && nested.is_none() {
             notes.push(
                 "the calls of several threads are replayed on one, in the order they took effect",
             );
@@ -214,7 +216,7 @@ impl Trace {
 
     /// A trial that streams the trace. Its scenario is only an outline, which tells what the
     /// trace needs of a machine; a worker runs the stream in place of its steps. With nested
-    /// processes, it is the scenario that `import` prints.
+    /// processes or threads, it is the scenario that `import` prints.
     pub fn into_trial(self, name: impl Into<String>) -> Result<Trial, TraceError> {
         let (path, file) = (self.path.clone(), self.path.display().to_string());
         let mut source = Source {

@@ -15,7 +15,7 @@ pub(super) struct Printer {
     pub text: String,
     names_threads: bool,
     threads: HashMap<u64, u32>,
-    /// How many `process` steps are open.
+    /// How many `process` and `parallel` steps are open.
     depth: usize,
 }
 
@@ -44,6 +44,12 @@ impl Printer {
                 let number = process + 1;
                 self.write(format_args!(
                     r#"{{ op = "process", {end}steps = [ # {part}process {number}"#
+                ));
+                self.depth += 1;
+            }
+            Line::OpenThreads(threads) => {
+                self.write(format_args!(
+                    r#"{{ op = "parallel", threads = {threads}, steps = ["#
                 ));
                 self.depth += 1;
             }

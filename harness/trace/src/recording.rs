@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::BufRead;
 
-use hsa_stress_replay::entry::{Ending, Entry, Identity, Request};
+use hsa_stress_replay::entry::{Ending, Entry, Record, Request};
 use hsa_stress_replay::notes::{Note, Notes};
 use hsa_stress_scenario::Status;
 use serde::Deserialize;
@@ -20,19 +20,6 @@ pub const RECORDING_HEADER: &str = "{\"hsa-stress-recording\":2}\n";
 struct Header {
     #[serde(rename = "hsa-stress-recording")]
     version: u64,
-}
-
-/// A call's beginning, its end, or both.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Record {
-    process: u32,
-    thread: u64,
-    call: Option<Request>,
-    status: Option<Status>,
-    #[serde(default)]
-    result: u64,
-    identity: Option<Identity>,
 }
 
 /// Numbers a recording's processes from 0, in order of appearance.

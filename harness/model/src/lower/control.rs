@@ -1,6 +1,7 @@
 //! Steps that hold other steps: `repeat`, `parallel` and `random`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::slice;
 
 use hsa_stress_scenario::op::{Random, Repeat};
 use hsa_stress_scenario::{Kind, Role, Step, Workload};
@@ -83,22 +84,29 @@ pub fn parallel<E: Executor>(
     step: &Planned,
     threads: u32,
 ) -> Flow {
-    let mut divided = BTreeSet::new();
-    step.visit(&mut |inner| {
-        // Attaching changes a block, of which it makes a handle, and not a handle.
-        let is_ipc = |id: usize| groups.0[id].kind() == Some(Kind::IpcHandle);
-        let changes = |&(id, role): &(_, Role)| {
-            role == Role::Destroys || (role.is_exclusive() && !is_ipc(id))
-        };
-        divided.extend(inner.used_groups().filter(changes).map(|(id, _)| id));
-        divided.extend(inner.made_group());
-    });
-    let divided = &Vec::from_iter(divided);
+    // The groups that threads change, each with the thread that takes all of it, if one does.
+    let mut takers = BTreeMap::new();
+    for outer in &step.body {
+        outer.visit(&mut |inner| {
+            // Attaching changes a block, of which it makes a handle, and not a handle.
+            let is_ipc = |id: usize| groups.0[id].kind() == Some(Kind::IpcHandle);
+            let changes = |&(id, role): &(_, Role)| {
+                role == Role::Destroys || (role.is_exclusive() && !is_ipc(id))
+            };
+            let changed = inner.used_groups().filter(changes).map(|(id, _)| id);
+            takers.extend(
+                changed
+                    .chain(inner.made_group())
+                    .map(|id| (id, outer.step.thread)),
+            );
+        });
+    }
+    let divided = &Vec::from_iter(takers.keys().copied());
 
     if threads > 1 {
         run.note(Circumstance::Threads);
     }
-    let shares = groups.partition(divided, threads as usize);
+    let shares = groups.partition(takers, threads as usize);
     let (world, shared, position, spawned) = (run.world, &*groups, run.position, run.spawned);
     run.spawned += u64::from(threads);
     let job = |(thread, share)| {
@@ -109,12 +117,14 @@ pub fn parallel<E: Executor>(
             (run.position, run.spawned) = (position, number << 24);
             run.set_alone(threads == 1);
             let mut own = shared.for_thread(share);
-            let body = if world.is_stopping() {
-                &[]
-            } else {
-                &step.body[..]
-            };
-            let done = super::steps(&mut run, &mut own, body).inspect_err(|_| world.stop());
+            let body = step
+                .body
+                .iter()
+                .filter(|it| it.step.thread.is_none_or(|own| own == thread));
+            let mut body = body.take(if world.is_stopping() { 0 } else { usize::MAX });
+            let done =
+                body.try_for_each(|it| super::steps(&mut run, &mut own, slice::from_ref(it)));
+            let done = done.inspect_err(|_| world.stop());
             done.map(|()| (own.leftovers(divided), run.vacated))
         }
     };

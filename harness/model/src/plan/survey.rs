@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use hsa_stress_scenario::{
-    AgentKind, Effect, ExportFlag, Kind, Made, Need, Op, Part, Row, Scenario, Sizes, Via,
+    AgentKind, Effect, ExportFlag, Kind, Made, Need, Op, Part, Row, Scenario, Sizes, Tuning,
+    TuningValue, Via,
 };
 
-use super::{Demand, GroupId, Planned, copy_kernel};
+use super::kernels::copy_kernel;
+use super::{Demand, GroupId, Planned};
 use crate::machine::{AgentId, Machine, MemoryId, Place};
 
 /// What is known of a group.
@@ -14,7 +16,7 @@ use crate::machine::{AgentId, Machine, MemoryId, Place};
 struct Held {
     kind: Kind,
     place: Place,
-    /// Whether a GPU has it mapped.
+    /// Whether a GPU has had it mapped. A freed fragment stays so, in its cached block.
     on_gpu: bool,
     /// Whether its members lie in other places too.
     is_spread: bool,
@@ -25,8 +27,9 @@ struct Held {
 
 impl Held {
     fn is_filled_by_gpu(&self) -> bool {
-        use Kind::{Block, Mapping, Pages, View};
-        self.on_gpu && matches!(self.kind, Block | Pages | View | Mapping)
+        use Kind::{Block, Handle, Mapping, Pages, View};
+        // ROCr takes the value of a vmem handle for an address.
+        self.on_gpu && matches!(self.kind, Block | Pages | View | Mapping | Handle)
     }
 }
 
@@ -54,6 +57,10 @@ impl Demand {
         plan.iter().for_each(|step| survey.step(step));
         if scenario.allows_undefined() {
             survey.need(Need::Disruptive, "it makes undefined calls");
+        }
+        let is_off = |tuning| scenario.env.get(&tuning) == Some(&TuningValue(0));
+        if is_off(Tuning::EnableSdma) || is_off(Tuning::ForceSdmaSize) {
+            survey.need(Need::KernelDispatch, "its `env` has ROCr copy by kernels");
         }
         survey.demand
     }
@@ -141,7 +148,6 @@ impl Survey<'_> {
                 let share = (held.total_bytes / held.objects.max(1)).saturating_mul(objects);
                 held.total_bytes = held.total_bytes.saturating_sub(share);
                 held.objects -= objects;
-                held.on_gpu &= used.part != Part::All || !planned.context.must_succeed();
                 let memory = held.place.memory;
                 *self.held(memory) = self.held(memory).saturating_sub(share);
             }
@@ -167,7 +173,10 @@ impl Survey<'_> {
             (Op::Repeat(keys), ..) => self.many(&planned.body, keys.times.unwrap_or(1), false),
             (Op::Parallel(keys), ..) => {
                 self.demand.threads = self.demand.threads.max(keys.width());
-                self.many(&planned.body, keys.width().into(), true);
+                match keys.assigns_threads() {
+                    true => planned.body.iter().for_each(|inner| self.step(inner)),
+                    false => self.many(&planned.body, keys.width().into(), true),
+                }
             }
             _ => planned.body.iter().for_each(|inner| self.step(inner)),
         }
@@ -245,6 +254,13 @@ impl Survey<'_> {
             (Op::Fill(_), [Some(held), _])
                 if held.is_filled_by_gpu() && planned.context.may_succeed() =>
             {
+                if held.kind == Kind::Handle {
+                    self.need(Need::Disruptive, "a fill of a handle can make a GPU fault");
+                }
+                // The host's regions are mapped to every GPU, and ROCr takes the first.
+                let is_shared = held.place.via == Via::Region || held.is_spread;
+                let filler = first(AgentKind::Gpu).filter(|_| is_shared);
+                self.demand.gpus.extend(filler);
                 Some("ROCr fills memory that a GPU has mapped by a kernel")
             }
             (Op::Copy(keys), [Some(from), Some(to)]) => {

@@ -46,6 +46,8 @@ pub enum Line {
         /// Whether it holds only some imports of that process, and the calls on them.
         is_part: bool,
     },
+    /// Opens a `parallel` step of this many threads.
+    OpenThreads(usize),
     /// Closes the innermost one.
     Close,
 }

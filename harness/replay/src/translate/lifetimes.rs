@@ -4,12 +4,9 @@ use hsa_stress_scenario::{Kind, Name, Op, Size, Status, Step, op};
 
 use super::Translator;
 use super::operand::Operand;
-use crate::entry::Ending;
+use crate::entry::{Ending, OUT_OF_MEMORY};
 use crate::notes::Note;
 use crate::objects::Object;
-
-/// How a request fails for want of memory: it is above what is free, or above the pool's size.
-const OUT_OF_MEMORY: [Status; 2] = [Status::OUT_OF_RESOURCES, Status::INVALID_ALLOCATION];
 
 /// The address in the table of an object whose call failed or never returned.
 pub(super) const NULL: u64 = 0;

@@ -77,3 +77,23 @@ fn a_wrong_object_needs_expect_and_an_undefined_call_needs_leave() {
     refused(&text, "allow-undefined");
     meaning(&format!("allow-undefined = true\n{text}"));
 }
+
+#[test]
+fn a_step_may_have_a_thread_of_its_own() {
+    let parallel = |body: &[&str]| {
+        let body = body.join(", ");
+        steps(&[
+            ALLOC,
+            &format!("{{ op = 'parallel', threads = 2, steps = [{body}] }}"),
+        ])
+    };
+    let [read_0, read_1, read_2] =
+        [0, 1, 2].map(|it| format!("{{ op = 'verify', name = 'a', thread = {it} }}"));
+    let free_1 = "{ op = 'free', name = 'a', thread = 1 }";
+    meaning(&parallel(&[&read_0, &read_1]));
+    meaning(&parallel(&[&read_1, free_1]));
+    refused(&parallel(&[&read_0, free_1]), "thread 1 changes `a`");
+    refused(&parallel(&[&read_2]), "below the 2 of `threads`");
+    refused(&parallel(&[&read_0, FREE]), "or to none");
+    refused(&steps(&[ALLOC, &read_0]), "directly inside `parallel`");
+}

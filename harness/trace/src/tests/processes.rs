@@ -1,4 +1,4 @@
-//! Recordings of several processes, and of calls in any order.
+//! Recordings of several processes or threads, and of calls in any order.
 
 use std::collections::{HashMap, HashSet};
 
@@ -54,6 +54,12 @@ fn recording(count: u32, lines: &[&[(u32, String)]]) -> String {
     RECORDING_HEADER.to_owned() + &String::from_iter(starts.chain(lines.concat()).map(line))
 }
 
+/// A recording of one process, in which the numbers of `lines` are threads.
+fn threaded(lines: &[&[(u32, String)]]) -> String {
+    let line = |(id, rest)| format!("{{\"process\":0,\"thread\":{id},{rest}}}\n");
+    recording(1, &[]) + &String::from_iter(lines.concat().into_iter().map(line))
+}
+
 fn parse(text: &str) -> Vec<Step> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
@@ -67,7 +73,8 @@ fn parse(text: &str) -> Vec<Step> {
 fn shape(steps: &[Step]) -> String {
     let word = |step: &Step| match step.op.processes() {
         Some(how) => format!("{}[{}]", how.end, shape(step.op.body())),
-        None => step.op.word().to_owned(),
+        None if let Op::Parallel(keys) = &step.op => format!("threads[{}]", shape(&keys.steps)),
+        None => step.thread.map_or(String::new(), |it| format!("{it}:")) + step.op.word(),
     };
     Vec::from_iter(steps.iter().map(word)).join(" ")
 }
@@ -241,6 +248,38 @@ fn assert_blocks_outlive_attaches(steps: &[Step]) {
     }
 }
 
+#[test]
+fn threads_run_together_until_one_needs_what_another_did() {
+    for (lines, expected) in [
+        (
+            [
+                &share(0, 8192)[..],
+                &share(1, 16384),
+                &free(1, 16384),
+                &free(0, 8192),
+            ],
+            "threads[0:alloc 0:ipc-create 1:alloc 1:ipc-create 1:free 0:free]",
+        ),
+        // The free does not name the handle that the other thread attaches.
+        (
+            [&share(0, 8192), &visit(1, 8192), &free(0, 8192), &[]],
+            "alloc ipc-create threads[0:ipc-attach 0:free] free",
+        ),
+    ] {
+        assert_eq!(shape(&parse(&threaded(&lines))), expected);
+    }
+}
+
+#[test]
+fn a_thread_does_not_allocate_before_another_has_made_room() {
+    let large = |thread, block| {
+        let keys = format!(r#"{},"via":"pool""#, PLACE.replace("4096", "1000000000"));
+        [(thread, call("alloc", &keys, 0, block))]
+    };
+    let lines = threaded(&[&large(0, 8192), &free(0, 8192), &large(1, 8192)]);
+    assert_eq!(shape(&parse(&lines)), "alloc free threads[0:alloc]");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -255,5 +294,6 @@ proptest! {
     ) {
         let lines = Vec::from_iter(lines.into_iter().map(|(id, line)| (id % count, line)));
         assert_blocks_outlive_attaches(&parse(&recording(count, &[&share(0, 8192), &lines])));
+        assert_blocks_outlive_attaches(&parse(&threaded(&[&share(0, 8192), &lines])));
     }
 }

@@ -43,6 +43,8 @@ pub fn with_quantity(step: &Step, value: u64) -> Step {
         Op::Parallel(keys) => {
             let width = keys.threads.as_mut().or(keys.processes.as_mut());
             width.into_iter().for_each(|it| *it = value as u32);
+            let assigned = keys.steps.iter_mut().flat_map(|it| &mut it.thread);
+            assigned.for_each(|thread| *thread %= (value as u32).max(1));
         }
         Op::Repeat(keys) => keys.times = Some(value),
         Op::Random(keys) => keys.times = Some(value),
@@ -69,7 +71,8 @@ pub fn as_one(step: &Step) -> Option<Step> {
 
 /// The steps that could stand in place of a step that has a body.
 pub fn unwrapped(step: &Step) -> Vec<Vec<Step>> {
-    let body = step.op.body().to_vec();
+    let mut body = step.op.body().to_vec();
+    body.iter_mut().for_each(|inner| inner.thread = None);
     let looped = |times| {
         let (times, steps) = (Some(times), body.clone());
         let time = None;
@@ -96,7 +99,9 @@ pub fn unwrapped(step: &Step) -> Vec<Vec<Step>> {
         _ => None,
     };
     let once = Some(body).filter(|body| !body.is_empty());
-    once.into_iter().chain(rounds).collect()
+    let mut options = Vec::from_iter(once.into_iter().chain(rounds));
+    (options.iter_mut().flatten()).for_each(|it| it.thread = step.thread);
+    options
 }
 
 /// Copies of a value, each with one change.
