@@ -10,6 +10,7 @@ mod embedded;
 mod exit;
 mod files;
 mod note;
+mod program;
 mod runtime;
 mod stack;
 mod suite;

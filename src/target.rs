@@ -53,7 +53,7 @@ impl TargetArgs {
 
     pub(crate) fn target(&self, stack: &Stack) -> Result<Target> {
         let mut device = supervisor::Device {
-            capabilities: [Need::Ipc].into(),
+            capabilities: [Need::KernelDispatch, Need::Ipc].into(),
             env: stack.env.clone(),
             shared_gpus: stack.shared_gpus.clone(),
             lock_folder: self.lock_dir.clone(),
@@ -61,14 +61,12 @@ impl TargetArgs {
         };
         match stack.device {
             Device::Hardware => {
-                device.capabilities.insert(Need::KernelDispatch);
                 device
                     .capabilities
                     .extend(self.disruptive.then_some(Need::Disruptive));
             }
             Device::Emulated(_) => {
                 device.capabilities.insert(Need::Disruptive);
-
                 device.hooks = Some(emulator_hooks());
             }
         }

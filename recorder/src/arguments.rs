@@ -8,6 +8,7 @@ use hsa_sys::*;
 use crate::topology::Topology;
 
 /// An array that a program passed. It is empty if null, as the runtime takes it.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Array<T>(*const T);
 

@@ -13,6 +13,7 @@
 mod arguments;
 mod hooks;
 mod log;
+mod origin;
 mod table;
 mod topology;
 

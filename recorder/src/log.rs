@@ -56,10 +56,11 @@ fn close() {
 
 /// Notes that a call begins. `arguments` gives the members of a JSON object, or nothing if the
 /// call has one that a recording cannot express, such as a pool that the runtime never listed.
-pub(crate) fn begin(name: &str, arguments: impl FnOnce(&Topology) -> Option<String>) {
+/// `origin` is any further members of the line.
+pub(crate) fn begin(name: &str, origin: &str, arguments: impl FnOnce(&Topology) -> Option<String>) {
     append(|topology| match arguments(topology) {
-        Some(arguments) => format!(r#""call":{{"{name}":{{{arguments}}}}}"#),
-        None => r#""call":"other""#.to_owned(),
+        Some(arguments) => format!(r#""call":{{"{name}":{{{arguments}}}}}{origin}"#),
+        None => format!(r#""call":"other"{origin}"#),
     });
 }
 

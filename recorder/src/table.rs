@@ -83,7 +83,11 @@ impl Tables {
             Position::Amd(index) if self.amd.major == 2 || index < INSERTED_AT => {
                 (&self.amd, index)
             }
-            Position::Amd(index) if self.amd.length == OLDEST_AMD_LENGTH => (&self.amd, index - 2),
+            Position::Amd(index)
+                if self.amd.length == OLDEST_AMD_LENGTH && index >= INSERTED_AT + 2 =>
+            {
+                (&self.amd, index - 2)
+            }
             Position::Amd(_) => return None,
         };
         (index < table.length).then(|| table.functions.wrapping_add(index))

@@ -332,10 +332,6 @@ fn what_the_machine_or_the_budget_lacks_is_a_skip_with_the_reason() {
             "a large BAR",
         ),
         (
-            "{ op = 'alloc', name = 'a', size = 4 }, { op = 'fill', name = 'a', value = 1 }",
-            "kernel dispatch",
-        ),
-        (
             "{ op = 'alloc', name = 'a', size = '60% ram', agent = 'cpu', count = 2 }",
             "the memory budget allows",
         ),

@@ -1,7 +1,10 @@
 //! The emulated driver: under the real runtime, and alone.
 
+mod check;
+pub mod hip;
 mod processes;
-pub mod tools;
+mod rocrtst;
+mod tools;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -96,17 +99,26 @@ impl Cases {
             self.case(name, &[]).exits(0);
         }
         self.case("locked", &[]).env("HSA_USE_SVM", "0").exits(0);
-        self.case("unmapped_page", &[])
-            .exits(0)
-            .says("fault at +4096, reason 1");
-        self.case("read_only_page", &[])
-            .exits(0)
-            .says("fault at +4096, reason 2");
-        self.case("freed_page", &[]).exits(0).says("fault at +0");
+        // By DMA, and by a kernel.
+        for sdma in ["1", "0"] {
+            let run = |name| self.case(name, &[]).env("HSA_ENABLE_SDMA", sdma).exits(0);
+            run("unmapped_page").says("fault at +4096, reason 1");
+            run("read_only_page").says("fault at +4096, reason 2");
+            run("freed_page").says("fault at +0");
+        }
+        self.case("blits", &[]).exits(0);
         self.case("kernel", &[])
             .exits(KERNEL_DISPATCH_EXIT_CODE)
-            .says("dispatched a GPU kernel");
+            .says("with no name and the digest 0x")
+            .says("--kernels skip");
+        let mut skipping = self.case("kernel", &["--kernels", "skip"]);
+        skipping.exits(0).says("skipped 2 kernels");
     }
+}
+
+#[test]
+fn clearing_vram_costs_no_ram() {
+    Cases::on_runtime(None).case("clears", &[]).exits(0);
 }
 
 #[test]
@@ -301,10 +313,14 @@ fn every_release_runs_on_it() {
     for release in releases() {
         let cases = Cases::on_runtime(Some(release));
         cases.check_memory_and_queues();
+        if release == "7.2.4" {
+            cases.on("strix-halo", "blits").exits(0);
+        }
         if release != "5.2.3" {
             cases.case("vmem", &[]).exits(0);
             cases.case("interop", &[]).exits(0);
             cases.on("mi300x-8", "round_trip").exits(0);
+            cases.on("mi300x-8", "blits").exits(0);
             cases
                 .on("mi300x-8", "exhaust")
                 .exits(0)

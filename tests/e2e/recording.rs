@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::emulator::tools::compile_hip;
-use crate::support::{Run, Sandbox, releases};
+use crate::emulator::hip::{Hip, MEMORY};
+use crate::support::{Run, Sandbox, has_left_archive, releases};
 
 const PROGRAM: &str = include_str!("recording/program.c");
 
@@ -125,15 +125,13 @@ fn vmem_calls_and_flags_are_kept_and_replay() {
 #[test]
 #[ignore = "needs conda-forge's HIP, and every release"]
 fn a_hip_program_replays_on_other_releases() {
-    let sandbox = Sandbox::new();
-    let runtime = compile_hip(&sandbox);
-    let mut record = command(&sandbox, "record -o hip.toml --runtime");
-    record.arg(runtime).arg("./hip").exits(0);
+    let hip = Hip::compile(MEMORY, "6.3.3");
+    hip.command("record -o hip.toml", "allocation").exits(0);
+    let sandbox = hip.sandbox;
     let scenario = sandbox.read("hip.toml");
     for keys in [
         r#"size = "64 MiB", agent = "gpu", memory = "coarse""#,
         r#"size = "1 MiB", agent = "cpu""#,
-        r#"op = "svm-set""#,
     ] {
         assert!(scenario.contains(keys), "{keys} in\n{scenario}");
     }
@@ -159,17 +157,22 @@ fn calls_that_no_step_replays_are_named_even_if_there_are_no_others() {
 }
 
 #[test]
-fn threads_that_trade_addresses_lose_no_call() {
+fn threads_that_trade_addresses_lose_no_call_and_replay_as_threads() {
     let sandbox = with_program();
     let recorded = command(&sandbox, "record -o app.toml -- ./app threads").exits(0);
     recorded.never_says("left out").never_says("was added");
     let scenario = sandbox.read("app.toml");
-    for thread in 1..=4 {
-        assert_eq!(
-            scenario.matches(&format!("# thread {thread}\n")).count(),
-            200
-        );
+    assert_eq!(
+        scenario.matches(r#"op = "parallel", threads = 4"#).count(),
+        1
+    );
+    for thread in 0..4 {
+        let key = format!("thread = {thread} }}");
+        assert_eq!(scenario.matches(&key).count(), 200);
     }
+    command(&sandbox, "run app.toml")
+        .exits(0)
+        .never_says("skipped");
 }
 
 #[test]
@@ -253,4 +256,26 @@ fn a_recording_that_lost_calls_is_an_error_and_replaces_nothing() {
             .says(&format!("cannot write {place}: {cause}"));
         assert_eq!(sandbox.read(output), "earlier");
     }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn memory_that_returns_late_on_another_thread_is_still_found() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.compile_c("app", &format!("#define VMEM\n{PROGRAM}"), Some("7.2.4"));
+    command(
+        &sandbox,
+        "record --runtime 7.2.4 -o app.toml -- ./app blocks vmem-on-thread",
+    )
+    .exits(0);
+    assert!(
+        sandbox
+            .read("app.toml")
+            .contains(r#"name = "mapping.1", thread = 0"#)
+    );
+    let mut replay = command(&sandbox, "run --runtime 7.2.4 app.toml");
+    replay.exits(0).says("unmap-keeps-memory");
 }

@@ -16,6 +16,10 @@ pub const PROFILE_VARIABLE: &str = "HSA_STRESS_DRIVER_PROFILE";
 pub const DEVICE_VARIABLE: &str = "HSA_STRESS_DRIVER_DEVICE";
 /// Holds the [`Fault`]s that count every call, with commas between them.
 pub const FAULTS_VARIABLE: &str = "HSA_STRESS_DRIVER_FAULTS";
+/// Holds `skip` for [`Kernels::Skip`].
+const KERNELS_VARIABLE: &str = "HSA_STRESS_DRIVER_KERNELS";
+/// Names the file of [`Launch::journal`].
+const JOURNAL_VARIABLE: &str = "HSA_STRESS_DRIVER_JOURNAL";
 
 /// `int (const char *spec)`: arms a [`Fault`] that counts, from now, the calls made inside a scope.
 /// Null disarms all such faults. Returns 0, or -1 for a bad spec.
@@ -34,14 +38,30 @@ pub const UNFIRED_SYMBOL: &CStr = c"hsa_stress_driver_unfired";
 ///
 /// - `call`, its name, its details, and its error or nothing;
 /// - `reference`, its kind, a number for it, how its count has changed, a number for its buffer, and
-///   the buffer's bytes of VRAM and of GTT.
+///   the buffer's bytes of VRAM and of GTT;
+/// - `buffer`, as a KFD handle is made: the buffer's number, its bytes, its address on the GPUs, and the
+///   index of the GPU if it is VRAM;
+/// - `usage`, the bytes of the host's memory that all processes have taken, the index of a GPU, the
+///   bytes of its VRAM that they have taken, and the most that they may;
+/// - `fault`, the index of a GPU, and the address that it could not reach;
+/// - `skipped-kernel`.
 pub const OBSERVE_SYMBOL: &CStr = c"hsa_stress_driver_observe";
 
-/// The exit code of a process that dispatched a GPU kernel, which the emulator cannot run.
+/// The exit code of a process that dispatched a GPU kernel that the emulator does not recognise.
 pub const KERNEL_DISPATCH_EXIT_CODE: i32 = 86;
 /// The exit code of a process that gave the GPU a packet that the emulator does not know, or that
 /// runs on a machine that cannot host the emulator. It is the command's "could not test".
 pub const CANNOT_EMULATE_EXIT_CODE: i32 = 125;
+
+/// What becomes of a GPU kernel that is neither ROCr's nor HIP's own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Kernels {
+    /// The process ends with [`KERNEL_DISPATCH_EXIT_CODE`].
+    #[default]
+    Refuse,
+    /// It gets its scratch memory, and completes without effect.
+    Skip,
+}
 
 /// The settings of an emulated process.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -52,6 +72,11 @@ pub struct Launch {
     pub faults: Vec<Fault>,
     /// Where to log driver calls.
     pub log: Option<PathBuf>,
+    /// What becomes of the program's own kernels.
+    pub kernels: Kernels,
+    /// An absolute path to append each event of [`OBSERVE_SYMBOL`] to, except the calls. Three fields
+    /// go before each: the process, the thread, and its [scope](SCOPE_SYMBOL) or nothing.
+    pub journal: Option<PathBuf>,
 }
 
 /// Why the environment does not describe a [`Launch`].
@@ -71,7 +96,14 @@ impl Launch {
     /// that is started with it has a new device, which it shares with its descendants.
     pub fn env(&self) -> Vec<(OsString, OsString)> {
         let faults: Vec<_> = self.faults.iter().map(Fault::to_string).collect();
+        let kernels = match self.kernels {
+            Kernels::Refuse => "",
+            Kernels::Skip => "skip",
+        };
+        let journal = self.journal.clone().unwrap_or_default();
         let mut env = vec![
+            (KERNELS_VARIABLE.into(), kernels.into()),
+            (JOURNAL_VARIABLE.into(), journal.into()),
             (PROFILE_VARIABLE.into(), self.profile.to_string().into()),
             (FAULTS_VARIABLE.into(), faults.join(",").into()),
             (DEVICE_VARIABLE.into(), OsString::new()),
@@ -95,15 +127,19 @@ impl Launch {
             .ok()
             .map(|text| Profile::parse(&text));
         let faults = env::var(FAULTS_VARIABLE).unwrap_or_default();
+        let file = |name| Some(env::var_os(name).filter(|path| !path.is_empty())?.into());
         Ok(Self {
             profile: profile.transpose()?.unwrap_or_default(),
             faults: faults
                 .split_terminator(',')
                 .map(str::parse)
                 .collect::<Result<_, _>>()?,
-            log: env::var_os(DRIVER_LOG_VARIABLE)
-                .filter(|path| !path.is_empty())
-                .map(Into::into),
+            log: file(DRIVER_LOG_VARIABLE),
+            kernels: match env::var(KERNELS_VARIABLE).as_deref() {
+                Ok("skip") => Kernels::Skip,
+                _ => Kernels::Refuse,
+            },
+            journal: file(JOURNAL_VARIABLE),
         })
     }
 }

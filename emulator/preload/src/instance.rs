@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 use hsa_stress_emulator::driver::{Driver, Fork, Host, Result};
 use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE, Errno, Launch};
 
-use crate::linux::{self, Linux, device_file, sys, token};
-use crate::watched;
+use crate::linux::{self, Linux, Output, device_file, sys, token};
+use crate::{journal, watched};
 
 /// The exit code for settings that cannot be read, as for any bad input to the command.
 const BAD_SETTINGS: i32 = 2;
@@ -20,6 +20,7 @@ const BAD_SETTINGS: i32 = 2;
 struct Instance {
     driver: Driver,
     host: Arc<Linux>,
+    journal: Option<Arc<Output>>,
     /// Linux clears this in every child, so one that is made without `fork`'s handlers starts afresh.
     is_ours: &'static AtomicBool,
 }
@@ -54,11 +55,25 @@ fn join(launch: Launch) -> Result<Instance> {
     let host = Arc::new(Linux::new(launch.log.as_deref())?);
     let is_ours = flag_cleared_in_children()?;
     is_ours.store(true, Relaxed);
-    Ok(Instance {
+    // The command removes it as it ends, which a daemon outlives.
+    let journal = launch.journal.as_deref().filter(|path| path.exists());
+    let instance = Instance {
+        journal: journal.and_then(Output::open).map(Arc::new),
         driver: Driver::new(launch, host.clone())?,
         host,
         is_ours,
-    })
+    };
+    instance.start_journal();
+    Ok(instance)
+}
+
+impl Instance {
+    /// A child of `fork` inherits no observer, and so starts it again.
+    fn start_journal(&self) {
+        if let Some(output) = &self.journal {
+            journal::follow(&self.driver, output);
+        }
+    }
 }
 
 fn boot() -> Option<&'static Instance> {
@@ -119,6 +134,7 @@ extern "C" fn in_child() {
     after_fork(|instance, fork| {
         instance.host.start_process();
         instance.is_ours.store(fork.in_child().is_ok(), Relaxed);
+        instance.start_journal();
     });
 }
 

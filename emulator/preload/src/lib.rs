@@ -15,6 +15,7 @@ compile_error!("the shim defines variadic functions with fixed arguments, as x86
 mod control;
 mod hooks;
 mod instance;
+mod journal;
 mod linux;
 mod real_device;
 mod watched;

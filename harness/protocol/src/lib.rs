@@ -9,6 +9,7 @@
 #![allow(missing_docs, reason = "internal to hsa-stress")]
 
 pub mod crash_record;
+pub mod observed;
 pub mod results;
 pub mod sanitizer;
 pub mod schedstat;

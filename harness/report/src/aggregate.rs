@@ -171,7 +171,10 @@ impl StackGroup {
             ("Could not test", stopped(Verdict::CouldNotTest)),
             ("Skipped", stopped(Verdict::Skipped)),
             ("Not run", stopped(Verdict::NotRun)),
-            ("Not checked", self.names_by(TrialResults::unchecked)),
+            (
+                "Not checked",
+                across_lines(self.names_by(TrialResults::unchecked)),
+            ),
             ("Known failures that did not show", passes),
             ("Notes", self.names_by(|trial| trial.worst.notes.clone())),
         ];
@@ -188,6 +191,27 @@ impl StackGroup {
         }
         names
     }
+}
+
+/// Joins the reasons that differ only in the line that they name. Each trial's own result keeps that.
+fn across_lines(reasons: TrialsByReason<'_>) -> TrialsByReason<'_> {
+    let mut alike = BTreeMap::<String, Vec<_>>::new();
+    for (reason, names) in reasons {
+        let general = reason.split_once("line ").map(|(before, after)| {
+            let after = after.trim_start_matches(|it: char| it.is_ascii_digit());
+            format!("{before}a step{after}")
+        });
+        let general = general.unwrap_or_else(|| reason.clone());
+        alike.entry(general).or_default().push((reason, names));
+    }
+    let join = |(general, mut all): (String, Vec<(String, BTreeSet<_>)>)| match all.len() {
+        1 => all.remove(0),
+        _ => (
+            general,
+            all.into_iter().flat_map(|(_, names)| names).collect(),
+        ),
+    };
+    alike.into_iter().map(join).collect()
 }
 
 impl TrialResults {

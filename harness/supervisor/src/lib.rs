@@ -33,6 +33,7 @@ pub use self::explain::explain;
 pub use self::health::{ailment, ailment_after};
 pub use self::lock::acquire as lock_gpus;
 pub use self::run::{Conclusion, RunEvent, RunOptions, Summary, run_all};
+pub use self::symbols::Symbols;
 pub use self::trial::{ProbeError, probe, run_trial};
 
 /// What trials run on.

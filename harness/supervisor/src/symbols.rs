@@ -44,7 +44,7 @@ impl Symbols {
     }
 
     /// Of a file that cannot be read, a frame has only the name.
-    fn frame(&mut self, path: &Path, offset: u64) -> Frame {
+    pub fn frame(&mut self, path: &Path, offset: u64) -> Frame {
         let name = path.file_name().unwrap_or(path.as_os_str());
         Frame {
             library: name.to_string_lossy().into_owned(),

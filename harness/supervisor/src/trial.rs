@@ -195,7 +195,7 @@ fn outside_cause(device: &Device, exit: &WorkerExit) -> Option<(Verdict, String)
     let (verdict, reason) = match (status.code(), status.signal()) {
         (code @ Some(_), _) if code == device.kernel_dispatch_exit_code => (
             Verdict::Skipped,
-            "needs kernel dispatch: the runtime chose a GPU kernel for a step",
+            "needs kernel dispatch: the runtime chose a GPU kernel that the emulator does not recognise",
         ),
         (code @ Some(_), _) if code == device.refusal_exit_code => {
             let mut lines = exit.output.lines().rev();

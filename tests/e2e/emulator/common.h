@@ -60,3 +60,7 @@ static inline void reap(pid_t child) {
     EQUAL(waitpid(child, &status, 0), child);
     EQUAL(status, 0);
 }
+
+static inline void scribble(char *memory, size_t size, unsigned seed) {
+    for (size_t i = 0; i < size; i++) memory[i] = rand_r(&seed);
+}

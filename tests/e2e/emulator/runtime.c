@@ -284,9 +284,60 @@ static void freed_page(void) {
     CHECK(!"the barrier finished");
 }
 
-static void kernel(void) {
+/* ROCr's three kernels, at sizes that end in each of their phases. */
+static void blits(void) {
+    static const size_t sizes[] = {4, 252, 4100, 3 * MIB + 268};
+    size_t span = 4 * MIB;
     start();
-    hsa_amd_memory_fill(allocate(GPU, 4096), 7, 1024);
+    char *source = allocate(CPU, span), *expected = allocate(CPU, span), *found = allocate(CPU, span);
+    char *from = allocate(GPU, span), *to = allocate(GPU, span);
+    scribble(source, span, 1);
+    scribble(expected, span, 2);
+    copy(from, GPU, source, CPU, span);
+    copy(to, GPU, expected, CPU, span);
+    for (int i = 0; i < 12; i++) {
+        size_t size = sizes[i % 4], at = 4 * i + 4;
+        if (i < 4) {
+            OK(hsa_amd_memory_fill(to + at, 0x11223300 + i, size / 4));
+            for (size_t word = 0; word < size / 4; word++) ((uint32_t *)(expected + at))[word] = 0x11223300 + i;
+        } else {
+            size_t skew = i < 8 ? 1 : 2;
+            OK(hsa_memory_copy(to + at + 1, from + skew, size + 2));
+            memcpy(expected + at + 1, source + skew, size + 2);
+        }
+        copy(found, CPU, to, GPU, span);
+        EQUAL(memcmp(found, expected, span), 0);
+    }
+}
+
+/* Clearing 8 GiB of VRAM adds next to nothing to the RAM that the device's file takes. */
+static void clears(void) {
+    struct stat status;
+    start();
+    OK(hsa_amd_memory_fill(allocate(GPU, 8192 * MIB), 0, 2048 * MIB));
+    EQUAL(stat("/proc/self/fd/240", &status), 0);
+    CHECK(status.st_size >= 8192 * MIB && status.st_blocks * 512 < 64 * MIB);
+}
+
+/* Twice dispatches a kernel that is laid out as ROCr's are, and only ends. */
+static void kernel(void) {
+    hsa_queue_t *queue;
+    start();
+    uint64_t *code = memset(allocate(CPU, 4096), 0, 4096);
+    code[2] = 256, code[32] = 0xbf810000;
+    OK(hsa_queue_create(agents[GPU], 64, HSA_QUEUE_TYPE_SINGLE, NULL, NULL, UINT32_MAX, UINT32_MAX, &queue));
+    for (int i = 0; i < 2; i++) {
+        hsa_kernel_dispatch_packet_t *packet = (hsa_kernel_dispatch_packet_t *)queue->base_address + i;
+        hsa_signal_t done = packet->completion_signal = new_signal(1);
+        packet->kernel_object = (uintptr_t)code;
+        packet->private_segment_size = 64 * i;
+        packet->workgroup_size_x = packet->workgroup_size_y = packet->workgroup_size_z = 1;
+        packet->grid_size_x = packet->grid_size_y = packet->grid_size_z = 1;
+        hsa_queue_add_write_index_relaxed(queue, 1);
+        __atomic_store_n(&packet->header, HSA_PACKET_TYPE_KERNEL_DISPATCH, __ATOMIC_RELEASE);
+        hsa_signal_store_screlease(queue->doorbell_signal, i);
+        finish(done);
+    }
 }
 
 #if HSA_AMD_INTERFACE_VERSION_MAJOR > 1 || HSA_AMD_INTERFACE_VERSION_MINOR >= 4
@@ -349,5 +400,6 @@ int main(int argc, char **argv) {
     CASE(round_trip); CASE(batches); CASE(rectangle); CASE(locked); CASE(managed); CASE(unmapped_page);
     CASE(read_only_page); CASE(exhaust); CASE(counters); CASE(barrier); CASE(kernel); CASE(vmem);
     CASE(shared_memory); CASE(interop); CASE(peers); CASE(ipc); CASE(stuck_copy); CASE(freed_page);
+    CASE(blits); CASE(clears);
     return 2;
 }

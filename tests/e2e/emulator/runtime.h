@@ -55,7 +55,3 @@ static inline void copy(void *to, int to_agent, const void *from, int from_agent
     OK(hsa_amd_memory_async_copy(to, agents[to_agent], from, agents[from_agent], size, 0, NULL, done));
     finish(done);
 }
-
-static inline void scribble(char *memory, size_t size, unsigned seed) {
-    for (size_t i = 0; i < size; i++) memory[i] = rand_r(&seed);
-}

@@ -1,4 +1,4 @@
-//! AMD's own tools and HIP, on the emulated driver.
+//! AMD's own tools, on the emulated driver.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -6,8 +6,7 @@ use std::process::Command;
 
 use hsa_stress_emulator::Profile;
 
-use super::COMMON;
-use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
+use crate::support::{Run, has_left_archive, hsa_stress, repository};
 
 /// Where `.ci/run` puts what these tests need.
 pub(super) fn tool(path: &str) -> PathBuf {
@@ -23,6 +22,15 @@ fn emulate(runtime: impl AsRef<OsStr>, profile: &str) -> Command {
     ]);
     command.arg(runtime).arg("--");
     command
+}
+
+/// hwloc, which rocrtst asks for a GPU's place, finds devices so.
+#[test]
+fn the_list_of_pci_devices_has_the_emulated_gpu() {
+    let script = "for it in /sys/bus/pci/devices/*; do echo $it; cat $it/class; done";
+    let mut list = hsa_stress(["emulate", "--", "sh", "-c", script]);
+    let listed = list.exits(0).stdout;
+    assert_eq!(listed, "/sys/bus/pci/devices/00ae:03:00.0\n0x030000\n");
 }
 
 #[test]
@@ -71,27 +79,4 @@ fn rocm_smi_shows_the_total() {
             .exits(0)
             .says(&format!("GPU[{gpu}]\t\t: VRAM Total Memory (B): {bytes}\n"));
     }
-}
-
-/// Builds a HIP program named `hip`, and returns the prefix of the runtime that it needs.
-pub fn compile_hip(sandbox: &Sandbox) -> PathBuf {
-    let source = sandbox.write("hip.c", [COMMON, include_str!("hip.c")].concat());
-    let mut compile = Command::new("cc");
-    compile.args([
-        source,
-        tool("hip/lib/libamdhip64.so"),
-        "-o".into(),
-        sandbox.path("hip"),
-    ]);
-    compile.arg("-Wl,--allow-shlib-undefined").exits(0);
-    tool("hip")
-}
-
-#[test]
-#[ignore = "needs conda-forge's HIP"]
-fn hip_allocates_and_frees() {
-    let sandbox = Sandbox::new();
-    emulate(compile_hip(&sandbox), "radeon")
-        .arg(sandbox.path("hip"))
-        .exits(0);
 }

@@ -85,6 +85,13 @@ static void crash(void) {
 }
 
 #ifdef VMEM
+static void *call(void *function) { return ((void (*)(void))function)(), NULL; }
+static void on_thread(void (*function)(void)) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, call, function);
+    pthread_join(thread, NULL);
+}
+
 static void vmem(void) {
     char *range;
     void *block;
@@ -120,6 +127,7 @@ int main(int count, char **words) {
         if (!strcmp(*word, "wait")) puts("waiting"), fflush(stdout), pause();
 #ifdef VMEM
         if (!strcmp(*word, "vmem")) vmem();
+        if (!strcmp(*word, "vmem-on-thread")) on_thread(vmem);
 #endif
     }
     return 0;

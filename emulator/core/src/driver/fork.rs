@@ -69,6 +69,7 @@ impl Kernel {
         device.process = process;
         let child = Self {
             logging: self.logging,
+            kernels: self.kernels,
             ..Self::empty(
                 Arc::clone(&self.host),
                 self.profile.clone(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::abi::Layout;
 use super::device::{Budgets, Device, ProcessUsage};
 use super::drm::{Client, ClientId};
-use super::engine::Queue;
+use super::engine::{KnownKernels, Queue};
 use super::events::Events;
 use super::files::Descriptor;
 use super::inject::Injector;
@@ -15,7 +15,7 @@ use super::numbers::Numbers;
 use super::ranges::Ranges;
 use super::sysfs::Tree;
 use super::{Fd, Host, Location, Observer, Result, Token};
-use crate::{Errno, Fault, Launch, Profile};
+use crate::{Errno, Fault, Kernels, Launch, Profile};
 
 /// One of the machine's GPUs, by its position.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,10 +91,15 @@ pub(super) struct Kernel {
     pub svm: Ranges<SvmRange>,
     pub events: Events,
     pub queues: BTreeMap<u32, Queue>,
+    /// What becomes of a GPU kernel that is not recognised.
+    pub kernels: Kernels,
+    pub known_kernels: KnownKernels,
     /// When a queue was last made, or last did any work.
     pub queues_last_active: std::time::Duration,
     /// When a thread of the program last did their work.
     pub queues_last_lent: std::time::Duration,
+    /// When a compute queue last got further.
+    pub compute_last_active: std::time::Duration,
     /// The ordinary memory that the program has mapped at addresses of its own choosing. Unlike the C
     /// library's heap, that goes only by a call which we see.
     pub fixed_mappings: Ranges<()>,
@@ -111,6 +116,7 @@ impl Kernel {
         let device = Device::join(Arc::clone(&host), budgets)?;
         Ok(Self {
             logging: launch.log.is_some(),
+            kernels: launch.kernels,
             ..Self::empty(host, profile, launch.faults, tree, device)
         })
     }
@@ -142,8 +148,11 @@ impl Kernel {
             svm: Ranges::default(),
             events: Events::default(),
             queues: BTreeMap::new(),
+            kernels: Kernels::default(),
+            known_kernels: KnownKernels::default(),
             queues_last_active: host.now(),
             queues_last_lent: std::time::Duration::ZERO,
+            compute_last_active: std::time::Duration::ZERO,
             fixed_mappings: Ranges::default(),
             xnack: false,
             runtime_enabled: false,

@@ -27,6 +27,7 @@ pub(crate) struct Chip {
     pub sdma_version: [u8; 3],
     pub pci_device: u32,
     pub pci_revision: u32,
+    pub pci_class: u32,
     pub drm_family: u32,
     pub compute_units: u32,
     pub simds_per_unit: u32,
@@ -55,6 +56,9 @@ pub(crate) struct Chip {
     pub oldest_runtime: ((u64, u64), &'static str),
 }
 
+const PCI_CLASS_VGA: u32 = 0x03_0000;
+const PCI_CLASS_ACCELERATOR: u32 = 0x12_0000;
+
 const GFX1030: Chip = Chip {
     name: "gfx1030",
     product: "AMD Radeon RX 6800 XT",
@@ -63,6 +67,7 @@ const GFX1030: Chip = Chip {
     sdma_version: [5, 2, 0],
     pci_device: 0x73bf,
     pci_revision: 0xc1,
+    pci_class: PCI_CLASS_VGA,
     drm_family: 143,
     compute_units: 72,
     simds_per_unit: 2,
@@ -136,6 +141,7 @@ const GFX942: Chip = Chip {
     sdma_version: [4, 4, 2],
     pci_device: 0x74a1,
     pci_revision: 0,
+    pci_class: PCI_CLASS_ACCELERATOR,
     drm_family: 141,
     compute_units: 304,
     simds_per_unit: 4,

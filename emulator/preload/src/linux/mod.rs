@@ -3,17 +3,15 @@
 pub mod checked;
 pub mod device_file;
 mod engine_thread;
+mod output;
 mod private;
 mod storage;
 pub mod sys;
 pub mod token;
 mod user;
 
-use std::ffi::{CStr, CString, OsStr};
 use std::fmt::Display;
-use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -21,13 +19,10 @@ use std::time::Duration;
 
 use hsa_stress_emulator::driver::{CopyFault, Fd, Host, Location, NewFile, Result, Token};
 use hsa_stress_emulator::{CANNOT_EMULATE_EXIT_CODE as CANNOT_EMULATE, Errno};
-use private::Private;
+pub use output::Output;
 pub use sys::{errno, set_errno};
 
 use crate::watched;
-
-/// The exit code when the driver log cannot be written, as for any output of the command.
-const CANNOT_WRITE: i32 = 2;
 
 /// Ends the process at once, from any thread, with a message.
 pub fn exit(code: i32, message: &dyn Display) -> ! {
@@ -67,9 +62,7 @@ fn watchable(fd: Fd) -> Result<Fd> {
 pub struct Linux {
     pid: AtomicU32,
     shared_memory: &'static [AtomicU64],
-    log_path: Option<CString>,
-    log_file: Private,
-    log_failed: AtomicBool,
+    log: Option<Output>,
     engines_started: AtomicBool,
 }
 
@@ -78,14 +71,10 @@ impl Linux {
         let host = Self {
             pid: AtomicU32::new(0),
             shared_memory: storage::map_shared_memory()?,
-            log_path: log.and_then(|path| CString::new(path.as_os_str().as_bytes()).ok()),
-            log_file: Private::default(),
-            log_failed: AtomicBool::new(false),
+            log: log.and_then(Output::open),
             engines_started: AtomicBool::new(false),
         };
         host.start_process();
-        // This opens the log, before the program counts its descriptors or runs out of them.
-        host.log("");
         Ok(host)
     }
 
@@ -94,18 +83,6 @@ impl Linux {
         self.pid.store(std::process::id(), Relaxed);
         self.engines_started.store(false, Relaxed);
         checked::forget(0..u64::MAX);
-    }
-
-    fn append_to_log(&self, path: &CStr, mut bytes: &[u8]) -> Result {
-        let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND | libc::O_CLOEXEC;
-        let fd = self.log_file.get(|| sys::open(path, flags))?;
-        while !bytes.is_empty() {
-            let arguments = [fd as u64, bytes.as_ptr() as u64, bytes.len() as u64];
-            // SAFETY: the kernel reads only within `bytes`.
-            let written = unsafe { sys::call(libc::SYS_write, arguments) }?;
-            bytes = &bytes[written as usize..];
-        }
-        Ok(())
     }
 }
 
@@ -276,17 +253,8 @@ impl Host for Linux {
     }
 
     fn log(&self, line: &str) {
-        if let Some(path) = &self.log_path
-            && !self.log_failed.load(Relaxed)
-            && let Err(errno) = self.append_to_log(path, line.as_bytes())
-        {
-            self.log_failed.store(true, Relaxed);
-            let path = Path::new(OsStr::from_bytes(path.to_bytes()));
-            let cause = io::Error::from_raw_os_error(errno.code());
-            // Under `emulate`, this process's exit code is the only one that there is.
-            if let Err(message) = hsa_stress_write_error::report(path, &cause) {
-                exit(CANNOT_WRITE, &message);
-            }
+        if let Some(log) = &self.log {
+            log.append(line);
         }
     }
 

@@ -50,6 +50,21 @@ keywords! {
 }
 
 impl Reference {
+    /// Its name in a sentence.
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::KfdHandle => "KFD handle",
+            Self::GemHandle => "GEM handle",
+            Self::Dmabuf => "dmabuf descriptor",
+            Self::Descriptor => "descriptor",
+            Self::CpuMapping => "CPU mapping",
+            Self::AnonymousMapping => "private anonymous mapping",
+            Self::SharedAnonymousMapping => "shared anonymous mapping",
+            Self::Thread => "thread",
+            Self::HeapBlock => "heap block",
+        }
+    }
+
     /// The call that stands for `call`, and for all others whose references of this kind are released
     /// by the same code.
     pub fn maker(self, call: Call) -> Call {

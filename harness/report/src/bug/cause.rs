@@ -26,21 +26,6 @@ pub(super) fn frame_at_fault(frames: &[Frame]) -> Option<&Frame> {
     frames.iter().find(|frame| !is_system(frame))
 }
 
-/// The name of a kind of reference.
-pub(super) fn reference(kind: Reference) -> &'static str {
-    match kind {
-        Reference::KfdHandle => "KFD handle",
-        Reference::GemHandle => "GEM handle",
-        Reference::Dmabuf => "dmabuf descriptor",
-        Reference::Descriptor => "descriptor",
-        Reference::CpuMapping => "CPU mapping",
-        Reference::AnonymousMapping => "private anonymous mapping",
-        Reference::SharedAnonymousMapping => "shared anonymous mapping",
-        Reference::Thread => "thread",
-        Reference::HeapBlock => "heap block",
-    }
-}
-
 fn origin(origin: &Origin) -> String {
     match (origin.line, origin.is_implicit) {
         (0, _) => origin.call.to_string(),
@@ -65,7 +50,7 @@ pub(super) fn other_maker(holder: &Holder) -> String {
 
 fn holder(holder: &Holder) -> String {
     let (kind, maker) = (
-        reference(holder.reference),
+        holder.reference.noun(),
         origin(&holder.made_by) + &other_maker(holder),
     );
     let times = match holder.calls {

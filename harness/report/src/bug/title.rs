@@ -4,7 +4,7 @@ use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Resource};
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Call, Check, Status};
 
-use super::cause::{other_maker, reference};
+use super::cause::other_maker;
 
 /// What a finding shows, in a sentence that holds none of the user's text.
 pub fn title(finding: &Finding) -> String {
@@ -44,7 +44,7 @@ fn leak(finding: &Finding, call: &str, resource: Resource) -> String {
         };
     };
     let (kind, maker) = (
-        reference(holder.reference),
+        holder.reference.noun(),
         format!("{}{}", holder.made_by.call, other_maker(holder)),
     );
     match (finding.signature_by_cause().check, finding.signature.call) {

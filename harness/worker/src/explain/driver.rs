@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use hsa_stress_model::lock;
 use hsa_stress_model::signature::Resource;
+use hsa_stress_protocol::observed::{Observed, ReferenceChange};
 use hsa_stress_protocol::results::{DriverCall, Origin, Reference};
 
 use super::{Holdings, Invocation};
@@ -24,14 +25,10 @@ thread_local! {
 /// The changes that no census has taken in yet, in the order that they happened.
 static CHANGES: Mutex<Vec<Change>> = Mutex::new(Vec::new());
 
-/// A reference to a buffer has been taken or dropped.
+/// A reference to a buffer has been taken or dropped, during an HSA call or outside any.
 #[derive(Clone, Copy)]
 pub struct Change {
-    /// Its kind, its number and its buffer's.
-    id: (Reference, u64, u64),
-    count: i64,
-    vram_bytes: u64,
-    gtt_bytes: u64,
+    it: ReferenceChange,
     during: Option<Invocation>,
 }
 
@@ -68,18 +65,10 @@ pub fn latest_calls() -> Vec<DriverCall> {
 
 /// An observer that keeps the changes to references.
 pub fn note_reference(line: &str) {
-    let parse = || match Vec::from_iter(line.split('\t'))[..] {
-        ["reference", kind, key, count, buffer, vram, gtt] => Some(Change {
-            id: (kind.parse().ok()?, key.parse().ok()?, buffer.parse().ok()?),
-            count: count.parse().ok()?,
-            vram_bytes: vram.parse().ok()?,
-            gtt_bytes: gtt.parse().ok()?,
-            during: CURRENT.get(),
-        }),
-        _ => None,
-    };
-    let change = parse();
-    lock(&CHANGES).extend(change);
+    if let Some(Observed::Reference(it)) = Observed::parse(line) {
+        let during = CURRENT.get();
+        lock(&CHANGES).push(Change { it, during });
+    }
 }
 
 pub fn take_changes() -> Vec<Change> {
@@ -107,13 +96,15 @@ impl Buffers {
     }
 
     pub fn apply(&mut self, change: Change, resource: Resource, holdings: &mut Holdings) {
+        let Change { it: change, during } = change;
         let bytes = match resource {
             Resource::Gtt => change.gtt_bytes,
             _ => change.vram_bytes,
         };
-        let ((kind, _, buffer), mut count) = (change.id, change.count.unsigned_abs());
-        if let Some(taker) = change.during.filter(|_| change.count > 0 && bytes > 0) {
-            let takers = self.references.entry(change.id).or_default();
+        let (kind, buffer, mut count) = (change.kind, change.buffer, change.count.unsigned_abs());
+        let id = (kind, change.key, buffer);
+        if let Some(taker) = during.filter(|_| change.count > 0 && bytes > 0) {
+            let takers = self.references.entry(id).or_default();
             takers.push_back((taker, count));
             holdings.take(taker.source(kind), bytes);
             let references = self.counts.entry(buffer).or_default();
@@ -121,14 +112,14 @@ impl Buffers {
             *references += 1;
             return;
         }
-        while let Some(takers) = self.references.get_mut(&change.id)
+        while let Some(takers) = self.references.get_mut(&id)
             && let Some((taker, left)) = takers.front_mut().filter(|_| change.count < 0)
         {
             if *left > count {
                 return *left -= count;
             }
             count -= *left;
-            let by = change.during.map(|it| it.origin);
+            let by = during.map(|it| it.origin);
             holdings.release(taker.source(kind), bytes, by);
             takers.pop_front();
             let references = self.counts.entry(buffer).or_insert(1);

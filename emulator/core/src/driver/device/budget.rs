@@ -40,7 +40,7 @@ pub(in crate::driver) struct Budgets {
     /// The most host memory that the driver allocates.
     pub ttm_limit: u64,
     /// `vram_bytes`, less what is set aside for page tables and pinned memory.
-    vram_limit: u64,
+    pub vram_limit: u64,
     /// Less the page structures of VRAM.
     system_limit: u64,
     pub(super) pinned_bytes: u64,
@@ -135,8 +135,13 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// What is taken from a GPU's VRAM budget.
+    pub fn vram_used(&self, gpu: GpuIndex) -> u64 {
+        self.get(VRAM_USED.of(gpu))
+    }
+
     fn vram_left(&self, gpu: GpuIndex) -> u64 {
-        self.budgets.vram_limit - self.get(VRAM_USED.of(gpu))
+        self.budgets.vram_limit - self.vram_used(gpu)
     }
 
     /// What is left of the system and TTM budgets.

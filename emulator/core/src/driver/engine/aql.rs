@@ -1,8 +1,10 @@
-//! Compute queues. Barriers and cache flushes run; a kernel cannot.
+//! Compute queues: barriers, cache flushes, and the dispatch of kernels.
 
 use super::bus::{Bus, Outcome, Stop};
-use super::queue::Queue;
-use super::unknown_pm4;
+use super::queue::{Queue, property};
+use super::signal::Signal;
+use super::transfer::TURN_BYTES;
+use super::{kernels, unknown_pm4};
 use crate::driver::abi::Layout;
 
 const PACKET_BYTES: u64 = 64;
@@ -17,13 +19,9 @@ const VENDOR_PM4: u8 = 1;
 const VENDOR_BARRIER_VALUE: u8 = 2;
 const PM4_ACQUIRE_MEM: u8 = 0x58;
 
-/// Offsets in an `amd_signal_t`.
-const SIGNAL_VALUE: u64 = 8;
-const SIGNAL_MAILBOX: u64 = 16;
-const SIGNAL_EVENT_ID: u64 = 24;
-
 /// Runs packets until one is unwritten or has to wait.
 pub(super) fn run(bus: &mut Bus<'_>, queue: &mut Queue) -> Outcome {
+    let mut allowance = TURN_BYTES;
     for _ in 0..PACKETS_PER_TURN {
         let slot = queue
             .ring
@@ -34,13 +32,25 @@ pub(super) fn run(bus: &mut Bus<'_>, queue: &mut Queue) -> Outcome {
         }
         let mut packet = [0; PACKET_BYTES as usize];
         bus.read(slot, &mut packet)?;
-        if !is_satisfied(bus, &packet)? {
+        let is_finished = match packet[0] {
+            KERNEL_DISPATCH => kernels::dispatch(bus, queue, &packet, &mut allowance)?,
+            _ => is_satisfied(bus, &packet)?,
+        };
+        if !is_finished {
             break;
         }
         bus.store_u32(slot, INVALID.into())?;
-        queue.read_index += 1;
+        (queue.read_index, queue.packet_progress) = (queue.read_index + 1, 0);
+        let signal = Some(Signal(u64::decode(&packet[56..]))).filter(|it| it.0 != 0);
+        if let Some(signal) = signal
+            && queue.has(bus, property::PROFILING)?
+        {
+            signal.stamp(bus)?;
+        }
         bus.store(queue.read_pointer, queue.read_index)?;
-        complete(bus, u64::decode(&packet[56..]))?;
+        if let Some(signal) = signal {
+            signal.update(bus, |value| value.wrapping_sub(1))?;
+        }
     }
     Ok(())
 }
@@ -48,9 +58,8 @@ pub(super) fn run(bus: &mut Bus<'_>, queue: &mut Queue) -> Outcome {
 /// Whether what the packet waits for has happened.
 fn is_satisfied(bus: &Bus<'_>, packet: &[u8]) -> Outcome<bool> {
     let field = |index: usize| u64::decode(&packet[8 * index..]);
-    let value = |signal: u64| bus.load(signal.wrapping_add(SIGNAL_VALUE));
+    let value = |signal: u64| Signal(signal).value(bus);
     match (packet[0], packet[2]) {
-        (KERNEL_DISPATCH, _) => Err(Stop::KernelDispatch),
         (kind @ (BARRIER_AND | BARRIER_OR), _) => {
             let signals = (1..=5).map(field).filter(|&signal| signal != 0);
             let values = signals.map(value).collect::<Outcome<Vec<_>>>()?;
@@ -81,22 +90,4 @@ fn is_satisfied(bus: &Bus<'_>, packet: &[u8]) -> Outcome<bool> {
             u32::decode(packet)
         ))),
     }
-}
-
-/// Decrements a completion signal and wakes whoever sleeps on it.
-fn complete(bus: &mut Bus<'_>, signal: u64) -> Outcome {
-    if signal == 0 {
-        return Ok(());
-    }
-    // Once the value changes, the program may destroy the signal.
-    let mailbox = bus.load(signal.wrapping_add(SIGNAL_MAILBOX))?;
-    let event = bus.load_u32(signal.wrapping_add(SIGNAL_EVENT_ID))?;
-    bus.update(signal.wrapping_add(SIGNAL_VALUE), |value| {
-        value.wrapping_sub(1)
-    })?;
-    if mailbox != 0 {
-        bus.store(mailbox, event.into())?;
-        bus.kernel.interrupt(event);
-    }
-    Ok(())
 }

@@ -1,13 +1,19 @@
 //! Memory as an engine reaches it: through its GPU's page table.
 
+use std::ops::Range;
+
 use crate::driver::kernel::{GpuIndex, Kernel};
 use crate::driver::process::NANOS_PER_GPU_TICK;
 use crate::driver::{CopyFault, Location};
 
 /// Why a queue cannot go on.
 pub(super) enum Stop {
-    Fault { va: u64, read_only: bool },
-    KernelDispatch,
+    Fault {
+        va: u64,
+        read_only: bool,
+    },
+    /// It has a kernel that the emulator does not recognise, which these words describe.
+    UnknownKernel(String),
     Unsupported(String),
 }
 
@@ -101,6 +107,41 @@ impl Bus<'_> {
             (to, from, length) = (to + step, from + step, length - step);
         }
         Ok(())
+    }
+
+    /// Repeats `pattern` over `length` bytes.
+    pub fn fill(&self, mut va: u64, pattern: &[u8], mut length: u64) -> Outcome {
+        const CHUNK_BYTES: u64 = 64 << 10;
+        let is_zero = pattern.iter().all(|&byte| byte == 0);
+        let chunk = pattern.repeat((length.min(CHUNK_BYTES) as usize).div_ceil(pattern.len()));
+        while length > 0 {
+            let step = match self.translate(va, Access::Write)? {
+                // Zeros cost no RAM, so that a laptop can clear a large card.
+                (Location::Storage(offset), room) if is_zero => {
+                    let step = length.min(room);
+                    self.kernel.host.discard(offset..offset + step);
+                    step
+                }
+                _ => {
+                    let step = length.min(chunk.len() as u64);
+                    self.write(va, &chunk[..step as usize])?;
+                    step
+                }
+            };
+            (va, length) = (va + step, length - step);
+        }
+        Ok(())
+    }
+
+    pub fn read_vec(&self, va: u64, length: u64) -> Outcome<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.read(va, &mut bytes).map(|()| bytes)
+    }
+
+    /// The addresses of the mapping that holds `va`.
+    pub fn mapping(&self, va: u64) -> Option<Range<u64>> {
+        let table = &self.kernel.clients[&self.kernel.vm(self.gpu).ok()?].page_table;
+        Some(table.get(va)?.0)
     }
 
     /// An address at which the CPU can race with us for `location`, so that only atomics will do.

@@ -6,8 +6,12 @@
 
 mod aql;
 mod bus;
+mod kernels;
 mod queue;
+mod scratch;
 mod sdma;
+mod signal;
+mod transfer;
 
 use std::time::Duration;
 
@@ -19,12 +23,13 @@ use super::kernel::Kernel;
 use super::{Driver, PAGE, sleep};
 use crate::{CANNOT_EMULATE_EXIT_CODE, KERNEL_DISPATCH_EXIT_CODE};
 
+pub(super) use kernels::KnownKernels;
 pub(super) use queue::Queue;
 
 /// The thread naps this often even during a long copy, so that others can make calls.
 const LONGEST_SHIFT: Duration = Duration::from_millis(1);
-/// For this long after another thread has done the work, the thread stands back. Each change of core
-/// costs more than a small copy.
+/// For this long after another thread has done the work, DMA does not quicken the polls. Each change of
+/// core costs more than a small copy. Kernels still do, since ROCr spins for them without yielding.
 const DEFERENCE: Duration = Duration::from_millis(4);
 const SHORTEST_NAP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_millis(10);
@@ -36,13 +41,14 @@ impl Driver {
     pub fn run_engines(&self) -> ! {
         let mut kernel = self.lock();
         loop {
-            let nap = if kernel.host.now() < kernel.queues_last_lent + DEFERENCE {
-                DEFERENCE
-            } else {
-                kernel.run_shift();
-                let idle = kernel.host.now().saturating_sub(kernel.queues_last_active);
-                (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP)
+            kernel.run_shift();
+            let now = kernel.host.now();
+            let last_needed = match now < kernel.queues_last_lent + DEFERENCE {
+                true => kernel.compute_last_active,
+                false => kernel.queues_last_active,
             };
+            let idle = now.saturating_sub(last_needed);
+            let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP);
             let nap = (!kernel.queues.is_empty()).then_some(nap);
             kernel = sleep(&self.engines, kernel, nap);
         }
@@ -101,7 +107,11 @@ impl Kernel {
                     Format::Aql => aql::run(bus, queue),
                     Format::Pm4 => Err(unknown_pm4(bus.load_u32(queue.ring)?)),
                 });
-            worked |= before != (queue.read_index, queue.packet_progress);
+            let got_further = before != (queue.read_index, queue.packet_progress);
+            worked |= got_further;
+            if got_further && matches!(queue.format, Format::Aql) {
+                self.compute_last_active = self.host.now();
+            }
             if let Err(stop) = outcome {
                 self.stop(queue, stop);
             }
@@ -117,6 +127,7 @@ impl Kernel {
         match stop {
             Stop::Fault { va, read_only } => {
                 self.gpus[queue.gpu.0].faulted = true;
+                self.observe_fault(queue.gpu, va);
                 self.events.raise(MemoryException {
                     not_present: (!read_only).into(),
                     read_only: read_only.into(),
@@ -125,11 +136,12 @@ impl Kernel {
                     ..MemoryException::default()
                 });
             }
-            Stop::KernelDispatch => self.host.give_up(
+            Stop::UnknownKernel(which) => self.host.give_up(
                 KERNEL_DISPATCH_EXIT_CODE,
-                "the program dispatched a GPU kernel, which the emulated GPU cannot run. \
-                 The runtime itself uses kernels for hsa_memory_copy and hsa_amd_memory_fill on \
-                 GPU memory, for large copies within one GPU, and when HSA_ENABLE_SDMA=0",
+                &format!(
+                    "the program dispatched a GPU kernel that the emulated GPU cannot run: {which}. \
+                     With `--kernels skip`, `emulate` and `record` let it complete without effect"
+                ),
             ),
             Stop::Unsupported(what) => self.host.give_up(
                 CANNOT_EMULATE_EXIT_CODE,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::bus::{Bus, Outcome};
 use crate::Errno;
 use crate::driver::abi::kfd::{
     CreateQueue, CuMask, Id, UpdateQueue, kfd_offset, limits, queue_type,
@@ -14,6 +15,19 @@ use crate::profile::Linux;
 pub(super) const NEVER_RUNG: u64 = u64::MAX;
 /// As many as there are doorbells.
 const MOST_QUEUES: u32 = 1024;
+
+/// Offsets in ROCr's `amd_queue_t`, from the `read_dispatch_id` that the driver is told of.
+pub(super) mod field {
+    pub const WAVE64_LANE_BYTES: u64 = 48;
+    pub const PROPERTIES: u64 = 52;
+    pub const INACTIVE_SIGNAL: u64 = 64;
+}
+
+/// Bits of its `queue_properties`.
+pub(super) mod property {
+    pub const PROFILING: u32 = 1 << 3;
+    pub const USE_SCRATCH_ONCE: u32 = 1 << 4;
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
@@ -36,11 +50,23 @@ pub(in crate::driver) struct Queue {
     pub(super) read_index: u64,
     /// How much of a long packet is done.
     pub(super) packet_progress: u64,
+    /// Whether its kernel has run, and it waits for the runtime to take the scratch back.
+    pub(super) is_returning_scratch: bool,
     /// Whether the kernel holds on to its buffers, as it does from interface 1.17.
     holds_buffers: bool,
 }
 
 impl Queue {
+    /// The address of a [`field`] of an AQL queue.
+    pub(super) fn field(&self, offset: u64) -> u64 {
+        self.read_pointer.wrapping_add(offset)
+    }
+
+    /// Whether an AQL queue has a [`property`].
+    pub(super) fn has(&self, bus: &Bus<'_>, property: u32) -> Outcome<bool> {
+        Ok(bus.load_u32(self.field(field::PROPERTIES))? & property != 0)
+    }
+
     /// Whether the queue needs the mapping that begins at `va`.
     pub fn pins(&self, gpu: GpuIndex, va: u64) -> bool {
         let buffers = [self.ring, self.read_pointer, self.write_pointer];
@@ -111,6 +137,7 @@ impl Kernel {
             doorbell,
             read_index: 0,
             packet_progress: 0,
+            is_returning_scratch: false,
             holds_buffers: self.profile.kfd_minor >= 17,
         };
         self.queues.insert(id, queue);

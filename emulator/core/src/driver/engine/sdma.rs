@@ -2,6 +2,7 @@
 
 use super::bus::{Bus, Outcome, Stop};
 use super::queue::Queue;
+use super::transfer::{self, Rows, Source, TURN_BYTES, Transfer};
 use crate::driver::abi::Layout;
 
 const NOP: u8 = 0;
@@ -20,8 +21,6 @@ const ATOMIC_ADD_64: u32 = 47;
 
 /// How much of the ring one turn reads.
 const FETCH_BYTES: usize = 2048;
-/// About how much one turn copies.
-const TURN_BYTES: u64 = 1 << 20;
 
 /// Runs some of the packets between the queue's read index and `write_index`.
 pub(super) fn run(bus: &mut Bus<'_>, queue: &mut Queue, write_index: u64) -> Outcome {
@@ -105,28 +104,18 @@ impl Packet<'_> {
 
     /// Takes the packet further, and says whether it is finished.
     fn execute(&self, bus: &mut Bus<'_>, progress: &mut u64, allowance: &mut u64) -> Outcome<bool> {
+        let mut advance = |work| transfer::advance(bus, &[work], progress, allowance);
         match self.op() {
-            (COPY, COPY_RECTANGLE) => return self.copy_rectangle(bus, progress, allowance),
+            (COPY, COPY_RECTANGLE) => return advance(self.rectangle()),
             (COPY, _) => {
                 let length = self.bits(1, 0, 30) + 1;
-                let (from, to) = (self.wide(3), self.wide(5));
-                let step = (length.saturating_sub(*progress)).min(TURN_BYTES);
-                bus.copy(
-                    to.wrapping_add(*progress),
-                    from.wrapping_add(*progress),
-                    step,
-                )?;
-                (*progress, *allowance) = (*progress + step, allowance.saturating_sub(step));
-                return Ok(*progress >= length);
+                return advance(Transfer::copy(self.wide(5), self.wide(3), length));
             }
             (FILL, _) => {
                 let unit = if self.bits(0, 30, 2) == 2 { 4 } else { 1 };
-                let units = self.bits(4, 0, 22) as usize / unit + 1;
-                bus.write(
-                    self.wide(1),
-                    &self.word(3).to_le_bytes()[..unit].repeat(units),
-                )?;
-                *allowance = allowance.saturating_sub((unit * units) as u64);
+                let pattern = &self.word(3).to_le_bytes()[..unit as usize];
+                let length = (self.bits(4, 0, 22) / unit + 1) * unit;
+                return advance(Transfer::fill(self.wide(1), pattern, length));
             }
             (POLL, _) => return self.poll(bus),
             (FENCE, _) => bus.store_u32(self.wide(1), self.word(3))?,
@@ -156,30 +145,26 @@ impl Packet<'_> {
         })
     }
 
-    /// Copies a box row by row. `progress` counts rows.
-    fn copy_rectangle(
-        &self,
-        bus: &Bus<'_>,
-        progress: &mut u64,
-        allowance: &mut u64,
-    ) -> Outcome<bool> {
+    fn rectangle(&self) -> Transfer {
         let element = self.bits(0, 29, 3);
-        let row_bytes = (self.bits(11, 0, 14) + 1) << element;
-        let (height, depth) = (self.bits(11, 16, 14) + 1, self.bits(12, 0, 11) + 1);
         // Each side is five words: an address, an origin, and the pitches of a row and a slice.
-        let row_start = |side: usize, row: u64| {
-            let x = self.bits(side + 2, 0, 14);
-            let y = self.bits(side + 2, 16, 14) + row % height;
-            let z = self.bits(side + 3, 0, 11) + row / height;
+        let rows = |side: usize| {
+            let (x, y) = (self.bits(side + 2, 0, 14), self.bits(side + 2, 16, 14));
+            let z = self.bits(side + 3, 0, 11);
             let pitch = self.bits(side + 3, 13, 19) + 1;
             let slice = self.bits(side + 4, 0, 28) + 1;
-            self.wide(side)
-                .wrapping_add((x + y * pitch + z * slice) << element)
+            Rows {
+                start: (self.wide(side)).wrapping_add((x + y * pitch + z * slice) << element),
+                row_pitch: pitch << element,
+                slice_pitch: slice << element,
+            }
         };
-        while *allowance > 0 && *progress < height * depth {
-            bus.copy(row_start(6, *progress), row_start(1, *progress), row_bytes)?;
-            (*progress, *allowance) = (*progress + 1, allowance.saturating_sub(row_bytes));
+        Transfer {
+            to: rows(6),
+            source: Source::Memory(rows(1)),
+            row_bytes: (self.bits(11, 0, 14) + 1) << element,
+            height: self.bits(11, 16, 14) + 1,
+            depth: self.bits(12, 0, 11) + 1,
         }
-        Ok(*progress >= height * depth)
     }
 }

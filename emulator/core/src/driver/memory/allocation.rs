@@ -159,6 +159,7 @@ impl Kernel {
         self.gpus[gpu.0].process_vram_bytes += allocation.process_vram_bytes;
         let handle = u64::from(gpu.id()) << 32 | u64::from(self.handle_numbers.take());
         self.allocations.insert(handle, allocation);
+        self.observe_allocation(allocation.buffer, allocation.va);
         self.observe_reference(Reference::KfdHandle(handle), allocation.buffer, 1);
         Ok(handle)
     }

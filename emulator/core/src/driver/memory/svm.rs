@@ -126,6 +126,7 @@ impl Kernel {
                 let bytes = range.end - range.start - kernel.svm_bytes(&range);
                 (kernel.device).transaction(|shared| shared.reserve_svm(bytes))
             })?;
+            self.observe_usage(GpuIndex(0));
         }
         let mut known = self.svm.take(range.clone()).into_iter().peekable();
         let mut at = range.start;

@@ -23,6 +23,8 @@ const CLAIMED: [&str; 16] = [
     "dev/udmabuf",
     "dev/dma_heap",
 ];
+/// A directory that lists the driver's entries alone. The machine's are still there by name.
+const PCI_DEVICES: [&[u8]; 4] = [b"sys", b"bus", b"pci", b"devices"];
 /// The most names in any of them.
 const DEPTH: usize = 5;
 
@@ -52,13 +54,16 @@ pub fn emulated_path(path: &[u8]) -> Option<Vec<u8>> {
                 names[depth] = name;
                 depth += 1;
                 if is_claimed(&names[..depth]) {
-                    let names = names[..depth].iter().copied().chain(ahead);
-                    return Some(names.flat_map(|name| [b"/", name].concat()).collect());
+                    return Some(join(names[..depth].iter().copied().chain(ahead)));
                 }
             }
         }
     }
-    None
+    (names.get(..depth)? == PCI_DEVICES).then(|| join(PCI_DEVICES))
+}
+
+fn join<'a>(names: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    Vec::from_iter(names.into_iter().flat_map(|name| [b"/", name].concat()))
 }
 
 #[cfg(test)]
@@ -79,6 +84,8 @@ mod tests {
                 Some("/sys/bus/pci/devices/00ae:03:00.0/vendor"),
             ),
             ("/sys/bus/pci/devices/0000:03:00.0", None),
+            ("/sys/bus/pci/devices/", Some("/sys/bus/pci/devices")),
+            ("/sys/bus/pci/devices/..", None),
             ("/dev/kfd2", None),
             ("/dev", None),
             ("/tmp/dev/kfd", None),

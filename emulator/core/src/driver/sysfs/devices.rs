@@ -52,6 +52,7 @@ fn add_card(tree: &mut Tree, profile: &Profile, budgets: &Budgets, gpu: GpuIndex
         ("device", format!("{:#06x}", chip.pci_device)),
         ("subsystem_vendor", format!("{AMD:#06x}")),
         ("subsystem_device", format!("{:#06x}", chip.pci_device)),
+        ("class", format!("{:#08x}", chip.pci_class)),
         ("revision", format!("{:#04x}", chip.pci_revision)),
         ("uevent", uevent),
         ("numa_node", numa_node.to_string()),

@@ -14,7 +14,7 @@ use crate::{Call, Errno};
 
 /// Names the `include` folder of the headers of Linux 7.2 or later.
 const HEADERS_VARIABLE: &str = "HSA_STRESS_KERNEL_HEADERS";
-/// Where `ci/kernel-headers` puts them.
+/// Where `ci/unpack-debian linux-headers` puts them.
 const USUAL_HEADERS: &str = "../../target/ci/linux-headers/usr/include";
 
 /// A later kernel may add to the end of a structure, which the driver is made to tolerate.
@@ -73,7 +73,7 @@ fn request_beliefs(call: Call) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs the headers of Linux 7.2 or later, which ci/kernel-headers fetches"]
+#[ignore = "needs the headers of Linux 7.2 or later, which ci/unpack-debian linux-headers fetches"]
 fn the_interface_is_the_kernels() {
     let headers = std::env::var_os(HEADERS_VARIABLE).map_or_else(
         || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(USUAL_HEADERS),
@@ -81,7 +81,7 @@ fn the_interface_is_the_kernels() {
     );
     assert!(
         headers.join("linux/kfd_ioctl.h").exists(),
-        "{} has no kernel headers: run ci/kernel-headers, or set {HEADERS_VARIABLE}",
+        "{} has no kernel headers: run ci/unpack-debian linux-headers, or set {HEADERS_VARIABLE}",
         headers.display()
     );
     let errnos = Errno::NAMED

@@ -58,8 +58,8 @@ impl Process {
             Profile::built_in(profile).unwrap_or_else(|| Profile::parse(profile).unwrap());
         let launch = Launch {
             profile,
-            faults: Vec::new(),
             log: Some("log".into()),
+            ..Launch::default()
         };
         let mut process = Self {
             driver: Driver::new(launch, host.clone()).unwrap(),

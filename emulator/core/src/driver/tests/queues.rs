@@ -1,10 +1,10 @@
 //! Queues, and the engines behind them.
 
 use super::Process;
-use crate::Call;
 use crate::driver::abi::kfd::{CreateQueue, Id, alloc_flags, queue_type};
 use crate::driver::kernel::GpuIndex;
 use crate::driver::{Host, Location, PAGE};
+use crate::{Call, Kernels};
 
 pub const RING: u64 = 1 << 32;
 
@@ -60,4 +60,38 @@ fn a_dead_copy_engine_stops_only_sdma_queues() {
         assert_eq!(process.host.load(RING + PAGE), Ok(read_index));
         process.call(Call::DestroyQueue, Id::default()).unwrap();
     }
+}
+
+/// The runtime's part is played here, as `AqlQueue`'s handler plays it.
+#[test]
+fn a_kernel_waits_for_its_scratch_and_gives_a_loan_back() {
+    let [read_index, lane_bytes, signal, descriptor] =
+        [0, 48, 1024, 2048].map(|it| RING + PAGE + it);
+    let process = Process::with_queue("tiny", queue_type::COMPUTE_AQL);
+    process.driver.lock().kernels = Kernels::Skip;
+    let store = |address, word: u64| process.host.update(address, &|_| word).unwrap();
+    let turn = || {
+        process.driver.lock().run_queues();
+        [read_index, signal + 8].map(|address| process.host.load(address).unwrap())
+    };
+    store(read_index + 64, signal);
+    store(descriptor + 56, 1 << 10);
+    let packets = [2, 0, 0, 100, descriptor, 0, 0, 0, 1].map(u64::to_le_bytes);
+    process.submit(packets.as_flattened(), 0);
+
+    // A wave of 32 lanes needs half of what one of 64 would.
+    for offered in [0, 49] {
+        store(lane_bytes, offered);
+        store(signal + 8, 0);
+        assert_eq!([turn(), turn()], [[0, 0x400]; 2]);
+    }
+    let use_once = 1 << 36;
+    store(lane_bytes, use_once | 50);
+    assert_eq!(turn(), [0, 0x400]);
+    store(signal + 8, 0);
+    assert_eq!([turn(), turn()], [[0, 0x200]; 2]);
+    store(signal + 8, 0);
+    assert_eq!(turn(), [0, 0]);
+    store(lane_bytes, 0);
+    assert_eq!(turn(), [1, 0]);
 }
