@@ -312,10 +312,13 @@ fn a_defect_is_known_by_its_rarer_findings_too() {
     let failed_grant = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
         { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'inject', call = 'prime-fd-to-handle' },
         { op = 'allow-access', name = 'm', agents = 'gpu', expect = 'any' }";
+    let fill_after_a_wrong_unmap = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' },
+        { op = 'free', name = 'a', via = 'interop', expect = 'any' }, { op = 'fill', name = 'a', value = 0, expect = 'any' }";
     if has_left_archive("6.4.3") {
         return;
     }
     for (steps, end) in [
+        (fill_after_a_wrong_unmap, "/signal-6"),
         (failed_grant, "/signal-6"),
         (fill_where_an_import_was, "/signal-11"),
         (many_kept, "/heap"),
@@ -324,6 +327,20 @@ fn a_defect_is_known_by_its_rarer_findings_too() {
         let mut signatures = outcome.findings.iter().map(|it| it.signature.to_string());
         assert!(signatures.any(|it| it.ends_with(end)), "{outcome:?}");
         assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+/// ROCr makes the queue for its kernels at the first fill, and keeps it.
+#[test]
+fn the_queue_of_a_first_fill_is_no_leak() {
+    let host_region = "{ op = 'alloc', name = 'a', size = '4 KiB', agent = 'cpu', via = 'region' }";
+    let freed = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' }";
+    for made in [host_region, freed] {
+        let fill = "{ op = 'fill', name = 'a', value = 0, expect = 'any' }";
+        let steps =
+            format!("steps = [{{ op = 'parallel', threads = 1, steps = [{made}, {fill}] }}]");
+        let outcome = outcome(&steps, &[]);
+        assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
     }
 }
 

@@ -87,6 +87,8 @@ const DEFECTS: &[Defect] = &[
     ("refused-memory-aborts", "7.2.4", "radeon", REFUSED_EVENT_PAGE),
     ("refused-memory-aborts", "6.4.3", "radeon", "driver-errors/start-memory[nth=5]"),
     ("failed-start-is-final", "5.2.3", "radeon", "driver-errors/start-persistent[call=alloc-memory-of-gpu]"),
+    ("fill-of-handle-faults", "6.3.3", "radeon", "errors/wrong-object-fill[object=handle]"),
+    ("detach-destroys-imported-handle", "6.3.3", "radeon", "errors/detach-handle[via=ipc]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

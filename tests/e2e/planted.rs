@@ -76,6 +76,7 @@ const IN_SHARING_AND_RANGES: &[Case] = &[
     ("copy-drops-offset", "copy/parts[offset=1]", "content/hsa_amd_memory_async_copy/host/wrong-copy"),
     ("fill-underrun", "copy/fill-parts", "content/hsa_amd_memory_fill/host/overrun"),
     ("copy-never-waits", "copy/chain[threads=1]", "status/hsa_amd_memory_async_copy/host/ran-early"),
+    ("kernel-misses-remap", "vmem/remap-both-engines", "content/hsa_amd_memory_async_copy/vmem/wrong-copy"),
     ("svm-drops-attribute", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
     ("svm-spills", "lock/managed-attributes", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),
     ("prefetch-does-nothing", "lock/managed", "query/hsa_amd_svm_attributes_get/system/wrong-properties"),

@@ -93,6 +93,7 @@
     X(COPY_DROPS_OFFSET, "copy-drops-offset")               \
     X(FILL_UNDERRUN, "fill-underrun")                       \
     X(COPY_NEVER_WAITS, "copy-never-waits")                 \
+    X(KERNEL_MISSES_REMAP, "kernel-misses-remap")           \
     X(SVM_DROPS_ATTRIBUTE, "svm-drops-attribute")           \
     X(SVM_SPILLS, "svm-spills")                             \
     X(PREFETCH_DOES_NOTHING, "prefetch-does-nothing")       \
@@ -132,6 +133,9 @@ enum fault { FAULTS(ENUMERATOR) FAULT_COUNT };
     })
 
 #pragma GCC visibility push(hidden)
+
+/* The address of the latest mapping that was removed. */
+extern void *_Atomic last_unmapped;
 
 /* Which faults are active. */
 extern bool planted[FAULT_COUNT];

@@ -10,6 +10,7 @@
 #define AGENT_INFO_MEMORY_AVAIL ((hsa_agent_info_t)0xA015)
 
 static atomic_long live_locks;
+void *_Atomic last_unmapped;
 
 hsa_status_t hsa_amd_memory_lock(void *pages, size_t size, hsa_agent_t *agents, int agent_count,
                                  void **for_agents) {
@@ -78,6 +79,9 @@ hsa_status_t hsa_amd_memory_async_copy(void *to, hsa_agent_t to_agent, const voi
     if (planted[COPY_DROPS_OFFSET]) from = (const char *)from - (uintptr_t)from % 4;
     /* A copy begins at once, whatever it depends on. */
     if (planted[COPY_NEVER_WAITS] && wait_count && waits) wait_count = 0, waits = NULL;
+    /* A kernel's writes to an address that was mapped before do not reach the new pages. DMA's do. */
+    bool is_by_kernel = to_agent.handle == from_agent.handle && size >= MIB;
+    if (planted[KERNEL_MISSES_REMAP] && is_by_kernel && to == last_unmapped) size = 1;
     return REAL(hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, size, wait_count, waits, done);
 }
 

@@ -94,6 +94,7 @@ hsa_status_t hsa_amd_vmem_unmap(void *start, size_t size) {
     /* A block has no record of a mapping, and the null pointer is followed. */
     static volatile size_t *volatile mapping;
     if (planted[UNMAP_TRUSTS_POINTER] && info_of(start).type == HSA_EXT_POINTER_TYPE_HSA) *mapping = size;
+    last_unmapped = start;
     return REAL(hsa_amd_vmem_unmap)(start, size);
 }
 

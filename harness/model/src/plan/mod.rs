@@ -17,7 +17,7 @@ use hsa_stress_scenario::{
 use crate::machine::{AgentId, Machine, MemoryId, Place, Unmet};
 
 pub use self::demand::{Demand, unmet};
-pub use self::kernels::{KERNEL_COPY_BYTES, copy_kernel};
+pub use self::kernels::KERNEL_COPY_BYTES;
 
 /// The number that stands for a group's name.
 pub type GroupId = usize;

@@ -10,7 +10,7 @@ use super::*;
 const GIB: u64 = 1 << 30;
 const FEATURES: [Need; 4] = [Need::Vmem, Need::AlignedReserve, Need::Dmabuf, Need::Svm];
 const HARDWARE: [Need; 2] = [Need::KernelDispatch, Need::Ipc];
-const EMULATOR: [Need; 2] = [Need::Disruptive, Need::FaultInjection];
+const EMULATOR: [Need; 3] = [Need::KernelDispatch, Need::Disruptive, Need::FaultInjection];
 
 /// A CPU and a GPU with one memory of 8 GiB each.
 fn machine(features: &[Need], cpu_reach: Reach) -> Machine {
@@ -52,7 +52,7 @@ fn operations(machine: &Machine, offered: &[Need]) -> BTreeSet<&'static str> {
 #[test]
 fn cases_are_valid_and_cover_every_operation() {
     let machine = machine(&FEATURES, Reach::OnRequest);
-    let used = operations(&machine, &[HARDWARE, EMULATOR].concat());
+    let used = operations(&machine, &[&HARDWARE[..], &EMULATOR].concat());
     assert_eq!(used, Op::WORDS.iter().copied().collect());
 }
 

@@ -1,10 +1,9 @@
 //! Moves on blocks, and on any memory.
 
 use hsa_stress_model::machine::{AgentId, Reach};
-use hsa_stress_model::plan::{KERNEL_COPY_BYTES, copy_kernel};
 use hsa_stress_scenario::op::{Alloc, AllowAccess, CopyKeys, Fill, How, Query, Touch, Toward};
 use hsa_stress_scenario::{
-    AgentRef, Flag, Grain, Kind, Need, Op, Size, Status as S, Via, Window, limits,
+    AgentRef, Flag, Grain, Kind, Op, Size, Status as S, Via, Window, limits,
 };
 use rand::RngExt;
 
@@ -110,10 +109,9 @@ impl Generator<'_> {
     }
 
     pub(super) fn fill(&mut self) -> Option<()> {
-        let kernels = self.has(Need::KernelDispatch).is_some();
         let block = self.obtain(Kind::Block, |block| {
             let small = block.bytes * block.count <= WHOLE_BYTES;
-            block.bytes >= 4 && small && (kernels || !block.is(Mark::OnGpu))
+            block.bytes >= 4 && small
         })?;
         let Window { offset, size } = self.window(block.bytes, 4);
         let keys = Fill {
@@ -144,35 +142,20 @@ impl Generator<'_> {
         let from = self.find(|from| {
             usable(from) && from.origin != to.origin && serves(from, &to) && serves(&to, from)
         })?;
-        let kernels = self.has(Need::KernelDispatch).is_some();
-        let gpus = [engine(&from), engine(&to)];
         let is_chain = to.count > 1 && self.one_in(2);
-        let routes = [gpus, if is_chain { [gpus[1]; 2] } else { gpus }];
-        let can = |how, bytes| {
-            kernels
-                || routes
-                    .iter()
-                    .all(|&it| copy_kernel(how, it, bytes).is_none())
-        };
         let plain = ![&from, &to].iter().any(|object| object.is(Mark::Vmem));
         let shorter = from.bytes.min(to.bytes);
         let offset = self.one_in(3).then(|| self.offset(shorter, 1));
         let from_offset = (!is_chain && self.one_in(4)).then(|| self.offset(from.bytes, 1));
         let fits =
             (to.bytes - offset.unwrap_or(0)).min(from.bytes - from_offset.or(offset).unwrap_or(0));
-        let most = fits.min(if can(How::Async, WHOLE_BYTES) {
-            WHOLE_BYTES
-        } else {
-            KERNEL_COPY_BYTES - 1
-        });
+        let most = fits.min(WHOLE_BYTES);
         let some = self.offset(most, 1) + 1;
         let bytes = self.maybe(&[some]).unwrap_or(most);
         let keys = CopyKeys {
             from: from.all(),
             to: to.all(),
-            how: self
-                .maybe(&[How::Sync])
-                .filter(|&how| plain && !is_chain && can(how, bytes)),
+            how: self.maybe(&[How::Sync]).filter(|_| plain && !is_chain),
             offset: offset.map(Size::bytes),
             from_offset: from_offset.map(Size::bytes),
             size: (bytes != shorter).then_some(Size::bytes(bytes)),

@@ -26,12 +26,14 @@ const BOUNDARIES: [u64; 8] = [
 ];
 
 /// Tuning that changes how memory is managed, and nothing that a scenario may rely on.
-const TUNING: [(Tuning, u32); 5] = [
+const TUNING: [(Tuning, u32); 7] = [
     (Tuning::DisableFragmentAllocator, 1),
     (Tuning::UseSvm, 0),
     (Tuning::UserptrForPagedMem, 0),
     (Tuning::SvmGuardPages, 0),
     (Tuning::DisableCache, 1),
+    (Tuning::EnableSdma, 0),
+    (Tuning::ForceSdmaSize, 0),
 ];
 
 /// A memory, and the `memory` key that names it.

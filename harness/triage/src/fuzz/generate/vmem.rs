@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use hsa_stress_model::machine::AgentId;
-use hsa_stress_scenario::op::{HandleType, Map, Reserve, SetAccess};
+use hsa_stress_model::plan::KERNEL_COPY_BYTES;
+use hsa_stress_scenario::op::{CopyKeys, HandleType, Map, Reserve, SetAccess};
 use hsa_stress_scenario::{Kind, Need, Offset, Op, Permission, ReserveFlag, Size, Via};
 use rand::RngExt;
 
@@ -154,7 +155,35 @@ impl Generator<'_> {
         let on_gpu = users.iter().any(|&agent| self.is_gpu(agent));
         self.mark(&mapping, Mark::OnGpu, on_gpu);
         // Whether an agent that is not listed keeps its access depends on the release.
+        let is_for_owner = users.contains(&mapping.place.agent);
         self.update(&mapping, |mapping| mapping.users = users);
+        if is_for_owner && mapping.bytes >= KERNEL_COPY_BYTES && mapping.is_whole() {
+            self.read_by_kernel(&mapping);
+        }
+        Some(())
+    }
+
+    /// The checks read a mapping by DMA. A translation that is left from an earlier mapping may show
+    /// only in the shaders, so this has ROCr copy from it by a kernel too.
+    fn read_by_kernel(&mut self, mapping: &Live) -> Option<()> {
+        let source = self.handle_source();
+        let source = source.filter(|(place, _)| place.agent == mapping.place.agent)?;
+        let count = self.make_room(KERNEL_COPY_BYTES)?.min(mapping.count);
+        // Making room may have ended it.
+        self.find(|it| it.name == mapping.name && it.is_whole())?;
+        let block = self.describe(Kind::Block, source.0, KERNEL_COPY_BYTES, count);
+        self.step(Op::Alloc(self.keys(&block, source)), Some(&block));
+        let keys = CopyKeys {
+            from: mapping.all(),
+            to: block.all(),
+            how: None,
+            offset: None,
+            from_offset: None,
+            size: None,
+            chain: None,
+        };
+        self.step(Op::Copy(keys), Some(mapping));
+        self.destroy(&block);
         Some(())
     }
 }

@@ -215,9 +215,8 @@ impl Generator<'_> {
         let is_met = |need| self.has(need).is_some() && (need != Need::Ipc || self.style.uses_ipc);
         let on_gpu = object.is(Mark::OnGpu) || self.is_gpu(object.place.agent);
         let is_possible = match op {
-            Op::Fill(_) => {
-                !on_gpu || object.kind == Kind::Reservation || is_met(Need::KernelDispatch)
-            }
+            // A runtime that takes the object for memory has a GPU write to it, which may fault.
+            Op::Fill(_) => !on_gpu || object.kind == Kind::Reservation || is_met(Need::Disruptive),
             // No call stands behind this.
             Op::Close(_) => object.kind != Kind::IpcHandle,
             // Detaching twice is an error, and freeing twice is undefined.
