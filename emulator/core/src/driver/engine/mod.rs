@@ -43,12 +43,12 @@ impl Driver {
         loop {
             kernel.run_shift();
             let now = kernel.host.now();
-            let last_needed = match now < kernel.queues_last_lent + DEFERENCE {
-                true => kernel.compute_last_active,
-                false => kernel.queues_last_active,
+            let (last_needed, longest) = match now < kernel.queues_last_lent + DEFERENCE {
+                true => (kernel.compute_last_active, DEFERENCE),
+                false => (kernel.queues_last_active, LONGEST_NAP),
             };
             let idle = now.saturating_sub(last_needed);
-            let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, LONGEST_NAP);
+            let nap = (idle / NAP_DIVISOR).clamp(SHORTEST_NAP, longest);
             let nap = (!kernel.queues.is_empty()).then_some(nap);
             kernel = sleep(&self.engines, kernel, nap);
         }
