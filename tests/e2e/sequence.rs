@@ -226,6 +226,6 @@ fn it_does_so_for_every_built_in_scenario_that_has_a_c_form() {
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn it_does_so_for_generated_scenarios() {
-    let compared = generated(Some("6.3.3"), 60);
+    let compared = generated(Some("6.3.3"), 80);
     assert!(compared >= 25, "only {compared} were compared");
 }

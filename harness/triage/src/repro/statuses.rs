@@ -21,9 +21,14 @@ impl Printer<'_> {
         let mut here =
             others.filter(|it| it.line == context.line && it.signature.call == Some(site.call));
         let is_odd_range = matches!(site.under, Some(Circumstance::Span | Circumstance::Part));
-        let by_other_defect = here.find_map(|finding| match finding.signature.mismatch {
-            Mismatch::Returned(status) if is_odd_range || status == Status::SUCCESS => Some(status),
-            _ => None,
+        let by_other_defect = here.find_map(|finding| {
+            // Any other refusal may come of the sought defect, and so not on a runtime that lacks it.
+            let is_provoked =
+                is_odd_range || finding.circumstances.contains(&Circumstance::WrongUnmap);
+            match finding.signature.mismatch {
+                Mismatch::Returned(it) if is_provoked || it == Status::SUCCESS => Some(it),
+                _ => None,
+            }
         });
         let seen = outcome
             .steps
