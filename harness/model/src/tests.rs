@@ -81,6 +81,10 @@ impl Executor for Notes {
         Some(fd)
     }
 
+    fn is_open(&self, fd: u64) -> bool {
+        fd as i32 == 0
+    }
+
     fn start_timer(&self, _: Duration) -> u64 {
         0
     }
@@ -246,4 +250,25 @@ fn a_pool_that_never_refuses_is_overcommitted() {
 fn touching_memory_without_access_is_the_scenarios_mistake() {
     let notes = Notes::of(&[MAPPED, "{ op = 'write', name = 'm' }"].concat(), &[]);
     assert!(matches!(notes.stop, Some(Stop::Invalid(why)) if why.contains("`set-access`")));
+}
+
+#[test]
+fn an_address_is_not_closed_if_its_low_half_is_an_open_descriptor() {
+    let steps = "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'close', name = 'a', expect = 'any' }";
+    for (address, closes) in [(4 << 30, 0), (5 << 30, 1)] {
+        let notes = Notes::of(steps, &[(0, Ok([address, 0]))]);
+        assert_eq!(notes.arguments(Call::CloseDmabuf).len(), closes);
+    }
+}
+
+#[test]
+fn a_thread_asks_about_no_address_that_another_may_be_given() {
+    let asks_past_the_end = |steps: &str| {
+        let probes = Notes::of(steps, &[]).probes;
+        probes.iter().any(|it| it.contains("PastBlock"))
+    };
+    let alloc = "{ op = 'alloc', name = 'a', size = '4 MiB' }";
+    assert!(asks_past_the_end(alloc));
+    let threads = format!("{{ op = 'parallel', threads = 2, steps = [{alloc}] }}");
+    assert!(!asks_past_the_end(&threads));
 }

@@ -149,3 +149,13 @@ fn cargo_test_says_what_it_did_not_check_and_can_require_it() {
     sandbox.write("scenarios/skipped.toml", skipped);
     with(required, "leak").says("leaves it out");
 }
+
+#[test]
+fn a_fork_is_not_asked_for_a_block_that_is_a_buffer_of_the_drivers() {
+    let text = "env = { HSA_USERPTR_FOR_PAGED_MEM = 0 }
+        steps = [{ op = 'alloc', name = 'a', size = '4 KiB', agent = 'cpu' },
+        { op = 'process', start = 'fork', steps = [{ op = 'verify', name = 'a' }] }]";
+    let outcome = outcome(text, &[]);
+    assert!(outcome.findings.is_empty(), "{outcome:?}");
+    assert!(outcome.not_checked[&Check::Access].contains("no fork copies"));
+}

@@ -145,8 +145,8 @@ pub trait Executor: Sized {
         [first, 0, 0, 0]
     }
 
-    /// Whether the number of a descriptor that was closed has been given out again.
-    fn is_reopened(&self, _fd: u64) -> bool {
+    /// Whether the process has the descriptor that a call would take this value for.
+    fn is_open(&self, _fd: u64) -> bool {
         false
     }
 

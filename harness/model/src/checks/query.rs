@@ -22,6 +22,12 @@ fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, facts: &[Fa
     }
 }
 
+/// ROCr can abort when it is asked about an address that another thread is being given. The scenario
+/// may race that; a check must not.
+fn may_ask_of_neighbours(run: &mut Run<impl Executor>) -> bool {
+    run.is_alone()
+}
+
 /// Asks about a live block at its base, inside it, at its last byte and just past it, and then
 /// which GPUs have it mapped.
 pub fn block(run: &mut Run<impl Executor>, block: &mut Block) {
@@ -58,12 +64,10 @@ pub fn block(run: &mut Run<impl Executor>, block: &mut Block) {
     for offset in [0, extent.bytes / 2, extent.bytes - 1] {
         ask(run, block.kind, extent.address + offset, &facts);
     }
-    ask(
-        run,
-        block.kind,
-        extent.end(),
-        &[Fact::PastBlock(extent, rounded)],
-    );
+    if extent.bytes < rounded || may_ask_of_neighbours(run) {
+        let facts = [Fact::PastBlock(extent, rounded)];
+        ask(run, block.kind, extent.end(), &facts);
+    }
     if run.world.runs(Check::Query) || run.world.runs(Check::Access) {
         gpus(run, block);
     }
@@ -229,7 +233,9 @@ pub fn reserved(run: &mut Run<impl Executor>, address: u64) {
 pub fn reservation(run: &mut Run<impl Executor>, range: Extent) {
     reserved(run, range.address);
     reserved(run, range.end() - 1);
-    ask_vmem(run, range.end(), &[Fact::PastReservation(range.address)]);
+    if may_ask_of_neighbours(run) {
+        ask_vmem(run, range.end(), &[Fact::PastReservation(range.address)]);
+    }
 }
 
 /// Checks that a reservation is unknown once it has been freed.

@@ -44,7 +44,7 @@ pub fn reach_part(
     } else if object.is_doubtful() || !run.state().all_succeeded() {
         run.left_out(
             Check::Content,
-            "an earlier call went wrong and the memory may be out of reach",
+            "the memory may be out of reach, as after a call that went wrong",
         );
         return Ok(None);
     }

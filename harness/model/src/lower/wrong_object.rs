@@ -156,13 +156,15 @@ fn restamp(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
 fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Object) -> bool {
     let (old, op, kind) = (object.extent(), &step.step.op, object.kind());
     let is_followed = run.is_alone() && run.world.keeps_ledger() && !run.world.is_forked;
-    let is_reopened =
-        kind.is_descriptor() && !object.is_live() && run.executor.is_reopened(old.address);
+    // A call that takes a descriptor sees only the low half of an address.
+    let is_open = (kind.is_descriptor() || matches!(op, Op::Close(_) | Op::Import(_)))
+        && run.executor.is_open(old.address);
     let is_alone = run.is_alone();
     let mut state = run.state();
     let is_mapped = state.mapped.overlapping(old.range()).is_some();
     let is_taken = state.ledger.overlapping(old.range()).is_some() || state.is_aliased(old);
     match kind {
+        _ if is_open && !kind.is_descriptor() => true,
         // Some releases make it of the exporter's address.
         Kind::IpcHandle => is_taken || !is_followed,
         Kind::Reservation if object.is_live() => {
@@ -174,7 +176,7 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
         }
         _ if object.is_live() => false,
         _ if !is_alone => true,
-        Kind::HandleDescriptor | Kind::BlockDescriptor => is_reopened,
+        Kind::HandleDescriptor | Kind::BlockDescriptor => is_open,
         Kind::Handle if matches!(op, Op::Release(_)) => {
             state.use_handle(old.address, |_| ()).references > 0
         }

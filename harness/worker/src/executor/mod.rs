@@ -229,7 +229,7 @@ impl Executor for Thread<'_> {
         self.arguments.ipc_handle()
     }
 
-    fn is_reopened(&self, fd: u64) -> bool {
+    fn is_open(&self, fd: u64) -> bool {
         cpu::is_open(fd)
     }
 
