@@ -330,6 +330,33 @@ fn a_defect_is_known_by_its_rarer_findings_too() {
     }
 }
 
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_defect_is_known_in_a_fill_or_a_synchronous_copy_too() {
+    let block = "{ op = 'alloc', name = 'a', size = 100 }";
+    let pages = "{ op = 'alloc', name = 'p', size = '4 KiB', via = 'system' }";
+    let refuse = "{ op = 'inject', call = 'create-queue', persistent = true }";
+    let copy = "{ op = 'copy', from = 'p', to = 'a', how = 'sync' }";
+    let fill = "{ op = 'fill', name = 'a', value = 0 }";
+    let lock = "{ op = 'lock', name = 'p' }";
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    for (first, second, defect) in [
+        (refuse, fill, "refused-queue-aborts"),
+        (refuse, copy, "refused-queue-aborts"),
+        (lock, copy, "two-lock-sizes-never-unlock"),
+    ] {
+        // The leak check would have the queues made beforehand.
+        let settings = "checks = ['status']\nenv = { HSA_USE_SVM = 0 }";
+        let text = format!("{settings}\nsteps = [{block}, {pages}, {first}, {second}]");
+        let outcome = outcome(&text, &["--runtime=7.2.4"]);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+        let excuse = format!("{:?}", outcome.findings[0].excuse);
+        assert!(excuse.contains(defect), "{outcome:?}");
+    }
+}
+
 /// ROCr makes the queue for its kernels at the first fill, and keeps it.
 #[test]
 fn the_queue_of_a_first_fill_is_no_leak() {

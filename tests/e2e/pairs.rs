@@ -89,6 +89,7 @@ const DEFECTS: &[Defect] = &[
     ("failed-start-is-final", "5.2.3", "radeon", "driver-errors/start-persistent[call=alloc-memory-of-gpu]"),
     ("fill-of-handle-faults", "6.3.3", "radeon", "errors/wrong-object-fill[object=handle]"),
     ("detach-destroys-imported-handle", "6.3.3", "radeon", "errors/detach-handle[via=ipc]"),
+    ("refused-first-event-hangs", "6.3.3", "radeon", "driver-errors/start-then-wait"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

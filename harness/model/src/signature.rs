@@ -91,7 +91,7 @@ keywords! {
         TwoGib = "two-gib",
         /// The call asked for the SVM attribute `GPU_EXEC`.
         GpuExec = "gpu-exec",
-        /// An injected fault had failed a driver call inside a copy, which makes its queue at first use.
+        /// An injected fault had failed a driver call inside a copy or a fill, which may make a queue.
         FailedCopy = "failed-copy",
         /// The runtime had been stopped while a thread of its own served IPC handles.
         IpcServer = "ipc-server",
@@ -128,7 +128,7 @@ impl Circumstance {
             Self::KeptObjects => "with nothing alive at a restart",
             Self::Unload => "with the library never unloaded",
             Self::FailedStart => "with no fault injected into a start",
-            Self::FailedCopy => "with no fault injected into a copy",
+            Self::FailedCopy => "with no fault injected into a copy or a fill",
             Self::IpcServer => "with the runtime never stopped",
             Self::Processes => "with one process at a time",
             Self::FreedFragment
@@ -162,7 +162,7 @@ impl Circumstance {
             Call::Map => Some(Self::FailedMap),
             Call::SetAccess | Call::AllowAccess => Some(Self::FailedGrant),
             Call::Init => Some(Self::FailedStart),
-            Call::AsyncCopy => Some(Self::FailedCopy),
+            Call::AsyncCopy | Call::Copy | Call::Fill => Some(Self::FailedCopy),
             _ => call.gives_back().then_some(Self::FailedReturn),
         }
     }

@@ -6,6 +6,7 @@ use hsa_stress_scenario::op::{CopyKeys, How};
 use hsa_stress_scenario::{Call, Check, limits};
 
 use super::calls::{self, Ends};
+use super::locks;
 use super::overwrite::Overwrite;
 use super::sizes::bytes_of;
 use super::transfer::reach_part;
@@ -148,6 +149,10 @@ fn ends(run: &mut Run<impl Executor>, [to, from]: [&Side; 2], sync: bool) -> Flo
                     return Ok(None);
                 };
                 end.0 = reached.part(part).address;
+            } else if let Object::Block(pages) = object
+                && !locks::admits(run, pages, part)
+            {
+                return Ok(None);
             }
         }
     }

@@ -42,6 +42,18 @@ pub fn lock_all(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planne
     Ok(())
 }
 
+/// Notes a coming lock whose address is locked with another size. A control may leave that one out.
+pub(super) fn admits(run: &mut Run<impl Executor>, block: &Block, part: &Range<u64>) -> bool {
+    let is_other_size = |it: &Lock| it.part.start == part.start && it.part != *part;
+    if block.extras().locks.iter().any(is_other_size) {
+        if run.omits(Circumstance::TwoLockSizes) {
+            return false;
+        }
+        run.note(Circumstance::TwoLockSizes);
+    }
+    true
+}
+
 fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
     let part = part_of(run, step.window, block.extent.bytes, Some(block.memory()));
     let broken_rule = out_of_bounds(&part, block.extent.bytes);
@@ -50,12 +62,8 @@ fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {
         (MemoryKind::Host, None) => step.context.expecting(LOCK_OF_POOL_MEMORY),
         _ => step.context,
     };
-    let is_other_size = |it: &Lock| it.part.start == part.start && it.part != part;
-    if block.extras().locks.iter().any(is_other_size) {
-        if run.omits(Circumstance::TwoLockSizes) {
-            return;
-        }
-        run.note(Circumstance::TwoLockSizes);
+    if !admits(run, block, &part) {
+        return;
     }
     let (call, values) = calls::lock(step, block.extent.part(&part));
     if let Ok(alias) = run.make(&context, &site(call, block, &part), &values) {
