@@ -19,6 +19,8 @@ const TRIALS: u32 = 4;
 /// The longest lag that is measured, and the resolution.
 const LONGEST_LAG: Duration = Duration::from_millis(250);
 const LAG_POLL: Duration = Duration::from_millis(1);
+/// How long a counter must be still after a fall, which may have been that of an earlier free.
+const STILL_TIME: Duration = Duration::from_millis(50);
 
 impl<B> Detector<B> {
     /// A detector over the process's counters, and those of `gpus` that can be trusted.
@@ -60,8 +62,7 @@ fn run_trials<B, C: Counters>(
         let read_all = |counters: &C| candidates.iter().map(|c| c.read(counters)).collect();
         let before: Vec<_> = read_all(counters);
         let during = counters.trial(gpu, TRIAL_BYTES, read_all)?;
-        let freed = counters.now();
-        let mut unsure = false;
+        let (mut unsure, mut late) = (false, Vec::new());
         for (counter, readings) in candidates.iter_mut().zip(before.into_iter().zip(during)) {
             let (Some(before), Some(during)) = readings else {
                 continue;
@@ -73,23 +74,41 @@ fn run_trials<B, C: Counters>(
             let roughly = own && attempt == TRIALS && change >= TRIAL_BYTES as i64 / 2;
             if EXACT.contains(&change) || roughly {
                 counter.follows.push(gpu);
-                while counter.read(counters) == Some(during)
-                    && counter.is_shared()
-                    && counters.now() - freed < LONGEST_LAG
-                {
-                    counters.sleep(LAG_POLL);
-                    counter.lag = counters.now() - freed;
-                }
             } else if own && change != 0 && !counter.follows.contains(&gpu) {
-                counter.noisy = counter.is_shared();
+                // What this process freed before the first trial may come back during it.
+                counter.noisy |= counter.is_shared() && (attempt > 1 || change > *EXACT.end());
                 unsure = true;
+            } else {
+                continue;
+            }
+            if counter.is_shared() && counter.read(counters) != Some(before) {
+                late.push(counter);
             }
         }
+        measure_lags(counters, late);
         if !unsure {
             break;
         }
     }
     Some(falls)
+}
+
+/// Watches counters after a free, until each has come to rest or another process has raised it.
+fn measure_lags<B>(counters: &impl Counters, late: Vec<&mut Counter<B>>) {
+    let freed = counters.now();
+    let mut watched = Vec::from_iter(late.into_iter().map(|c| (c.read(counters), c)));
+    while !watched.is_empty() {
+        counters.sleep(LAG_POLL);
+        let waited = (counters.now() - freed).min(LONGEST_LAG);
+        watched.retain_mut(|(reading, counter)| {
+            let before = std::mem::replace(reading, counter.read(counters));
+            if *reading != before || (waited == LONGEST_LAG && counter.lag.is_zero()) {
+                counter.lag = counter.lag.max(waited);
+            }
+            let is_at_rest = !counter.lag.is_zero() && waited >= counter.lag + STILL_TIME;
+            *reading <= before && !is_at_rest && waited < LONGEST_LAG
+        });
+    }
 }
 
 /// Another process would not make `MEMORY_AVAIL` miss by the same amount every time.

@@ -107,8 +107,11 @@ impl ControlRun {
             return false;
         }
         if !checks(control, found) {
-            let why =
+            let mut why =
                 format!("a run {how} could not check it in full, so `{id}` may hide another bug");
+            if let Some(cause) = control.not_checked.get(&found.check) {
+                why = format!("{why} ({cause})");
+            }
             outcome.waive(found.check, why);
         }
         true

@@ -15,7 +15,8 @@ fn a_counter_is_trusted_once_a_trial_moves_it() {
     assert_eq!(device(&[0]), (1, None));
     assert_eq!(device(&[6 * MIB]), (1, Some(false)));
     assert_eq!(device(&[8 * MIB]), (1, Some(false)));
-    assert_eq!(device(&[6 * MIB - 1, 6 * MIB]), (2, Some(true)));
+    assert_eq!(device(&[6 * MIB - 1, 6 * MIB]), (2, Some(false)));
+    assert_eq!(device(&[MIB, 6 * MIB - 1, 6 * MIB]), (3, Some(true)));
     assert_eq!(device(&[8 * MIB + 1, 6 * MIB]), (2, Some(true)));
     assert_eq!(device(&[3 * MIB]), (4, Some(true)));
     assert_eq!(device(&[3 * MIB - 1]), (4, None));
@@ -27,6 +28,39 @@ fn lag_is_measured_in_milliseconds_up_to_250() {
         let (_, detector) = Fake::with(&[DeviceVram], ms(lag)).start();
         assert_eq!(detector.by_gpu().next().unwrap()[0].lag, ms(measured));
     }
+}
+
+#[test]
+fn earlier_frees_neither_shorten_a_lag_nor_raise_a_baseline() {
+    for earlier in [2 * MIB, 6 * MIB, 12 * MIB] {
+        let metrics = [DeviceVram, RuntimeVram];
+        let fake = Fake::with(&metrics, ms(30));
+        for metric in metrics {
+            fake.hold(metric, earlier, ms(2));
+        }
+        let (_, detector) = fake.start();
+        let found = detector.by_gpu().flatten().map(|c| (c.lag, c.baseline));
+        assert_eq!(Vec::from_iter(found), [(ms(30), 0); 2]);
+    }
+}
+
+#[test]
+fn what_is_freed_between_passes_neither_hides_a_leak_nor_seems_retained() {
+    let (fake, mut detector) = Fake::with(&[RuntimeVram], ms(30)).start();
+    let conclusions = loop {
+        fake.add(RuntimeVram, MIB, ms(0));
+        match detector.end_pass(&fake, INFO) {
+            (conclusions, false) => break conclusions,
+            (conclusions, true) => assert_eq!(conclusions, []),
+        }
+        fake.hold(RuntimeVram, 12 * MIB, ms(30));
+        detector.begin_pass(&fake);
+        fake.sleep(ms(30));
+    };
+    let [Conclusion::Excess(excess)] = &conclusions[..] else {
+        panic!("{conclusions:?}");
+    };
+    assert_eq!((excess.symptom, excess.amount), (Symptom::Grows, 1 << 20));
 }
 
 #[test]

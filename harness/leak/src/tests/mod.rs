@@ -108,7 +108,6 @@ impl Fake {
     /// A detector at the start of its first pass.
     fn start(mut self) -> (Self, Detector<Step>) {
         let (mut detector, _) = Detector::calibrate(&mut self, &[0]);
-        self.sleep(self.lag);
         detector.begin_pass(&self);
         (self, detector)
     }
