@@ -22,12 +22,11 @@ use crate::exit::CannotTest;
 use crate::note::note;
 use crate::stack::Stack;
 
+#[path = "../recorder/src/settings.rs"]
+mod recorder;
+
 /// The libraries that ROCr loads as it starts.
 const TOOLS_VARIABLE: &str = "HSA_TOOLS_LIB";
-/// The file that the recorder appends to.
-const RECORDING_VARIABLE: &str = "HSA_STRESS_RECORDING";
-/// Has the recorder say where each call came from, through the driver's function that this names.
-const SCOPE_VARIABLE: &str = "HSA_STRESS_RECORDING_SCOPE";
 
 const FORWARDED: [Signal; 4] = [Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
 /// A terminal sends these to the program itself.
@@ -90,7 +89,7 @@ impl ProgramArgs {
         if is_checked {
             program.record_in(journal.path())?;
             let scope = OsStr::from_bytes(SCOPE_SYMBOL.to_bytes());
-            program.command.env(SCOPE_VARIABLE, scope);
+            program.command.env(recorder::SCOPE_VARIABLE, scope);
         }
         program.journal = Some(journal.into_temp_path());
         Ok(program)
@@ -113,8 +112,8 @@ impl Program {
             .env(TOOLS_VARIABLE, tools(&RECORDER.path().context(CannotTest)?))
             // Otherwise a ROCr that finds rocprofiler-register may load no tool.
             .env("HSA_TOOLS_DISABLE_REGISTER", "1")
-            .env(RECORDING_VARIABLE, path::absolute(file)?)
-            .env_remove(SCOPE_VARIABLE);
+            .env(recorder::FILE_VARIABLE, path::absolute(file)?)
+            .env_remove(recorder::SCOPE_VARIABLE);
         Ok(())
     }
 

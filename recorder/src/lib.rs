@@ -14,6 +14,7 @@ mod arguments;
 mod hooks;
 mod log;
 mod origin;
+mod settings;
 mod table;
 mod topology;
 

@@ -8,10 +8,8 @@ use std::sync::{PoisonError, RwLock};
 
 use hsa_sys::hsa_status_t;
 
+use crate::settings::FILE_VARIABLE;
 use crate::topology::Topology;
-
-/// Names the file. `hsa-stress record` makes it, and every process of the program appends.
-const FILE_VARIABLE: &str = "HSA_STRESS_RECORDING";
 
 /// Chooses between ROCr's two ways to share by IPC handle. A replay must take the same one.
 const IPC_MODE_VARIABLE: &str = "HSA_ENABLE_IPC_MODE_LEGACY";

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::ptr;
 use std::sync::{LazyLock, OnceLock};
 
-/// Set if origins are wanted. It names the emulated driver's function that labels a thread's calls.
-const SCOPE_VARIABLE: &str = "HSA_STRESS_RECORDING_SCOPE";
+use crate::settings::SCOPE_VARIABLE;
+
 /// The libraries that lie between a program and a hook.
 const INTERMEDIARIES: [&str; 4] = [
     "libhsa_stress_recorder",

@@ -30,7 +30,7 @@ impl Nested {
         let entries: Vec<Entry> = calls.read()?.collect::<Result<_, _>>()?;
         let (lines, mut notes) = processes::nest(&entries, notes);
         let lines = threads::assign(lines, &mut notes);
-        let mut printer = Printer::new(false);
+        let mut printer = Printer::default();
         lines.iter().for_each(|line| printer.line(line));
         let count =
             |is_meant: fn(&Line) -> bool| lines.iter().filter(|it| is_meant(it)).count() as u64;
