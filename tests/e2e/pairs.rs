@@ -90,6 +90,8 @@ const DEFECTS: &[Defect] = &[
     ("fill-of-handle-faults", "6.3.3", "radeon", "errors/wrong-object-fill[object=handle]"),
     ("detach-destroys-imported-handle", "6.3.3", "radeon", "errors/detach-handle[via=ipc]"),
     ("refused-first-event-hangs", "6.3.3", "radeon", "driver-errors/start-then-wait"),
+    ("interop-unmap-takes-any-block", "6.3.3", "radeon", "errors/wrong-object[object=vram,calls=others]"),
+    ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
