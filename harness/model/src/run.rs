@@ -11,10 +11,11 @@ use rand_chacha::ChaCha8Rng;
 use crate::action::{Action, Checkpoint, Executor, Position, Reply, Report, Site, Value};
 use crate::allowance::{Allowance, Cost};
 use crate::backing::Backing;
+use crate::checks::gone::Gone;
 use crate::groups::Groups;
 use crate::inheritance::Inheritance;
 use crate::plan::{Context, Planned};
-use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::signature::{Circumstance, Flaw};
 use crate::world::{State, World};
 use crate::{Discrepancy, Flow, Stop, lower};
 
@@ -58,8 +59,8 @@ pub(crate) struct Run<'r, E> {
     /// The latest call of the step, if a check may need it.
     pub site: Option<Site>,
     pub rng: ChaCha8Rng,
-    /// Addresses freed while other threads ran, to ask about once they have stopped.
-    pub vacated: Vec<(u64, MemoryKind)>,
+    /// What was given back while other threads ran, to ask about once they have stopped.
+    pub postponed: Vec<Gone>,
     /// How many `random` workloads and threads this one has started.
     pub spawned: u64,
     /// What the step asks for that the headers forbid, though it expects success.
@@ -109,7 +110,7 @@ impl<'r, E: Executor> Run<'r, E> {
             position: Position::default(),
             site: None,
             rng: ChaCha8Rng::seed_from_u64(world.seed),
-            vacated: Vec::new(),
+            postponed: Vec::new(),
             spawned: 0,
             mistake: None,
             held: None,

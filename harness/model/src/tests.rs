@@ -96,8 +96,12 @@ impl Executor for Notes {
 
 impl Notes {
     fn of(steps: &str, script: &[(usize, Reply)]) -> Self {
+        Self::on(&Machine::example(), steps, script)
+    }
+
+    fn on(machine: &Machine, steps: &str, script: &[(usize, Reply)]) -> Self {
         let trials = Source::new("case", format!("steps = [{steps}]")).trials();
-        let (scenario, machine) = (&trials.unwrap()[0].scenario, &Machine::example());
+        let scenario = &trials.unwrap()[0].scenario;
         let plan = Planner::new(machine).plan(&scenario.steps).unwrap();
         let demand = Demand::of(scenario, &plan, machine);
         let world = World::new(scenario, machine, demand, &[Need::Disruptive].into(), 1).unwrap();
@@ -261,14 +265,49 @@ fn an_address_is_not_closed_if_its_low_half_is_an_open_descriptor() {
     }
 }
 
-#[test]
-fn a_thread_asks_about_no_address_that_another_may_be_given() {
-    let asks_past_the_end = |steps: &str| {
-        let probes = Notes::of(steps, &[]).probes;
-        probes.iter().any(|it| it.contains("PastBlock"))
+/// Whether any probe of two threads that run `steps` holds `words`, and what they left unchecked.
+fn threads_probe(steps: &str, words: &str) -> (bool, Vec<String>) {
+    let threads = format!("{{ op = 'parallel', threads = 2, steps = [{steps}] }}");
+    let machine = Machine {
+        interface: Some((1, 12)),
+        ..Machine::example()
     };
+    let notes = Notes::on(&machine, &threads, &[]);
+    let has_probed = notes.probes.iter().any(|it| it.contains(words));
+    (has_probed, notes.not_checked)
+}
+
+#[test]
+fn a_thread_asks_past_an_end_only_where_a_guard_page_lies_or_says_that_it_did_not() {
     let alloc = "{ op = 'alloc', name = 'a', size = '4 MiB' }";
-    assert!(asks_past_the_end(alloc));
-    let threads = format!("{{ op = 'parallel', threads = 2, steps = [{alloc}] }}");
-    assert!(!asks_past_the_end(&threads));
+    assert_eq!(threads_probe(alloc, "PastBlock"), (true, vec![]));
+    let reserve = "{ op = 'reserve', name = 'r', size = '4 MiB' }";
+    assert_eq!(threads_probe(reserve, "PastReservation"), (true, vec![]));
+    let unregistered = "{ op = 'reserve', name = 'r', size = '4 MiB', flags = 'no-register' }";
+    let (has_probed, not_checked) = threads_probe(unregistered, "PastReservation");
+    assert!(!has_probed && not_checked[0].contains("no guard page"));
+}
+
+#[test]
+fn what_threads_gave_back_is_asked_about_once_they_have_stopped() {
+    let steps = format!(
+        "{MAPPED} {{ op = 'unmap', name = 'm' }}, {{ op = 'release', name = 'h' }},
+        {{ op = 'unreserve', name = 'r' }}"
+    );
+    for words in [
+        "a mapping that is gone",
+        "a handle that is gone",
+        "Unreserved",
+    ] {
+        assert_eq!(threads_probe(&steps, words), (true, vec![]), "{words}");
+    }
+}
+
+#[test]
+fn a_handle_that_was_wrongly_refused_is_not_taken_for_one_that_threads_gave_back() {
+    let steps = "{ op = 'parallel', threads = 2, steps = [
+        { op = 'create', name = 'h', size = '2 MiB' }, { op = 'release', name = 'h' }] }";
+    let notes = Notes::of(steps, &[(3, Err(Status::INVALID_ALLOCATION))]);
+    assert!(!notes.probes.iter().any(|it| it.contains("is gone")));
+    assert!(notes.not_checked[0].contains("refused to take back"));
 }

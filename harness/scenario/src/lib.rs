@@ -196,6 +196,11 @@ impl Scenario {
                 .is_none_or(|checks| checks.contains(&check))
     }
 
+    /// Whether its `env` sets a tuning variable to 0.
+    pub fn turns_off(&self, tuning: Tuning) -> bool {
+        self.env.get(&tuning) == Some(&TuningValue(0))
+    }
+
     /// Whether it has a tag, in any letter case.
     pub fn has_tag(&self, tag: &str) -> bool {
         self.tags.iter().any(|own| own.eq_ignore_ascii_case(tag))

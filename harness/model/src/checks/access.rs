@@ -1,6 +1,6 @@
 //! Checks that what was granted works and what was not is refused.
 
-use hsa_stress_scenario::{AgentKind, Call, Check, Permission, Tuning, TuningValue};
+use hsa_stress_scenario::{AgentKind, Call, Check, Permission, Tuning};
 
 use crate::PAGE_BYTES;
 use crate::action::{Executor, Probe, Site};
@@ -36,9 +36,7 @@ pub fn usable(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
 
 /// Checks that a forked process has a block of its parent's. Without it, the block is never touched.
 pub fn inherited(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
-    let has_user_pointers =
-        run.world.scenario.env.get(&Tuning::UserptrForPagedMem) != Some(&TuningValue(0));
-    if block.kind == MemoryKind::Host && !has_user_pointers {
+    if block.kind == MemoryKind::Host && run.world.scenario.turns_off(Tuning::UserptrForPagedMem) {
         let why = "its `env` makes a pool's block a buffer of the driver's, which no fork copies";
         run.not_checked(Check::Access, || why.into());
         block.sound = false;

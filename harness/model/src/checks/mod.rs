@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod content;
+pub mod gone;
 pub mod harm;
 pub mod query;
 pub mod results;

@@ -1,31 +1,36 @@
 //! Asks the runtime about what the model knows.
 
-use hsa_stress_scenario::{Call, Check, Grain, Via};
+use hsa_stress_scenario::{Call, Check, Grain, Tuning, Via};
 
 use super::content::gpus_of;
 use crate::PAGE_BYTES;
-use crate::action::{Executor, NULL, Probe, Site, Value};
+use crate::action::{Executor, Probe, Site};
 use crate::allowance::VRAM_BLOCK_BYTES;
 use crate::object::{Block, Extent, Handle, Import, Mapping};
 use crate::pointer::{Fact, PointerType};
 use crate::run::Run;
 use crate::signature::{Circumstance, MemoryKind};
-use crate::world::Uses;
 
-/// How many addresses a thread keeps, to ask about once the others have stopped.
-const VACATED_KEPT: usize = 256;
-
-fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, facts: &[Fact]) {
+pub(super) fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, facts: &[Fact]) {
     if run.world.runs(Check::Query) {
         let site = Site::at(Call::PointerInfo, kind, address);
         run.executor.probe(site, Probe::PointerInfo(address, facts));
     }
 }
 
-/// ROCr can abort when it is asked about an address that another thread is being given. The scenario
-/// may race that; a check must not.
-fn may_ask_of_neighbours(run: &mut Run<impl Executor>) -> bool {
-    run.is_alone()
+/// Whether the byte past an object may be asked about. ROCr can abort over an address that another
+/// thread is being given, which a guard page rules out. The scenario may race that; a check must not.
+fn may_ask_past(run: &mut Run<impl Executor>, may_have_guard: bool) -> bool {
+    let is_guarded = may_have_guard && !run.world.scenario.turns_off(Tuning::SvmGuardPages);
+    let may_ask = is_guarded || run.is_alone();
+    if !may_ask && run.world.runs(Check::Query) {
+        run.not_checked(Check::Query, || {
+            "the byte past an object with no guard page was not asked about, since another \
+             thread may be given it"
+                .into()
+        });
+    }
+    may_ask
 }
 
 /// Asks about a live block at its base, inside it, at its last byte and just past it, and then
@@ -64,7 +69,7 @@ pub fn block(run: &mut Run<impl Executor>, block: &mut Block) {
     for offset in [0, extent.bytes / 2, extent.bytes - 1] {
         ask(run, block.kind, extent.address + offset, &facts);
     }
-    if extent.bytes < rounded || may_ask_of_neighbours(run) {
+    if extent.bytes < rounded || may_ask_past(run, true) {
         let facts = [Fact::PastBlock(extent, rounded)];
         ask(run, block.kind, extent.end(), &facts);
     }
@@ -92,27 +97,6 @@ fn view(run: &mut Run<impl Executor>, block: &Block) {
         &gpus,
         is_attached && !block.extras().maybe_others,
     )]);
-}
-
-/// Checks that an import is unknown once the call at `site` has given it back, unless another
-/// lies there.
-pub fn detached(run: &mut Run<impl Executor>, site: Site, buffer: Extent) {
-    if run.world.runs(Check::Query) && run.is_alone() && !run.state().is_aliased(buffer) {
-        ask(run, MemoryKind::Shared, buffer.address, &[Fact::Vacant]);
-        let values = [Value::Address(buffer.address), NULL];
-        let probe = Probe::Refused(Call::SetUserData, &values, "an import that is gone");
-        run.executor.probe(site, probe);
-    }
-}
-
-/// Checks that a handle is unknown once the call at `site` has ended its last use.
-pub fn released(run: &mut Run<impl Executor>, site: Site, handle: u64) {
-    let is_asked = run.world.runs(Check::Query) && run.is_alone();
-    if is_asked && run.state().use_handle(handle, |_| ()) == Uses::default() {
-        let values = [Value::Handle(handle), Value::Scratch(0), Value::Scratch(0)];
-        let probe = Probe::Refused(Call::HandleProperties, &values, "a handle that is gone");
-        run.executor.probe(site, probe);
-    }
 }
 
 /// Checks which GPUs have a block mapped. Where one that should has not, the model follows the
@@ -145,32 +129,6 @@ fn gpus(run: &mut Run<impl Executor>, block: &mut Block) {
     }
 }
 
-/// Checks that a freed address is unknown. Another thread could be given it meanwhile, so with
-/// threads this waits until they have stopped.
-pub fn vacated(run: &mut Run<impl Executor>, address: u64, kind: MemoryKind) {
-    if !run.is_alone() {
-        if run.vacated.len() < VACATED_KEPT {
-            run.vacated.push((address, kind));
-        }
-        return;
-    }
-    // Since the free, the address or the rest of its page may have gone to another object.
-    let page = address / PAGE_BYTES * PAGE_BYTES;
-    let just_freed = run.site.is_some_and(|site| site.arguments[0] == address);
-    let state = run.state();
-    let is_taken = state.ledger.overlapping(page..address + 1).is_some()
-        || (!just_freed && state.is_aliased(Extent::new(address, 1)));
-    drop(state);
-    if !is_taken {
-        let fact = if just_freed {
-            Fact::Vacant
-        } else {
-            Fact::NoBase
-        };
-        ask(run, kind, address, &[fact]);
-    }
-}
-
 /// Checks a handle's pool and type.
 pub fn handle(run: &mut Run<impl Executor>, handle: &Handle) {
     // ROCr reads its table of handles without a lock here. The scenario may race it; a check
@@ -194,7 +152,7 @@ pub fn handle(run: &mut Run<impl Executor>, handle: &Handle) {
 }
 
 /// Asks about a reserved or mapped address, on releases that describe them.
-fn ask_vmem(run: &mut Run<impl Executor>, address: u64, facts: &[Fact]) {
+pub(super) fn ask_vmem(run: &mut Run<impl Executor>, address: u64, facts: &[Fact]) {
     if run.world.contract.describes_vmem {
         ask(run, MemoryKind::Vmem, address, facts);
     }
@@ -233,14 +191,10 @@ pub fn reserved(run: &mut Run<impl Executor>, address: u64) {
 pub fn reservation(run: &mut Run<impl Executor>, range: Extent) {
     reserved(run, range.address);
     reserved(run, range.end() - 1);
-    if may_ask_of_neighbours(run) {
+    let within = run.state().reservation_at(range.address);
+    if run.world.contract.describes_vmem
+        && may_ask_past(run, within.is_some_and(|it| it.registered))
+    {
         ask_vmem(run, range.end(), &[Fact::PastReservation(range.address)]);
-    }
-}
-
-/// Checks that a reservation is unknown once it has been freed.
-pub fn unreserved(run: &mut Run<impl Executor>, range: Extent) {
-    if run.is_alone() {
-        ask_vmem(run, range.end() - 1, &[Fact::Unreserved]);
     }
 }

@@ -5,6 +5,7 @@ use hsa_stress_scenario::{Call, Op};
 use super::calls;
 use crate::action::Value::{Handle, Literal, Pool, Scratch};
 use crate::action::{Executor, Probe, Site, Value};
+use crate::checks::gone::{self, Gone};
 use crate::checks::{access, content, query};
 use crate::groups::Groups;
 use crate::object::{Block, Object};
@@ -126,7 +127,7 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
                 access::unmapped(run, extent.end() - 1, gpu, Flaw::StillLive, what);
             }
             Object::Tombstone(..) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
-                query::vacated(run, extent.address, kind)
+                gone::check(run, Gone::Block(extent.address, kind))
             }
             Object::Reservation(_)
             | Object::Descriptor(_)

@@ -9,7 +9,7 @@ use hsa_stress_scenario::{Kind, Role, Step, Workload};
 use super::free;
 use crate::action::Executor;
 use crate::allowance::Allowance;
-use crate::checks::query;
+use crate::checks::gone;
 use crate::groups::Groups;
 use crate::plan::{Context, Planned, Planner};
 use crate::run::Run;
@@ -125,18 +125,18 @@ pub fn parallel<E: Executor>(
             let done =
                 body.try_for_each(|it| super::steps(&mut run, &mut own, slice::from_ref(it)));
             let done = done.inspect_err(|_| world.stop());
-            done.map(|()| (own.leftovers(divided), run.vacated))
+            done.map(|()| (own.leftovers(divided), run.postponed))
         }
     };
     run.set_alone(false);
     let ended = run.executor.parallel((0..).zip(shares).map(job).collect());
     run.set_alone(true);
-    let (leftovers, vacated): (Vec<_>, Vec<_>) = ended?.into_iter().collect::<Flow<_>>()?;
+    let (leftovers, postponed): (Vec<_>, Vec<_>) = ended?.into_iter().collect::<Flow<_>>()?;
     groups.merge(leftovers.into_iter().flatten().collect());
     run.account(Allowance::forget_history);
     run.enter(step.context.line);
-    for (address, kind) in vacated.concat() {
-        query::vacated(run, address, kind);
+    for gone in postponed.concat() {
+        gone::check_postponed(run, gone);
     }
     Ok(())
 }

@@ -9,7 +9,8 @@ use super::{locks, mapping, reserve, sharing};
 use crate::action::Value::Address;
 use crate::action::{Action, Executor, Probe, Report, Site};
 use crate::allowance::Cost;
-use crate::checks::{content, query, results};
+use crate::checks::gone::{self, Gone};
+use crate::checks::{content, results};
 use crate::groups::{Group, Groups};
 use crate::object::{Block, Object};
 use crate::pattern::Cover;
@@ -177,7 +178,7 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         _ => {}
     }
     if freed && block.sound && block.via != Via::System && world.runs(Check::Query) {
-        query::vacated(run, extent.address, block.kind);
+        gone::check(run, Gone::Block(extent.address, block.kind));
     }
     if block.extras.is_some() || block.cover != Cover::Nothing {
         retire(run, site, block);

@@ -11,13 +11,14 @@ use crate::PAGE_BYTES;
 use crate::action::Value::{Address, Bytes};
 use crate::action::{Action, Executor, Site};
 use crate::allowance::Cost;
+use crate::checks::gone::{self, Gone};
 use crate::checks::{access, content, query, results};
 use crate::groups::Groups;
 use crate::object::{Extent, Mapping, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
+use crate::signature::Circumstance;
 use crate::signature::MemoryKind::Vmem;
-use crate::signature::{Circumstance, Flaw};
 
 pub fn map(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &Map) {
     let (context, handles) = (&step.context, Vec::from_iter(groups.live(step.operands[0])));
@@ -213,19 +214,13 @@ fn forget(run: &mut Run<impl Executor>, site: Site, mapping: Mapping) {
     );
     access::closed(run, site, &mapping);
     run.state().mapped.remove(extent.address);
-    access::unmapped(
-        run,
-        extent.end() - 1,
-        gpu,
-        Flaw::StillLive,
-        "a mapping that is gone",
-    );
+    gone::check(run, Gone::Mapping(extent, gpu));
     query::reserved(run, extent.address);
     // What replaces a CPU mapping need not merge with the rest of the reservation.
     if !(mapping.maybe_seen_by_cpu && run.state().seams.insert(extent.address)) {
         run.refund(Cost::SPLIT);
     }
-    query::released(run, site, mapping.handle);
+    gone::check(run, Gone::Handle(mapping.handle, site));
     run.state().vmem_returned = true;
     mapping.backing.state().aliases -= 1;
     run.drop_backing(mapping.backing);

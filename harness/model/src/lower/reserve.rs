@@ -8,6 +8,7 @@ use super::sizes::{Measured, bytes_of};
 use crate::action::Value::{Address, Bytes, Number};
 use crate::action::{ADDRESS_OUT, Claim, Executor, Probe, Report, Site, Value, ZERO};
 use crate::allowance::Cost;
+use crate::checks::gone::{self, Gone};
 use crate::checks::{access, query, results};
 use crate::groups::Groups;
 use crate::object::{Extent, Handle, Object, Reservation};
@@ -130,8 +131,10 @@ fn admit(run: &mut Run<impl Executor>, context: &Context, total_bytes: u64) -> F
 
 /// Whether an object is still there after a call that failed to give it back. One that the runtime
 /// wrongly refused is given up.
-fn survives(run: &Run<impl Executor>, context: &Context) -> bool {
-    run.executor.was_injected() || context.expect.is_some()
+fn survives(run: &mut Run<impl Executor>, context: &Context) -> bool {
+    let survives = run.executor.was_injected() || context.expect.is_some();
+    run.state().gave_up |= !survives;
+    survives
 }
 
 /// Frees a reservation, or returns it if it is still there.
@@ -167,7 +170,7 @@ pub fn unreserve(
         run.state().reserved_bytes -= range.bytes;
         run.refund(Cost::addresses(range.bytes));
         seams.iter().for_each(|_| run.refund(Cost::SPLIT));
-        query::unreserved(run, range);
+        gone::check(run, Gone::Reservation(range));
         return None;
     }
     run.state().seams.extend(seams);
@@ -194,7 +197,7 @@ pub fn release(run: &mut Run<impl Executor>, context: &Context, handle: Handle) 
         return Some(Object::Handle(handle));
     }
     if reply.is_ok() {
-        query::released(run, site, value);
+        gone::check(run, Gone::Handle(value, site));
     }
     run.drop_backing(handle.backing);
     None

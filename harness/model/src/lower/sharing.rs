@@ -11,6 +11,7 @@ use crate::action::Value::Address;
 use crate::action::{Claim, Executor, Probe, Site, Value};
 use crate::allowance::Cost;
 use crate::backing::{Backing, MemoryState, Physical};
+use crate::checks::gone::{self, Gone};
 use crate::checks::{content, query, results};
 use crate::groups::Groups;
 use crate::object::{Block, Descriptor, Extent, Handle, Import, Object};
@@ -269,7 +270,7 @@ pub fn detach(run: &mut Run<impl Executor>, context: &Context, block: &mut Block
     let site = Site::new(call, Shared, [buffer.address, 0], block.extent.bytes);
     forget_view(run, block);
     if run.attempt(context, site, &[Address(buffer.address)]) {
-        query::detached(run, site, buffer);
+        gone::check(run, Gone::Import(buffer, site));
     }
 }
 

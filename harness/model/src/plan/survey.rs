@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use hsa_stress_scenario::{
-    AgentKind, Effect, ExportFlag, Kind, Made, Need, Op, Part, Row, Scenario, Sizes, Tuning,
-    TuningValue, Via,
+    AgentKind, Effect, ExportFlag, Kind, Made, Need, Op, Part, Row, Scenario, Sizes, Tuning, Via,
 };
 
 use super::kernels::copy_kernel;
@@ -58,8 +57,7 @@ impl Demand {
         if scenario.allows_undefined() {
             survey.need(Need::Disruptive, "it makes undefined calls");
         }
-        let is_off = |tuning| scenario.env.get(&tuning) == Some(&TuningValue(0));
-        if is_off(Tuning::EnableSdma) || is_off(Tuning::ForceSdmaSize) {
+        if scenario.turns_off(Tuning::EnableSdma) || scenario.turns_off(Tuning::ForceSdmaSize) {
             survey.need(Need::KernelDispatch, "its `env` has ROCr copy by kernels");
         }
         survey.demand

@@ -1,0 +1,109 @@
+//! Checks that the runtime no longer knows what was given back.
+
+use hsa_stress_scenario::{Call, Check};
+
+use super::access;
+use super::query::{ask, ask_vmem};
+use crate::PAGE_BYTES;
+use crate::action::{Executor, NULL, Probe, Site, Value};
+use crate::machine::AgentId;
+use crate::object::Extent;
+use crate::pointer::Fact;
+use crate::run::Run;
+use crate::signature::{Flaw, MemoryKind};
+use crate::world::Uses;
+
+/// How many objects a thread keeps, to ask about once the others have stopped.
+const POSTPONED_MOST: usize = 256;
+
+/// Something that has been given back.
+#[derive(Clone, Copy)]
+pub enum Gone {
+    Block(u64, MemoryKind),
+    /// The buffer of an import, and the call that ended it.
+    Import(Extent, Site),
+    /// One use of a handle, and the call that ended it.
+    Handle(u64, Site),
+    /// A mapping, and the GPU whose memory it showed.
+    Mapping(Extent, Option<AgentId>),
+    Reservation(Extent),
+}
+
+/// Checks that an object is unknown, unless another has taken its place. Another thread's could do
+/// so at any moment, so with threads this waits until they have stopped.
+pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
+    if !run.world.runs(Check::Query) {
+        return;
+    }
+    if !run.is_alone() {
+        if run.postponed.len() < POSTPONED_MOST {
+            run.postponed.push(gone);
+        }
+        return;
+    }
+    match gone {
+        Gone::Block(address, kind) => block(run, address, kind),
+        Gone::Import(buffer, site) => import(run, buffer, site),
+        Gone::Handle(value, site) => handle(run, value, site),
+        Gone::Mapping(extent, gpu) => {
+            let what = "a mapping that is gone";
+            access::unmapped(run, extent.end() - 1, gpu, Flaw::StillLive, what);
+        }
+        Gone::Reservation(range) => {
+            if run.state().reservation_at(range.end() - 1).is_none() {
+                ask_vmem(run, range.end() - 1, &[Fact::Unreserved]);
+            }
+        }
+    }
+}
+
+/// The same for what threads have given back, now that they have stopped.
+pub fn check_postponed(run: &mut Run<impl Executor>, gone: Gone) {
+    match gone {
+        // The runtime may have put a buffer of its own there since, so only the address is asked about.
+        Gone::Import(buffer, _) => check(run, Gone::Block(buffer.address, MemoryKind::Shared)),
+        Gone::Handle(..) | Gone::Reservation(_) if run.state().gave_up => {
+            run.not_checked(Check::Query, || {
+                "what threads gave back was not asked about, since an object that the runtime \
+                 refused to take back may lie there"
+                    .into()
+            });
+        }
+        _ => check(run, gone),
+    }
+}
+
+fn block(run: &mut Run<impl Executor>, address: u64, kind: MemoryKind) {
+    // Since the free, the address or the rest of its page may have gone to another object.
+    let page = address / PAGE_BYTES * PAGE_BYTES;
+    let just_freed = run.site.is_some_and(|site| site.arguments[0] == address);
+    let state = run.state();
+    let is_taken = state.ledger.overlapping(page..address + 1).is_some()
+        || (!just_freed && state.is_aliased(Extent::new(address, 1)));
+    drop(state);
+    if !is_taken {
+        let fact = if just_freed {
+            Fact::Vacant
+        } else {
+            Fact::NoBase
+        };
+        ask(run, kind, address, &[fact]);
+    }
+}
+
+fn import(run: &mut Run<impl Executor>, buffer: Extent, site: Site) {
+    if !run.state().is_aliased(buffer) {
+        ask(run, MemoryKind::Shared, buffer.address, &[Fact::Vacant]);
+        let values = [Value::Address(buffer.address), NULL];
+        let probe = Probe::Refused(Call::SetUserData, &values, "an import that is gone");
+        run.executor.probe(site, probe);
+    }
+}
+
+fn handle(run: &mut Run<impl Executor>, value: u64, site: Site) {
+    if run.state().use_handle(value, |_| ()) == Uses::default() {
+        let values = [Value::Handle(value), Value::Scratch(0), Value::Scratch(0)];
+        let probe = Probe::Refused(Call::HandleProperties, &values, "a handle that is gone");
+        run.executor.probe(site, probe);
+    }
+}
