@@ -71,18 +71,22 @@ fn run_trials<B, C: Counters>(
             if own && counter.metric == RuntimeVram {
                 falls.push(change);
             }
+            // What this process freed before the first trial may come back during it.
+            let may_be_offset = attempt == 1 && change < TRIAL_BYTES as i64;
+            let should_move = change != 0 || (may_be_offset && counter.metric == RuntimeVram);
             let roughly = own && attempt == TRIALS && change >= TRIAL_BYTES as i64 / 2;
             if EXACT.contains(&change) || roughly {
                 counter.follows.push(gpu);
-            } else if own && change != 0 && !counter.follows.contains(&gpu) {
-                // What this process freed before the first trial may come back during it.
-                counter.noisy |= counter.is_shared() && (attempt > 1 || change > *EXACT.end());
+            } else if own && should_move && !counter.follows.contains(&gpu) {
+                counter.noisy |= counter.is_shared() && !may_be_offset;
                 unsure = true;
             } else {
                 continue;
             }
-            if counter.is_shared() && counter.read(counters) != Some(before) {
-                late.push(counter);
+            // Page tables may stay.
+            let is_back = |now| now == before || now == during - TRIAL_BYTES as i64;
+            if counter.is_shared() && !counter.read(counters).is_some_and(is_back) {
+                late.push((Some(during), counter));
             }
         }
         measure_lags(counters, late);
@@ -94,9 +98,9 @@ fn run_trials<B, C: Counters>(
 }
 
 /// Watches counters after a free, until each has come to rest or another process has raised it.
-fn measure_lags<B>(counters: &impl Counters, late: Vec<&mut Counter<B>>) {
+/// Each comes with its reading before the free.
+fn measure_lags<B>(counters: &impl Counters, mut watched: Vec<(Option<i64>, &mut Counter<B>)>) {
     let freed = counters.now();
-    let mut watched = Vec::from_iter(late.into_iter().map(|c| (c.read(counters), c)));
     while !watched.is_empty() {
         counters.sleep(LAG_POLL);
         let waited = (counters.now() - freed).min(LONGEST_LAG);

@@ -78,4 +78,6 @@ fn free_memory_is_wrong_if_it_always_misses_alike_while_the_driver_follows() {
     assert!(!is_wrong(6 * MIB, &[6 * MIB], 99 * MIB));
     assert!(!is_wrong(6 * MIB, &[MIB, 2 * MIB], 99 * MIB));
     assert!(!is_wrong(0, &[MIB], 99 * MIB));
+    assert!(is_wrong(6 * MIB, &[0], 99 * MIB));
+    assert!(!is_wrong(6 * MIB, &[0, 6 * MIB], 99 * MIB));
 }
