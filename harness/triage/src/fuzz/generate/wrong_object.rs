@@ -215,6 +215,10 @@ impl Generator<'_> {
         let is_met = |need| self.has(need).is_some() && (need != Need::Ipc || self.style.uses_ipc);
         let on_gpu = object.is(Mark::OnGpu) || self.is_gpu(object.place.agent);
         let is_possible = match op {
+            // A live mapping is filled like any memory, by an agent that has access.
+            Op::Fill(_) if object.kind == Kind::Mapping && !object.is(Mark::Gone) => {
+                !object.users.is_empty() && (!on_gpu || is_met(Need::Disruptive))
+            }
             // A runtime that takes the object for memory has a GPU write to it, which may fault.
             Op::Fill(_) => !on_gpu || object.kind == Kind::Reservation || is_met(Need::Disruptive),
             // No call stands behind this.
