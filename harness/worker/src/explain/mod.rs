@@ -163,7 +163,7 @@ impl Explainer {
         };
         let (host, world) = (&thread.session.host, &thread.session.world);
         let stale = match world.demand.needs.contains_key(&Need::Vmem) {
-            true => stale_mappings(thread, state),
+            true => stale_mappings(thread, state).0,
             false => Vec::new(),
         };
         if !self.seeks_stale {

@@ -40,11 +40,17 @@ impl Files {
             Threads => host.threads(),
             Descriptors => host.descriptors(),
             AddressSpace => Some(host.address_bytes()?.wrapping_sub(Heap::read().held_bytes)),
-            Mappings => host.mappings()?.checked_sub(Heap::read().mappings),
+            Mappings => beside_heap(host.mappings()),
             Metric::Heap => sanitizer::heap_bytes().or_else(|| Some(Heap::read().used_bytes)),
             _ => word(self.0.get(&(metric, gpu?))?, 0),
         }
     }
+}
+
+/// A count of mappings that was taken just now, without those of the heap.
+pub fn beside_heap(mappings: Option<u64>) -> Option<u64> {
+    let mappings = mappings.filter(|_| !is_moved_by_sanitizer(Mappings))?;
+    mappings.checked_sub(Heap::read().mappings)
 }
 
 /// Whether a counter says nothing of the runtime, as a sanitizer moves it too. The supervisor says so.

@@ -4,7 +4,7 @@
 #![allow(unsafe_code, reason = "asks the C library about its heap")]
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
@@ -59,37 +59,42 @@ impl Host {
         Some(word(&self.statm, 5)? * rustix::param::page_size() as u64)
     }
 
-    pub fn mappings(&self) -> Option<u64> {
+    /// Has `visit` see each line of the list of mappings, and returns how many there are.
+    fn list_mappings(&self, mut visit: impl FnMut(&[u8])) -> Option<u64> {
         let (mut buffer, mut offset, mut lines) = ([0; 16 << 10], 0, 0);
         loop {
-            match self.maps.read_at(&mut buffer, offset).ok()? {
-                0 => return Some(lines),
-                count => {
-                    lines += buffer[..count]
-                        .iter()
-                        .filter(|&&byte| byte == b'\n')
-                        .count() as u64;
-                    offset += count as u64;
-                }
+            let count = self.maps.read_at(&mut buffer, offset).ok()?;
+            if count == 0 {
+                return Some(lines);
             }
+            let whole = buffer[..count].iter().rposition(|&byte| byte == b'\n')?;
+            for line in buffer[..whole].split(|&byte| byte == b'\n') {
+                visit(line);
+                lines += 1;
+            }
+            offset += whole as u64 + 1;
         }
     }
 
-    /// The address ranges that are mapped with `MAP_SHARED`.
-    pub fn shared_mappings(&self) -> Vec<Range<u64>> {
-        let mut maps = &self.maps;
-        let mut bytes = Vec::new();
-        let _ = maps.rewind().and_then(|()| maps.read_to_end(&mut bytes));
-        let shared = |line: &str| {
-            let (range, permissions) = line.split_once(' ')?;
-            let (start, end) = range.split_once('-')?;
+    pub fn mappings(&self) -> Option<u64> {
+        self.list_mappings(|_| ())
+    }
+
+    /// The same count, and the address ranges that are mapped with `MAP_SHARED`.
+    pub fn shared_mappings(&self) -> (Option<u64>, Vec<Range<u64>>) {
+        let shared = |line: &[u8]| {
+            let mut fields = line.split(|&byte| byte == b' ');
+            let range = fields.next()?;
+            fields.next().filter(|rights| rights.ends_with(b"s"))?;
+            let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
             let address = |hex| u64::from_str_radix(hex, 16).ok();
-            (permissions.get(3..4)? == "s").then_some(address(start)?..address(end)?)
+            Some(address(start)?..address(end)?)
         };
-        String::from_utf8_lossy(&bytes)
-            .lines()
-            .filter_map(shared)
-            .collect()
+        let mut ranges = Vec::new();
+        (
+            self.list_mappings(|line| ranges.extend(shared(line))),
+            ranges,
+        )
     }
 
     pub fn descriptors(&self) -> Option<u64> {

@@ -115,7 +115,8 @@ impl LeakCheck {
             .map(|release| (release, stale_mappings(thread, state)));
         let process = Process::new(thread, &self.files, state);
         let mut stale_bytes = 0;
-        if let Some((release, stale)) = stale {
+        if let Some((release, (stale, mappings))) = stale {
+            process.listed_mappings.set(mappings);
             self.vmem_release.take_if(|_| stale.is_empty());
             let occasion = match std::mem::take(&mut self.is_release_new) {
                 true => Occasion::Release,

@@ -1,5 +1,6 @@
 //! The worker's process as the leak detector sees it: real counters and a real clock.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use hsa_stress_leak::{Clock, Conclusion, Counters, Detector, Metric, Occasion, Stale};
@@ -21,6 +22,8 @@ pub struct Process<'a, 'w> {
     pub thread: &'a mut Thread<'w>,
     files: &'a Files,
     state: &'a State,
+    /// The count of mappings, if they have just been listed. That is the slowest of the readings.
+    pub listed_mappings: Cell<Option<u64>>,
 }
 
 impl Clock for Process<'_, '_> {
@@ -29,6 +32,7 @@ impl Clock for Process<'_, '_> {
     }
 
     fn sleep(&self, time: Duration) {
+        self.listed_mappings.take();
         std::thread::sleep(time);
     }
 }
@@ -40,6 +44,7 @@ impl Counters for Process<'_, '_> {
             // On an APU the runtime's figure is the least of several budgets, and follows none.
             Metric::RuntimeVram if session.world.machine.agents[gpu?].uses_host_ram => None,
             Metric::RuntimeVram => Some(-(self.thread.runtime_free_bytes(gpu?)? as i64)),
+            Metric::Mappings if let Some(count) = self.listed_mappings.take() => Some(count as i64),
             _ => Some(self.files.read(&session.host, metric, gpu)? as i64),
         }
     }
@@ -72,6 +77,7 @@ impl<'a, 'w> Process<'a, 'w> {
             thread,
             files,
             state,
+            listed_mappings: Cell::default(),
         }
     }
 
@@ -87,6 +93,7 @@ impl<'a, 'w> Process<'a, 'w> {
         let Some(first) = stale.first() else { return 0 };
         let session = self.thread.session;
         match detector.test_stale(self, occasion, || {
+            self.listed_mappings.take();
             stale.iter().copied().for_each(cpu::cover)
         }) {
             Stale::Harmless => {}
@@ -168,12 +175,14 @@ impl<'a, 'w> Process<'a, 'w> {
 }
 
 /// The shared mappings inside reservations, where the model has nothing mapped. Like any CPU
-/// mapping, each splits its reservation, and the allowance is told so.
-pub fn stale_mappings(thread: &Thread, state: &mut State) -> Vec<Extent> {
+/// mapping, each splits its reservation, and the allowance is told so. Also returns the reading of
+/// [`Metric::Mappings`], if this took one.
+pub fn stale_mappings(thread: &Thread, state: &mut State) -> (Vec<Extent>, Option<u64>) {
     if !state.has_reservations() {
-        return Vec::new();
+        return Default::default();
     }
-    let shared = thread.session.host.shared_mappings().into_iter();
+    let (count, shared) = thread.session.host.shared_mappings();
+    let (count, shared) = (counters::beside_heap(count), shared.into_iter());
     let reserved = shared.filter(|range| state.reservation_at(range.start).is_some());
     let stale = Vec::from_iter(reserved.flat_map(|range| state.mapped.gaps(range)));
     for mapping in &stale {
@@ -181,5 +190,5 @@ pub fn stale_mappings(thread: &Thread, state: &mut State) -> Vec<Extent> {
             state.allowance.charge(Cost::SPLIT);
         }
     }
-    stale.into_iter().map(Extent::from).collect()
+    (stale.into_iter().map(Extent::from).collect(), count)
 }
