@@ -339,6 +339,11 @@ fn a_defect_is_known_in_a_fill_or_a_synchronous_copy_too() {
     let copy = "{ op = 'copy', from = 'p', to = 'a', how = 'sync' }";
     let fill = "{ op = 'fill', name = 'a', value = 0 }";
     let lock = "{ op = 'lock', name = 'p' }";
+    let copy_back = "{ op = 'copy', from = 'a', to = 'p', how = 'sync' }";
+    let large = "{ op = 'alloc', name = 'b', size = '4 MiB' }";
+    let unmap =
+        &*format!("{large}, {{ op = 'free', name = 'b', via = 'interop', expect = 'any' }}");
+    let fill_large = "{ op = 'fill', name = 'b', value = 0 }";
     if has_left_archive("7.2.4") {
         return;
     }
@@ -346,6 +351,8 @@ fn a_defect_is_known_in_a_fill_or_a_synchronous_copy_too() {
         (refuse, fill, "refused-queue-aborts"),
         (refuse, copy, "refused-queue-aborts"),
         (lock, copy, "two-lock-sizes-never-unlock"),
+        (lock, copy_back, "two-lock-sizes-never-unlock"),
+        (unmap, fill_large, "interop-unmap-takes-any-block"),
     ] {
         // The leak check would have the queues made beforehand.
         let settings = "checks = ['status']\nenv = { HSA_USE_SVM = 0 }";

@@ -66,6 +66,8 @@ pub enum Fact<'a> {
     Vacant,
     /// No block or lock starts at it, though a later one may hold it.
     NoBase,
+    /// No import starts at it.
+    NoImport,
     /// No reservation holds it.
     Unreserved,
     /// Locked pages start at it. Locked through SVM, they are unknown.
@@ -184,6 +186,7 @@ impl Fact<'_> {
                 wrong(Flaw::PastEnd, expected, actual)
             }
             Self::NoBase if address != asked => None,
+            Self::NoImport if matches!(found, Graphics | Ipc) => Self::NoBase.judge(asked, answer),
             Self::Vacant | Self::NoBase if matches!(found, Allocated | Locked | Graphics | Ipc) => {
                 let actual = format!("{found:?}: {bytes} bytes at {address:#x}");
                 wrong(Flaw::StillLive, GIVEN_BACK, actual.to_lowercase())
@@ -275,6 +278,13 @@ mod tests {
         assert_eq!(of_block(Fact::PastBlock(BLOCK, 100)), [Flaw::PastEnd]);
         assert_eq!(of_block(Fact::Vacant), [Flaw::StillLive]);
         assert_eq!(of_block(Fact::NoBase), []);
+        let at_base = |pointer_type| {
+            flaws(&[Fact::NoImport], |it| {
+                (it.pointer_type, it.extent.address) = (pointer_type, INSIDE)
+            })
+        };
+        assert_eq!(at_base(PointerType::Graphics), [Flaw::StillLive]);
+        assert_eq!(at_base(PointerType::Allocated), []);
         let of_range = |fact| flaws(&[fact], |it| it.pointer_type = PointerType::Reserved);
         assert_eq!(of_range(Fact::PastReservation(0x1000)), [Flaw::PastEnd]);
         assert_eq!(of_range(Fact::Unreserved), [Flaw::StillLive]);

@@ -11,7 +11,7 @@ use rand_chacha::ChaCha8Rng;
 use crate::action::{Action, Checkpoint, Executor, Position, Reply, Report, Site, Value};
 use crate::allowance::{Allowance, Cost};
 use crate::backing::Backing;
-use crate::checks::gone::Gone;
+use crate::checks::gone::Postponed;
 use crate::groups::Groups;
 use crate::inheritance::Inheritance;
 use crate::plan::{Context, Planned};
@@ -60,7 +60,7 @@ pub(crate) struct Run<'r, E> {
     pub site: Option<Site>,
     pub rng: ChaCha8Rng,
     /// What was given back while other threads ran, to ask about once they have stopped.
-    pub postponed: Vec<Gone>,
+    pub postponed: Postponed,
     /// How many `random` workloads and threads this one has started.
     pub spawned: u64,
     /// What the step asks for that the headers forbid, though it expects success.
@@ -110,7 +110,7 @@ impl<'r, E: Executor> Run<'r, E> {
             position: Position::default(),
             site: None,
             rng: ChaCha8Rng::seed_from_u64(world.seed),
-            postponed: Vec::new(),
+            postponed: Postponed::default(),
             spawned: 0,
             mistake: None,
             held: None,

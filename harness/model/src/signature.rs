@@ -97,6 +97,8 @@ keywords! {
         IpcServer = "ipc-server",
         /// A fault at the start was aimed at the making of an event.
         RefusedEvent = "refused-event",
+        /// It was aimed at the first event.
+        RefusedFirstEvent = "refused-first-event",
         /// The call was made in a forked copy of a running runtime.
         Forked = "forked",
         /// A fault at the start was aimed at the allocation or mapping of memory.
@@ -136,6 +138,7 @@ impl Circumstance {
             | Self::Part
             | Self::RuntimeThread
             | Self::RefusedEvent
+            | Self::RefusedFirstEvent
             | Self::RefusedMemory
             | Self::Forked
             | Self::AfterSharedFragment

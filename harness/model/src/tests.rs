@@ -309,5 +309,16 @@ fn a_handle_that_was_wrongly_refused_is_not_taken_for_one_that_threads_gave_back
         { op = 'create', name = 'h', size = '2 MiB' }, { op = 'release', name = 'h' }] }";
     let notes = Notes::of(steps, &[(3, Err(Status::INVALID_ALLOCATION))]);
     assert!(!notes.probes.iter().any(|it| it.contains("is gone")));
-    assert!(notes.not_checked[0].contains("refused to take back"));
+    assert!(notes.not_checked[0].contains("a call that failed"));
+}
+
+#[test]
+fn every_block_that_threads_freed_is_asked_about() {
+    let steps = "{ op = 'parallel', threads = 2, steps = [
+        { op = 'alloc', name = 'a', size = 8, count = 300 }, { op = 'free', name = 'a' }] }";
+    let probes = Notes::of(steps, &[]).probes;
+    assert_eq!(
+        probes.iter().filter(|it| it.contains("NoBase")).count(),
+        600
+    );
 }

@@ -57,8 +57,6 @@ pub struct State {
     pub(crate) refused: bool,
     /// A call that was to succeed did not, so later steps may not meet the errors that they expect.
     pub(crate) call_failed: bool,
-    /// The runtime has wrongly refused to take a handle or a reservation back, and may still know it.
-    pub(crate) gave_up: bool,
 }
 
 impl State {

@@ -16,7 +16,7 @@ use hsa_stress_model::{Flow, Stop, lock, run};
 use hsa_stress_protocol::results::{Finding, StepRecord, Verdict};
 use hsa_stress_protocol::{Event, Job, Measurements};
 use hsa_stress_replay::OpenStream;
-use hsa_stress_scenario::{Call, Check, Scenario, Step, Tuning, walk};
+use hsa_stress_scenario::{Call, Check, Scenario, Step, Tuning, TuningValue, walk};
 
 use crate::board::Board;
 use crate::children;
@@ -74,9 +74,6 @@ impl<'s> Session<'s> {
             deadline,
         }: Surroundings,
     ) -> Flow<Self> {
-        // The user's environment can turn the fragment allocator off too, by the exact value 1.
-        world.fragments =
-            std::env::var(Tuning::DisableFragmentAllocator.word()).as_deref() != Ok("1");
         world.without.clone_from(&job.without);
         let explainer = Explainer::new(job, &board, hooks.as_ref());
         if !job.explain.is_empty() && explainer.is_none() {
@@ -170,10 +167,22 @@ pub fn exit(board: &Board) -> ! {
     start_up::outside_steps(board, Call::Exit, || std::process::exit(0))
 }
 
-/// The job's scenario; none if it is only to describe the machine.
+/// The job's scenario; none if it is only to describe the machine. Its `env` gains the tuning
+/// variables of the user's environment, since the runtime reads those too.
 pub fn scenario(job: &Job) -> Flow<Option<Scenario>> {
-    let scenario = (job.work.as_ref()).map(|(source, combination)| source.scenario(*combination));
-    scenario.transpose().map_err(cannot_test)
+    let Some((source, combination)) = &job.work else {
+        return Ok(None);
+    };
+    let mut scenario = source.scenario(*combination).map_err(cannot_test)?;
+    scenario
+        .env
+        .extend(Tuning::ALL.iter().filter_map(|&tuning| {
+            let text = std::env::var(tuning.word()).ok()?;
+            // ROCr compares the text of most, so `01` is not 1.
+            let value = text.parse().ok().map(TuningValue)?;
+            (value.to_string() == text).then_some((tuning, value))
+        }));
+    Ok(Some(scenario))
 }
 
 /// A scenario's plan, and the world that it starts in.

@@ -159,3 +159,16 @@ fn a_fork_is_not_asked_for_a_block_that_is_a_buffer_of_the_drivers() {
     assert!(outcome.findings.is_empty(), "{outcome:?}");
     assert!(outcome.not_checked[&Check::Access].contains("no fork copies"));
 }
+
+#[test]
+fn threads_do_not_ask_past_an_end_if_the_shell_turns_guard_pages_off() {
+    let sandbox = Sandbox::new();
+    let alloc = "{ op = 'alloc', name = 'a', size = '4 KiB', agent = 'cpu' }";
+    let steps = format!("steps = [{{ op = 'parallel', threads = 2, steps = [{alloc}] }}]");
+    sandbox.write("case.toml", steps);
+    let run = || sandbox.hsa_stress(["run", "case.toml", "--require-checks=query"]);
+    run().exits(0);
+    let mut unguarded = run();
+    unguarded.env("HSA_SVM_GUARD_PAGES", "0");
+    unguarded.exits(125).says("no guard page");
+}

@@ -37,7 +37,8 @@ pub fn usable(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
 /// Checks that a forked process has a block of its parent's. Without it, the block is never touched.
 pub fn inherited(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
     if block.kind == MemoryKind::Host && run.world.scenario.turns_off(Tuning::UserptrForPagedMem) {
-        let why = "its `env` makes a pool's block a buffer of the driver's, which no fork copies";
+        let why = "HSA_USERPTR_FOR_PAGED_MEM=0 makes a pool's block a buffer of the driver's, \
+            which no fork copies";
         run.not_checked(Check::Access, || why.into());
         block.sound = false;
         return;

@@ -1,5 +1,7 @@
 //! Checks that the runtime no longer knows what was given back.
 
+use std::collections::BTreeMap;
+
 use hsa_stress_scenario::{Call, Check};
 
 use super::access;
@@ -12,9 +14,6 @@ use crate::pointer::Fact;
 use crate::run::Run;
 use crate::signature::{Flaw, MemoryKind};
 use crate::world::Uses;
-
-/// How many objects a thread keeps, to ask about once the others have stopped.
-const POSTPONED_MOST: usize = 256;
 
 /// Something that has been given back.
 #[derive(Clone, Copy)]
@@ -29,6 +28,23 @@ pub enum Gone {
     Reservation(Extent),
 }
 
+impl Gone {
+    /// What a question about it names, and the call that answers.
+    fn key(self) -> (u64, Call) {
+        match self {
+            Self::Block(address, _) => (address, Call::PointerInfo),
+            Self::Import(buffer, _) => (buffer.address, Call::SetUserData),
+            Self::Handle(value, _) => (value, Call::HandleProperties),
+            Self::Mapping(extent, _) => (extent.end() - 1, Call::GetAccess),
+            Self::Reservation(range) => (range.end() - 1, Call::PointerInfo),
+        }
+    }
+}
+
+/// What a thread has given back while others ran: the latest object at each address or handle.
+#[derive(Default)]
+pub struct Postponed(BTreeMap<(u64, Call), Gone>);
+
 /// Checks that an object is unknown, unless another has taken its place. Another thread's could do
 /// so at any moment, so with threads this waits until they have stopped.
 pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
@@ -36,9 +52,7 @@ pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
         return;
     }
     if !run.is_alone() {
-        if run.postponed.len() < POSTPONED_MOST {
-            run.postponed.push(gone);
-        }
+        run.postponed.0.insert(gone.key(), gone);
         return;
     }
     match gone {
@@ -58,18 +72,24 @@ pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
 }
 
 /// The same for what threads have given back, now that they have stopped.
-pub fn check_postponed(run: &mut Run<impl Executor>, gone: Gone) {
-    match gone {
-        // The runtime may have put a buffer of its own there since, so only the address is asked about.
-        Gone::Import(buffer, _) => check(run, Gone::Block(buffer.address, MemoryKind::Shared)),
-        Gone::Handle(..) | Gone::Reservation(_) if run.state().gave_up => {
-            run.not_checked(Check::Query, || {
-                "what threads gave back was not asked about, since an object that the runtime \
-                 refused to take back may lie there"
-                    .into()
-            });
+pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
+    let all = BTreeMap::from_iter(threads.into_iter().flat_map(|it| it.0));
+    let all_succeeded = run.state().all_succeeded();
+    for gone in all.into_values() {
+        match gone {
+            Gone::Import(..) | Gone::Handle(..) | Gone::Reservation(_) if !all_succeeded => {
+                run.not_checked(Check::Query, || {
+                    "what threads gave back was not asked about, since a call that failed may \
+                     have left something in its place"
+                        .into()
+                });
+            }
+            // The runtime may have put a buffer of its own there since.
+            Gone::Import(buffer, _) if !run.state().is_aliased(buffer) => {
+                ask(run, MemoryKind::Shared, buffer.address, &[Fact::NoImport]);
+            }
+            _ => check(run, gone),
         }
-        _ => check(run, gone),
     }
 }
 

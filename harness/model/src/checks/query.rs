@@ -18,8 +18,8 @@ pub(super) fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, 
     }
 }
 
-/// Whether the byte past an object may be asked about. ROCr can abort over an address that another
-/// thread is being given, which a guard page rules out. The scenario may race that; a check must not.
+/// Whether the byte past an object may be asked about. ROCr can abort over an address that it is
+/// giving to another thread, as it never gives a guard page. The scenario may race that; a check must not.
 fn may_ask_past(run: &mut Run<impl Executor>, may_have_guard: bool) -> bool {
     let is_guarded = may_have_guard && !run.world.scenario.turns_off(Tuning::SvmGuardPages);
     let may_ask = is_guarded || run.is_alone();

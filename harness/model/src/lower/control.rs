@@ -135,8 +135,6 @@ pub fn parallel<E: Executor>(
     groups.merge(leftovers.into_iter().flatten().collect());
     run.account(Allowance::forget_history);
     run.enter(step.context.line);
-    for gone in postponed.concat() {
-        gone::check_postponed(run, gone);
-    }
+    gone::check_postponed(run, postponed);
     Ok(())
 }

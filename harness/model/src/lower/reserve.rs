@@ -131,10 +131,8 @@ fn admit(run: &mut Run<impl Executor>, context: &Context, total_bytes: u64) -> F
 
 /// Whether an object is still there after a call that failed to give it back. One that the runtime
 /// wrongly refused is given up.
-fn survives(run: &mut Run<impl Executor>, context: &Context) -> bool {
-    let survives = run.executor.was_injected() || context.expect.is_some();
-    run.state().gave_up |= !survives;
-    survives
+fn survives(run: &Run<impl Executor>, context: &Context) -> bool {
+    run.executor.was_injected() || context.expect.is_some()
 }
 
 /// Frees a reservation, or returns it if it is still there.

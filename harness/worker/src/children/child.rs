@@ -144,7 +144,12 @@ impl<'h> Fault<'h> {
             return Ok(None);
         };
         match &*fold(&keys.call) {
-            "create-event" => worker.board.record(Circumstance::RefusedEvent),
+            "create-event" => {
+                worker.board.record(Circumstance::RefusedEvent);
+                if keys.nth.unwrap_or(1) == 1 {
+                    worker.board.record(Circumstance::RefusedFirstEvent);
+                }
+            }
             "alloc-memory-of-gpu" | "map-memory-to-gpu" => {
                 worker.board.record(Circumstance::RefusedMemory)
             }

@@ -216,8 +216,9 @@ impl Thread<'_> {
                     false => Circumstance::LegacyIpc,
                 });
         }
-        let may_be_legacy = !self.session.world.machine.contract().has_dmabuf_ipc
-            || std::env::var_os(Tuning::EnableIpcModeLegacy.word()).is_none_or(|it| it != "0");
+        let world = &self.session.world;
+        let may_be_legacy = !world.machine.contract().has_dmabuf_ipc
+            || !world.scenario.turns_off(Tuning::EnableIpcModeLegacy);
         if made == Err(Status::INVALID_ARGUMENT) && may_be_legacy && resources::is_mainline_driver()
         {
             let why = "needs IPC: the runtime refuses it, as it does in its legacy mode on a mainline \
