@@ -18,6 +18,9 @@ const MAPPED: &str = "{ op = 'reserve', name = 'r', size = '4 MiB' },
     { op = 'create', name = 'h', size = '2 MiB', count = 2 },
     { op = 'map', name = 'm', handle = 'h', at = 'r' },";
 
+/// An address at which the runtime puts a buffer of its own, once it is free.
+const RUNTIMES_OWN: u64 = 1 << 45;
+
 /// A runtime that gives each object the next multiple of 1 GiB, unless it has a scripted reply.
 #[derive(Default)]
 struct Notes {
@@ -83,6 +86,10 @@ impl Executor for Notes {
 
     fn is_open(&self, fd: u64) -> bool {
         fd as i32 == 0
+    }
+
+    fn is_held(&self, address: u64) -> bool {
+        address == RUNTIMES_OWN
     }
 
     fn start_timer(&self, _: Duration) -> u64 {

@@ -150,6 +150,11 @@ pub trait Executor: Sized {
         false
     }
 
+    /// Whether the process has anything mapped at an address.
+    fn is_held(&self, _address: u64) -> bool {
+        false
+    }
+
     /// Whether the CPU can read an address in a GPU's memory, which it may be given access to.
     fn cpu_can_read(&self, _address: u64) -> bool {
         true

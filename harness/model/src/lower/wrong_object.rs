@@ -159,6 +159,9 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
     // A call that takes a descriptor sees only the low half of an address.
     let is_open = (kind.is_descriptor() || matches!(op, Op::Close(_) | Op::Import(_)))
         && run.executor.is_open(old.address);
+    // The runtime's own buffers take freed addresses too. A fragment's stays with its cached block.
+    let is_reused =
+        object.memory_kind() != MemoryKind::VramFragment && run.executor.is_held(old.address);
     let is_alone = run.is_alone();
     let mut state = run.state();
     let is_mapped = state.mapped.overlapping(old.range()).is_some();
@@ -187,10 +190,12 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
                 || if is_reserved {
                     matches!(op, Op::Unreserve(_) | Op::Map(_))
                 } else {
-                    is_taken
+                    is_taken || is_reused
                 }
         }
-        Kind::Block | Kind::Pages | Kind::View | Kind::Reservation => is_taken || !is_followed,
+        Kind::Block | Kind::Pages | Kind::View | Kind::Reservation => {
+            is_taken || is_reused || !is_followed
+        }
     }
 }
 

@@ -14,6 +14,7 @@ use hsa_stress_model::action::{Action, Executor, Position, Probe, Reply, Report,
 use hsa_stress_model::attributes::same_shape;
 use hsa_stress_model::inheritance::Inheritance;
 use hsa_stress_model::machine::AgentId;
+use hsa_stress_model::object::Extent;
 use hsa_stress_model::plan::{Context, Planned};
 use hsa_stress_model::{Flow, Stop};
 use hsa_stress_scenario::{Call, Check};
@@ -231,6 +232,10 @@ impl Executor for Thread<'_> {
 
     fn is_open(&self, fd: u64) -> bool {
         cpu::is_open(fd)
+    }
+
+    fn is_held(&self, address: u64) -> bool {
+        cpu::is_held(Extent::new(address, 1))
     }
 
     fn start_timer(&self, time: Duration) -> u64 {
