@@ -331,6 +331,38 @@ fn a_defect_is_known_by_its_rarer_findings_too() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_defect_is_known_where_a_later_block_takes_an_address() {
+    let stale_handle_of_attached_memory = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+        { op = 'ipc-create', name = 'h', from = 'a' }, { op = 'ipc-attach', name = 'v', from = 'h' },
+        { op = 'free', name = 'a' }, { op = 'alloc', name = 'b', size = '4 MiB' },
+        { op = 'ipc-attach', name = 'w', from = 'h' }";
+    let export_past_an_import = "{ op = 'alloc', name = 'a', size = 100, count = 2 },
+        { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'v', from = 'fd' },
+        { op = 'free', name = 'v' }, { op = 'close', name = 'fd' }, { op = 'free', name = 'a' },
+        { op = 'alloc', name = 'p', size = 1048577, via = 'system', count = 2 },
+        { op = 'alloc', name = 'b', size = '16 MiB' },
+        { op = 'export', name = 'last', from = 'b', offset = 16777215 }";
+    if has_left_archive("6.4.3") {
+        return;
+    }
+    for (steps, end) in [
+        (stale_handle_of_attached_memory, "/wrong-memory"),
+        (export_past_an_import, "/returned-INVALID_ALLOCATION"),
+    ] {
+        let text = format!("env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}\nsteps = [{steps}]");
+        let shows_it = |outcome: &Outcome| {
+            let mut signatures = outcome.findings.iter().map(|it| it.signature.to_string());
+            signatures.any(|it| it.ends_with(end))
+        };
+        // Where blocks lie differs from run to run.
+        let mut runs = (0..40).map(|_| outcome(&text, &["--runtime=6.4.3"]));
+        let outcome = runs.find(shows_it).expect(end);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+#[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn a_defect_is_known_in_a_fill_or_a_synchronous_copy_too() {
     let block = "{ op = 'alloc', name = 'a', size = 100 }";

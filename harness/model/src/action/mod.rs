@@ -44,7 +44,7 @@ pub struct Position {
 pub enum Action<'a> {
     /// Writes part of a pattern. By DMA that is done only after [`Action::Flush`].
     Write(Surface, Range<u64>, Pattern),
-    /// Waits for every write, and for every [`Probe::Contents`].
+    /// Waits for every write, and for every [`Probe::Contents`]. Fails if one of those does.
     Flush,
     /// Readies [`Value::Signal`] for one asynchronous call.
     ResetSignal,

@@ -38,7 +38,7 @@ impl Site {
     /// The same call, under a circumstance if that `holds`.
     pub fn under(self, circumstance: Circumstance, holds: bool) -> Self {
         Self {
-            under: holds.then_some(circumstance),
+            under: holds.then_some(circumstance).or(self.under),
             ..self
         }
     }

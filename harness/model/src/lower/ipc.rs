@@ -193,12 +193,16 @@ fn attach_one(
     let mut view = Object::Block(block);
     if let Some(surface) = content::surface(run, &view, None, Purpose::Read) {
         let is_reusable = physical.state().freed_fragment;
-        shows(
-            run,
-            site.under(Circumstance::FreedFragment, is_reusable),
-            surface,
-            view.stamp(),
-        );
+        let site = site.under(Circumstance::FreedFragment, is_reusable);
+        // Other memory would spoil every later check, and a write to it would harm its owner.
+        if !shows(run, site, surface, view.stamp())
+            && let Object::Block(block) = &mut view
+        {
+            sharing::forget_view(run, block);
+            detach_at_once(run, address);
+            run.state().call_failed = true;
+            return None;
+        }
     }
     if view.stamp().bytes() == 0 {
         content::refresh(run, &mut view);
@@ -207,12 +211,15 @@ fn attach_one(
 }
 
 /// Checks that what the call at `site` attached holds what was last written to the exported block.
-fn shows(run: &mut Run<impl Executor>, site: Site, surface: Surface, stamp: Stamp) {
+fn shows(run: &mut Run<impl Executor>, site: Site, surface: Surface, stamp: Stamp) -> bool {
+    // An earlier check's result must not be taken for this one's.
+    run.perform(Action::Flush);
+    let mut agrees = true;
     for part in stamp.windows(surface.extent.bytes) {
         let probe = Probe::Contents(surface, part, stamp.pattern(), Flaw::WrongMemory);
-        run.executor.probe(site, probe);
+        agrees &= run.executor.probe(site, probe);
     }
-    run.perform(Action::Flush);
+    run.perform(Action::Flush) && agrees
 }
 
 /// Detaches what a stale handle or a wrong length has attached. A handle names one object, so that
@@ -238,6 +245,11 @@ fn give_back_at_once(
         let stamp = handle.physical.state().stamp;
         shows(run, site, surface, stamp);
     }
+    detach_at_once(run, address);
+}
+
+/// Ends an attachment that no later step is to use.
+fn detach_at_once(run: &mut Run<impl Executor>, address: u64) {
     run.note(Circumstance::AfterImport);
     let site = Site::at(Call::IpcDetach, MemoryKind::Shared, address);
     let _ = run.executor.call(None, &site, &[Address(address)]);

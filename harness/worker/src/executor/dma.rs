@@ -220,8 +220,8 @@ impl Thread<'_> {
         true
     }
 
-    /// Waits for every transfer, and compares what was read.
-    pub(super) fn finish_transfers(&mut self) {
+    /// Waits for every transfer, and compares what was read. Returns whether none of that differed.
+    pub(super) fn finish_transfers(&mut self) -> bool {
         let Channel {
             in_flight, signals, ..
         } = &self.channel;
@@ -229,15 +229,17 @@ impl Thread<'_> {
             // The runtime waits by spinning, so others get their turn first.
             self.showing(site, |_| std::thread::yield_now());
         }
+        let mut agrees = true;
         for (&(site, staged, read), &signal) in in_flight.iter().zip(signals) {
             if self.await_signal(site, signal)
                 && let Some(read) = read
             {
-                self.compare(staged, read);
+                agrees &= self.compare(staged, read);
             }
         }
         self.channel.in_flight.clear();
         self.channel.used_bytes = 0;
+        agrees
     }
 
     pub(super) fn await_own_signal(&self, site: Site) -> bool {

@@ -126,7 +126,7 @@ impl<'s> Thread<'s> {
         let session = self.session;
         match action {
             Action::Write(surface, part, pattern) => return self.write(surface, part, pattern),
-            Action::Flush => self.finish_transfers(),
+            Action::Flush => return self.finish_transfers(),
             Action::ResetSignal => return self.channel.reset_signal(session.hsa),
             Action::Signal(signal) => {
                 return session.hsa.signal_lower(hsa::Signal::made(signal)).is_ok();
