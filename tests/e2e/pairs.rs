@@ -92,6 +92,8 @@ const DEFECTS: &[Defect] = &[
     ("refused-first-event-hangs", "6.3.3", "radeon", "driver-errors/start-then-wait"),
     ("interop-unmap-takes-any-block", "6.3.3", "radeon", "errors/wrong-object[object=vram,calls=others]"),
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
+    ("shut-down-keeps-objects", "6.3.3", "radeon", "lifecycle/keep-locks[svm=0]"),
+    ("fill-of-cpu-mapping-faults", "7.2.4", "radeon", "errors/fill-cpu-mapping"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

@@ -103,6 +103,10 @@ keywords! {
         Forked = "forked",
         /// A fault at the start was aimed at the allocation or mapping of memory.
         RefusedMemory = "refused-memory",
+        /// Pages were still locked when the runtime was stopped.
+        KeptLocks = "kept-locks",
+        /// The GPU that owns the memory of the mapping has no access to it.
+        OwnerWithoutAccess = "owner-without-access",
     }
 }
 
@@ -140,6 +144,8 @@ impl Circumstance {
             | Self::RefusedEvent
             | Self::RefusedFirstEvent
             | Self::RefusedMemory
+            | Self::KeptLocks
+            | Self::OwnerWithoutAccess
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

@@ -12,6 +12,7 @@ use crate::inheritance::Inheritance;
 use crate::object::Object;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
+use crate::signature::Circumstance;
 
 /// Settles the cost of all that does not outlive the runtime, as if it had been given back.
 pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
@@ -20,6 +21,7 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
     let mut inert = Run::new(run.world, &mut executor, None);
     inert.set_alone(true);
     free::every(&mut inert, groups, Object::ends_with_runtime);
+    let mut keeps_locks = false;
     for group in groups
         .0
         .iter_mut()
@@ -28,6 +30,7 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
         for object in group.members.to_mut() {
             if let Object::Block(pages) = object {
                 while !pages.extras().locks.is_empty() {
+                    keeps_locks = true;
                     locks::unlock(&mut inert, &Context::teardown(0), pages);
                 }
                 // What the driver still knows of them is not defined.
@@ -37,6 +40,9 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
     }
     drop(inert);
     run.set_alone(true);
+    if keeps_locks {
+        run.note(Circumstance::KeptLocks);
+    }
 }
 
 /// An executor that does nothing, and says that all went well.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hsa_stress_scenario::op::{Fill, Touch};
-use hsa_stress_scenario::{Call, Check};
+use hsa_stress_scenario::{Call, Check, Permission};
 
 use super::calls;
 use super::overwrite::Overwrite;
@@ -17,7 +17,7 @@ use crate::object::Object;
 use crate::pattern::{Cover, Pattern};
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::Flaw;
+use crate::signature::{Circumstance, Flaw};
 use crate::{Flow, Stop};
 
 /// How a step reaches an object. None if the model has lost track, or an earlier call failed.
@@ -112,7 +112,11 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
             continue;
         }
         let (call, values) = calls::fill(extent.part(&part), keys.value);
-        let site = Site::on(call, object.memory_kind(), extent.part(&part));
+        let owner = object.memory().and_then(|it| run.world.machine.gpu_of(it));
+        let bars_owner = matches!((object, owner), (Object::Mapping(mapping), Some(owner))
+            if mapping.access[owner] == Some(Permission::None));
+        let site = Site::on(call, object.memory_kind(), extent.part(&part))
+            .under(Circumstance::OwnerWithoutAccess, bars_owner);
         let broken_rule = match part.end > extent.bytes {
             true => Some("the fill would end past the block"),
             false => (part.start % 4 != 0).then_some("a fill must start at a multiple of 4"),
