@@ -84,7 +84,8 @@ fn run_trials<B, C: Counters>(
                 continue;
             }
             // Page tables may stay.
-            let is_back = |now| now == before || now == during - TRIAL_BYTES as i64;
+            let is_back =
+                |now| (change != 0 && now == before) || now == during - TRIAL_BYTES as i64;
             if counter.is_shared() && !counter.read(counters).is_some_and(is_back) {
                 late.push((Some(during), counter));
             }

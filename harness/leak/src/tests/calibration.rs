@@ -45,6 +45,19 @@ fn earlier_frees_neither_shorten_a_lag_nor_raise_a_baseline() {
 }
 
 #[test]
+fn a_trial_that_an_earlier_free_has_offset_is_waited_for_before_the_next() {
+    let mut fake = Fake::with(&[RuntimeVram], ms(30));
+    fake.earlier_free = 6 * MIB;
+    let (fake, detector) = fake.start();
+    let counter = &detector.by_gpu().next().unwrap()[0];
+    assert_eq!(
+        (fake.trials, counter.noisy, counter.baseline),
+        (2, false, -6 * MIB)
+    );
+    assert!(fake.now() >= ms(2 * 30 + 2 * 50));
+}
+
+#[test]
 fn what_is_freed_between_passes_neither_hides_a_leak_nor_seems_retained() {
     let (fake, mut detector) = Fake::with(&[RuntimeVram], ms(30)).start();
     let conclusions = loop {

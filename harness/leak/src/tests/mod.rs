@@ -37,6 +37,8 @@ struct Fake {
     /// The GPU's counters, and how far successive trials move each. The last figure repeats.
     gpu: Vec<(Metric, Vec<i64>)>,
     trials: usize,
+    /// What comes back during the first trial.
+    earlier_free: i64,
     /// How long a trial allocation takes to be released.
     lag: Duration,
     allowed: u64,
@@ -76,6 +78,9 @@ impl Counters for Fake {
         for (metric, moves) in &self.gpu {
             let amount = moves[self.trials.min(moves.len() - 1)];
             self.hold(*metric, amount, self.lag.max(Duration::from_nanos(1)));
+            if self.trials == 0 {
+                self.add(*metric, -self.earlier_free, ms(0));
+            }
         }
         self.trials += 1;
         let result = during(self);
