@@ -94,6 +94,7 @@ const DEFECTS: &[Defect] = &[
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
     ("shut-down-keeps-objects", "6.3.3", "radeon", "lifecycle/keep-locks[svm=0]"),
     ("fill-of-cpu-mapping-faults", "7.2.4", "radeon", "errors/fill-cpu-mapping"),
+    ("import-stays-in-table", "6.3.3", "radeon", STALE_IMPORT),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

@@ -103,7 +103,7 @@ keywords! {
         Forked = "forked",
         /// A fault at the start was aimed at the allocation or mapping of memory.
         RefusedMemory = "refused-memory",
-        /// Pages were still locked when the runtime was stopped.
+        /// Pages were still locked, without SVM, when the runtime was stopped.
         KeptLocks = "kept-locks",
         /// The GPU that owns the memory of the mapping has no access to it.
         OwnerWithoutAccess = "owner-without-access",

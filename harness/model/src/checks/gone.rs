@@ -74,10 +74,15 @@ pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
 /// The same for what threads have given back, now that they have stopped.
 pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
     let all = BTreeMap::from_iter(threads.into_iter().flat_map(|it| it.0));
-    let all_succeeded = run.state().all_succeeded();
     for gone in all.into_values() {
+        let is_in_doubt = match gone {
+            // Even an attach that is rightly refused may keep what it imported.
+            Gone::Import(..) => !run.state().all_succeeded(),
+            Gone::Handle(..) | Gone::Reservation(_) => run.state().call_failed,
+            Gone::Block(..) | Gone::Mapping(..) => false,
+        };
         match gone {
-            Gone::Import(..) | Gone::Handle(..) | Gone::Reservation(_) if !all_succeeded => {
+            _ if is_in_doubt => {
                 run.not_checked(Check::Query, || {
                     "what threads gave back was not asked about, since a call that failed may \
                      have left something in its place"

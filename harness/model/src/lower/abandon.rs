@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hsa_stress_scenario::Kind;
+use hsa_stress_scenario::{Kind, Need, Tuning};
 
 use super::{free, locks};
 use crate::Flow;
@@ -40,7 +40,9 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
     }
     drop(inert);
     run.set_alone(true);
-    if keeps_locks {
+    let has_svm = run.world.machine.features.contains(&Need::Svm)
+        && !run.world.scenario.turns_off(Tuning::UseSvm);
+    if keeps_locks && !has_svm {
         run.note(Circumstance::KeptLocks);
     }
 }

@@ -147,6 +147,10 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         if let Some(import) = block.extras().import {
             return sharing::detach(run, context, block, import);
         }
+        // Another thread may meet what the free does before it has returned.
+        if block.kind == MemoryKind::VramFragment && block.extras().backing.is_some() {
+            run.note(Circumstance::AfterSharedFragment);
+        }
     }
     let call = match block.via {
         Via::Region => Call::RegionFree,
@@ -205,9 +209,6 @@ fn retire(run: &mut Run<impl Executor>, site: Site, block: &mut Block) {
         }
         (state.aliases, state.is_freed) = (state.aliases - 1, true);
         drop(state);
-        if block.kind == MemoryKind::VramFragment {
-            run.note(Circumstance::AfterSharedFragment);
-        }
         run.drop_backing(backing);
     } else {
         run.world.budget.release(memory, block.extent.bytes);
