@@ -271,6 +271,22 @@ fn a_program_waits_for_a_call_that_may_be_refused() {
     assert!(program.contains("\n    await_signal();"), "{program}");
 }
 
+/// With more arenas, the new block may miss the old one's address, and the attach then hangs.
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_program_with_ipc_has_one_arena_as_a_worker_does() {
+    let is_stale = |it: &&Defect| it.id == "stale-ipc-handle-names-another";
+    let defect = DEFECTS.iter().find(is_stale).unwrap();
+    if has_left_archive(defect.bad) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", defect.scenario());
+    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--no-shrink"]);
+    let ran = repro.args(["--runtime", defect.bad]).exits(0);
+    ran.says("mallopt(M_ARENA_MAX, 1);").says(PROVEN);
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn the_race_has_a_program_that_fails() {

@@ -175,9 +175,13 @@ fn settings(failure: &Failure) -> String {
         };
         code += &format!("limit(RLIMIT_{name}, {});\n", number(most));
     }
-    if let Mismatch::Holds(Resource::AddressSpace | Resource::Mappings | Resource::Heap) =
-        sought.mismatch
-    {
+    let counts_host = matches!(
+        sought.mismatch,
+        Mismatch::Holds(Resource::AddressSpace | Resource::Mappings | Resource::Heap)
+    );
+    // An IPC handle may be its block's address. The thread that serves them would move later blocks.
+    let is_ipc = |step: &Step| matches!(step.op, Op::IpcCreate(_) | Op::IpcAttach(_));
+    if counts_host || walk(&scenario.steps).any(is_ipc) {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
     code + &fatal::handlers(&failure.finding) + &alarm(failure)
