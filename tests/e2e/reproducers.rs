@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use crate::planted::Planted;
-use crate::support::{EXECUTABLE, Run, Sandbox, has_left_archive, hsa_stress};
+use crate::support::{
+    EXECUTABLE, Run, Sandbox, has_left_archive, hsa_stress, hsa_stress_or_time_out,
+};
 use crate::triage::{FILL, HARMLESS, LOW_BYTE, scenario};
 
 mod checks;
@@ -37,7 +39,7 @@ fn build(sandbox: &Sandbox, source: &str) -> PathBuf {
 }
 
 fn emulate(program: &Path, options: &[&str]) -> Command {
-    let mut command = hsa_stress(["emulate"]);
+    let mut command = hsa_stress_or_time_out(["emulate"]);
     command.args(options).arg(program);
     command
 }

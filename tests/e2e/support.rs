@@ -75,6 +75,16 @@ pub fn hsa_stress(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command 
     command
 }
 
+/// [`hsa_stress`] for a command that has no time limit of its own. If it hangs, it exits 124.
+pub fn hsa_stress_or_time_out(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new("timeout");
+    command
+        .args(["--kill-after=10s", "5m", EXECUTABLE])
+        .args(args);
+    isolate(&mut command);
+    command
+}
+
 fn isolate(command: &mut Command) {
     command
         .env("HSA_STRESS_DEVICE", "emulated")
@@ -201,9 +211,7 @@ pub trait Run {
     /// Runs it and asserts its exit code.
     #[track_caller]
     fn exits(&mut self, code: i32) -> Ran {
-        let ran = self.run();
-        assert_eq!(ran.code, Some(code), "{ran}");
-        ran
+        self.run().exited(code)
     }
 }
 
@@ -223,6 +231,13 @@ pub struct Ran {
 }
 
 impl Ran {
+    /// Asserts its exit code.
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{self}");
+        self
+    }
+
     /// Asserts that `text` is in either stream.
     #[track_caller]
     pub fn says(&self, text: &str) -> &Self {

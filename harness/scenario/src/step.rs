@@ -101,6 +101,11 @@ impl Op {
         })
     }
 
+    /// Whether it makes or attaches an IPC handle.
+    pub fn is_ipc(&self) -> bool {
+        matches!(self, Self::IpcCreate(_) | Self::IpcAttach(_))
+    }
+
     /// The group that the operation adds objects to.
     pub fn makes(&self) -> Option<&Name> {
         Some(self.row().result?.0)
@@ -138,6 +143,12 @@ pub fn walk(steps: &[Step]) -> impl Iterator<Item = &Step> {
             }
         }
     })
+}
+
+/// Whether the steps use IPC and restart the runtime, which races ROCr's thread that serves handles.
+pub fn restarts_with_ipc(steps: &[Step]) -> bool {
+    walk(steps).any(|step| step.op.is_ipc())
+        && walk(steps).any(|step| matches!(step.op, Op::Reinit(_)))
 }
 
 /// The fault that is armed before the process that runs `steps` starts the runtime, and its line.

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::process::Command;
 
 use super::{PROVEN, build, emulate};
 use crate::excuses::built_in;
-use crate::support::{Run, Sandbox, has_left_archive};
+use crate::support::{Ran, Run, Sandbox, has_left_archive};
 
 struct Defect {
     /// Its name in `scenarios/known-failures.toml`.
@@ -216,6 +217,29 @@ const RACE: Defect = defect("handle-calls-take-no-lock", ("6.3.3", None), "statu
         { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] }"]);
 
 impl Defect {
+    fn named(id: &str) -> &'static Self {
+        DEFECTS.iter().find(|it| it.id == id).unwrap()
+    }
+
+    /// `repro`, on its scenario and the release that has it.
+    fn repro(&self, sandbox: &Sandbox) -> Command {
+        sandbox.write("s.toml", self.scenario());
+        sandbox.hsa_stress(["repro", "s.toml", "--runtime", self.bad])
+    }
+
+    /// Runs its program until that gives a verdict. With IPC, any stop of the runtime may keep it from
+    /// one (`ipc-server-outlives-runtime`). A wrong verdict gets no second run.
+    fn verdict(&self, program: &mut Command) -> Ran {
+        let retries = if self.scenario().contains("op = 'ipc-") {
+            4
+        } else {
+            0
+        };
+        let mut runs = (0..retries).map(|_| program.run());
+        let verdict = runs.find(|ran| matches!(ran.code, Some(0 | 1)));
+        verdict.unwrap_or_else(|| program.run())
+    }
+
     fn scenario(&self) -> String {
         format!(
             "{}\nsteps = [\n{}\n]",
@@ -235,13 +259,13 @@ impl Defect {
         let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--signature", self.signature]);
         let ran = repro.args(on(self.bad)).arg("--time=3s").exits(0);
         let program = build(&sandbox, &ran.says(PROVEN).stdout);
-        emulate(&program, &on(self.bad)).exits(1).says("BUG");
+        let ran = self.verdict(&mut emulate(&program, &on(self.bad)));
+        ran.exited(1).says("BUG");
         if let Some(good) = self.good.filter(|good| !has_left_archive(good)) {
             // Shrinking drops this where it is the default, as it is not on older releases.
             let mut run = emulate(&program, &on(good));
-            run.env("HSA_ENABLE_IPC_MODE_LEGACY", "0")
-                .exits(0)
-                .says("ok");
+            run.env("HSA_ENABLE_IPC_MODE_LEGACY", "0");
+            self.verdict(&mut run).exited(0).says("ok");
         }
     }
 }
@@ -259,32 +283,22 @@ fn each_defect_has_a_program_that_fails_only_where_it_is() {
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn a_program_waits_for_a_call_that_may_be_refused() {
-    let is_prefetch = |it: &&Defect| it.id == "refused-prefetch-aborts";
-    let defect = DEFECTS.iter().find(is_prefetch).unwrap();
-    if has_left_archive(defect.bad) {
-        return;
+    let defect = Defect::named("refused-prefetch-aborts");
+    if !has_left_archive(defect.bad) {
+        let ran = defect.repro(&Sandbox::new()).arg("--time=3s").exits(0);
+        ran.says("\n    await_signal();");
     }
-    let sandbox = Sandbox::new();
-    sandbox.write("s.toml", defect.scenario());
-    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--runtime", defect.bad]);
-    let program = repro.arg("--time=3s").exits(0).stdout;
-    assert!(program.contains("\n    await_signal();"), "{program}");
 }
 
 /// With more arenas, the new block may miss the old one's address, and the attach then hangs.
 #[test]
 #[ignore = "needs ROCr 6.4.3"]
 fn a_program_with_ipc_has_one_arena_as_a_worker_does() {
-    let is_stale = |it: &&Defect| it.id == "stale-ipc-handle-names-another";
-    let defect = DEFECTS.iter().find(is_stale).unwrap();
-    if has_left_archive(defect.bad) {
-        return;
+    let defect = Defect::named("stale-ipc-handle-names-another");
+    if !has_left_archive(defect.bad) {
+        let ran = defect.repro(&Sandbox::new()).arg("--no-shrink").exits(0);
+        ran.says("mallopt(M_ARENA_MAX, 1);").says(PROVEN);
     }
-    let sandbox = Sandbox::new();
-    sandbox.write("s.toml", defect.scenario());
-    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--no-shrink"]);
-    let ran = repro.args(["--runtime", defect.bad]).exits(0);
-    ran.says("mallopt(M_ARENA_MAX, 1);").says(PROVEN);
 }
 
 #[test]

@@ -56,7 +56,7 @@ impl From<Unmet> for NoForm {
 pub struct Program {
     /// Its text, without the header.
     pub code: String,
-    /// Whether its threads or processes race, and so may fail only now and then.
+    /// Whether it races itself or a thread of the runtime's, and so may fail only now and then.
     pub may_race: bool,
     /// Whether it loads the runtime itself, in order to unload it, and so must not be linked to it.
     loads_runtime: bool,

@@ -4,7 +4,7 @@ use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::plan::Planned;
 use hsa_stress_model::signature::{Flaw, Mismatch, Resource, Signature};
 use hsa_stress_model::{Stop, run};
-use hsa_stress_scenario::{Call, Check, Limit, Offset, Op, Step, walk};
+use hsa_stress_scenario::{Call, Check, Limit, Offset, Op, Step, restarts_with_ipc, walk};
 
 use super::bodies::with_functions;
 use super::code::{indented, number, prelude, string, words};
@@ -105,7 +105,7 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
             code
         },
         loads_runtime,
-        may_race,
+        may_race: may_race || restarts_with_ipc(&world.scenario.steps),
         injects: hooks.is_some(),
     })
 }
@@ -180,8 +180,7 @@ fn settings(failure: &Failure) -> String {
         Mismatch::Holds(Resource::AddressSpace | Resource::Mappings | Resource::Heap)
     );
     // An IPC handle may be its block's address. The thread that serves them would move later blocks.
-    let is_ipc = |step: &Step| matches!(step.op, Op::IpcCreate(_) | Op::IpcAttach(_));
-    if counts_host || walk(&scenario.steps).any(is_ipc) {
+    if counts_host || walk(&scenario.steps).any(|step| step.op.is_ipc()) {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
     code + &fatal::handlers(&failure.finding) + &alarm(failure)

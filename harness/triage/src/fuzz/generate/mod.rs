@@ -93,8 +93,7 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
         }
     }
     generator.ending();
-    let is_ipc = |step: &Step| matches!(step.op, Op::IpcCreate(_) | Op::IpcAttach(_));
-    let uses_ipc = walk(&generator.steps).any(is_ipc);
+    let uses_ipc = walk(&generator.steps).any(|step| step.op.is_ipc());
     let mode = (
         Tuning::EnableIpcModeLegacy,
         TuningValue(style.legacy_ipc.into()),
