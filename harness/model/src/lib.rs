@@ -14,6 +14,7 @@ pub mod backing;
 pub mod budget;
 pub mod ceiling;
 mod checks;
+pub mod circumstance;
 mod groups;
 pub mod inheritance;
 pub mod ledger;

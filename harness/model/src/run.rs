@@ -12,10 +12,11 @@ use crate::action::{Action, Checkpoint, Executor, Position, Reply, Report, Site,
 use crate::allowance::{Allowance, Cost};
 use crate::backing::Backing;
 use crate::checks::gone::Postponed;
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::inheritance::Inheritance;
 use crate::plan::{Context, Planned};
-use crate::signature::{Circumstance, Flaw};
+use crate::signature::Flaw;
 use crate::world::{State, World};
 use crate::{Discrepancy, Flow, Stop, lower};
 

@@ -11,13 +11,13 @@ use hsa_stress_scenario::{Check, Need, Scenario, Tuning, TuningValue, Via};
 
 use crate::allowance::{Allowance, Cost};
 use crate::budget::Budget;
+use crate::circumstance::Circumstance;
 use crate::inheritance::Inheritance;
 use crate::ledger::Ledger;
 use crate::machine::{AgentId, Machine, Place, Unmet};
 use crate::object::{Extent, Reservation};
 use crate::plan::Demand;
 use crate::release::Contract;
-use crate::signature::Circumstance;
 
 /// What refers to one vmem handle.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -19,10 +19,11 @@ use std::path::PathBuf;
 
 use hsa_stress_model::Flow;
 use hsa_stress_model::action::Site;
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::inheritance::{Inheritance, ProcessId};
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::release::RocmVersion;
-use hsa_stress_model::signature::{Circumstance, MemoryKind, Signature};
+use hsa_stress_model::signature::{MemoryKind, Signature};
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_scenario::{Call, Check, Need, Source, Stream, limits};
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Signature};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Flaw, Mismatch, Signature};
 use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::Trial;
 

@@ -4,7 +4,8 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Signature};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Flaw, Mismatch, Signature};
 use hsa_stress_protocol::Slot;
 use hsa_stress_protocol::results::{Cause, Finding};
 use hsa_stress_scenario::Check;

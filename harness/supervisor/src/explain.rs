@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Flaw, Mismatch};
 use hsa_stress_protocol::results::{Cause, Finding, Outcome};
 use hsa_stress_scenario::Trial;
 

@@ -1,6 +1,6 @@
 //! Whether the device still works, so that a run does not go on to blame the runtime for it.
 
-use hsa_stress_model::signature::Circumstance;
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::{Call, Check, Source};
 

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::release::ReleaseRange;
 use hsa_stress_model::signature::{
-    Circumstance, MemoryKind, Mismatch, Signature, SignatureError, optional, parts,
+    MemoryKind, Mismatch, Signature, SignatureError, optional, parts,
 };
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome};
 use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, Trial, read_table};

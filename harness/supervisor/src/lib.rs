@@ -23,8 +23,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::release::RocmVersion;
-use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::sanitizer::Sanitizer;
 use hsa_stress_protocol::{DriverHooks, Timing};
 use hsa_stress_scenario::{Check, Need};

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use hsa_stress_model::signature::Circumstance;
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_protocol::sanitizer::LOG_BYTES;
 use hsa_stress_protocol::{
     CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, Slot, circumstances, crash_record, word,

@@ -4,8 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::machine::Machine;
-use hsa_stress_model::signature::Circumstance;
 use hsa_stress_model::tally::CallRecord;
 use hsa_stress_protocol::results::{Outcome, Verdict};
 use hsa_stress_protocol::{Event, Job, Timing};

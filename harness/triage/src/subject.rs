@@ -3,7 +3,8 @@
 //! A small scenario still meets other defects, and in other releases other ones. So its description
 //! names its finding, and `shrink`, `repro` and `bisect` keep to that.
 
-use hsa_stress_model::signature::{Circumstance, Resource, Signature};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Resource, Signature};
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Check, Scenario};
 

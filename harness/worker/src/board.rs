@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, compiler_fence};
 
 use hsa_stress_model::action::{Position, Site};
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::inheritance::ProcessId;
-use hsa_stress_model::signature::Circumstance;
 use hsa_stress_protocol as protocol;
 use hsa_stress_protocol::{
     CRASH_RECORD_OFFSET, JOB_OFFSET, Job, SLOT_WORDS, Slot, crash_bit, crash_record, word,

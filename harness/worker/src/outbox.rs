@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::sync::Mutex;
 
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::lock;
-use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_model::signature::Signature;
 use hsa_stress_protocol::{Event, Occurrences};
 use hsa_stress_scenario::Check;
 

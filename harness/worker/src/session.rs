@@ -7,9 +7,10 @@ use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
 use hsa_stress_model::action::{Executor, Position, Site};
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::machine::{AgentId, Machine};
 use hsa_stress_model::plan::{Demand, Planned, Planner};
-use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_model::signature::Signature;
 use hsa_stress_model::tally::Tally;
 use hsa_stress_model::world::World;
 use hsa_stress_model::{Flow, Stop, lock, run};

@@ -19,12 +19,12 @@ pub use self::value::{
     ADDRESS_OUT, DESCRIPTOR_OUT, HANDLE_OUT, NULL, Output, SvmAttribute, SvmFlag, Value, ZERO,
 };
 use crate::ceiling::Ceiling;
+use crate::circumstance::Circumstance;
 use crate::inheritance::Inheritance;
 use crate::machine::{AgentId, MemoryId};
 use crate::object::Extent;
 use crate::pattern::Pattern;
 use crate::plan::{Context, Planned};
-use crate::signature::Circumstance;
 use crate::world::State;
 use crate::{Discrepancy, Flow};
 

@@ -2,8 +2,9 @@
 
 use hsa_stress_scenario::{Call, Check};
 
+use crate::circumstance::Circumstance;
 use crate::object::Extent;
-use crate::signature::{Circumstance, MemoryKind, Mismatch, Signature};
+use crate::signature::{MemoryKind, Mismatch, Signature};
 
 /// A call, and what it acts on.
 #[derive(Debug, Clone, Copy)]

@@ -4,10 +4,11 @@ use hsa_stress_scenario::{AgentKind, Call, Check, Permission, Tuning};
 
 use crate::PAGE_BYTES;
 use crate::action::{Executor, Probe, Site};
+use crate::circumstance::Circumstance;
 use crate::machine::AgentId;
 use crate::object::{Block, Extent, Mapping};
 use crate::run::Run;
-use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::signature::{Flaw, MemoryKind};
 
 /// Probes both ends of a range. Returns whether the CPU has exactly `permission` there.
 fn cpu_has(

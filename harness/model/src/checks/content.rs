@@ -6,11 +6,12 @@ use hsa_stress_scenario::text::bytes;
 use hsa_stress_scenario::{AgentKind, Call, Check, Via};
 
 use crate::action::{Action, Executor, Probe, Surface};
+use crate::circumstance::Circumstance;
 use crate::machine::{AgentId, Machine};
 use crate::object::{Block, Extent, Lock, Object};
 use crate::pattern::{Cover, Pattern, Stamp, WINDOW_BYTES};
 use crate::run::Run;
-use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::signature::{Flaw, MemoryKind};
 
 /// What an agent wants to do with memory.
 #[derive(Debug, Clone, Copy, PartialEq)]

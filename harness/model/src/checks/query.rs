@@ -6,10 +6,11 @@ use super::content::gpus_of;
 use crate::PAGE_BYTES;
 use crate::action::{Executor, Probe, Site};
 use crate::allowance::VRAM_BLOCK_BYTES;
+use crate::circumstance::Circumstance;
 use crate::object::{Block, Extent, Handle, Import, Mapping};
 use crate::pointer::{Fact, PointerType};
 use crate::run::Run;
-use crate::signature::{Circumstance, MemoryKind};
+use crate::signature::MemoryKind;
 
 pub(super) fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, facts: &[Fact]) {
     if run.world.runs(Check::Query) {

@@ -7,12 +7,12 @@ use hsa_stress_scenario::{Kind, Need, Tuning};
 use super::{free, locks};
 use crate::Flow;
 use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::inheritance::Inheritance;
 use crate::object::Object;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::Circumstance;
 
 /// Settles the cost of all that does not outlive the runtime, as if it had been given back.
 pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {

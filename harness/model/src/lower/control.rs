@@ -10,10 +10,10 @@ use super::free;
 use crate::action::Executor;
 use crate::allowance::Allowance;
 use crate::checks::gone;
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::plan::{Context, Planned, Planner};
 use crate::run::Run;
-use crate::signature::Circumstance;
 use crate::{Flow, Stop};
 
 /// Whether a loop that has done `rounds` rounds ends early.

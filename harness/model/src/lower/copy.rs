@@ -14,11 +14,12 @@ use crate::Flow;
 use crate::action::Value::{MadeSignal, Number, Signal};
 use crate::action::{Action, Executor, NULL, Output, Probe, Site, Value, ZERO};
 use crate::checks::content::{self, CONTENDED, Purpose, is_contended};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::Object;
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::signature::{Flaw, MemoryKind};
 
 /// Part of an object.
 type Side<'o> = (&'o Object, Range<u64>);

@@ -11,12 +11,13 @@ use crate::action::{Action, Executor, Probe, Report, Site};
 use crate::allowance::Cost;
 use crate::checks::gone::{self, Gone};
 use crate::checks::{content, results};
+use crate::circumstance::Circumstance;
 use crate::groups::{Group, Groups};
 use crate::object::{Block, Object};
 use crate::pattern::Cover;
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
-use crate::signature::{Circumstance, MemoryKind};
+use crate::signature::MemoryKind;
 
 /// How many objects are verified before they are given back. Few, so that damage which one free
 /// does to a neighbour still shows.

@@ -9,12 +9,12 @@ use super::calls;
 use super::sizes::part_of;
 use crate::action::{Action, Executor, Site};
 use crate::checks::{access, content};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::machine::AgentId;
 use crate::object::{Extent, Object};
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::Circumstance;
 use crate::signature::MemoryKind::Vmem;
 
 type Grant = (AgentId, Permission);

@@ -13,13 +13,14 @@ use crate::action::{Action, Executor, Probe, Site, Surface};
 use crate::allowance::Cost;
 use crate::checks::content::{self, Purpose};
 use crate::checks::{query, results};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::machine::AgentId;
 use crate::object::{Block, Extent, Import, IpcHandle, Object};
 use crate::pattern::Stamp;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::signature::{Flaw, MemoryKind};
 
 pub fn create(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
     // No call ends a handle, so those of a loop's earlier round go when the next is made.

@@ -6,10 +6,10 @@ use hsa_stress_scenario::{Call, Need, Status};
 use super::{abandon, free};
 use crate::action::{Action, Executor, Site};
 use crate::allowance::{Cost, IPC_TRIAL_BYTES};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::Circumstance;
 use crate::{Flow, Stop};
 
 /// Gives back every object, and the references that `init` steps have left.

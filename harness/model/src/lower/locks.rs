@@ -10,11 +10,12 @@ use crate::action::Value::Address;
 use crate::action::{Executor, Probe, Site};
 use crate::allowance::Cost;
 use crate::checks::content::{self, Purpose};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::{Block, Extent, Lock, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::{Circumstance, Flaw, MemoryKind};
+use crate::signature::{Flaw, MemoryKind};
 use crate::{Flow, PAGE_BYTES};
 
 /// The header asks for ordinary pages. libhsakmt took a pool's block too until 6.2.4, and has

@@ -13,11 +13,11 @@ use crate::action::{Action, Executor, Site};
 use crate::allowance::Cost;
 use crate::checks::gone::{self, Gone};
 use crate::checks::{access, content, query, results};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::{Extent, Mapping, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::Circumstance;
 use crate::signature::MemoryKind::Vmem;
 
 pub fn map(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned, keys: &Map) {

@@ -4,10 +4,11 @@ use hsa_stress_scenario::{AgentKind, Argument, Call, Mistake};
 
 use crate::action::Value::{Address, Agent, Agents, Bytes, Literal, Number, Pool, Region, Scratch};
 use crate::action::{ADDRESS_OUT, Action, Executor, NULL, Site, Value, ZERO};
+use crate::circumstance::Circumstance;
 use crate::object::Extent;
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::{Circumstance, MemoryKind};
+use crate::signature::MemoryKind;
 use crate::{Flow, PAGE_BYTES, Stop};
 
 /// A page that the runtime does not know, after one that keeps it apart from the runtime's own.

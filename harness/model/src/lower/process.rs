@@ -13,12 +13,12 @@ use crate::action::{Action, Executor, Site};
 use crate::allowance::Cost;
 use crate::backing::{Backing, Physical};
 use crate::checks::{access, content};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::inheritance::{Inheritance, Inherited, ProcessId, SharedMemory};
 use crate::object::{Block, Descriptor, IpcHandle, Object};
 use crate::plan::{GroupId, Planned};
 use crate::run::Run;
-use crate::signature::Circumstance;
 
 /// How many identities of patterns each process has to itself.
 const IDENTITIES: u64 = 1 << 40;

@@ -10,11 +10,11 @@ use crate::action::{ADDRESS_OUT, Claim, Executor, Probe, Report, Site, Value, ZE
 use crate::allowance::Cost;
 use crate::checks::gone::{self, Gone};
 use crate::checks::{access, query, results};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::{Extent, Handle, Object, Reservation};
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
-use crate::signature::Circumstance;
 use crate::signature::MemoryKind::Vmem;
 use crate::{ADDRESS_SPACE_BYTES, Flow, PAGE_BYTES, Stop};
 

@@ -13,12 +13,13 @@ use crate::allowance::Cost;
 use crate::backing::{Backing, MemoryState, Physical};
 use crate::checks::gone::{self, Gone};
 use crate::checks::{content, query, results};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::{Block, Descriptor, Extent, Handle, Import, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
+use crate::signature::Flaw;
 use crate::signature::MemoryKind::{Shared, Vmem};
-use crate::signature::{Circumstance, Flaw};
 
 /// Makes an object from each of a step's, which it leaves as they are.
 pub fn derive<'r, E: Executor>(

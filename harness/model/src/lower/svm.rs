@@ -10,10 +10,11 @@ use super::sizes::{out_of_bounds, part_of};
 use crate::PAGE_BYTES;
 use crate::action::{Action, Executor, Probe, Site, SvmAttribute, SvmFlag};
 use crate::allowance::Cost;
+use crate::circumstance::Circumstance;
 use crate::object::{Block, Extent};
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::{Circumstance, MemoryKind};
+use crate::signature::MemoryKind;
 use crate::world::World;
 
 /// What a step passes of a block, and the whole pages that the call then acts on.

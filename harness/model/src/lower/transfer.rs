@@ -11,13 +11,14 @@ use super::sizes::part_of;
 use crate::action::Value::{Address, Agent, Bytes, Signal, Staging};
 use crate::action::{Action, Executor, NULL, Probe, Site, Surface, ZERO};
 use crate::checks::content::{self, CONTENDED, Purpose, is_contended, surface, surface_for};
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::machine::AgentId;
 use crate::object::Object;
 use crate::pattern::{Cover, Pattern};
 use crate::plan::Planned;
 use crate::run::Run;
-use crate::signature::{Circumstance, Flaw};
+use crate::signature::Flaw;
 use crate::{Flow, Stop};
 
 /// How a step reaches an object. None if the model has lost track, or an earlier call failed.

@@ -16,12 +16,13 @@ use crate::action::{Action, Executor, Probe, Site};
 use crate::allowance::Cost;
 use crate::checks::content::{self, Purpose};
 use crate::checks::harm;
+use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::{Extent, Object};
 use crate::pattern::Cover;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
-use crate::signature::{Circumstance, MemoryKind};
+use crate::signature::MemoryKind;
 use crate::world::Uses;
 
 /// Whether a step passes such objects. One with no `expect` passes over those that are gone.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::inheritance::ProcessId;
-use hsa_stress_model::signature::{Circumstance, Signature};
+use hsa_stress_model::signature::Signature;
 use hsa_stress_scenario::Check;
 use serde::{Deserialize, Serialize};
 

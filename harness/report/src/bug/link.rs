@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch, Resource, Signature};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch, Resource, Signature};
 use hsa_stress_protocol::results::{Cause, Excuse, Finding, Origin, Reference};
 use hsa_stress_scenario::{Call, Check};
 

@@ -1,6 +1,7 @@
 //! A bug's title in plain words, and its short name.
 
-use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch, Resource};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Flaw, Mismatch, Resource};
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Call, Check, Status};
 

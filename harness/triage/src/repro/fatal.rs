@@ -1,6 +1,7 @@
 //! How a program tells its own crash, hang or sanitizer's report from any other.
 
-use hsa_stress_model::signature::{Circumstance, Flaw, Mismatch};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Flaw, Mismatch};
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_protocol::sanitizer::{RUNTIME_ERROR, UNDEFINED_BEHAVIOR};
 use hsa_stress_scenario::{Call, Check};

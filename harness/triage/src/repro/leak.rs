@@ -5,9 +5,10 @@
 
 use hsa_stress_model::action::Checkpoint;
 use hsa_stress_model::allowance::{Allowance, Cost, VRAM_BLOCK_BYTES};
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::machine::Machine;
 use hsa_stress_model::plan::Demand;
-use hsa_stress_model::signature::{Circumstance, MemoryKind, Resource};
+use hsa_stress_model::signature::{MemoryKind, Resource};
 use hsa_stress_model::world::World;
 use hsa_stress_protocol::results::Finding;
 use hsa_stress_scenario::{Check, Need};

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use hsa_stress_model::action::{Claim, Probe, Site, Surface, SvmAttribute, Value};
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
 use hsa_stress_model::pointer::Fact;
-use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch};
+use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch};
 use hsa_stress_scenario::{Call, Check, Permission};
 
 use super::code::number;

@@ -2,8 +2,9 @@
 
 use hsa_stress_model::action::{Site, Value};
 use hsa_stress_model::ceiling::{Ceiling, Refuser};
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::plan::Context;
-use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind, Mismatch};
+use hsa_stress_model::signature::{Flaw, MemoryKind, Mismatch};
 use hsa_stress_scenario::{Call, Check, Status};
 
 use super::code::status;

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::attributes::same_shape;
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::plan::Planned;
-use hsa_stress_model::signature::{Circumstance, Mismatch};
+use hsa_stress_model::signature::Mismatch;
 use hsa_stress_model::world::World;
 use hsa_stress_model::{Flow, Stop, run};
 use hsa_stress_protocol::results::{Cause, Finding};

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hsa_stress_model::Discrepancy;
 use hsa_stress_model::action::{Executor, Report, Site};
-use hsa_stress_model::signature::{Circumstance, Mismatch, Signature};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{Mismatch, Signature};
 use hsa_stress_protocol::Event;
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_scenario::{Call, Check, Status};

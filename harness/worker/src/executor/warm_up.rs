@@ -8,11 +8,12 @@ use hsa_stress_model::action::{
     ADDRESS_OUT, Executor, NULL, Output, Reply, Site, Surface, Value, ZERO,
 };
 use hsa_stress_model::allowance::{IPC_TRIAL_BYTES, VRAM_BLOCK_BYTES};
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::machine::{AgentId, MemoryId};
 use hsa_stress_model::object::Extent;
 use hsa_stress_model::pattern::Pattern;
 use hsa_stress_model::plan::KERNEL_COPY_BYTES;
-use hsa_stress_model::signature::{Circumstance, Flaw, MemoryKind};
+use hsa_stress_model::signature::{Flaw, MemoryKind};
 use hsa_stress_model::{Discrepancy, Flow, PAGE_BYTES, Stop};
 use hsa_stress_protocol::Event;
 use hsa_stress_scenario::{Call, Check, Need, Status, Tuning, Via, limits};

@@ -18,7 +18,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use hsa_stress_leak::{Metric, Source};
 use hsa_stress_model::action::{Checkpoint, Site};
-use hsa_stress_model::signature::{Circumstance, MemoryKind, Resource, Signature};
+use hsa_stress_model::circumstance::Circumstance;
+use hsa_stress_model::signature::{MemoryKind, Resource, Signature};
 use hsa_stress_model::world::State;
 use hsa_stress_model::{Flow, lock};
 use hsa_stress_protocol::results::{Cause, Finding, Origin, Reference};
