@@ -136,6 +136,17 @@ impl<'r, E: Executor> Run<'r, E> {
         self.held.is_some()
     }
 
+    /// The same for a check of `what`, which another thread could change. If not, says so.
+    pub fn may_check(&mut self, check: Check, what: &str) -> bool {
+        let is_alone = self.is_alone();
+        if !is_alone {
+            self.not_checked(check, || {
+                format!("nothing was asked about {what} while other threads ran")
+            });
+        }
+        is_alone
+    }
+
     pub fn set_alone(&mut self, alone: bool) {
         self.held = alone.then(|| self.world.state());
     }

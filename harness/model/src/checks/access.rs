@@ -146,6 +146,13 @@ pub fn edges(run: &mut Run<impl Executor>, mapping: &Mapping) {
     );
 }
 
+/// Checks that a reservation has no hole. Another thread's `unmap` may make one, and answers for it.
+pub fn whole(run: &mut Run<impl Executor>, site: Site, range: Extent) {
+    if run.may_check(Check::Access, "holes in a reservation") {
+        run.executor.probe(site, Probe::Reserved(range));
+    }
+}
+
 /// Checks that `get_access` refuses an address, unless another mapping lies there.
 pub fn unmapped(
     run: &mut Run<impl Executor>,
@@ -154,8 +161,11 @@ pub fn unmapped(
     flaw: Flaw,
     what: &'static str,
 ) {
-    let checked = run.world.runs(Check::Query) && run.is_alone();
-    if let Some(gpu) = gpu.filter(|_| checked && !run.state().mapped.holds(address)) {
+    if let Some(gpu) = gpu
+        && run.world.runs(Check::Query)
+        && run.may_check(Check::Query, what)
+        && !run.state().mapped.holds(address)
+    {
         let site = Site::at(Call::GetAccess, MemoryKind::Vmem, address);
         run.executor
             .probe(site, Probe::Unmapped(address, gpu, flaw, what));

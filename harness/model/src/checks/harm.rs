@@ -36,9 +36,7 @@ pub fn to_operand(run: &mut Run<impl Executor>, site: Site, object: &mut Object)
                 access::usable(run, site, block);
             }
         }
-        Object::Reservation(_) if run.is_alone() => {
-            run.executor.probe(site, Probe::Reserved(extent));
-        }
+        Object::Reservation(_) => access::whole(run, site, extent),
         Object::Descriptor(held) => _ = run.executor.probe(site, Probe::Descriptor(held.fd, true)),
         _ => {}
     }

@@ -23,15 +23,7 @@ pub(super) fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, 
 /// giving to another thread, as it never gives a guard page. The scenario may race that; a check must not.
 fn may_ask_past(run: &mut Run<impl Executor>, may_have_guard: bool) -> bool {
     let is_guarded = may_have_guard && !run.world.scenario.turns_off(Tuning::SvmGuardPages);
-    let may_ask = is_guarded || run.is_alone();
-    if !may_ask && run.world.runs(Check::Query) {
-        run.not_checked(Check::Query, || {
-            "the byte past an object with no guard page was not asked about, since another \
-             thread may be given it"
-                .into()
-        });
-    }
-    may_ask
+    is_guarded || run.may_check(Check::Query, "the byte past an object with no guard page")
 }
 
 /// Asks about a live block at its base, inside it, at its last byte and just past it, and then
@@ -134,7 +126,7 @@ fn gpus(run: &mut Run<impl Executor>, block: &mut Block) {
 pub fn handle(run: &mut Run<impl Executor>, handle: &Handle) {
     // ROCr reads its table of handles without a lock here. The scenario may race it; a check
     // must not.
-    if run.world.runs(Check::Query) && run.is_alone() {
+    if run.world.runs(Check::Query) && run.may_check(Check::Query, "a handle's properties") {
         let imported = handle.backing.state().imported;
         let kind = if imported {
             MemoryKind::Shared
@@ -175,7 +167,9 @@ pub fn mapping(run: &mut Run<impl Executor>, mapping: &Mapping) {
 
 /// Asks about a reserved address, unless something is mapped there, or another thread may map it.
 pub fn reserved(run: &mut Run<impl Executor>, address: u64) {
-    let is_free = run.is_alone() && !run.state().mapped.holds(address);
+    let is_free = run.world.contract.describes_vmem
+        && run.may_check(Check::Query, "the unmapped parts of a reservation")
+        && !run.state().mapped.holds(address);
     let reservation = run.state().reservation_at(address);
     if let Some(reservation) = reservation.filter(|_| is_free) {
         let facts = [

@@ -118,9 +118,8 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
                 access::edges(run, mapping);
                 query::mapping(run, mapping);
             }
-            Object::Reservation(_) if run.is_alone() => {
-                run.executor
-                    .probe(site(Call::Reserve), Probe::Reserved(extent));
+            Object::Reservation(_) => {
+                access::whole(run, site(Call::Reserve), extent);
                 query::reservation(run, extent);
                 let gpu = run.world.demand.gpus.first().copied();
                 let what = "an address that is only reserved";
@@ -129,10 +128,7 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
             Object::Tombstone(..) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
                 gone::check(run, Gone::Block(extent.address, kind))
             }
-            Object::Reservation(_)
-            | Object::Descriptor(_)
-            | Object::IpcHandle(_)
-            | Object::Tombstone(..) => {}
+            Object::Descriptor(_) | Object::IpcHandle(_) | Object::Tombstone(..) => {}
         }
     }
 }

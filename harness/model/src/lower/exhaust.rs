@@ -46,6 +46,7 @@ pub fn until_refused(
         let why = || "the runtime does not report a GPU's free memory (MEMORY_AVAIL)".into();
         run.not_checked(Check::Query, why);
     }
+    let checks_free = gpu.is_some() && run.may_check(Check::Query, "free memory");
     let driver_free_bytes = gpu.and_then(|gpu| run.executor.driver_free_bytes(gpu));
     let at_least = keys
         .at_least
@@ -69,10 +70,10 @@ pub fn until_refused(
         } else if let Err(figures) = alloc::admit(run, place.memory, size) {
             break (Refuser::Budget, figures);
         }
-        let free = reported(run).filter(|_| run.is_alone());
+        let free = reported(run).filter(|_| checks_free);
         let least_bytes = size.saturating_sub(rounding + VRAM_BLOCK_BYTES - 1);
         let ample_bytes = size.saturating_add(SLACK_BYTES);
-        if let Some(gpu) = gpu.filter(|_| run.is_alone()) {
+        if let Some(gpu) = gpu.filter(|_| checks_free) {
             let claim = Claim::FreeMemory {
                 gpu,
                 least_bytes,

@@ -182,7 +182,7 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         (false, true) => run.charge(cost()),
         _ => {}
     }
-    if freed && block.sound && block.via != Via::System && world.runs(Check::Query) {
+    if freed && block.sound && block.via != Via::System {
         gone::check(run, Gone::Block(extent.address, block.kind));
     }
     if block.extras.is_some() || block.cover != Cover::Nothing {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use hsa_stress_scenario::op::Export;
-use hsa_stress_scenario::{Call, Check, Need, Via};
+use hsa_stress_scenario::{Call, Check, Via};
 
 use super::calls;
 use super::sizes::{out_of_bounds, part_of};
 use crate::action::Value::Address;
-use crate::action::{Claim, Executor, Probe, Site, Value};
+use crate::action::{Claim, Executor, Site, Value};
 use crate::allowance::Cost;
 use crate::backing::{Backing, MemoryState, Physical};
 use crate::checks::gone::{self, Gone};
@@ -295,10 +295,8 @@ pub fn close(
 ) -> Option<Object> {
     let Descriptor { fd, backing, .. } = descriptor;
     let site = Site::new(Call::CloseDmabuf, Shared, [fd, 0], backing.bytes);
-    // Another thread could be given the number, as the one that serves IPC handles may be.
-    let is_quiet = run.is_alone() && !run.world.demand.needs.contains_key(&Need::Ipc);
-    if run.attempt(context, site, &[Value::Descriptor(fd)]) && is_quiet {
-        run.executor.probe(site, Probe::Descriptor(fd, false));
+    if run.attempt(context, site, &[Value::Descriptor(fd)]) {
+        gone::descriptor(run, site, fd);
     }
     run.refund(Cost::DESCRIPTOR);
     run.drop_backing(backing);

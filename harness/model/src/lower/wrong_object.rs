@@ -161,8 +161,9 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
     let is_open = (kind.is_descriptor() || matches!(op, Op::Close(_) | Op::Import(_)))
         && run.executor.is_open(old.address);
     // The runtime's own buffers take freed addresses too. A fragment's stays with its cached block.
-    let is_reused =
-        object.memory_kind() != MemoryKind::VramFragment && run.executor.is_held(old.address);
+    let is_reused = !object.is_live()
+        && object.memory_kind() != MemoryKind::VramFragment
+        && run.executor.is_held(old.address);
     let is_alone = run.is_alone();
     let mut state = run.state();
     let is_mapped = state.mapped.overlapping(old.range()).is_some();
