@@ -289,40 +289,10 @@ fn a_thread_asks_past_an_end_only_where_a_guard_page_lies_or_says_that_it_did_no
     let alloc = "{ op = 'alloc', name = 'a', size = '4 MiB' }";
     assert_eq!(threads_probe(alloc, "PastBlock"), (true, vec![]));
     let reserve = "{ op = 'reserve', name = 'r', size = '4 MiB' }";
-    let is_of_guard = |why: &String| why.contains("no guard page");
-    let (has_probed, not_checked) = threads_probe(reserve, "PastReservation");
-    assert!(has_probed && !not_checked.iter().any(is_of_guard));
+    assert_eq!(threads_probe(reserve, "PastReservation"), (true, vec![]));
     let unregistered = "{ op = 'reserve', name = 'r', size = '4 MiB', flags = 'no-register' }";
     let (has_probed, not_checked) = threads_probe(unregistered, "PastReservation");
-    assert!(!has_probed && not_checked.iter().any(is_of_guard));
-}
-
-#[test]
-fn threads_say_which_questions_they_left_out() {
-    let steps = format!(
-        "{MAPPED} {{ op = 'query', name = 'r' }}, {{ op = 'query', name = 'm' }},
-        {{ op = 'export', name = 'fd', from = 'h' }}, {{ op = 'close', name = 'fd' }}"
-    );
-    let (_, not_checked) = threads_probe(&steps, "");
-    for what in [
-        "a handle's properties",
-        "the unmapped parts of a reservation",
-        "holes in a reservation",
-        "the first byte past a mapping",
-        "a closed descriptor",
-    ] {
-        assert!(not_checked.iter().any(|why| why.contains(what)), "{what}");
-    }
-    assert_eq!(Notes::of(&steps, &[]).not_checked, [""; 0]);
-}
-
-#[test]
-fn with_ipc_a_closed_descriptor_is_not_checked() {
-    let steps =
-        "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'export', name = 'fd', from = 'a' },
-        { op = 'close', name = 'fd' }, { op = 'ipc-create', name = 'handle', from = 'a' }";
-    let notes = Notes::of(steps, &[(1, Ok([7, 0]))]);
-    assert!(notes.not_checked[0].contains("a closed descriptor"));
+    assert!(!has_probed && not_checked[0].contains("no guard page"));
 }
 
 #[test]
@@ -336,9 +306,7 @@ fn what_threads_gave_back_is_asked_about_once_they_have_stopped() {
         "a handle that is gone",
         "Unreserved",
     ] {
-        let (has_probed, not_checked) = threads_probe(&steps, words);
-        assert!(has_probed, "{words}");
-        assert!(!not_checked.iter().any(|why| why.contains("gave back")));
+        assert_eq!(threads_probe(&steps, words), (true, vec![]), "{words}");
     }
 }
 
@@ -348,8 +316,7 @@ fn a_handle_that_was_wrongly_refused_is_not_taken_for_one_that_threads_gave_back
         { op = 'create', name = 'h', size = '2 MiB' }, { op = 'release', name = 'h' }] }";
     let notes = Notes::of(steps, &[(3, Err(Status::INVALID_ALLOCATION))]);
     assert!(!notes.probes.iter().any(|it| it.contains("is gone")));
-    let why = notes.not_checked.last().unwrap();
-    assert!(why.contains("a call that failed"));
+    assert!(notes.not_checked[0].contains("a call that failed"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hsa_stress_scenario::{Kind, Need, Tuning};
+use hsa_stress_scenario::{Need, Tuning};
 
 use super::{free, locks};
 use crate::Flow;
@@ -21,26 +21,11 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
     let mut inert = Run::new(run.world, &mut executor, None);
     inert.set_alone(true);
     free::every(&mut inert, groups, Object::ends_with_runtime);
-    let mut keeps_locks = false;
-    for group in groups
-        .0
-        .iter_mut()
-        .filter(|it| it.kind() == Some(Kind::Pages))
-    {
-        for object in group.members.to_mut() {
-            if let Object::Block(pages) = object {
-                while !pages.extras().locks.is_empty() {
-                    keeps_locks = true;
-                    locks::unlock(&mut inert, &Context::teardown(0), pages);
-                }
-                // What the driver still knows of them is not defined.
-                (pages.extras_mut().gpus, pages.extras_mut().maybe_others) = (None, true);
-            }
-        }
-    }
+    let keeps_locks = locks::unlock_all_pages(&mut inert, groups);
     drop(inert);
     run.set_alone(true);
     let has_svm = run.world.machine.features.contains(&Need::Svm)
+        && run.world.contract.locks_through_svm
         && !run.world.scenario.turns_off(Tuning::UseSvm);
     if keeps_locks && !has_svm {
         run.note(Circumstance::KeptLocks);

@@ -3,11 +3,12 @@
 use hsa_stress_scenario::op::{Inject, Reinit};
 use hsa_stress_scenario::{Call, Need, Status};
 
-use super::{abandon, free};
+use super::{abandon, free, locks};
 use crate::action::{Action, Executor, Site};
 use crate::allowance::{Cost, IPC_TRIAL_BYTES};
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
+use crate::object::Object;
 use crate::plan::{Context, Planned};
 use crate::run::Run;
 use crate::{Flow, Stop};
@@ -39,11 +40,11 @@ pub fn reinit(
     if abandons {
         run.note(Circumstance::KeptObjects);
         abandon::everything(run, groups);
+    } else if keys.keep == Some(true) {
+        free::every(run, groups, Object::ends_with_runtime);
+        locks::unlock_all_pages(run, groups);
     } else {
-        free::every(run, groups, |object| match keys.keep {
-            Some(true) => object.ends_with_runtime(),
-            _ => object.is_live() && !object.is_inherited_handle(),
-        });
+        free::every(run, groups, |it| it.is_live() && !it.is_inherited_handle());
     }
     drop_references(run);
     if is_left_out {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hsa_stress_scenario::{AgentKind, Call, Check, Status};
+use hsa_stress_scenario::{AgentKind, Call, Check, Kind, Status};
 
 use super::calls;
 use super::sizes::{out_of_bounds, part_of};
@@ -139,4 +139,27 @@ pub fn unlock(run: &mut Run<impl Executor>, context: &Context, block: &mut Block
         }
     }
     forget_gpus(block);
+}
+
+/// Ends each lock of ordinary pages, which outlive the runtime. Returns whether there was one.
+pub fn unlock_all_pages(run: &mut Run<impl Executor>, groups: &mut Groups) -> bool {
+    let mut had_locks = false;
+    let of_pages = groups
+        .0
+        .iter_mut()
+        .filter(|it| it.kind() == Some(Kind::Pages));
+    for group in of_pages {
+        let context = Context::teardown(group.line);
+        for object in group.members.to_mut() {
+            if let Object::Block(pages) = object {
+                while !pages.extras().locks.is_empty() {
+                    had_locks = true;
+                    unlock(run, &context, pages);
+                }
+                // What the driver knows of them after a restart is not defined.
+                (pages.extras_mut().gpus, pages.extras_mut().maybe_others) = (None, true);
+            }
+        }
+    }
+    had_locks
 }

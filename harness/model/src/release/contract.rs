@@ -14,6 +14,8 @@ pub struct Contract {
     pub has_dmabuf_ipc: bool,
     /// Whether managed memory has the attribute `GPU_EXEC`.
     pub has_gpu_exec: bool,
+    /// Whether pages are locked through SVM, where the driver has that.
+    pub locks_through_svm: bool,
     /// The flags that a pool's allocation acts on. From ROCm 6.3 it ignores the others.
     pub pool_flags: u32,
 }
@@ -29,6 +31,7 @@ impl Contract {
             describes_vmem: since(12),
             has_dmabuf_ipc: library >= (1, 14),
             has_gpu_exec: library > (1, 7),
+            locks_through_svm: library > (1, 5),
             pool_flags: if since(12) { 0b1111 } else { 0b111 },
         }
     }
