@@ -94,7 +94,7 @@ const DEFECTS: &[Defect] = &[
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
     ("shut-down-keeps-objects", "6.3.3", "radeon", "lifecycle/keep-locks[svm=0]"),
     ("fill-of-cpu-mapping-faults", "7.2.4", "radeon", "errors/fill-cpu-mapping"),
-    ("import-stays-in-table", "6.3.3", "radeon", STALE_IMPORT),
+    ("import-stays-in-table", "6.3.3", "radeon", PAST_STALE_IMPORT),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
@@ -109,6 +109,12 @@ const STALE_IMPORT: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
     { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' },
     { op = 'free', name = 'view' }, { op = 'close', name = 'fd' },
     { op = 'alloc', name = 'later', size = '8 MiB', agent = 'cpu', count = 8 }";
+
+const PAST_STALE_IMPORT: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+    { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' },
+    { op = 'free', name = 'view' }, { op = 'close', name = 'fd' }, { op = 'free', name = 'a' },
+    { op = 'alloc', name = 'later', size = '12 MiB', count = 4 },
+    { op = 'export', name = 'part', from = 'later', offset = '11 MiB', size = 4096 }";
 
 /// A built-in trial or some steps, with `prefix` before each name.
 fn scenario(what: &str, prefix: &str) -> Scenario {
