@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hsa_stress_scenario::{Check, Op, Scenario, Source, find_files, restarts_with_ipc, walk};
+use hsa_stress_scenario::{Check, Op, Scenario, Source, find_files, walk};
 
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
@@ -168,8 +168,9 @@ fn is_beyond_a_program(output: &str) -> bool {
 fn is_timing_dependent(scenario: &Scenario) -> bool {
     let shares = |op: &Op| matches!(op, Op::Retain(_) | Op::Export(_) | Op::Import(_));
     let mut threads = walk(&scenario.steps).filter(|step| matches!(step.op, Op::Parallel(_)));
+    let has = |wanted: fn(&Op) -> bool| walk(&scenario.steps).any(|step| wanted(&step.op));
     !scenario.named_time().is_zero()
-        || restarts_with_ipc(&scenario.steps)
+        || (has(|op| matches!(op, Op::Reinit(_))) && has(Op::is_ipc))
         || threads.any(|step| walk(step.op.body()).any(|inner| shares(&inner.op)))
 }
 

@@ -75,7 +75,10 @@ pub fn hsa_stress(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command 
     command
 }
 
-/// [`hsa_stress`] for a command that has no time limit of its own. If it hangs, it exits 124.
+/// The exit code of [`hsa_stress_or_time_out`] after a hang.
+pub const TIMED_OUT: i32 = 124;
+
+/// [`hsa_stress`] for a command that has no time limit of its own.
 pub fn hsa_stress_or_time_out(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new("timeout");
     command

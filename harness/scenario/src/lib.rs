@@ -59,7 +59,7 @@ pub use self::scope::Scope;
 pub use self::size::{Amount, Distribution, Scale, Size, SizeError, SizeRange, Sizes, Whole};
 pub use self::source::{Source, Stream, Trial};
 pub use self::status::Status;
-pub use self::step::{Location, Step, fault_at_start, restarts_with_ipc, walk};
+pub use self::step::{Location, Step, fault_at_start, walk};
 pub use self::tuning::{Tuning, TuningValue};
 pub use self::value::{
     AgentKind, AgentRef, ExportFlag, Flag, Grain, MemoryRef, Offset, OneOrMore, Order, Permission,

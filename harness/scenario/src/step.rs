@@ -145,12 +145,6 @@ pub fn walk(steps: &[Step]) -> impl Iterator<Item = &Step> {
     })
 }
 
-/// Whether the steps use IPC and restart the runtime, which races ROCr's thread that serves handles.
-pub fn restarts_with_ipc(steps: &[Step]) -> bool {
-    walk(steps).any(|step| step.op.is_ipc())
-        && walk(steps).any(|step| matches!(step.op, Op::Reinit(_)))
-}
-
 /// The fault that is armed before the process that runs `steps` starts the runtime, and its line.
 pub fn fault_at_start(steps: &[Step]) -> Option<(&Inject, u32)> {
     match steps.first()? {

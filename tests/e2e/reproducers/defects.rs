@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::{PROVEN, build, emulate};
 use crate::excuses::built_in;
-use crate::support::{Ran, Run, Sandbox, has_left_archive};
+use crate::support::{Ran, Run, Sandbox, TIMED_OUT, has_left_archive};
 
 struct Defect {
     /// Its name in `scenarios/known-failures.toml`.
@@ -227,17 +227,22 @@ impl Defect {
         sandbox.hsa_stress(["repro", "s.toml", "--runtime", self.bad])
     }
 
-    /// Runs its program until that gives a verdict. With IPC, any stop of the runtime may keep it from
-    /// one (`ipc-server-outlives-runtime`). A wrong verdict gets no second run.
+    /// Runs its program. With IPC, a stop of the runtime may crash it or fail its next handle
+    /// (`ipc-server-outlives-runtime`), and then it gets two more runs. A hang or a wrong verdict gets none.
     fn verdict(&self, program: &mut Command) -> Ran {
-        let retries = if self.scenario().contains("op = 'ipc-") {
-            4
-        } else {
-            0
-        };
-        let mut runs = (0..retries).map(|_| program.run());
-        let verdict = runs.find(|ran| matches!(ran.code, Some(0 | 1)));
-        verdict.unwrap_or_else(|| program.run())
+        let retries = 2 * u32::from(self.scenario().contains("op = 'ipc-"));
+        for _ in 0..retries {
+            let ran = program.run();
+            if matches!(ran.code, Some(0 | 1 | TIMED_OUT)) {
+                return ran;
+            }
+            let warning = format!(
+                "the program of {} gave no verdict, and runs again\n{ran}",
+                self.id
+            );
+            io::stderr().write_all(warning.as_bytes()).unwrap();
+        }
+        program.run()
     }
 
     fn scenario(&self) -> String {

@@ -4,7 +4,7 @@ use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::plan::Planned;
 use hsa_stress_model::signature::{Flaw, Mismatch, Resource, Signature};
 use hsa_stress_model::{Stop, run};
-use hsa_stress_scenario::{Call, Check, Limit, Offset, Op, Step, restarts_with_ipc, walk};
+use hsa_stress_scenario::{Call, Check, Limit, Need, Offset, Op, Step, walk};
 
 use super::bodies::with_functions;
 use super::code::{indented, number, prelude, string, words};
@@ -105,7 +105,8 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
             code
         },
         loads_runtime,
-        may_race: may_race || restarts_with_ipc(&world.scenario.steps),
+        // A stop races the runtime's thread that serves IPC handles.
+        may_race: may_race || world.demand.needs.contains_key(&Need::Ipc),
         injects: hooks.is_some(),
     })
 }
