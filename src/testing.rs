@@ -174,7 +174,8 @@ impl Setup {
                     Err(format!("{}the `{check}` check is required", explain(&outcome)).into())
                 }
                 None => {
-                    if !outcome.findings.is_empty() || !outcome.not_checked.is_empty() {
+                    let is_whole = outcome.not_checked.is_empty() && outcome.notes.is_empty();
+                    if !outcome.findings.is_empty() || !is_whole {
                         eprint!(
                             "{} passes with reservations:\n{}",
                             outcome.name,

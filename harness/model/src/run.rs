@@ -137,12 +137,10 @@ impl<'r, E: Executor> Run<'r, E> {
     }
 
     /// The same for a check of `what`, which another thread could change. If not, says so.
-    pub fn may_check(&mut self, check: Check, what: &str) -> bool {
+    pub fn may_check(&mut self, check: Check, what: &'static str) -> bool {
         let is_alone = self.is_alone();
         if !is_alone {
-            self.not_checked(check, || {
-                format!("nothing was asked about {what} while other threads ran")
-            });
+            self.executor.report(Report::LeftOut(check, what));
         }
         is_alone
     }

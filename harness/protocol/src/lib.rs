@@ -114,6 +114,7 @@ pub enum Event {
     Started(Machine),
     Finding(Finding),
     NotChecked(Check, String),
+    Note(String),
     Ceiling(Ceiling),
     Calls(Vec<CallRecord>),
     /// The scenario will not reach its end, for a reason that is no finding.

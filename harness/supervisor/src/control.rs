@@ -102,9 +102,7 @@ impl ControlRun {
             .find(|&it| is_alike(found, it))
         {
             let note = format!("`{id}` is no excuse, since {alike} also shows {how}");
-            if !outcome.notes.contains(&note) {
-                outcome.notes.push(note);
-            }
+            outcome.note(note);
             return false;
         }
         if !checks(control, found) {

@@ -25,6 +25,7 @@ pub struct Outbox {
     pipe: Mutex<File>,
     seen: Mutex<HashMap<Subject, Lines>>,
     unchecked: Mutex<HashSet<Check>>,
+    left_out: Mutex<HashSet<&'static str>>,
 }
 
 impl Outbox {
@@ -33,6 +34,7 @@ impl Outbox {
             pipe: Mutex::new(pipe),
             seen: Mutex::default(),
             unchecked: Mutex::default(),
+            left_out: Mutex::default(),
         }
     }
 
@@ -100,6 +102,14 @@ impl Outbox {
     pub fn not_checked(&self, check: Check, why: impl FnOnce() -> String) {
         if lock(&self.unchecked).insert(check) {
             self.send(&Event::NotChecked(check, why()));
+        }
+    }
+
+    /// This is a note, and waives no check: no run of these steps could have found anything there.
+    pub fn leave_out(&self, what: &'static str) {
+        if lock(&self.left_out).insert(what) {
+            let note = format!("not checked while other threads run: {what}");
+            self.send(&Event::Note(note));
         }
     }
 }

@@ -136,6 +136,13 @@ impl<'s> Session<'s> {
         }
     }
 
+    /// Says that a check does not ask about `what`, since another thread could change the answer.
+    pub fn leave_out(&self, check: Check, what: &'static str) {
+        if self.world.runs(check) {
+            self.outbox.leave_out(what);
+        }
+    }
+
     /// A GPU's place in sysfs.
     pub fn sysfs(&self, gpu: AgentId) -> Option<hsa_mem::sysfs::Gpu> {
         hsa_mem::sysfs::Gpu::find(self.hsa.pci_address(gpu).ok()?).ok()

@@ -172,3 +172,55 @@ fn threads_do_not_ask_past_an_end_if_the_shell_turns_guard_pages_off() {
     unguarded.env("HSA_SVM_GUARD_PAGES", "0");
     unguarded.exits(125).says("no guard page");
 }
+
+#[test]
+fn each_question_that_threads_leave_out_is_named_and_waives_no_check() {
+    let steps = "{ op = 'alloc', name = 'a', size = '16 MiB' }, { op = 'alloc', name = 'b', size = '16 MiB' },
+        { op = 'copy', from = 'a', to = 'b', offset = 100001, size = 100 },
+        { op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'query', name = 'r' }, { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'query', name = 'm' },
+        { op = 'export', name = 'fd', from = 'a' }, { op = 'close', name = 'fd' }";
+    let outcome = |steps: &str| {
+        let sandbox = Sandbox::new();
+        sandbox.write("case.toml", format!("steps = [{steps}]"));
+        let mut run = sandbox.hsa_stress(["run", "case.toml"]);
+        sandbox.outcomes(&mut run).remove(0)
+    };
+    assert_eq!(outcome(steps).notes, [""; 0]);
+    let threaded = outcome(&format!(
+        "{{ op = 'parallel', threads = 2, steps = [{steps}] }}"
+    ));
+    for what in [
+        "the ends of a part that is copied or locked",
+        "a handle's properties",
+        "holes in a reservation",
+        "the first byte past a mapping",
+        "a closed descriptor",
+    ] {
+        let note = format!("not checked while other threads run: {what}");
+        assert!(threaded.notes.contains(&note), "{what}\n{threaded:#?}");
+    }
+    assert_eq!(threaded.not_checked.get(&Check::Query), None);
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_closed_descriptor_is_left_out_only_beside_the_thread_for_ipc() {
+    let sandbox = Sandbox::new();
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'ipc-create', name = 'handle', from = 'a' },
+        { op = 'export', name = 'fd', from = 'a' }, { op = 'close', name = 'fd' }]";
+    for (legacy, is_left_out) in [(0, true), (1, false)] {
+        let env = format!("env = {{ HSA_ENABLE_IPC_MODE_LEGACY = {legacy} }}");
+        sandbox.write("case.toml", format!("{env}\n{steps}"));
+        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
+        let outcome = &sandbox.outcomes(run.arg("--device=emulated:mi300x-8"))[0];
+        let says_so = outcome
+            .notes
+            .iter()
+            .any(|it| it.ends_with("a closed descriptor"));
+        assert!(
+            outcome.verdict.is_result() && says_so == is_left_out,
+            "{outcome:#?}"
+        );
+    }
+}

@@ -87,6 +87,8 @@ pub enum Report<'a> {
     /// A call returned this status, and not one of these.
     WrongStatus(Site, Status, &'a [Status]),
     NotChecked(Check, &'a dyn Fn() -> String),
+    /// A check does not ask about this, as in every run of these steps.
+    LeftOut(Check, &'static str),
     Circumstance(Circumstance),
     Ceiling(Ceiling),
     /// The latest call allocated this address or handle on an agent, or with none freed it.

@@ -158,7 +158,17 @@ pub fn covered_parts(
         head.into_iter()
             .chain(std::iter::once(part.end - edge..part.end)),
     );
-    let may_write = run.is_alone() && stamp.cover != Cover::Nothing && !is_contended(run, object);
+    let is_sampled =
+        |edge: &Range<u64>| (parts.iter()).any(|it| it.start <= edge.start && edge.end <= it.end);
+    let may_write = stamp.cover != Cover::Nothing
+        && match edges.iter().all(is_sampled) {
+            true => run.is_alone(),
+            false => run.may_check(
+                Check::Content,
+                "the ends of a part that is copied or locked",
+            ),
+        }
+        && !is_contended(run, object);
     if let Some(writer) = surface(run, object, None, Purpose::Write).filter(|_| may_write)
         && write(run, writer, edges.iter().cloned(), stamp.pattern())
     {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hsa_stress_scenario::{Call, Check, Need};
+use hsa_stress_scenario::{Call, Check};
 
 use super::access;
 use super::query::{ask, ask_vmem};
@@ -95,19 +95,6 @@ pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
             }
             _ => check(run, gone),
         }
-    }
-}
-
-/// Checks that a descriptor is closed, unless another thread could have been given its number.
-pub fn descriptor(run: &mut Run<impl Executor>, site: Site, fd: u64) {
-    if run.world.demand.needs.contains_key(&Need::Ipc) {
-        run.not_checked(Check::Query, || {
-            "nothing was asked about a closed descriptor, whose number the runtime's thread for \
-             IPC may be given"
-                .into()
-        });
-    } else if run.may_check(Check::Query, "a closed descriptor") {
-        run.executor.probe(site, Probe::Descriptor(fd, false));
     }
 }
 

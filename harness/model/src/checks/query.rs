@@ -23,7 +23,15 @@ pub(super) fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, 
 /// giving to another thread, as it never gives a guard page. The scenario may race that; a check must not.
 fn may_ask_past(run: &mut Run<impl Executor>, may_have_guard: bool) -> bool {
     let is_guarded = may_have_guard && !run.world.scenario.turns_off(Tuning::SvmGuardPages);
-    is_guarded || run.may_check(Check::Query, "the byte past an object with no guard page")
+    let may_ask = is_guarded || run.is_alone();
+    if !may_ask && run.world.runs(Check::Query) {
+        run.not_checked(Check::Query, || {
+            "the byte past an object with no guard page was not asked about, since another \
+             thread may be given it"
+                .into()
+        });
+    }
+    may_ask
 }
 
 /// Asks about a live block at its base, inside it, at its last byte and just past it, and then

@@ -8,7 +8,7 @@ use hsa_stress_scenario::{Call, Check, Via};
 use super::calls;
 use super::sizes::{out_of_bounds, part_of};
 use crate::action::Value::Address;
-use crate::action::{Claim, Executor, Site, Value};
+use crate::action::{Claim, Executor, Probe, Site, Value};
 use crate::allowance::Cost;
 use crate::backing::{Backing, MemoryState, Physical};
 use crate::checks::gone::{self, Gone};
@@ -295,8 +295,10 @@ pub fn close(
 ) -> Option<Object> {
     let Descriptor { fd, backing, .. } = descriptor;
     let site = Site::new(Call::CloseDmabuf, Shared, [fd, 0], backing.bytes);
-    if run.attempt(context, site, &[Value::Descriptor(fd)]) {
-        gone::descriptor(run, site, fd);
+    if run.attempt(context, site, &[Value::Descriptor(fd)])
+        && run.may_check(Check::Query, "a closed descriptor")
+    {
+        run.executor.probe(site, Probe::Descriptor(fd, false));
     }
     run.refund(Cost::DESCRIPTOR);
     run.drop_backing(backing);

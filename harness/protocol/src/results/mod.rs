@@ -158,6 +158,13 @@ impl Outcome {
         self.not_checked.iter().filter(move |_| !is_foreseen)
     }
 
+    /// Adds a remark, unless it has been made.
+    pub fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
     /// Notes that a check could not be made in full. The first reason stands.
     pub fn waive(&mut self, check: Check, why: String) {
         self.not_checked.entry(check).or_insert(why);

@@ -21,6 +21,7 @@ impl Thread<'_> {
             Report::Finding(check, site, wrong) => self.flag(check, site, wrong),
             Report::WrongStatus(site, status, allowed) => self.wrong_status(site, status, allowed),
             Report::NotChecked(check, why) => session.not_checked(check, why),
+            Report::LeftOut(check, what) => session.leave_out(check, what),
             Report::Circumstance(circumstance) => session.board.record(circumstance),
             Report::Ceiling(_) if session.rerun.load(Relaxed) => {}
             Report::Ceiling(ceiling) => session.outbox.send(&Event::Ceiling(ceiling)),

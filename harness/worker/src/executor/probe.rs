@@ -54,6 +54,13 @@ pub fn run(thread: &mut Thread, site: Site, probe: Probe) -> bool {
                 (Check::Query, Flaw::StillLive, expected, "SUCCESS".into())
             })
         }
+        // The runtime's thread that serves IPC handles may be given the number.
+        Probe::Descriptor(_, false) if thread.has_dmabuf_ipc() => {
+            thread
+                .session
+                .leave_out(Check::Query, "a closed descriptor");
+            None
+        }
         Probe::Descriptor(fd, is_open) => (cpu::is_open(fd) != is_open).then(|| {
             let text = |is_open| {
                 format!(
