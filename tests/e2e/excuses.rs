@@ -57,7 +57,8 @@ fn an_earlier_race_excuses_no_later_crash_or_leak() {
     let crash =
         format!("{RACE}, {{ op = 'alloc', name = 'b', size = '2 MiB + 1', agent = 'cpu' }}");
     let outcome = assert_caught(&planted, "crash", &crash, &[], "crash/");
-    assert!(outcome.notes[0].contains("also shows with no call beside those on handles"));
+    let why = "also shows with no call beside those on handles";
+    assert!(outcome.notes.concat().contains(why), "{outcome:?}");
     for (fault, blocks) in [
         ("guard-page-leak", "size = 4096, agent = 'cpu', count = 500"),
         ("rare-vram-leak", "size = '4 MiB', count = 64"),
@@ -439,7 +440,7 @@ fn leaked_padding_is_known_at_any_call_and_hides_no_leak_that_fits_in_it() {
     assert_eq!(alone.verdict, Verdict::KnownFailure, "{alone:?}");
     let planted = Planted::around(Some("7.2.4"));
     let both = assert_caught(&planted, "guard-page-leak", steps, &[], "leak/");
-    assert!(both.notes[0].contains("is no excuse"), "{both:?}");
+    assert!(both.notes.concat().contains("is no excuse"), "{both:?}");
     // The restart has a known failure too, whose control must not speak for this one.
     let restarted = format!("{steps}, {{ op = 'reinit' }}");
     assert_caught(&planted, "shut-down-leaks", &restarted, &[], "leak/");

@@ -306,6 +306,16 @@ fn a_program_with_ipc_has_one_arena_as_a_worker_does() {
     }
 }
 
+/// Otherwise it would now and then crash there, even on a release that lacks its bug.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_program_with_ipc_ends_without_a_stop_that_cannot_show_its_bug() {
+    let (defect, sandbox) = (Defect::named("attach-takes-any-length"), Sandbox::new());
+    let mut repro = defect.repro(&sandbox);
+    let ran = repro.args(["--no-shrink", "--signature", defect.signature]);
+    ran.exits(0).says(PROVEN).never_says("hsa_shut_down()");
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn the_race_has_a_program_that_fails() {

@@ -1,6 +1,7 @@
-//! The calls that a worker makes for itself each time that the runtime starts. A program makes them
+//! The calls that a worker makes for itself as the runtime starts and stops. A program makes the first
 //! only if the finding is in one, or if they decide which call a fault lands in or where a block lies.
 
+use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::signature::{Flaw, Mismatch};
 use hsa_stress_scenario::{Call, Check, Need, Op, Via, walk};
 
@@ -27,6 +28,16 @@ impl Printer<'_> {
         {
             let pool = self.pool(place.memory);
             self.write(&format!("start_ipc({pool});"));
+        }
+    }
+
+    /// Stops the runtime as a process ends. That races the thread which serves IPC handles, and may
+    /// crash, so with IPC it is left out unless the finding could show there.
+    pub fn stop_runtime(&mut self) {
+        let may_show = matches!(self.sought.check, Check::Crash | Check::Sanitizer)
+            || matches!(self.sought.call, None | Some(Call::ShutDown | Call::Exit));
+        if may_show || !self.world.demand.needs.contains_key(&Need::Ipc) {
+            let _ = self.call(None, &Site::bare(Call::ShutDown), &[]);
         }
     }
 

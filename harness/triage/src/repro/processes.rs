@@ -89,7 +89,7 @@ impl Printer<'_> {
             (Ok(()) | Err(Stop::Faulted), End::Kill) => self.write("raise(SIGKILL);"),
             (Err(Stop::Faulted), End::Exit) => self.write("_exit(0);"),
             (Ok(()), End::Exit) if how.start == Start::Spawn => {
-                let _ = self.call(None, &Site::bare(Call::ShutDown), &[]);
+                self.stop_runtime();
                 if let Some(last) =
                     fatal::before_exit(&self.failure.finding, self.is_in_blamed_process())
                 {

@@ -1,6 +1,5 @@
 //! What surrounds the steps in a program: its settings, its rounds, its variables and its threads.
 
-use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::plan::Planned;
 use hsa_stress_model::signature::{Flaw, Mismatch, Resource, Signature};
 use hsa_stress_model::{Stop, run};
@@ -53,7 +52,7 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
     }
     // A GPU that has faulted is of no further use, not even for shutting down.
     if printer.shuts_down() && !has_faulted {
-        let _ = printer.call(None, &Site::bare(Call::ShutDown), &[]);
+        printer.stop_runtime();
     }
     let end = printer.take_code();
     let may_race = world.demand.threads > 0 || world.demand.processes > 1;
