@@ -6,7 +6,7 @@ use hsa_stress_supervisor::known::KnownFailures;
 
 use crate::checks::outcome;
 use crate::planted::Planted;
-use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository, warn};
 
 mod not_checked;
 
@@ -67,6 +67,30 @@ fn an_earlier_race_excuses_no_later_crash_or_leak() {
             "{RACE}, {{ op = 'alloc', name = 'b', {blocks} }}, {{ op = 'free', name = 'b' }}"
         );
         assert_caught(&planted, fault, &leak, &[], "leak/");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_handle_that_the_race_has_freed_and_given_out_again_is_known() {
+    let sandbox = Sandbox::new();
+    let scenario = "checks = ['status', 'overlap']
+        steps = [{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' },
+        { op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
+            { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] },
+        { op = 'unmap', name = 'm' }, { op = 'create', name = 'later', size = '2 MiB' }]";
+    sandbox.write("case.toml", scenario);
+    let args = [
+        "run",
+        "case.toml",
+        "--runtime=6.3.3",
+        "--repeat=20",
+        "--jobs=1",
+    ];
+    let ran = sandbox.hsa_stress(args).arg("--verbose").exits(0);
+    if !ran.stdout.contains("overlap/hsa_amd_vmem_handle_create") {
+        warn("NOT CHECKED: a handle that a race has freed, which needs two free cores");
     }
 }
 

@@ -27,17 +27,23 @@ pub fn releases() -> Vec<&'static str> {
 }
 
 /// Whether Debian no longer has a release, which is no fault of the change under test. If so, this
-/// says that the calling test is not checked on it, past the test harness's capture of output.
+/// says that the calling test is not checked on it.
 pub fn has_left_archive(release: &str) -> bool {
     let ran = hsa_stress(["emulate", "--runtime", release, "true"]).run();
     let has_left = ran.contains("has left Debian's archive");
     if has_left {
         let test = thread::current();
         let test = test.name().unwrap_or("a test");
-        let warning = format!("NOT CHECKED: {test} on ROCm {release}\n");
-        io::stderr().write_all(warning.as_bytes()).unwrap();
+        warn(&format!("NOT CHECKED: {test} on ROCm {release}"));
     }
     has_left
+}
+
+/// Prints a line past the test harness's capture of output.
+pub fn warn(line: &str) {
+    io::stderr()
+        .write_all(format!("{line}\n").as_bytes())
+        .unwrap();
 }
 
 /// The runtime of the tests that name none. It is never the installed one, which may be of any

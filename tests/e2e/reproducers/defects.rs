@@ -1,12 +1,11 @@
 //! The shrunk program of each real defect fails on a release that has it, and passes on one without.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::process::Command;
 
 use super::{PROVEN, build, emulate};
 use crate::excuses::built_in;
-use crate::support::{Ran, Run, Sandbox, TIMED_OUT, has_left_archive};
+use crate::support::{Ran, Run, Sandbox, TIMED_OUT, has_left_archive, warn};
 
 struct Defect {
     /// Its name in `scenarios/known-failures.toml`.
@@ -236,11 +235,10 @@ impl Defect {
             if matches!(ran.code, Some(0 | 1 | TIMED_OUT)) {
                 return ran;
             }
-            let warning = format!(
+            warn(&format!(
                 "the program of {} gave no verdict, and runs again\n{ran}",
                 self.id
-            );
-            io::stderr().write_all(warning.as_bytes()).unwrap();
+            ));
         }
         program.run()
     }
@@ -330,11 +328,10 @@ fn the_race_has_a_program_that_fails() {
         .run();
     // Threads that never run at the same moment show it to no worker either.
     if ran.stderr.contains("did not fail") {
-        let warning = format!(
-            "NOT CHECKED: the program of {}, which needs two free cores\n",
+        return warn(&format!(
+            "NOT CHECKED: the program of {}, which needs two free cores",
             RACE.id
-        );
-        return io::stderr().write_all(warning.as_bytes()).unwrap();
+        ));
     }
     ran.says(PROVEN).says("run_threads(");
 }
