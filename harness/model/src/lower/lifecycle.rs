@@ -70,7 +70,7 @@ pub fn reinit(
     if !(start(run, context) && run.perform(Action::Attach)) {
         return Err(Stop::RuntimeUnusable);
     }
-    if run.world.demand.needs.contains_key(&Need::Ipc) {
+    if run.world.demand.has(Need::Ipc) {
         let trial = Cost::buffer(run.world.demand.gpus.first().copied(), IPC_TRIAL_BYTES);
         run.state().bound(Circumstance::IpcExport, trial);
     }

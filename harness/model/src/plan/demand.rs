@@ -43,6 +43,11 @@ pub fn unmet(scenario: &Scenario, machine: &Machine, offered: &BTreeSet<Need>) -
 }
 
 impl Demand {
+    /// Whether the scenario needs this feature.
+    pub fn has(&self, need: Need) -> bool {
+        self.needs.contains_key(&need)
+    }
+
     /// Fails with the first thing that the machine or the device lacks.
     pub fn check(&self, machine: &Machine, offered: &BTreeSet<Need>) -> Result<(), Unmet> {
         let has = |need| offered.contains(&need) || machine.features.contains(&need);

@@ -55,9 +55,8 @@ impl LeakTest {
         let has_first_uses = demand.threads > 0
             || demand.prefetches
             || !demand.copies.is_empty()
-            || [Need::KernelDispatch, Need::Ipc]
-                .iter()
-                .any(|need| demand.needs.contains_key(need));
+            || demand.has(Need::KernelDispatch)
+            || demand.has(Need::Ipc);
         let schedules: &[_] = match resource {
             _ if has_first_uses => &[Schedule::Rounds],
             _ if is_stale_mapping(finding) => &[Schedule::Once, Schedule::Rounds],

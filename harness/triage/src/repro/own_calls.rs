@@ -5,6 +5,7 @@ use hsa_stress_model::action::{Executor, Site};
 use hsa_stress_model::signature::{Flaw, Mismatch};
 use hsa_stress_scenario::{Call, Check, Need, Op, Via, walk};
 
+use super::fatal::blamed_call;
 use super::printer::Printer;
 
 impl Printer<'_> {
@@ -22,7 +23,7 @@ impl Printer<'_> {
     /// and a handle is made of an address.
     fn start_ipc(&mut self) {
         let (machine, demand) = (self.world.machine, &self.world.demand);
-        if demand.needs.contains_key(&Need::Ipc)
+        if demand.has(Need::Ipc)
             && let Some(&gpu) = demand.gpus.first()
             && let Ok(place) = machine.place(gpu, Via::Pool, None)
         {
@@ -34,9 +35,12 @@ impl Printer<'_> {
     /// Stops the runtime as a process ends. That races the thread which serves IPC handles, and may
     /// crash, so with IPC it is left out unless the finding could show there.
     pub fn stop_runtime(&mut self) {
-        let may_show = matches!(self.sought.check, Check::Crash | Check::Sanitizer)
-            || matches!(self.sought.call, None | Some(Call::ShutDown | Call::Exit));
-        if may_show || !self.world.demand.needs.contains_key(&Need::Ipc) {
+        let blamed = match self.sought.check {
+            Check::Crash | Check::Sanitizer => blamed_call(&self.failure.finding),
+            _ => self.sought.call,
+        };
+        let may_show = matches!(blamed, None | Some(Call::ShutDown | Call::Exit));
+        if may_show || !self.world.demand.has(Need::Ipc) {
             let _ = self.call(None, &Site::bare(Call::ShutDown), &[]);
         }
     }

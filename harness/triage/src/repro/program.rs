@@ -80,6 +80,8 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
     ] {
         set_up.extend(words(&calls).any(|word| word == used).then_some(statement));
     }
+    let uses_ipc = world.demand.has(Need::Ipc);
+    let set_up = settings(failure, uses_ipc) + &set_up;
     let main = main(failure, &set_up, &calls, has_faulted);
     let (variables, code) = printer
         .symbols
@@ -105,7 +107,7 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
         },
         loads_runtime,
         // A stop races the runtime's thread that serves IPC handles.
-        may_race: may_race || world.demand.needs.contains_key(&Need::Ipc),
+        may_race: may_race || uses_ipc,
         injects: hooks.is_some(),
     })
 }
@@ -113,7 +115,7 @@ pub fn write(mut printer: Printer, plan: &[Planned]) -> Result<Program, NoForm> 
 /// The program for a runtime that crashed or hung before it had described the machine.
 pub fn only_start(failure: &Failure) -> Program {
     let calls = "each_pool(read_attributes);\nSETUP(hsa_shut_down());\n";
-    let body = indented(&main(failure, "", calls, false));
+    let body = indented(&main(failure, &settings(failure, false), calls, false));
     Program {
         code: prelude(&body, &fatal::marks(&failure.finding), &[]).0 + "\n" + &body,
         may_race: false,
@@ -129,10 +131,7 @@ fn main(failure: &Failure, set_up: &str, calls: &str, skips_exit_handlers: bool)
         false => fatal::before_exit(&failure.finding, failure.finding.process.is_none()),
     };
     let leave = String::from_iter(last.map(|it| format!("{it}\n"))) + "return 0;";
-    let settings = settings(failure);
-    format!(
-        "int main(void) {{\n{settings}{set_up}SETUP(hsa_init());\n{calls}puts(\"ok\");\n{leave}\n}}\n"
-    )
+    format!("int main(void) {{\n{set_up}SETUP(hsa_init());\n{calls}puts(\"ok\");\n{leave}\n}}\n")
 }
 
 /// The functions that a finding in `call` may be in.
@@ -160,7 +159,7 @@ fn races_for_places(step: &Step) -> bool {
 }
 
 /// What must be in place before the runtime starts.
-fn settings(failure: &Failure) -> String {
+fn settings(failure: &Failure, uses_ipc: bool) -> String {
     let (scenario, sought) = (&failure.trial.scenario, failure.finding.signature);
     let mut code = "setbuf(stdout, NULL);\n".to_owned();
     for (name, value) in &scenario.env {
@@ -180,7 +179,7 @@ fn settings(failure: &Failure) -> String {
         Mismatch::Holds(Resource::AddressSpace | Resource::Mappings | Resource::Heap)
     );
     // An IPC handle may be its block's address. The thread that serves them would move later blocks.
-    if counts_host || walk(&scenario.steps).any(|step| step.op.is_ipc()) {
+    if counts_host || uses_ipc {
         code += "mallopt(M_ARENA_MAX, 1); /* Or a thread's first malloc takes 64 MiB. */\n";
     }
     code + &fatal::handlers(&failure.finding) + &alarm(failure)

@@ -58,7 +58,7 @@ impl Thread<'_> {
 
     fn uses_ipc(&self) -> bool {
         let world = &self.session.world;
-        world.demand.needs.contains_key(&Need::Ipc) && !world.avoids_ipc()
+        world.demand.has(Need::Ipc) && !world.avoids_ipc()
     }
 
     /// Whether the scenario's IPC goes by dmabufs, which a thread of the runtime's serves.
@@ -99,7 +99,7 @@ impl Thread<'_> {
         if demand.prefetches {
             self.warm_up_prefetch();
         }
-        if demand.needs.contains_key(&Need::KernelDispatch) {
+        if demand.has(Need::KernelDispatch) {
             demand
                 .gpus
                 .iter()

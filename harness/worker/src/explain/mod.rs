@@ -163,7 +163,7 @@ impl Explainer {
             return;
         };
         let (host, world) = (&thread.session.host, &thread.session.world);
-        let stale = match world.demand.needs.contains_key(&Need::Vmem) {
+        let stale = match world.demand.has(Need::Vmem) {
             true => stale_mappings(thread, state).0,
             false => Vec::new(),
         };
