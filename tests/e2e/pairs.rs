@@ -28,6 +28,7 @@ const DEFECTS: &[Defect] = &[
     ("get-access-past-end", "6.3.3", "radeon", "vmem/permissions"),
     ("handle-calls-take-no-lock", "6.3.3", "radeon", "threads/retain-release"),
     ("handle-calls-take-no-lock", "6.0.2", "radeon", "threads/retain-release"),
+    ("handle-calls-take-no-lock", "6.3.3", "radeon", "threads/retain-release"),
     ("reservation-is-host-memory", "6.3.3", "radeon", "vmem/permissions"),
     ("reservation-needs-ram", "6.3.3", "radeon", "vmem/reservations"),
     ("import-names-hidden-pool", "6.3.3", "radeon", "sharing/import-twice"),

@@ -35,6 +35,8 @@ keywords! {
         /// Several threads had retained, exported, imported or asked about vmem handles, which
         /// ROCr does without a lock.
         RacingHandles = "racing-handles",
+        /// Among those calls was a retain, which may lose a count.
+        RacingRetains = "racing-retains",
         /// An imported block had been given back.
         AfterImport = "after-import",
         /// The call was given flags that its header reserves.
@@ -141,6 +143,7 @@ impl Circumstance {
             | Self::RefusedFirstEvent
             | Self::RefusedMemory
             | Self::KeptLocks
+            | Self::RacingRetains
             | Self::OwnerWithoutAccess
             | Self::Forked
             | Self::AfterSharedFragment

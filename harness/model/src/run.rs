@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
-use hsa_stress_scenario::{Check, Status, Step};
+use hsa_stress_scenario::{Call, Check, Status, Step};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
@@ -198,6 +198,9 @@ impl<'r, E: Executor> Run<'r, E> {
         }
         if site.call.skips_handle_lock() && !self.is_alone() {
             self.note(Circumstance::RacingHandles);
+            if site.call == Call::Retain {
+                self.note(Circumstance::RacingRetains);
+            }
         }
         self.executor.call(Some(context), site, values)
     }

@@ -1,0 +1,162 @@
+//! A listed defect is known, under its own name, also where it does not show in its usual way.
+
+use hsa_stress_protocol::results::{Outcome, Verdict};
+
+use super::FAILED_GRANT;
+use crate::checks::outcome;
+use crate::support::{Run, Sandbox, has_left_archive, warn};
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_handle_that_the_race_has_freed_and_given_out_again_is_known() {
+    let sandbox = Sandbox::new();
+    let scenario = "checks = ['status', 'overlap']
+        steps = [{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' },
+        { op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
+            { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] },
+        { op = 'unmap', name = 'm' }, { op = 'create', name = 'later', size = '2 MiB' }]";
+    sandbox.write("case.toml", scenario);
+    let args = [
+        "run",
+        "case.toml",
+        "--runtime=6.3.3",
+        "--repeat=20",
+        "--jobs=1",
+    ];
+    let ran = sandbox.hsa_stress(args).arg("--verbose").exits(0);
+    if !ran.stdout.contains("overlap/hsa_amd_vmem_handle_create") {
+        warn("NOT CHECKED: a handle that a race has freed, which needs two free cores");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_known_leak_within_another_objects_allowance_is_still_known() {
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'create', name = 'h', size = '24 KiB' },
+        { op = 'alloc', name = 'b', size = '920 KiB', memory = 'extended-fine' },
+        { op = 'reserve', name = 'r', size = '768 KiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+        { op = 'parallel', threads = 1, steps = [{ op = 'create', name = 'g', size = '1 MiB', memory = 'extended-fine' }] }]";
+    if !has_left_archive("7.2.4") {
+        let outcome = outcome(steps, &["--runtime=7.2.4"]);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_defect_is_known_by_its_rarer_findings_too() {
+    let fill_where_an_import_was = "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'export', name = 'fd', from = 'a' },
+        { op = 'import', name = 'view', from = 'fd' }, { op = 'free', name = 'view' },
+        { op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'fill', name = 'r', value = 0, expect = 'any' }";
+    let many_kept = "{ op = 'alloc', name = 'a', size = '8 KiB', agent = 'cpu', count = 200 }, { op = 'reinit', keep = true }";
+    let failed_grant = "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'inject', call = 'prime-fd-to-handle' },
+        { op = 'allow-access', name = 'm', agents = 'gpu', expect = 'any' }";
+    let fill_after_a_wrong_unmap = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' },
+        { op = 'free', name = 'a', via = 'interop', expect = 'any' }, { op = 'fill', name = 'a', value = 0, expect = 'any' }";
+    if has_left_archive("6.4.3") {
+        return;
+    }
+    for (steps, end) in [
+        (fill_after_a_wrong_unmap, "/signal-6"),
+        (failed_grant, "/signal-6"),
+        (fill_where_an_import_was, "/signal-11"),
+        (many_kept, "/heap"),
+    ] {
+        let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime=6.4.3"]);
+        let mut signatures = outcome.findings.iter().map(|it| it.signature.to_string());
+        assert!(signatures.any(|it| it.ends_with(end)), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_defect_is_known_where_a_later_block_takes_an_address() {
+    let stale_handle_of_attached_memory = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+        { op = 'ipc-create', name = 'h', from = 'a' }, { op = 'ipc-attach', name = 'v', from = 'h' },
+        { op = 'free', name = 'a' }, { op = 'alloc', name = 'b', size = '4 MiB' },
+        { op = 'ipc-attach', name = 'w', from = 'h' }";
+    let export_past_an_import = "{ op = 'alloc', name = 'a', size = 100, count = 2 },
+        { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'v', from = 'fd' },
+        { op = 'free', name = 'v' }, { op = 'close', name = 'fd' }, { op = 'free', name = 'a' },
+        { op = 'alloc', name = 'p', size = 1048577, via = 'system', count = 2 },
+        { op = 'alloc', name = 'b', size = '16 MiB' },
+        { op = 'export', name = 'last', from = 'b', offset = 16777215 }";
+    if has_left_archive("6.4.3") {
+        return;
+    }
+    for (steps, end) in [
+        (stale_handle_of_attached_memory, "/wrong-memory"),
+        (export_past_an_import, "/returned-INVALID_ALLOCATION"),
+    ] {
+        let text = format!("env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}\nsteps = [{steps}]");
+        let shows_it = |outcome: &Outcome| {
+            let mut signatures = outcome.findings.iter().map(|it| it.signature.to_string());
+            signatures.any(|it| it.ends_with(end))
+        };
+        // Where blocks lie differs from run to run.
+        let mut runs = (0..40).map(|_| outcome(&text, &["--runtime=6.4.3"]));
+        let outcome = runs.find(shows_it).expect(end);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_defect_is_known_in_a_fill_or_a_synchronous_copy_too() {
+    let block = "{ op = 'alloc', name = 'a', size = 100 }";
+    let pages = "{ op = 'alloc', name = 'p', size = '4 KiB', via = 'system' }";
+    let refuse = "{ op = 'inject', call = 'create-queue', persistent = true }";
+    let copy = "{ op = 'copy', from = 'p', to = 'a', how = 'sync' }";
+    let fill = "{ op = 'fill', name = 'a', value = 0 }";
+    let lock = "{ op = 'lock', name = 'p' }";
+    let copy_back = "{ op = 'copy', from = 'a', to = 'p', how = 'sync' }";
+    let large = "{ op = 'alloc', name = 'b', size = '4 MiB' }";
+    let unmap =
+        &*format!("{large}, {{ op = 'free', name = 'b', via = 'interop', expect = 'any' }}");
+    let fill_large = "{ op = 'fill', name = 'b', value = 0 }";
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    for (first, second, defect) in [
+        (refuse, fill, "refused-queue-aborts"),
+        (refuse, copy, "refused-queue-aborts"),
+        (lock, copy, "two-lock-sizes-never-unlock"),
+        (lock, copy_back, "two-lock-sizes-never-unlock"),
+        (unmap, fill_large, "interop-unmap-takes-any-block"),
+    ] {
+        // The leak check would have the queues made beforehand.
+        let settings = "checks = ['status']\nenv = { HSA_USE_SVM = 0 }";
+        let text = format!("{settings}\nsteps = [{block}, {pages}, {first}, {second}]");
+        let outcome = outcome(&text, &["--runtime=7.2.4"]);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+        let excuse = format!("{:?}", outcome.findings[0].excuse);
+        assert!(excuse.contains(defect), "{outcome:?}");
+    }
+}
+
+/// Only a second start aborts for want of debug firmware.
+#[test]
+#[ignore = "needs ROCr 6.4.3"]
+fn a_first_start_that_aborts_is_not_laid_at_the_firmware() {
+    let steps = "steps = [{ op = 'process', steps = [
+        { op = 'inject', call = 'create-event', persistent = true, at-start = true }] }]";
+    if !has_left_archive("6.4.3") {
+        let outcome = outcome(steps, &["--runtime=6.4.3", "--device=emulated:apu"]);
+        let excuse = format!("{:?}", outcome.findings[0].excuse);
+        assert!(excuse.contains("refused-event-aborts"), "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_grant_that_fails_after_reaching_the_cpu_leaves_the_known_hole() {
+    let steps = FAILED_GRANT
+        .replace("prime-fd-to-handle", "amdgpu-gem-va")
+        .replace("gpu = 'rw'", "gpu = 'rw', cpu = 'rw'");
+    let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime=6.3.3"]);
+    assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
+    assert!(outcome.has("access/hsa_amd_vmem_unmap/vmem/hole".parse().unwrap()));
+}
