@@ -1,6 +1,6 @@
 //! `hsa-stress bisect`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
@@ -117,10 +117,11 @@ pub(super) struct Judged {
 
 impl Bisection<'_> {
     pub(super) fn judge(&self, entry: &Path, progress: &Progress) -> Result<Judged> {
-        let mut not_checked = BTreeMap::new();
+        let (mut not_checked, mut left_out) = (BTreeMap::new(), BTreeSet::new());
         let (stack, standing) = match self.outcomes(entry, progress) {
             Ok((stack, outcomes)) => {
                 not_checked.extend(outcomes.iter().flat_map(|it| it.not_checked.clone()));
+                left_out.extend(outcomes.iter().flat_map(Outcome::left_out).cloned());
                 let mut findings = outcomes.iter().flat_map(|it| &it.findings);
                 let other = findings.find(|it| self.sought.is_some_and(|own| own.may_hide_in(it)));
                 let standing = match (Standing::of(&outcomes, self.check, self.counts), other) {
@@ -143,6 +144,9 @@ impl Bisection<'_> {
         // One that is bad may yet count as good, once the findings that all have are left out.
         for what in unchecked(&not_checked) {
             text += &format!("  not checked: {}\n", printable(&what));
+        }
+        for note in left_out {
+            text += &format!("  {}\n", printable(&note));
         }
         Ok(Judged {
             name,

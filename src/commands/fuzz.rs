@@ -310,7 +310,8 @@ fn conclude(progress: Progress) -> Result<Exit> {
     let not_checked = progress
         .not_checked
         .iter()
-        .map(|(check, (cases, why))| (format!("not checked: {check} (first: {why})"), *cases));
+        .map(|(check, (cases, why))| (format!("not checked: {check} (first: {why})"), *cases))
+        .chain(progress.left_out.clone());
     let cut_short = Some(("cut short".to_owned(), progress.cut_short)).filter(|row| row.1 > 0);
     let mut text = format!(
         "\nin {}: {}\n",

@@ -114,7 +114,8 @@ pub enum Event {
     Started(Machine),
     Finding(Finding),
     NotChecked(Check, String),
-    Note(String),
+    /// A question that was not asked, since another thread could change the answer.
+    LeftOut(String),
     Ceiling(Ceiling),
     Calls(Vec<CallRecord>),
     /// The scenario will not reach its end, for a reason that is no finding.

@@ -259,7 +259,7 @@ fn apply_event(outcome: &mut Outcome, event: Event) {
         Event::Started(machine) => outcome.machine = Some(machine),
         Event::Finding(finding) => outcome.findings.push(finding),
         Event::NotChecked(check, why) => outcome.waive(check, why),
-        Event::Note(note) => outcome.note(note),
+        Event::LeftOut(what) => outcome.leave_out(&what),
         Event::Checked => outcome.is_complete = true,
         Event::Ceiling(ceiling) => outcome.ceilings.push(ceiling),
         Event::Calls(_) | Event::Ready | Event::Returned(_) => {}

@@ -105,11 +105,9 @@ impl Outbox {
         }
     }
 
-    /// This is a note, and waives no check: no run of these steps could have found anything there.
     pub fn leave_out(&self, what: &'static str) {
         if lock(&self.left_out).insert(what) {
-            let note = format!("not checked while other threads run: {what}");
-            self.send(&Event::Note(note));
+            self.send(&Event::LeftOut(what.into()));
         }
     }
 }

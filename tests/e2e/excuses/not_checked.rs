@@ -180,16 +180,9 @@ fn each_question_that_threads_leave_out_is_named_and_waives_no_check() {
         { op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
         { op = 'query', name = 'r' }, { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'query', name = 'm' },
         { op = 'export', name = 'fd', from = 'a' }, { op = 'close', name = 'fd' }";
-    let outcome = |steps: &str| {
-        let sandbox = Sandbox::new();
-        sandbox.write("case.toml", format!("steps = [{steps}]"));
-        let mut run = sandbox.hsa_stress(["run", "case.toml"]);
-        sandbox.outcomes(&mut run).remove(0)
-    };
-    assert_eq!(outcome(steps).notes, [""; 0]);
-    let threaded = outcome(&format!(
-        "{{ op = 'parallel', threads = 2, steps = [{steps}] }}"
-    ));
+    assert_eq!(outcome(&format!("steps = [{steps}]"), &[]).notes, [""; 0]);
+    let text = format!("steps = [{{ op = 'parallel', threads = 2, steps = [{steps}] }}]");
+    let threaded = outcome(&text, &[]);
     for what in [
         "the ends of a part that is copied or locked",
         "a handle's properties",
@@ -204,22 +197,34 @@ fn each_question_that_threads_leave_out_is_named_and_waives_no_check() {
 }
 
 #[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn a_closed_descriptor_is_left_out_only_beside_the_thread_for_ipc() {
+fn every_command_names_what_threads_leave_out() {
     let sandbox = Sandbox::new();
+    let steps = "steps = [{ op = 'parallel', threads = 2, steps = [{ op = 'alloc', name = 'a', size = '4 MiB' },
+        { op = 'export', name = 'fd', from = 'a' }, { op = 'close', name = 'fd' }] }]";
+    sandbox.write("case.toml", steps);
+    let note = "not checked while other threads run: a closed descriptor";
+    for (command, text) in [
+        ("run case.toml --out=out", note),
+        ("bisect case.toml out", note),
+        ("compare out out", "1 not checked in full"),
+        ("fuzz --seed=6 --cases=1", "other threads run"),
+    ] {
+        sandbox.hsa_stress(command.split(' ')).exits(0).says(text);
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_closed_descriptor_is_not_checked_beside_the_thread_for_ipc() {
     let steps = "steps = [{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'ipc-create', name = 'handle', from = 'a' },
         { op = 'export', name = 'fd', from = 'a' }, { op = 'close', name = 'fd' }]";
-    for (legacy, is_left_out) in [(0, true), (1, false)] {
-        let env = format!("env = {{ HSA_ENABLE_IPC_MODE_LEGACY = {legacy} }}");
-        sandbox.write("case.toml", format!("{env}\n{steps}"));
-        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
-        let outcome = &sandbox.outcomes(run.arg("--device=emulated:mi300x-8"))[0];
-        let says_so = outcome
-            .notes
-            .iter()
-            .any(|it| it.ends_with("a closed descriptor"));
+    for (legacy, has_thread) in [(0, true), (1, false)] {
+        let text = format!("env = {{ HSA_ENABLE_IPC_MODE_LEGACY = {legacy} }}\n{steps}");
+        let outcome = outcome(&text, &["--runtime=6.3.3", "--device=emulated:mi300x-8"]);
+        let why = outcome.not_checked.get(&Check::Query);
+        let says_so = why.is_some_and(|why| why.contains("a closed descriptor"));
         assert!(
-            outcome.verdict.is_result() && says_so == is_left_out,
+            outcome.verdict.is_result() && says_so == has_thread,
             "{outcome:#?}"
         );
     }

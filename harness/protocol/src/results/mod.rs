@@ -105,6 +105,9 @@ pub struct Outcome {
     pub unkillable: bool,
 }
 
+/// How a note on a question that threads left out begins.
+const LEFT_OUT: &str = "not checked while other threads run: ";
+
 impl Outcome {
     /// The outcome of a trial that has not run.
     pub fn not_run(trial: &Trial, seed: u64) -> Self {
@@ -163,6 +166,16 @@ impl Outcome {
         if !self.notes.contains(&note) {
             self.notes.push(note);
         }
+    }
+
+    /// Notes a question that threads left out. It waives no check, as no run of these steps asks it.
+    pub fn leave_out(&mut self, what: &str) {
+        self.note(format!("{LEFT_OUT}{what}"));
+    }
+
+    /// The notes that [`Self::leave_out`] has made.
+    pub fn left_out(&self) -> impl Iterator<Item = &String> {
+        self.notes.iter().filter(|note| note.starts_with(LEFT_OUT))
     }
 
     /// Notes that a check could not be made in full. The first reason stands.

@@ -222,7 +222,7 @@ impl<'a> Comparison<'a> {
         let unchecked = self.sides[1]
             .group
             .trials()
-            .filter(|it| !it.not_checked.is_empty());
+            .filter(|it| !it.not_checked.is_empty() || it.worst.left_out().next().is_some());
         let unchecked = Some(unchecked.count()).filter(|&number| number > 0);
         let unchecked = unchecked.map(|number| format!("; {number} not checked in full in B"));
         totals.collect::<Vec<_>>().join(", ") + &unchecked.unwrap_or_default()

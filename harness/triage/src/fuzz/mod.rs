@@ -74,6 +74,8 @@ pub struct Progress {
     pub known: BTreeMap<String, u64>,
     /// For each check, how many cases could not make it in full, and the first one's reason.
     pub not_checked: BTreeMap<Check, (u64, String)>,
+    /// How many cases have each note on a question that threads left out.
+    pub left_out: BTreeMap<String, u64>,
     /// Set if the device stopped working.
     pub unhealthy: Option<Unhealthy>,
 }
@@ -302,6 +304,9 @@ impl Progress {
                 .entry(check)
                 .or_insert_with(|| (0, why.clone()))
                 .0 += 1;
+        }
+        for note in outcome.left_out() {
+            *self.left_out.entry(note.clone()).or_default() += 1;
         }
         let known = outcome.findings.iter().filter_map(|f| match &f.excuse {
             Some(Excuse::Known { id, .. }) => Some(id),

@@ -54,11 +54,10 @@ pub fn run(thread: &mut Thread, site: Site, probe: Probe) -> bool {
                 (Check::Query, Flaw::StillLive, expected, "SUCCESS".into())
             })
         }
-        // The runtime's thread that serves IPC handles may be given the number.
+        // Another release may have no such thread and ask, so this is more than a note.
         Probe::Descriptor(_, false) if thread.has_dmabuf_ipc() => {
-            thread
-                .session
-                .leave_out(Check::Query, "a closed descriptor");
+            let why = "the runtime's thread for IPC may take a closed descriptor's number";
+            thread.session.not_checked(Check::Query, || why.into());
             None
         }
         Probe::Descriptor(fd, is_open) => (cpu::is_open(fd) != is_open).then(|| {
