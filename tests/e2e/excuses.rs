@@ -23,6 +23,13 @@ pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
     { op = 'recover' }";
 
+/// If a retain is lost, the unmap frees the handle and the last step is given the same one.
+pub const LOST_REFERENCE: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+    { op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
+        { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] },
+    { op = 'unmap', name = 'm' }, { op = 'create', name = 'later', size = '2 MiB' }";
+
 const FAILED_MAP: &str =
     "{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
     { op = 'inject', call = 'prime-fd-to-handle', persistent = true },

@@ -8,7 +8,7 @@ use hsa_stress_scenario::{Check, Scenario, Source};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
-use crate::excuses::{FAILED_GRANT, built_in};
+use crate::excuses::{FAILED_GRANT, LOST_REFERENCE, built_in};
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
 
@@ -28,7 +28,7 @@ const DEFECTS: &[Defect] = &[
     ("get-access-past-end", "6.3.3", "radeon", "vmem/permissions"),
     ("handle-calls-take-no-lock", "6.3.3", "radeon", "threads/retain-release"),
     ("handle-calls-take-no-lock", "6.0.2", "radeon", "threads/retain-release"),
-    ("handle-calls-take-no-lock", "6.3.3", "radeon", "threads/retain-release"),
+    ("handle-calls-take-no-lock", "6.3.3", "radeon", LOST_REFERENCE),
     ("reservation-is-host-memory", "6.3.3", "radeon", "vmem/permissions"),
     ("reservation-needs-ram", "6.3.3", "radeon", "vmem/reservations"),
     ("import-names-hidden-pool", "6.3.3", "radeon", "sharing/import-twice"),

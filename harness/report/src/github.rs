@@ -36,9 +36,8 @@ pub(super) fn publish(
         .collect();
     let unchecked = all_trials(groups).flat_map(|(_, trial)| {
         let name = &trial.worst.name;
-        trial
-            .unchecked()
-            .into_iter()
+        (trial.unchecked().into_iter())
+            .chain(trial.worst.left_out().cloned())
             .map(move |what| escape_message(&format!("{name}: {what}")))
     });
     // One warning holds them all, since GitHub shows only ten of a step's.

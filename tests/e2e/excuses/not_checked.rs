@@ -174,15 +174,18 @@ fn threads_do_not_ask_past_an_end_if_the_shell_turns_guard_pages_off() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
 fn each_question_that_threads_leave_out_is_named_and_waives_no_check() {
     let steps = "{ op = 'alloc', name = 'a', size = '16 MiB' }, { op = 'alloc', name = 'b', size = '16 MiB' },
         { op = 'copy', from = 'a', to = 'b', offset = 100001, size = 100 },
         { op = 'reserve', name = 'r', size = '4 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
         { op = 'query', name = 'r' }, { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'query', name = 'm' },
         { op = 'export', name = 'fd', from = 'a' }, { op = 'close', name = 'fd' }";
-    assert_eq!(outcome(&format!("steps = [{steps}]"), &[]).notes, [""; 0]);
-    let text = format!("steps = [{{ op = 'parallel', threads = 2, steps = [{steps}] }}]");
-    let threaded = outcome(&text, &[]);
+    let run = |steps: &str| outcome(&format!("steps = [{steps}]"), &["--runtime=6.3.3"]);
+    assert_eq!(run(steps).notes, [""; 0]);
+    let threaded = run(&format!(
+        "{{ op = 'parallel', threads = 2, steps = [{steps}] }}"
+    ));
     for what in [
         "the ends of a part that is copied or locked",
         "a handle's properties",
@@ -197,6 +200,7 @@ fn each_question_that_threads_leave_out_is_named_and_waives_no_check() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
 fn every_command_names_what_threads_leave_out() {
     let sandbox = Sandbox::new();
     let steps = "steps = [{ op = 'parallel', threads = 2, steps = [{ op = 'alloc', name = 'a', size = '4 MiB' },
@@ -205,11 +209,14 @@ fn every_command_names_what_threads_leave_out() {
     let note = "not checked while other threads run: a closed descriptor";
     for (command, text) in [
         ("run case.toml --out=out", note),
+        ("run case.toml", "::warning title=Not checked::case: not"),
         ("bisect case.toml out", note),
         ("compare out out", "1 not checked in full"),
         ("fuzz --seed=6 --cases=1", "other threads run"),
     ] {
-        sandbox.hsa_stress(command.split(' ')).exits(0).says(text);
+        let mut command = sandbox.hsa_stress(command.split(' '));
+        command.envs([("HSA_STRESS_RUNTIME", "6.3.3"), ("GITHUB_ACTIONS", "true")]);
+        command.exits(0).says(text);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use hsa_stress_protocol::results::{Outcome, Verdict};
 
-use super::FAILED_GRANT;
+use super::{FAILED_GRANT, LOST_REFERENCE};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
 
@@ -10,12 +10,7 @@ use crate::support::{Run, Sandbox, has_left_archive, warn};
 #[ignore = "needs ROCr 6.3.3"]
 fn a_handle_that_the_race_has_freed_and_given_out_again_is_known() {
     let sandbox = Sandbox::new();
-    let scenario = "checks = ['status', 'overlap']
-        steps = [{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
-        { op = 'map', name = 'm', handle = 'h', at = 'r' },
-        { op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
-            { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] },
-        { op = 'unmap', name = 'm' }, { op = 'create', name = 'later', size = '2 MiB' }]";
+    let scenario = format!("checks = ['status', 'overlap']\nsteps = [{LOST_REFERENCE}]");
     sandbox.write("case.toml", scenario);
     let args = [
         "run",
