@@ -80,6 +80,12 @@ impl Call {
         )
     }
 
+    /// Whether the call moves bytes, which a GPU or a thread of the runtime's may do for it.
+    pub fn transfers(self) -> bool {
+        use Call::*;
+        matches!(self, Fill | Copy | AsyncCopy | SvmPrefetch)
+    }
+
     /// Whether the call gives something back.
     pub fn gives_back(self) -> bool {
         use Call::*;

@@ -43,11 +43,14 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
         let hung = matches!(*termination, Termination::Hung(hung, _) if hung == thread);
         // A child that dies is marked by its parent. With no mark, the worker itself has died.
         let is_bystander = matches!(termination, Termination::Exited(_)) && slot.process.is_some();
+        // A GPU fault ends the process on the runtime's thread, while the transfer still waits.
+        let may_have_faulted = is_runtimes_thread && slot.call.transfers();
         (
             !hung,
             !slot.crashed,
             is_bystander,
             !slot.in_flight(),
+            !may_have_faulted,
             thread,
         )
     });
