@@ -1,11 +1,11 @@
 //! Whatever was waived, cut short or never fired is said to be not checked, in every output.
 
-use hsa_stress_scenario::Check;
+use hsa_stress_scenario::{Call, Check};
 
 use super::FAILED_GRANT;
 use crate::checks::outcome;
 use crate::running::cargo_test;
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, has_left_archive};
 
 const NEVER_FIRES: &str = "steps = [{ op = 'inject', call = 'create-queue', persistent = true },
     { op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'alloc', name = 'b', size = '4 KiB' },
@@ -234,5 +234,27 @@ fn a_closed_descriptor_is_not_checked_beside_the_thread_for_ipc() {
             outcome.verdict.is_result() && says_so == has_thread,
             "{outcome:#?}"
         );
+    }
+}
+
+/// Unregistered reservations have no guard pages, so the next may be another thread's.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn threads_map_nothing_past_their_reservations() {
+    let steps = "steps = [{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 500, steps = [
+        { op = 'create', name = 'h', size = '8 KiB' }, { op = 'reserve', name = 'r', size = '8 KiB', flags = 'no-register' },
+        { op = 'map', name = 'past', handle = 'h', at = 'r', offset = '8 KiB', expect = 'INVALID_ARGUMENT' },
+        { op = 'map', name = 'across', handle = 'h', at = 'r', offset = '4 KiB', expect = 'INVALID_ARGUMENT' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'unmap', name = 'm' },
+        { op = 'release', name = 'h' }, { op = 'unreserve', name = 'r' }] }] }]";
+    if !has_left_archive("7.2.4") {
+        let outcome = outcome(
+            &format!("checks = ['status']\n{steps}"),
+            &["--runtime=7.2.4"],
+        );
+        assert_eq!(outcome.reason, None);
+        assert!(outcome.not_checked[&Check::Status].contains("may be in another"));
+        let mut calls = outcome.findings.iter().map(|it| it.signature.call);
+        assert!(calls.all(|it| it != Some(Call::Map)), "{outcome:?}");
     }
 }

@@ -51,16 +51,20 @@ fn map_one(
     within: Extent,
     (address, bytes): (Option<u64>, u64),
 ) -> Option<Object> {
-    // The place is claimed before the call, so that two threads never pick the same one.
+    let is_alone = run.is_alone();
     let mut state = run.state();
     let last = || state.mapped.overlapping(within.range());
     let address = address
         .or_else(|| Some(last()?.end))
         .unwrap_or(within.address);
     let (extent, value) = (Extent::new(address, bytes), handle.extent().address);
-    let claim = (bytes > 0).then(|| state.mapped.insert(extent.range()));
-    // A place past the reservation could be in the next one, where the call would be right.
-    let elsewhere = bytes > 0 && address >= within.end() && state.ledger.holds(address);
+    // A place past the reservation could be in the next one, where the call would be right. Another
+    // thread may make that at any time.
+    let overruns = extent.end() > within.end();
+    let elsewhere =
+        bytes > 0 && address >= within.end() && (!is_alone || state.ledger.holds(address));
+    // The place is claimed before the call, so that two threads never pick the same one.
+    let claim = (bytes > 0 && (is_alone || !overruns)).then(|| state.mapped.insert(extent.range()));
     let is_taken = matches!(claim, Some(Err(_)));
     let blocked = is_taken && context.may_succeed() && state.call_failed;
     drop(state);
@@ -72,10 +76,7 @@ fn map_one(
     }
     let mistakes = [
         (is_taken, "something is mapped there already"),
-        (
-            extent.end() > within.end(),
-            "the mapping would end past the reservation",
-        ),
+        (overruns, "the mapping would end past the reservation"),
         (
             bytes == 0 || (address | bytes) % PAGE_BYTES != 0,
             "a mapping must be whole pages",
@@ -88,7 +89,7 @@ fn map_one(
     if elsewhere && !blocked {
         run.left_out(
             Check::Status,
-            "the place past its reservation is in another",
+            "the place past its reservation may be in another",
         );
     }
     let site = Site::on(Call::Map, Vmem, extent);
