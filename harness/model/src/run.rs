@@ -122,7 +122,7 @@ impl<'r, E: Executor> Run<'r, E> {
 
     fn start(world: &'r World<'r>, executor: &'r mut E) -> Self {
         let mut state = world.state();
-        (state.refused, state.call_failed) = Default::default();
+        (state.refused, state.ran_out, state.call_failed) = Default::default();
         state.passes += 1;
         Self {
             held: Some(state),
@@ -210,7 +210,7 @@ impl<'r, E: Executor> Run<'r, E> {
     pub fn call(&mut self, context: &Context, site: &Site, values: &[Value]) -> Reply {
         let reply = self.timed_call(context, site, values);
         if reply.is_err() || context.expect.is_some() {
-            self.judge(context, *site, status_of(&reply));
+            self.judge(context, *site, values, status_of(&reply));
         }
         reply
     }
@@ -237,7 +237,7 @@ impl<'r, E: Executor> Run<'r, E> {
             self.note_missing(context);
             return Err(Status::SUCCESS);
         } else if reply.is_err() || context.expect.is_some() {
-            self.judge(context, *site, status_of(&reply));
+            self.judge(context, *site, values, status_of(&reply));
         }
         reply
             .map(|[result, _]| result)
@@ -259,7 +259,8 @@ impl<'r, E: Executor> Run<'r, E> {
     }
 
     #[inline(never)]
-    fn judge(&mut self, context: &Context, site: Site, status: Status) {
+    fn judge(&mut self, context: &Context, site: Site, values: &[Value], status: Status) {
+        self.state().ran_out |= status == Status::OUT_OF_RESOURCES;
         let broken_rule = context
             .broken_rule
             .filter(|_| status != Status::SUCCESS && !self.executor.was_injected());
@@ -280,9 +281,13 @@ impl<'r, E: Executor> Run<'r, E> {
             self.rests_on_failure(context, site, allowed)
         };
         if !excused {
-            let (address, state) = (site.arguments[0], self.state());
-            let below = state.reservation_at(address.wrapping_sub(1));
-            let is_past = below.is_some_and(|it| it.extent.end() == address);
+            let state = self.state();
+            let ends_reservation = |address: u64| {
+                let below = state.reservation_at(address.wrapping_sub(1));
+                below.is_some_and(|it| it.extent.end() == address)
+            };
+            let is_past = (values.iter())
+                .any(|value| matches!(*value, Value::Address(at) if ends_reservation(at)));
             drop(state);
             let site = Site {
                 under: site

@@ -155,3 +155,60 @@ fn a_grant_that_fails_after_reaching_the_cpu_leaves_the_known_hole() {
     assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
     assert!(outcome.has("access/hsa_amd_vmem_unmap/vmem/hole".parse().unwrap()));
 }
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_block_at_the_end_of_a_reservation_is_known_at_either_end_of_a_copy() {
+    let blocks = "{ op = 'reserve', name = 'r', size = '2 MiB', count = 2 }, { op = 'alloc', name = 'a', size = '4 MiB' },
+        { op = 'reserve', name = 's', size = '2 MiB' }, { op = 'alloc', name = 'b', size = '4 MiB' }";
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    for ends in ["from = 'a', to = 'b'", "from = 'b', to = 'a'"] {
+        let copy = format!("{{ op = 'copy', {ends}, how = 'sync' }}");
+        let text = format!("env = {{ HSA_SVM_GUARD_PAGES = 0 }}\nsteps = [{blocks}, {copy}]");
+        let refused = "status/hsa_memory_copy/vram/returned-ERROR";
+        // Where blocks lie differs from run to run.
+        let mut runs = (0..40).map(|_| outcome(&text, &["--runtime=7.2.4"]));
+        let outcome = runs
+            .find(|it| it.has(refused.parse().unwrap()))
+            .expect(ends);
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+/// The refusal makes the runtime drop its cached block, which is as large as the leak.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_leak_is_still_one_after_memory_has_run_out() {
+    let steps = "steps = [{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'ipc-create', name = 'h', from = 'a' },
+        { op = 'ipc-attach', name = 'v', from = 'a' }, { op = 'free', name = 'a' },
+        { op = 'process', steps = [{ op = 'ipc-attach', name = 'w', from = 'h', expect = 'any' },
+            { op = 'create', name = 'all', size = '1 GiB', until = 'refused' }] }]";
+    if !has_left_archive("7.2.4") {
+        let outcome = outcome(steps, &["--runtime=7.2.4"]);
+        let leak = "leak/hsa_amd_ipc_memory_attach/vram-fragment/address-space";
+        assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
+/// The first thread to reach the fill makes the GPU fault, while the others are in other calls.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_gpu_fault_among_threads_is_laid_at_the_transfer() {
+    let steps = "requires = ['disruptive']
+        steps = [{ op = 'reserve', name = 'r', size = '16 MiB' }, { op = 'create', name = 'h', size = '2 MiB', count = 8 },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'set-access', name = 'm', access = { cpu = 'rw' } },
+        { op = 'parallel', threads = 8, steps = [
+            { op = 'repeat', times = 200, steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 KiB' }, { op = 'free', name = 'a' }] },
+            { op = 'fill', name = 'm', value = 0, expect = 'any' }] }]";
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    for _ in 0..5 {
+        let outcome = outcome(steps, &["--runtime=7.2.4"]);
+        let fault = "crash/hsa_amd_memory_fill/vmem/signal-6";
+        assert!(outcome.has(fault.parse().unwrap()), "{outcome:?}");
+    }
+}

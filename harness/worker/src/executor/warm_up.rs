@@ -1,6 +1,7 @@
 //! Has the runtime make, before anything is counted, what the checks need and what it keeps from a
 //! first use.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use hsa_stress_model::action::Value::{Address, Agent, Agents, Bytes, Number, Pool, Signal};
@@ -75,8 +76,8 @@ impl Thread<'_> {
         }
     }
 
-    /// Has the runtime make a cached block in each GPU pool, and the queues of the scenario's copies.
-    pub fn warm_up(&mut self) {
+    /// The memories that the scenario and the checks allocate from.
+    fn used_memories(&self) -> BTreeSet<MemoryId> {
         let world = &self.session.world;
         let (machine, demand) = (world.machine, &world.demand);
         let usual = demand
@@ -86,8 +87,30 @@ impl Thread<'_> {
         let mut memories = demand.memories.clone();
         memories.extend(usual.map(|place| place.memory));
         memories
-            .into_iter()
-            .for_each(|memory| self.warm_up_pool(memory));
+    }
+
+    /// Has the runtime cache a block in each GPU pool again. It drops those when it runs out of memory,
+    /// and the counters' fall below their baselines would hide a leak of that size.
+    pub fn refill_caches(&mut self) {
+        for memory in self.used_memories() {
+            if let Some(fragment) = self.trial_fragment(memory) {
+                self.trial_free(fragment);
+            }
+        }
+    }
+
+    fn trial_fragment(&mut self, memory: MemoryId) -> Option<Extent> {
+        self.session.world.machine.gpu_of(memory)?;
+        self.trial_allocate(memory, PAGE_BYTES)
+    }
+
+    /// Has the runtime make a cached block in each GPU pool, and the queues of the scenario's copies.
+    pub fn warm_up(&mut self) {
+        let world = &self.session.world;
+        let demand = &world.demand;
+        for memory in self.used_memories() {
+            self.warm_up_pool(memory);
+        }
         if !world.counts() {
             return;
         }
@@ -109,7 +132,7 @@ impl Thread<'_> {
 
     fn warm_up_pool(&mut self, memory: MemoryId) {
         let gpu = self.session.world.machine.gpu_of(memory);
-        let Some(extent) = gpu.and_then(|_| self.trial_allocate(memory, PAGE_BYTES)) else {
+        let Some(extent) = self.trial_fragment(memory) else {
             return;
         };
         let (kind, pattern) = (MemoryKind::VramFragment, Pattern::Of(0));

@@ -166,6 +166,9 @@ pub fn conclude(
     let Session { world, rerun, .. } = thread.session;
     while let Some(mut check) = thread.leak_check.take() {
         let state = world.state();
+        if state.ran_out {
+            thread.refill_caches();
+        }
         let process = Process::new(thread, &check.files, &state);
         let info = PassInfo {
             took,
