@@ -1,6 +1,6 @@
 //! Green means checked: an excuse covers one bug.
 
-use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_protocol::results::{Finding, Outcome, Verdict};
 use hsa_stress_scenario::{Check, Source};
 use hsa_stress_supervisor::known::KnownFailures;
 
@@ -11,9 +11,10 @@ use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 mod not_checked;
 mod rarer_findings;
 
-const RACE: &str = "{ op = 'create', name = 'h', size = '2 MiB' },
-    { op = 'parallel', threads = 2, steps = [{ op = 'query', name = 'h' }] },
-    { op = 'release', name = 'h' }";
+/// A retain while two threads run. Each has a handle of its own, so no count is lost.
+const RACE: &str = "{ op = 'parallel', threads = 2, steps = [
+    { op = 'reserve', name = 'own', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+    { op = 'map', name = 'm', handle = 'h', at = 'own' }, { op = 'retain', name = 'again', from = 'm' }] }";
 
 /// ROCr up to 7.2 crashes in the `set-access`.
 pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
@@ -22,6 +23,11 @@ pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'inject', call = 'prime-fd-to-handle', persistent = true },
     { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
     { op = 'recover' }";
+
+/// Threads search the table of handles while others add to it and take from it.
+pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 300, steps = [
+    { op = 'create', name = 'h', size = '4 KiB', count = 4 },
+    { op = 'repeat', times = 200, steps = [{ op = 'query', name = 'h' }] }, { op = 'release', name = 'h' }] }] }";
 
 /// If a retain is lost, the unmap frees the handle and the last step is given the same one.
 pub const LOST_REFERENCE: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
@@ -97,6 +103,18 @@ fn a_known_leak_hides_no_other_even_beside_a_race() {
             .exits(0)
             .says("1 known failure, ");
     }
+}
+
+/// The runtime drops its cached block before it tries again, and that is as large as the leak.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_leak_is_found_after_an_allocation_that_succeeded_at_the_second_try() {
+    let steps = "{ op = 'create', name = 'h', size = '2 MiB', count = 8 }, { op = 'release', name = 'h' },
+        { op = 'inject', call = 'alloc-memory-of-gpu' }, { op = 'alloc', name = 'a', size = '4 MiB' }";
+    let planted = Planted::around(Some("6.3.3"));
+    let outcome = assert_caught(&planted, "release-dropped", steps, &[], "leak/");
+    let left = |it: &Finding| it.actual.contains("left at least 2 MiB of VRAM");
+    assert!(outcome.new_findings().any(left), "{outcome:?}");
 }
 
 #[test]

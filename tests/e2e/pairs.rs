@@ -8,7 +8,7 @@ use hsa_stress_scenario::{Check, Scenario, Source};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
-use crate::excuses::{FAILED_GRANT, LOST_REFERENCE, built_in};
+use crate::excuses::{FAILED_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, built_in};
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
 
@@ -27,6 +27,7 @@ const DEFECTS: &[Defect] = &[
     ("unmap-leaves-hole", "6.3.3", "radeon", "vmem/cpu-access"),
     ("get-access-past-end", "6.3.3", "radeon", "vmem/permissions"),
     ("handle-calls-take-no-lock", "6.3.3", "radeon", "threads/retain-release"),
+    ("handle-calls-take-no-lock", "6.3.3", "radeon", SEARCH_BESIDE_CHANGES),
     ("handle-calls-take-no-lock", "6.0.2", "radeon", "threads/retain-release"),
     ("handle-calls-take-no-lock", "6.3.3", "radeon", LOST_REFERENCE),
     ("reservation-is-host-memory", "6.3.3", "radeon", "vmem/permissions"),

@@ -54,7 +54,8 @@ pub struct Excess<B> {
     pub symptom: Symptom,
     pub metric: Metric,
     pub amount: u64,
-    pub passes: usize,
+    /// What each pass left, from the first.
+    pub residuals: Vec<i64>,
     pub step: Option<B>,
 }
 
@@ -224,7 +225,7 @@ impl<B: Blame> Detector<B> {
                     symptom,
                     metric: counter.metric,
                     amount,
-                    passes: counter.history.len(),
+                    residuals: Vec::from_iter(counter.history.iter().map(|pass| pass.residual)),
                     step,
                 }));
             };

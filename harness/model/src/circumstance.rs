@@ -35,6 +35,8 @@ keywords! {
         /// Several threads had retained, exported, imported or asked about vmem handles, which
         /// ROCr does without a lock.
         RacingHandles = "racing-handles",
+        /// Among those calls was a retain or an import. The others only read the table of handles.
+        RacingUpdates = "racing-updates",
         /// Among those calls was a retain, which may lose a count.
         RacingRetains = "racing-retains",
         /// An imported block had been given back.
@@ -143,6 +145,7 @@ impl Circumstance {
             | Self::RefusedFirstEvent
             | Self::RefusedMemory
             | Self::KeptLocks
+            | Self::RacingUpdates
             | Self::RacingRetains
             | Self::OwnerWithoutAccess
             | Self::Forked

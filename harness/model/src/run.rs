@@ -123,7 +123,7 @@ impl<'r, E: Executor> Run<'r, E> {
     fn start(world: &'r World<'r>, executor: &'r mut E) -> Self {
         let mut state = world.state();
         (state.refused, state.ran_out, state.call_failed) = Default::default();
-        state.passes += 1;
+        state.bounds.push(Default::default());
         Self {
             held: Some(state),
             ..Self::new(world, executor, None)
@@ -198,6 +198,9 @@ impl<'r, E: Executor> Run<'r, E> {
         }
         if site.call.skips_handle_lock() && !self.is_alone() {
             self.note(Circumstance::RacingHandles);
+            if matches!(site.call, Call::Retain | Call::ImportHandle) {
+                self.note(Circumstance::RacingUpdates);
+            }
             if site.call == Call::Retain {
                 self.note(Circumstance::RacingRetains);
             }

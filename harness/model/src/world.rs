@@ -42,10 +42,8 @@ pub struct State {
     /// Where a CPU mapping has left a reservation in several pieces.
     pub seams: BTreeSet<u64>,
     pub(crate) reserved_bytes: u64,
-    /// How many passes over the steps have begun.
-    pub(crate) passes: u32,
-    /// The most that each circumstance of the first pass can account for of a leak.
-    pub bounds: BTreeMap<Circumstance, Cost>,
+    /// For each pass that has begun, the most that each circumstance can account for of its leak.
+    pub bounds: Vec<BTreeMap<Circumstance, Cost>>,
     pub allowance: Allowance,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,
@@ -64,8 +62,8 @@ pub struct State {
 impl State {
     /// Notes that a circumstance can account for so much more.
     pub(crate) fn bound(&mut self, circumstance: Circumstance, more: Cost) {
-        if self.passes == 1 {
-            let bound = self.bounds.entry(circumstance).or_default();
+        if let Some(bounds) = self.bounds.last_mut() {
+            let bound = bounds.entry(circumstance).or_default();
             *bound = bound.saturating_plus(more);
         }
     }

@@ -14,6 +14,8 @@ use crate::{Target, TrialOptions, run_trial};
 
 pub struct ControlRun {
     without: BTreeSet<Circumstance>,
+    /// What showed without the suspect alone.
+    persistent: Vec<Signature>,
     /// Its findings lack the known failures that need no control, and the known crashes and hangs.
     outcome: Outcome,
 }
@@ -67,8 +69,12 @@ impl ControlRun {
     ) -> Self {
         let mut options = options.clone();
         options.without = BTreeSet::from([suspect]);
+        let mut persistent = Vec::new();
         loop {
             let mut outcome = run_trial(target, trial, &options);
+            if options.without.len() == 1 {
+                persistent.extend(outcome.findings.iter().map(|it| it.signature));
+            }
             // Another known failure may look like one of the findings, or keep it from being checked.
             let is_in_the_way = |other: &&Finding| {
                 let obscures = |&it| is_alike(it, other.signature) || !checks(&outcome, it);
@@ -80,10 +86,19 @@ impl ControlRun {
                     known.plain(it).is_none() && !is_known_fatal(it, known, target, trial, &options)
                 });
                 let without = options.without;
-                return Self { without, outcome };
+                return Self {
+                    without,
+                    persistent,
+                    outcome,
+                };
             }
             options.without.extend(suspects);
         }
+    }
+
+    /// Whether the like of a finding showed without the suspect, so that it has another cause too.
+    pub fn shows_again(&self, found: Signature) -> bool {
+        self.persistent.iter().any(|&it| is_alike(found, it))
     }
 
     /// What it avoided, in words.

@@ -201,6 +201,56 @@ impl InForce<'_> {
         let met = findings.flat_map(|it| self.0.iter().filter(move |known| known.explains(it)));
         met.flat_map(|known| known.suspects()).collect()
     }
+
+    /// Runs the controls that the findings' entries need. A finding that outlasts its entry's
+    /// circumstance loses that, if another entry then fits it.
+    fn run_controls(
+        &self,
+        findings: &mut [Finding],
+        target: &Target,
+        trial: &Trial,
+        options: &TrialOptions,
+    ) -> BTreeMap<Circumstance, ControlRun> {
+        let suspects = |finding: &Finding| {
+            Vec::from_iter(
+                self.best(finding)
+                    .into_iter()
+                    .flat_map(KnownFailure::suspects),
+            )
+        };
+        let mut done = BTreeMap::<_, (Vec<_>, ControlRun)>::new();
+        loop {
+            let mut blamed = BTreeMap::<_, Vec<_>>::new();
+            for finding in &*findings {
+                for suspect in suspects(finding) {
+                    blamed.entry(suspect).or_default().push(finding.signature);
+                }
+            }
+            for (suspect, blamed) in blamed {
+                let covers =
+                    |(earlier, _): &(Vec<_>, _)| blamed.iter().all(|it| earlier.contains(it));
+                if !done.get(&suspect).is_some_and(covers) {
+                    let run = ControlRun::of(suspect, &blamed, self, target, trial, options);
+                    done.insert(suspect, (blamed, run));
+                }
+            }
+            let mut is_settled = true;
+            for finding in &mut *findings {
+                let outlasts = |it: &_| done[it].1.shows_again(finding.signature);
+                let Some(outlasted) = suspects(finding).into_iter().find(outlasts) else {
+                    continue;
+                };
+                finding.circumstances.remove(&outlasted);
+                match self.best(finding) {
+                    Some(_) => is_settled = false,
+                    None => _ = finding.circumstances.insert(outlasted),
+                }
+            }
+            if is_settled {
+                return BTreeMap::from_iter(done.into_iter().map(|(it, (_, run))| (it, run)));
+            }
+        }
+    }
 }
 
 impl KnownFailures {
@@ -262,20 +312,7 @@ impl KnownFailures {
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
         let mut findings = std::mem::take(&mut outcome.findings);
-        let mut blamed = BTreeMap::<_, Vec<_>>::new();
-        for finding in &findings {
-            for suspect in in_force
-                .best(finding)
-                .into_iter()
-                .flat_map(KnownFailure::suspects)
-            {
-                blamed.entry(suspect).or_default().push(finding.signature);
-            }
-        }
-        let controls = BTreeMap::from_iter(blamed.into_iter().map(|(suspect, blamed)| {
-            let run = ControlRun::of(suspect, &blamed, &in_force, target, trial, options);
-            (suspect, run)
-        }));
+        let controls = in_force.run_controls(&mut findings, target, trial, options);
         for finding in &mut findings {
             let Some(known) = in_force.best(finding) else {
                 continue;

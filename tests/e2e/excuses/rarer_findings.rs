@@ -1,8 +1,8 @@
 //! A listed defect is known, under its own name, also where it does not show in its usual way.
 
-use hsa_stress_protocol::results::{Outcome, Verdict};
+use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
-use super::{FAILED_GRANT, LOST_REFERENCE};
+use super::{FAILED_GRANT, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
 
@@ -22,6 +22,57 @@ fn a_handle_that_the_race_has_freed_and_given_out_again_is_known() {
     let ran = sandbox.hsa_stress(args).arg("--verbose").exits(0);
     if !ran.stdout.contains("overlap/hsa_amd_vmem_handle_create") {
         warn("NOT CHECKED: a handle that a race has freed, which needs two free cores");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
+    let scenario = format!("checks = ['status']\nsteps = [{SEARCH_BESIDE_CHANGES}]");
+    let outcome = outcome(&scenario, &["--runtime=6.3.3"]);
+    assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
+    if outcome.findings.is_empty() {
+        warn("NOT CHECKED: a search that misses a handle, which needs two free cores");
+    }
+}
+
+/// The race's entry comes first in the file, and fits any leak of VRAM.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_leak_that_outlasts_a_race_is_laid_at_its_own_defect() {
+    let export = "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'ipc-create', name = 'i', from = 'a' }";
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let outcome = outcome(&format!("steps = [{RACE}, {export}]"), &["--runtime=7.2.4"]);
+    let is_leak = |it: &&Finding| it.signature.to_string().ends_with("/vram");
+    let excuse = &outcome.findings.iter().find(is_leak).unwrap().excuse;
+    assert!(
+        matches!(excuse, Some(Excuse::Known { id, .. }) if id == "ipc-create-keeps-memory"),
+        "{outcome:?}"
+    );
+}
+
+/// How many are refused differs from pass to pass, and the first pass also leaves a thread's stack.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn what_racing_attaches_leak_is_held_to_the_refusals_of_its_own_pass() {
+    let steps = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
+        steps = [{ op = 'parallel', threads = 3, steps = [{ op = 'repeat', times = 7, steps = [
+            { op = 'alloc', name = 'a', size = '1 MiB' }, { op = 'ipc-create', name = 'h', from = 'a' },
+            { op = 'ipc-attach', name = 'v', from = 'h', agents = [] },
+            { op = 'free', name = 'v' }, { op = 'close', name = 'h' }, { op = 'free', name = 'a' }] }] }]";
+    if !has_left_archive("7.2.4") {
+        let sandbox = Sandbox::new();
+        sandbox.write("case.toml", steps);
+        let args = [
+            "run",
+            "case.toml",
+            "--runtime=7.2.4",
+            "--repeat=8",
+            "--jobs=8",
+        ];
+        sandbox.hsa_stress(args).exits(0);
     }
 }
 

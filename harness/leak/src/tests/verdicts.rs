@@ -35,12 +35,15 @@ fn excess(
     passes: usize,
     step: Option<Step>,
 ) -> [Conclusion<Step>; 1] {
-    let amount = amount as u64;
+    let left = |pass| match (symptom, pass) {
+        (Grows, _) | (Retained, 0) => amount,
+        _ => 0,
+    };
     [Conclusion::Excess(Excess {
         symptom,
         metric,
-        amount,
-        passes,
+        amount: amount as u64,
+        residuals: Vec::from_iter((0..passes).map(left)),
         step,
     })]
 }

@@ -97,6 +97,11 @@ fn map_one(
     let too_long =
         (bytes > handle.extent().bytes).then_some("the mapping is longer than its handle");
     let mapped = !elsewhere && !blocked && run.attempt(&context.breaking(too_long), site, &values);
+    // With no place claimed, no later step would unmap it.
+    if mapped && bytes > 0 && claim.is_none() {
+        let (call, values) = calls::on_range(Call::Unmap, extent, &[]);
+        let _ = (run.executor).call(None, &Site::on(call, Vmem, extent), &values);
+    }
     let backing = match (claim?, handle) {
         (Ok(()), Object::Handle(handle)) if mapped => Arc::clone(&handle.backing),
         (Ok(()), _) => {

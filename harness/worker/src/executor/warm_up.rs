@@ -94,14 +94,17 @@ impl Thread<'_> {
     pub fn refill_caches(&mut self) {
         for memory in self.used_memories() {
             if let Some(fragment) = self.trial_fragment(memory) {
-                self.trial_free(fragment);
+                self.trial_free(fragment.extent);
             }
         }
     }
 
-    fn trial_fragment(&mut self, memory: MemoryId) -> Option<Extent> {
-        self.session.world.machine.gpu_of(memory)?;
-        self.trial_allocate(memory, PAGE_BYTES)
+    fn trial_fragment(&mut self, memory: MemoryId) -> Option<Surface> {
+        Some(Surface {
+            gpu: Some(self.session.world.machine.gpu_of(memory)?),
+            extent: self.trial_allocate(memory, PAGE_BYTES)?,
+            kind: MemoryKind::VramFragment,
+        })
     }
 
     /// Has the runtime make a cached block in each GPU pool, and the queues of the scenario's copies.
@@ -131,12 +134,10 @@ impl Thread<'_> {
     }
 
     fn warm_up_pool(&mut self, memory: MemoryId) {
-        let gpu = self.session.world.machine.gpu_of(memory);
-        let Some(extent) = self.trial_fragment(memory) else {
+        let Some(surface) = self.trial_fragment(memory) else {
             return;
         };
-        let (kind, pattern) = (MemoryKind::VramFragment, Pattern::Of(0));
-        let surface = Surface { extent, kind, gpu };
+        let pattern = Pattern::Of(0);
         let site = surface.site(&(0..64), Call::AsyncCopy);
         if self.channel.has_staging() && self.write(surface, 0..64, pattern) {
             self.await_first_copy(site);
@@ -144,7 +145,7 @@ impl Thread<'_> {
                 self.await_first_copy(site);
             }
         }
-        self.trial_free(extent);
+        self.trial_free(surface.extent);
     }
 
     /// Copies from one GPU to another, or within one.

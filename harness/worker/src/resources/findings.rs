@@ -79,7 +79,7 @@ fn finding(
 pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> Worded {
     let (resource, subject, counter) = describe(excess.metric);
     let amount = resource.amount(excess.amount);
-    let runs = format!("each of {} runs of the steps", excess.passes);
+    let runs = format!("each of {} runs of the steps", excess.residuals.len());
     let (check, expected) = match excess.symptom {
         Symptom::Costly => (Check::Cost, "no more than the step's allowance".to_owned()),
         Symptom::ReleasedLate => (Check::Leak, format!("{subject} released by this call")),
@@ -98,14 +98,22 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
         true => Circumstance::IpcFragment,
         false => Circumstance::IpcExport,
     };
-    let accounts = |cost: Cost| match excess.metric {
-        AddressSpace => excess.amount <= cost.address_bytes,
-        Mappings => excess.amount <= cost.mappings,
-        ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => excess.amount <= cost.memory_bytes,
+    let accounts = |cost: Cost, amount: u64| match excess.metric {
+        AddressSpace => amount <= cost.address_bytes,
+        Mappings => amount <= cost.mappings,
+        ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => amount <= cost.memory_bytes,
         Threads | Descriptors | Heap => false,
     };
-    let circumstances = (state.bounds.iter())
-        .filter(|&(&circumstance, &cost)| circumstance != of_other_ipc && accounts(cost));
+    // Threads may leak more in one pass than in another, and the first also fills caches. Another
+    // leak would come on top in every pass, so one pass that is accounted for rules it out.
+    let amounts = match excess.symptom {
+        Symptom::Grows => Vec::from_iter(excess.residuals.iter().map(|it| it.unsigned_abs())),
+        _ => vec![excess.amount],
+    };
+    let circumstances = (state.bounds.iter().zip(amounts)).flat_map(|(bounds, amount)| {
+        let accounting = bounds.iter().filter(move |it| accounts(*it.1, amount));
+        accounting.map(|it| *it.0).filter(|&it| it != of_other_ipc)
+    });
     let texts = [expected, format!("{actual}, by {counter}")];
     let step = excess.step.unwrap_or_default();
     let mut finding = finding(
@@ -115,7 +123,7 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
         Some(excess.amount),
         texts,
     );
-    finding.circumstances.extend(circumstances.map(|it| it.0));
+    finding.circumstances.extend(circumstances);
     (finding, None)
 }
 
