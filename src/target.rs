@@ -111,6 +111,7 @@ fn emulator_hooks() -> DriverHooks {
         spare: name(emulator::SPARE_SYMBOL),
         injected: name(emulator::INJECTED_SYMBOL),
         unfired: name(emulator::UNFIRED_SYMBOL),
+        spin: name(emulator::SPIN_SYMBOL),
         observe: name(emulator::OBSERVE_SYMBOL),
         faults_variable: emulator::FAULTS_VARIABLE.to_owned(),
         log_variable: emulator::DRIVER_LOG_VARIABLE.to_owned(),

@@ -33,6 +33,9 @@ pub const SPARE_SYMBOL: &CStr = c"hsa_stress_driver_spare";
 pub const INJECTED_SYMBOL: &CStr = c"hsa_stress_driver_injected";
 /// `uint64_t (void)`: how many of the process's faults, armed or disarmed, have failed no call.
 pub const UNFIRED_SYMBOL: &CStr = c"hsa_stress_driver_unfired";
+/// `void (bool spins)`: this thread starts or ends a call that may spin until a GPU has worked. That
+/// only saves time: the queues are polled often during the call, and seldom after it.
+pub const SPIN_SYMBOL: &CStr = c"hsa_stress_driver_spin";
 /// `void (void (*observer)(const char *line))`: from now on `observer` is called with a line for each
 /// event, on the thread that caused it. It must make no driver call. The fields have tabs between them:
 ///

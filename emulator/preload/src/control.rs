@@ -76,6 +76,12 @@ extern "C" fn hsa_stress_driver_unfired() -> u64 {
     with_driver(Driver::unfired).unwrap_or(0)
 }
 
+/// See [`hsa_stress_emulator::SPIN_SYMBOL`].
+#[unsafe(no_mangle)]
+extern "C" fn hsa_stress_driver_spin(spins: bool) {
+    with_driver(|driver| driver.announce_spin(spins));
+}
+
 /// See [`hsa_stress_emulator::OBSERVE_SYMBOL`].
 ///
 /// # Safety

@@ -54,6 +54,8 @@ pub struct DriverHooks {
     pub injected: String,
     /// `uint64_t (void)`: how many faults, armed or disarmed, have failed no call.
     pub unfired: String,
+    /// `void (bool spins)`: this thread starts or ends a call that may spin until a GPU has worked.
+    pub spin: String,
     /// `void (void (*observer)(const char *line))`: has `observer` told of each driver call, and of
     /// each reference to a buffer that is taken or dropped.
     pub observe: String,

@@ -28,6 +28,7 @@ pub struct Hooks {
     spare: unsafe extern "C" fn(bool),
     injected: unsafe extern "C" fn() -> u64,
     unfired: unsafe extern "C" fn() -> u64,
+    spin: unsafe extern "C" fn(bool),
     observe: unsafe extern "C" fn(unsafe extern "C" fn(*const c_char)),
     /// Whether the device is keeping a log, or has faults from the command line.
     always_active: bool,
@@ -47,6 +48,7 @@ impl Hooks {
                 spare: *process.get(names.spare.as_str())?,
                 injected: *INJECTED.get_or_init(|| injected),
                 unfired: *process.get(names.unfired.as_str())?,
+                spin: *process.get(names.spin.as_str())?,
                 observe: *process.get(names.observe.as_str())?,
                 always_active: is_set(&names.log_variable) || is_set(&names.faults_variable),
                 armed: AtomicBool::new(false),
@@ -89,6 +91,16 @@ impl Hooks {
     pub fn spare(&self, is_spared: bool) {
         // SAFETY: it only stores its argument in a thread-local flag.
         unsafe { (self.spare)(is_spared) }
+    }
+
+    /// Runs `call`, which may spin until a GPU has worked.
+    pub fn spinning<T>(&self, call: impl FnOnce() -> T) -> T {
+        // SAFETY: it takes no pointer.
+        let announce = |spins| unsafe { (self.spin)(spins) };
+        announce(true);
+        let result = call();
+        announce(false);
+        result
     }
 
     /// Has `observer` given a line for each event in the driver. It must make no driver call.

@@ -100,6 +100,8 @@ pub(super) struct Kernel {
     pub queues_last_lent: std::time::Duration,
     /// When a compute queue last got further.
     pub compute_last_active: std::time::Duration,
+    /// How many threads have said that they spin until the queues have run.
+    pub spinning_threads: u32,
     /// The ordinary memory that the program has mapped at addresses of its own choosing. Unlike the C
     /// library's heap, that goes only by a call which we see.
     pub fixed_mappings: Ranges<()>,
@@ -153,6 +155,7 @@ impl Kernel {
             queues_last_active: host.now(),
             queues_last_lent: std::time::Duration::ZERO,
             compute_last_active: std::time::Duration::ZERO,
+            spinning_threads: 0,
             fixed_mappings: Ranges::default(),
             xnack: false,
             runtime_enabled: false,

@@ -106,8 +106,13 @@ impl Thread<'_> {
     #[inline(always)]
     pub(super) fn invoke(&mut self, site: &Site) -> Reply {
         let (hsa, arguments) = (self.session.hsa, &mut self.arguments);
-        self.slot
-            .during(site, self.position, || hsa.invoke(site.call, arguments))
+        let mut call = || hsa.invoke(site.call, arguments);
+        self.slot.during(site, self.position, || match site.call {
+            Call::Fill | Call::Copy if let Some(hooks) = &self.session.hooks => {
+                hooks.spinning(call)
+            }
+            _ => call(),
+        })
     }
 
     /// The same, telling the driver which step the call belongs to, and if a control run spares it.

@@ -226,8 +226,7 @@ impl Thread<'_> {
             in_flight, signals, ..
         } = &self.channel;
         if let Some(&(site, ..)) = in_flight.first() {
-            // The runtime waits by spinning, so others get their turn first.
-            self.showing(site, |_| std::thread::yield_now());
+            self.give_way(site);
         }
         let mut agrees = true;
         for (&(site, staged, read), &signal) in in_flight.iter().zip(signals) {
@@ -242,8 +241,14 @@ impl Thread<'_> {
         agrees
     }
 
+    /// The runtime waits by spinning, so others get their turn first.
+    fn give_way(&self, site: Site) {
+        self.showing(site, |_| std::thread::yield_now());
+    }
+
     pub(super) fn await_own_signal(&self, site: Site) -> bool {
         let signal = self.channel.own_signal();
+        self.give_way(site);
         signal.is_some_and(|signal| self.await_signal(site, signal))
     }
 

@@ -54,6 +54,25 @@ impl Driver {
         }
     }
 
+    /// Quickens the polls while any thread spins, and slows them at once when the last has finished.
+    pub fn announce_spin(&self, spins: bool) {
+        let mut kernel = self.lock();
+        let now = kernel.host.now();
+        // Under deference, the polls follow `compute_last_active` alone.
+        kernel.queues_last_lent = now;
+        if spins {
+            kernel.spinning_threads += 1;
+            kernel.compute_last_active = now;
+            drop(kernel);
+            self.engines.notify_one();
+        } else {
+            kernel.spinning_threads = kernel.spinning_threads.saturating_sub(1);
+            if kernel.spinning_threads == 0 {
+                kernel.compute_last_active = Duration::ZERO;
+            }
+        }
+    }
+
     /// Lends the calling thread to the queues, and says whether any got further.
     pub fn lend_thread(&self) -> bool {
         let mut kernel = self.lock();
