@@ -24,6 +24,11 @@ pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
     { op = 'recover' }";
 
+/// ROCr 6.1 to 6.3 crashes in the `reinit`.
+pub const KEPT_CPU_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+    { op = 'set-access', name = 'm', access = { cpu = 'rw' } }, { op = 'reinit', keep = true }";
+
 /// Threads search the table of handles while others add to it and take from it.
 pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 300, steps = [
     { op = 'create', name = 'h', size = '4 KiB', count = 4 },

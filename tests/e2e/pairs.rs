@@ -8,7 +8,9 @@ use hsa_stress_scenario::{Check, Scenario, Source};
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
-use crate::excuses::{FAILED_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, built_in};
+use crate::excuses::{
+    FAILED_GRANT, KEPT_CPU_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, built_in,
+};
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
 
@@ -70,6 +72,7 @@ const DEFECTS: &[Defect] = &[
     ("shut-down-keeps-objects", "6.3.3", "radeon", "lifecycle/keep"),
     ("shut-down-keeps-objects", "5.2.3", "radeon", "lifecycle/keep"),
     ("shut-down-with-mapping-crashes", "6.4.3", "radeon", "lifecycle/keep-vmem"),
+    ("shut-down-with-mapping-crashes", "6.3.3", "radeon", KEPT_CPU_GRANT),
     ("unload-is-final", "6.3.3", "radeon", "lifecycle/unload"),
     ("failed-start-is-final", "6.3.3", "radeon", "driver-errors/start[call=get-version]"),
     ("refused-event-aborts", "7.2.4", "radeon", "driver-errors/start[call=create-event]"),

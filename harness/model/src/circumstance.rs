@@ -105,6 +105,8 @@ keywords! {
         RefusedMemory = "refused-memory",
         /// Pages were still locked, without SVM, when the runtime was stopped.
         KeptLocks = "kept-locks",
+        /// A mapping on which a `set-access` had named the CPU was alive when the runtime was stopped.
+        KeptCpuGrant = "kept-cpu-grant",
         /// The GPU that owns the memory of the mapping has no access to it.
         OwnerWithoutAccess = "owner-without-access",
     }
@@ -145,6 +147,7 @@ impl Circumstance {
             | Self::RefusedFirstEvent
             | Self::RefusedMemory
             | Self::KeptLocks
+            | Self::KeptCpuGrant
             | Self::RacingUpdates
             | Self::RacingRetains
             | Self::OwnerWithoutAccess

@@ -2,7 +2,7 @@
 
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
-use super::{FAILED_GRANT, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES};
+use super::{FAILED_GRANT, KEPT_CPU_GRANT, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
 
@@ -33,6 +33,20 @@ fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
     assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
     if outcome.findings.is_empty() {
         warn("NOT CHECKED: a search that misses a handle, which needs two free cores");
+    }
+}
+
+#[test]
+#[ignore = "needs every release"]
+fn a_stop_that_crashes_on_the_cpus_grant_is_known() {
+    for release in ["6.1.0", "6.1.2", "6.3.3"] {
+        if !has_left_archive(release) {
+            let runtime = format!("--runtime={release}");
+            let outcome = outcome(&format!("steps = [{KEPT_CPU_GRANT}]"), &[&runtime]);
+            let mut checks = outcome.findings.iter().map(|it| it.signature.check);
+            assert!(checks.any(|it| it.is_fatal()), "{outcome:?}");
+            assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+        }
     }
 }
 

@@ -16,6 +16,10 @@ use crate::run::Run;
 
 /// Settles the cost of all that does not outlive the runtime, as if it had been given back.
 pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
+    let mut objects = groups.0.iter().flat_map(|group| group.members.iter());
+    if objects.any(|it| matches!(it, Object::Mapping(it) if it.maybe_seen_by_cpu)) {
+        run.note(Circumstance::KeptCpuGrant);
+    }
     run.set_alone(false);
     let mut executor = Inert;
     let mut inert = Run::new(run.world, &mut executor, None);
