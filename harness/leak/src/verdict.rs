@@ -206,11 +206,14 @@ impl<B: Blame> Detector<B> {
     /// Stops reading every counter that is decided. A resource is reported by one counter only.
     fn close_decided(&mut self) -> Vec<Conclusion<B>> {
         let (mut conclusions, mut reported) = (Vec::new(), Vec::new());
+        // A counter that a dropped cache has lowered sees no step rise, where another still does.
+        let culprits = Vec::from_iter(self.counters.iter().filter_map(|counter| {
+            let last = counter.history.last()?;
+            let is_witness = counter.active && !counter.noisy && last.residual > 0;
+            Some((counter.resource(), last.culprit().filter(|_| is_witness)?))
+        }));
         for counter in self.counters.iter_mut().filter(|c| c.active) {
-            let resource = match counter.metric {
-                DeviceVram | RuntimeVram => (counter.gpu, ProcessVram),
-                metric => (counter.gpu, metric),
-            };
+            let resource = counter.resource();
             let is_new = !reported.contains(&resource);
             let judgement = if is_new {
                 counter.judge()
@@ -230,7 +233,10 @@ impl<B: Blame> Detector<B> {
                 }));
             };
             match judgement {
-                Judgement::Grows { least, culprit } => report(Symptom::Grows, least, culprit),
+                Judgement::Grows { least, culprit } => {
+                    let seen = culprits.iter().find(|it| it.0 == resource);
+                    report(Symptom::Grows, least, culprit.or(seen.map(|it| it.1)));
+                }
                 Judgement::Holds(rises) => {
                     for rise in rises {
                         let symptom = match rise.step.releases() {
@@ -254,6 +260,14 @@ impl<B: Blame> Detector<B> {
 }
 
 impl<B: Blame> Counter<B> {
+    /// What it counts. Several count a GPU's VRAM.
+    fn resource(&self) -> (Option<Gpu>, Metric) {
+        match self.metric {
+            DeviceVram | RuntimeVram => (self.gpu, ProcessVram),
+            metric => (self.gpu, metric),
+        }
+    }
+
     fn judge(&self) -> Judgement<B> {
         // The C library's caches of small blocks take a few passes to fill, so the heap needs as
         // many as a shared counter.

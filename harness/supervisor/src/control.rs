@@ -2,7 +2,7 @@
 //!
 //! That a race or a restart came before a finding proves nothing. The finding must vanish without it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::signature::{Flaw, Mismatch, Signature};
@@ -12,9 +12,84 @@ use hsa_stress_scenario::Trial;
 use crate::known::InForce;
 use crate::{Target, TrialOptions, run_trial};
 
-pub struct ControlRun {
+/// The control runs of one trial.
+pub struct Controls(Vec<ControlRun>);
+
+impl Controls {
+    /// Runs those that the findings' entries need. A finding that outlasts its entry's circumstance
+    /// loses that, if this leads to an entry whose circumstances it does not outlast.
+    pub fn run(
+        findings: &mut [Finding],
+        known: &InForce,
+        target: &Target,
+        trial: &Trial,
+        options: &TrialOptions,
+    ) -> Self {
+        let mut controls = Self(Vec::new());
+        let mut open = Vec::from_iter(findings.iter_mut().map(|it| (it.clone(), it)));
+        while !open.is_empty() {
+            let mut blamed = BTreeMap::<_, Vec<_>>::new();
+            for (finding, _) in &open {
+                for suspect in known.best(finding).iter().flat_map(|it| it.suspects()) {
+                    if controls.of(suspect, finding.signature).is_none() {
+                        blamed.entry(suspect).or_default().push(finding.signature);
+                    }
+                }
+            }
+            controls
+                .0
+                .extend(blamed.into_iter().map(|(suspect, blamed)| {
+                    ControlRun::of(suspect, blamed, known, target, trial, options)
+                }));
+            open.retain_mut(|(narrowed, finding)| {
+                let Some(entry) = known.best(narrowed) else {
+                    return false;
+                };
+                let found = finding.signature;
+                let outlasts = |&it: &_| {
+                    controls
+                        .of(it, found)
+                        .is_some_and(|it| it.shows_again(found))
+                };
+                let outlasted = entry.suspects().find(outlasts);
+                match outlasted {
+                    Some(suspect) => _ = narrowed.circumstances.remove(&suspect),
+                    None => finding.circumstances.clone_from(&narrowed.circumstances),
+                }
+                outlasted.is_some()
+            });
+        }
+        controls
+    }
+
+    fn of(&self, suspect: Circumstance, found: Signature) -> Option<&ControlRun> {
+        let mut runs = self.0.iter();
+        runs.find(|run| run.suspect == suspect && run.blamed.contains(&found))
+    }
+
+    /// Whether a finding has vanished without `suspect`, so that the known failure `id` may excuse
+    /// it. Anything that speaks against that is added to `outcome`.
+    pub fn supports(
+        &self,
+        suspect: Circumstance,
+        id: &str,
+        found: Signature,
+        outcome: &mut Outcome,
+    ) -> bool {
+        (self.of(suspect, found)).is_some_and(|run| run.supports(id, found, outcome))
+    }
+
+    /// Adds each crash or hang to `outcome` that only a control met.
+    pub fn report_fatal(&self, outcome: &mut Outcome) {
+        self.0.iter().for_each(|run| run.report_fatal(outcome));
+    }
+}
+
+struct ControlRun {
+    suspect: Circumstance,
+    blamed: Vec<Signature>,
     without: BTreeSet<Circumstance>,
-    /// What showed without the suspect alone.
+    /// What showed without the suspect alone, but for the known failures that need no control.
     persistent: Vec<Signature>,
     /// Its findings lack the known failures that need no control, and the known crashes and hangs.
     outcome: Outcome,
@@ -59,9 +134,9 @@ fn is_known_fatal(
 impl ControlRun {
     /// The control for the findings that are blamed on `suspect`. It leaves out no more than it must,
     /// since a finding would also vanish with any other circumstance that it needs.
-    pub fn of(
+    fn of(
         suspect: Circumstance,
-        blamed: &[Signature],
+        blamed: Vec<Signature>,
         known: &InForce,
         target: &Target,
         trial: &Trial,
@@ -73,7 +148,11 @@ impl ControlRun {
         loop {
             let mut outcome = run_trial(target, trial, &options);
             if options.without.len() == 1 {
-                persistent.extend(outcome.findings.iter().map(|it| it.signature));
+                let all = outcome.findings.iter();
+                persistent.extend(
+                    all.filter(|it| known.plain(it).is_none())
+                        .map(|it| it.signature),
+                );
             }
             // Another known failure may look like one of the findings, or keep it from being checked.
             let is_in_the_way = |other: &&Finding| {
@@ -87,6 +166,8 @@ impl ControlRun {
                 });
                 let without = options.without;
                 return Self {
+                    suspect,
+                    blamed,
                     without,
                     persistent,
                     outcome,
@@ -97,7 +178,7 @@ impl ControlRun {
     }
 
     /// Whether the like of a finding showed without the suspect, so that it has another cause too.
-    pub fn shows_again(&self, found: Signature) -> bool {
+    fn shows_again(&self, found: Signature) -> bool {
         self.persistent.iter().any(|&it| is_alike(found, it))
     }
 
@@ -106,9 +187,7 @@ impl ControlRun {
         Vec::from_iter(self.without.iter().flat_map(|it| it.control())).join(" and ")
     }
 
-    /// Whether a finding has vanished, so that the known failure `id` may excuse it. Anything that
-    /// speaks against that is added to `outcome`.
-    pub fn supports(&self, id: &str, found: Signature, outcome: &mut Outcome) -> bool {
+    fn supports(&self, id: &str, found: Signature, outcome: &mut Outcome) -> bool {
         let (how, control) = (self.how(), &self.outcome);
         if let Some(alike) = control
             .findings
@@ -131,8 +210,7 @@ impl ControlRun {
         true
     }
 
-    /// Adds a crash or a hang to `outcome`, if only this run met it.
-    pub fn report_fatal(&self, outcome: &mut Outcome) {
+    fn report_fatal(&self, outcome: &mut Outcome) {
         for finding in &self.outcome.findings {
             let signature = finding.signature;
             // Calls that take turns are slower, so running out of time says nothing.

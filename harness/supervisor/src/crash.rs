@@ -8,7 +8,7 @@ use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::signature::{Flaw, Mismatch, Signature};
 use hsa_stress_protocol::Slot;
 use hsa_stress_protocol::results::{Cause, Finding};
-use hsa_stress_scenario::Check;
+use hsa_stress_scenario::{Call, Check};
 
 use super::process::{Termination, WorkerExit};
 use super::sanitizer;
@@ -45,12 +45,15 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
         let is_bystander = matches!(termination, Termination::Exited(_)) && slot.process.is_some();
         // A GPU fault ends the process on the runtime's thread, while the transfer still waits.
         let may_have_faulted = is_runtimes_thread && slot.call.transfers();
+        // The checks make such copies all the time, and only where the GPU has access.
+        let may_be_a_checks = may_have_faulted && slot.call == Call::AsyncCopy;
         (
             !hung,
             !slot.crashed,
             is_bystander,
             !slot.in_flight(),
             !may_have_faulted,
+            may_be_a_checks,
             thread,
         )
     });

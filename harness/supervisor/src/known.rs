@@ -1,6 +1,6 @@
 //! Known failures: findings that a range of runtime versions is known to have.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use hsa_stress_model::circumstance::Circumstance;
@@ -12,7 +12,7 @@ use hsa_stress_protocol::results::{Excuse, Finding, Outcome};
 use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, Trial, read_table};
 use serde::{Deserialize, Deserializer};
 
-use crate::control::ControlRun;
+use crate::control::Controls;
 use crate::{Target, TrialOptions};
 
 /// The version of the known-failures format that this release reads.
@@ -201,56 +201,6 @@ impl InForce<'_> {
         let met = findings.flat_map(|it| self.0.iter().filter(move |known| known.explains(it)));
         met.flat_map(|known| known.suspects()).collect()
     }
-
-    /// Runs the controls that the findings' entries need. A finding that outlasts its entry's
-    /// circumstance loses that, if another entry then fits it.
-    fn run_controls(
-        &self,
-        findings: &mut [Finding],
-        target: &Target,
-        trial: &Trial,
-        options: &TrialOptions,
-    ) -> BTreeMap<Circumstance, ControlRun> {
-        let suspects = |finding: &Finding| {
-            Vec::from_iter(
-                self.best(finding)
-                    .into_iter()
-                    .flat_map(KnownFailure::suspects),
-            )
-        };
-        let mut done = BTreeMap::<_, (Vec<_>, ControlRun)>::new();
-        loop {
-            let mut blamed = BTreeMap::<_, Vec<_>>::new();
-            for finding in &*findings {
-                for suspect in suspects(finding) {
-                    blamed.entry(suspect).or_default().push(finding.signature);
-                }
-            }
-            for (suspect, blamed) in blamed {
-                let covers =
-                    |(earlier, _): &(Vec<_>, _)| blamed.iter().all(|it| earlier.contains(it));
-                if !done.get(&suspect).is_some_and(covers) {
-                    let run = ControlRun::of(suspect, &blamed, self, target, trial, options);
-                    done.insert(suspect, (blamed, run));
-                }
-            }
-            let mut is_settled = true;
-            for finding in &mut *findings {
-                let outlasts = |it: &_| done[it].1.shows_again(finding.signature);
-                let Some(outlasted) = suspects(finding).into_iter().find(outlasts) else {
-                    continue;
-                };
-                finding.circumstances.remove(&outlasted);
-                match self.best(finding) {
-                    Some(_) => is_settled = false,
-                    None => _ = finding.circumstances.insert(outlasted),
-                }
-            }
-            if is_settled {
-                return BTreeMap::from_iter(done.into_iter().map(|(it, (_, run))| (it, run)));
-            }
-        }
-    }
 }
 
 impl KnownFailures {
@@ -312,19 +262,20 @@ impl KnownFailures {
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
         let mut findings = std::mem::take(&mut outcome.findings);
-        let controls = in_force.run_controls(&mut findings, target, trial, options);
+        let controls = Controls::run(&mut findings, &in_force, target, trial, options);
         for finding in &mut findings {
             let Some(known) = in_force.best(finding) else {
                 continue;
             };
-            let is_cleared = |it: &_| !controls[it].supports(&known.id, finding.signature, outcome);
+            let found = finding.signature;
+            let is_cleared = |&it: &_| !controls.supports(it, &known.id, found, outcome);
             match known.suspects().find(is_cleared) {
                 Some(suspect) => _ = finding.circumstances.remove(&suspect),
                 None => finding.excuse = Some(known.excuse()),
             }
         }
         outcome.findings = findings;
-        controls.values().for_each(|run| run.report_fatal(outcome));
+        controls.report_fatal(outcome);
 
         for known in &in_force.0 {
             for &check in Check::ALL.iter().filter(|&&check| known.waives(check)) {

@@ -2,7 +2,9 @@
 
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
-use super::{FAILED_GRANT, KEPT_CPU_GRANT, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES};
+use super::{
+    FAILED_GRANT, FAILED_MAP, KEPT_CPU_GRANT, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
+};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
 
@@ -50,21 +52,40 @@ fn a_stop_that_crashes_on_the_cpus_grant_is_known() {
     }
 }
 
-/// The race's entry comes first in the file, and fits any leak of VRAM.
+/// The entries of the race and of the restart fit any leak of VRAM, and the stale mapping's leak
+/// shows in every control.
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
-fn a_leak_that_outlasts_a_race_is_laid_at_its_own_defect() {
+fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
     let export = "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'ipc-create', name = 'i', from = 'a' }";
+    let restart_and_stale_mapping = "{ op = 'alloc', name = 'k', agent = 'cpu', size = '4 KiB' }, { op = 'reinit', keep = true },
+        { op = 'reserve', name = 'r', size = '8 MiB' }, { op = 'create', name = 'h', size = '8 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
+        { op = 'unmap', name = 'm' }, { op = 'release', name = 'h' }, { op = 'settle' }, { op = 'unreserve', name = 'r' }";
     if has_left_archive("7.2.4") {
         return;
     }
-    let outcome = outcome(&format!("steps = [{RACE}, {export}]"), &["--runtime=7.2.4"]);
-    let is_leak = |it: &&Finding| it.signature.to_string().ends_with("/vram");
-    let excuse = &outcome.findings.iter().find(is_leak).unwrap().excuse;
-    assert!(
-        matches!(excuse, Some(Excuse::Known { id, .. }) if id == "ipc-create-keeps-memory"),
-        "{outcome:?}"
+    for before in [RACE, restart_and_stale_mapping] {
+        let outcome = outcome(
+            &format!("steps = [{before}, {export}]"),
+            &["--runtime=7.2.4"],
+        );
+        let is_laid = |it: &Finding| matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == "ipc-create-keeps-memory");
+        assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_leak_keeps_its_call_after_memory_has_run_out() {
+    let refused = "{ op = 'alloc', name = 'all', size = '100%', expect = 'any' }";
+    let outcome = outcome(
+        &format!("steps = [{refused}, {FAILED_MAP}]"),
+        &["--runtime=6.3.3"],
     );
+    let leak = "leak/hsa_amd_vmem_handle_release/vmem/vram";
+    assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
+    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
 }
 
 /// How many are refused differs from pass to pass, and the first pass also leaves a thread's stack.
@@ -225,14 +246,19 @@ fn a_grant_that_fails_after_reaching_the_cpu_leaves_the_known_hole() {
 #[ignore = "needs ROCr 7.2.4"]
 fn a_block_at_the_end_of_a_reservation_is_known_at_either_end_of_a_copy() {
     let blocks = "{ op = 'reserve', name = 'r', size = '2 MiB', count = 2 }, { op = 'alloc', name = 'a', size = '4 MiB' },
-        { op = 'reserve', name = 's', size = '2 MiB' }, { op = 'alloc', name = 'b', size = '4 MiB' }";
+        { op = 'reserve', name = 's', size = '2 MiB' }, { op = 'alloc', name = 'b', size = '4 MiB' },
+        { op = 'alloc', name = 'c', size = '1 MiB' }";
     if has_left_archive("7.2.4") {
         return;
     }
-    for ends in ["from = 'a', to = 'b'", "from = 'b', to = 'a'"] {
+    for (ends, memory) in [
+        ("from = 'a', to = 'b'", "vram"),
+        ("from = 'b', to = 'a'", "vram"),
+        ("from = 'a', to = 'c'", "vram-fragment"),
+    ] {
         let copy = format!("{{ op = 'copy', {ends}, how = 'sync' }}");
         let text = format!("env = {{ HSA_SVM_GUARD_PAGES = 0 }}\nsteps = [{blocks}, {copy}]");
-        let refused = "status/hsa_memory_copy/vram/returned-ERROR";
+        let refused = format!("status/hsa_memory_copy/{memory}/returned-ERROR");
         // Where blocks lie differs from run to run.
         let mut runs = (0..40).map(|_| outcome(&text, &["--runtime=7.2.4"]));
         let outcome = runs
@@ -266,7 +292,7 @@ fn a_gpu_fault_among_threads_is_laid_at_the_transfer() {
         steps = [{ op = 'reserve', name = 'r', size = '16 MiB' }, { op = 'create', name = 'h', size = '2 MiB', count = 8 },
         { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'set-access', name = 'm', access = { cpu = 'rw' } },
         { op = 'parallel', threads = 8, steps = [
-            { op = 'repeat', times = 200, steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 KiB' }, { op = 'free', name = 'a' }] },
+            { op = 'repeat', times = 200, steps = [{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' }] },
             { op = 'fill', name = 'm', value = 0, expect = 'any' }] }]";
     if has_left_archive("7.2.4") {
         return;

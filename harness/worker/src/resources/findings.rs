@@ -106,11 +106,17 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
     };
     // Threads may leak more in one pass than in another, and the first also fills caches. Another
     // leak would come on top in every pass, so one pass that is accounted for rules it out.
+    let residuals = excess.residuals.iter().map(|it| it.unsigned_abs());
+    let mut passes = state.bounds.iter();
     let amounts = match excess.symptom {
-        Symptom::Grows => Vec::from_iter(excess.residuals.iter().map(|it| it.unsigned_abs())),
-        _ => vec![excess.amount],
+        Symptom::Grows => Vec::from_iter(passes.zip(residuals)),
+        Symptom::Retained => Vec::from_iter(passes.next().zip(Some(excess.amount))),
+        // Their amounts are the last pass's.
+        Symptom::Costly | Symptom::ReleasedLate => {
+            Vec::from_iter(passes.last().zip(Some(excess.amount)))
+        }
     };
-    let circumstances = (state.bounds.iter().zip(amounts)).flat_map(|(bounds, amount)| {
+    let circumstances = amounts.into_iter().flat_map(|(bounds, amount)| {
         let accounting = bounds.iter().filter(move |it| accounts(*it.1, amount));
         accounting.map(|it| *it.0).filter(|&it| it != of_other_ipc)
     });
