@@ -24,6 +24,12 @@ pub const FAILED_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'set-access', name = 'v', access = { gpu = 'rw' } },
     { op = 'recover' }";
 
+/// ROCr 6.1 to 7.2 crashes in the `set-access`.
+pub const GRANT_AFTER_DETACH: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' }, { op = 'export', name = 'fd', from = 'h' },
+    { op = 'import', name = 'i', from = 'fd' }, { op = 'map', name = 'm', handle = 'i', at = 'r' },
+    { op = 'free', name = 'i', via = 'ipc', expect = 'any' }, { op = 'set-access', name = 'm', access = { gpu = 'rw' } }";
+
 /// ROCr 6.1 to 6.3 crashes in the `reinit`.
 pub const KEPT_CPU_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },

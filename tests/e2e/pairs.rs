@@ -9,7 +9,8 @@ use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
 use crate::excuses::{
-    FAILED_GRANT, KEPT_CPU_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, built_in,
+    FAILED_GRANT, GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES,
+    built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -94,6 +95,7 @@ const DEFECTS: &[Defect] = &[
     ("failed-start-is-final", "5.2.3", "radeon", "driver-errors/start-persistent[call=alloc-memory-of-gpu]"),
     ("fill-of-handle-faults", "6.3.3", "radeon", "errors/wrong-object-fill[object=handle]"),
     ("detach-destroys-imported-handle", "6.3.3", "radeon", "errors/detach-handle[via=ipc]"),
+    ("detach-destroys-imported-handle", "6.3.3", "radeon", GRANT_AFTER_DETACH),
     ("refused-first-event-hangs", "6.3.3", "radeon", "driver-errors/start-then-wait"),
     ("interop-unmap-takes-any-block", "6.3.3", "radeon", "errors/wrong-object[object=vram,calls=others]"),
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),

@@ -3,7 +3,8 @@
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
-    FAILED_GRANT, FAILED_MAP, KEPT_CPU_GRANT, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
+    FAILED_GRANT, FAILED_MAP, GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOST_REFERENCE, RACE,
+    SEARCH_BESIDE_CHANGES,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -40,11 +41,16 @@ fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
 
 #[test]
 #[ignore = "needs every release"]
-fn a_stop_that_crashes_on_the_cpus_grant_is_known() {
-    for release in ["6.1.0", "6.1.2", "6.3.3"] {
+fn a_crash_is_known_with_either_signal() {
+    for (release, steps) in [
+        ("6.1.2", KEPT_CPU_GRANT),
+        ("6.3.3", KEPT_CPU_GRANT),
+        ("6.3.3", GRANT_AFTER_DETACH),
+        ("7.2.4", GRANT_AFTER_DETACH),
+    ] {
         if !has_left_archive(release) {
             let runtime = format!("--runtime={release}");
-            let outcome = outcome(&format!("steps = [{KEPT_CPU_GRANT}]"), &[&runtime]);
+            let outcome = outcome(&format!("steps = [{steps}]"), &[&runtime]);
             let mut checks = outcome.findings.iter().map(|it| it.signature.check);
             assert!(checks.any(|it| it.is_fatal()), "{outcome:?}");
             assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
