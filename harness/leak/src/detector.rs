@@ -13,7 +13,7 @@ pub const FREE_TIMEOUT: Duration = Duration::from_secs(1);
 const WIPE_TIME_PER_GIB: Duration = Duration::from_secs(1);
 const LONGEST_WIPE: Duration = Duration::from_secs(60);
 /// How long a thread may take to finish what a call has left to it, or to exit.
-const THREAD_TIMEOUT: Duration = Duration::from_millis(200);
+pub const THREAD_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// How long the driver may take to wipe this much freed VRAM.
 pub fn wipe_time(bytes: u64) -> Duration {

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 pub use self::calibrate::TRIAL_BYTES;
 pub use self::counter::Metric;
-pub use self::detector::{Detector, wipe_time};
+pub use self::detector::{Detector, THREAD_TIMEOUT, wipe_time};
 pub use self::holdings::{Held, Holdings, Overdue, Source};
 pub use self::rate::Samples;
 pub use self::stale::{Occasion, Stale};

@@ -50,6 +50,8 @@ pub enum Action<'a> {
     ResetSignal,
     /// Stores 0 in a signal that a call made, so that what depends on it may begin.
     Signal(u64),
+    /// Waits, for a short time at most, until so many threads have ended since [`Action::Signal`].
+    AwaitThreads(u64),
     /// Gives back what [`Executor::map_pages`] took.
     UnmapPages(Extent),
     /// Has the driver fail a call.

@@ -200,6 +200,15 @@ fn chain(run: &mut Run<impl Executor>, step: &Planned, keys: &CopyKeys, links: &
     let worked = Vec::from_iter(awaited)
         .into_iter()
         .chain(std::iter::repeat(false));
+    // ROCr makes each copy within the host on a thread, which still uses its signal after lowering it.
+    let cpu = run.world.host.agent;
+    let made = transfers[..in_flight.len()].iter();
+    let host_copies = made
+        .filter(|it| it.ends.iter().all(|end| end.1 == cpu))
+        .count();
+    if host_copies > 0 && run.is_alone() {
+        run.perform(Action::AwaitThreads(host_copies as u64));
+    }
     for (transfer, has_worked) in transfers.into_iter().zip(worked) {
         transfer.overwrite.finish(run, has_worked);
     }

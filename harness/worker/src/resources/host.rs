@@ -8,7 +8,9 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
+use hsa_stress_leak::THREAD_TIMEOUT;
 use hsa_stress_model::lock;
 use rustix::fs::Dir;
 
@@ -48,6 +50,14 @@ impl Host {
 
     pub fn threads(&self) -> Option<u64> {
         word(&self.stat, 17)
+    }
+
+    /// Waits until the process has at most so many threads, or for as long as one may take to exit.
+    pub fn await_threads(&self, most: u64) {
+        let started = Instant::now();
+        while self.threads() > Some(most) && started.elapsed() < THREAD_TIMEOUT {
+            std::thread::sleep(Duration::from_micros(20));
+        }
     }
 
     pub fn address_bytes(&self) -> Option<u64> {
