@@ -30,6 +30,12 @@ pub const GRANT_AFTER_DETACH: &str = "{ op = 'reserve', name = 'r', size = '2 Mi
     { op = 'import', name = 'i', from = 'fd' }, { op = 'map', name = 'm', handle = 'i', at = 'r' },
     { op = 'free', name = 'i', via = 'ipc', expect = 'any' }, { op = 'set-access', name = 'm', access = { gpu = 'rw' } }";
 
+/// ROCr 6.1 to 6.3 crashes in the last step, since the reservation is where the import was.
+pub const DETACH_AT_STALE_IMPORT: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
+    { op = 'export', name = 'fd', from = 'a' }, { op = 'import', name = 'view', from = 'fd' },
+    { op = 'free', name = 'view' }, { op = 'reserve', name = 'r', size = '4 MiB' },
+    { op = 'free', name = 'r', via = 'ipc', expect = 'any' }";
+
 /// ROCr 6.1 to 6.3 crashes in the `reinit`.
 pub const KEPT_CPU_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },

@@ -9,8 +9,8 @@ use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
 use crate::excuses::{
-    FAILED_GRANT, GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES,
-    built_in,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOST_REFERENCE,
+    SEARCH_BESIDE_CHANGES, built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -46,6 +46,7 @@ const DEFECTS: &[Defect] = &[
     ("export-of-import-crashes", "6.3.3", "radeon", "errors/wrong-object[object=import,calls=export]"),
     ("import-stays-in-table", "6.3.3", "radeon", STALE_IMPORT),
     ("import-stays-in-table", "7.2.4", "radeon", "sharing/dmabuf-parts[offset=100]"),
+    ("import-stays-in-table", "6.3.3", "radeon", DETACH_AT_STALE_IMPORT),
     ("peer-grant-maps-owner", "6.0.2", "mi300x-8", "multi-gpu/vmem"),
     ("unmap-cannot-span", "6.3.3", "radeon", "vmem/unmap-across-mappings"),
     ("lock-takes-any-flags", "7.2.4", "radeon", "errors/lock-arguments"),

@@ -3,8 +3,8 @@
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
-    FAILED_GRANT, FAILED_MAP, GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOST_REFERENCE, RACE,
-    SEARCH_BESIDE_CHANGES,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
+    LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -41,10 +41,11 @@ fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
 
 #[test]
 #[ignore = "needs every release"]
-fn a_crash_is_known_with_either_signal() {
+fn a_rarer_crash_is_known_on_each_release() {
     for (release, steps) in [
         ("6.1.2", KEPT_CPU_GRANT),
         ("6.3.3", KEPT_CPU_GRANT),
+        ("6.3.3", DETACH_AT_STALE_IMPORT),
         ("6.3.3", GRANT_AFTER_DETACH),
         ("7.2.4", GRANT_AFTER_DETACH),
     ] {
