@@ -108,8 +108,8 @@ impl<B> Counter<B> {
     }
 
     /// Takes a reading. While the excess is greater than before, waits for late frees, for as long as
-    /// `timeout` says for the bytes that are still to come.
-    pub fn poll(&mut self, counters: &impl Counters, timeout: impl Fn(u64) -> Duration) {
+    /// `timeout` says for this counter and the bytes that are still to come.
+    pub fn poll(&mut self, counters: &impl Counters, timeout: impl Fn(&Self, u64) -> Duration) {
         let allowed = self.allowed(counters) as i64;
         let started = counters.now();
         let (mut previous, mut interval, mut most) = (i64::MAX, FIRST_POLL, 0);
@@ -119,8 +119,7 @@ impl<B> Counter<B> {
             let excess = (now - self.baseline).saturating_sub(allowed).max(0) as u64;
             let waited = counters.now() - started;
             most = excess.saturating_sub(self.excess).max(most);
-            let timed_out = waited >= timeout(most) || (self.noisy && waited >= self.settle_time());
-            if excess <= self.excess || timed_out {
+            if excess <= self.excess || waited >= timeout(self, most) {
                 (self.level, self.excess) = (now - self.baseline, excess);
                 return;
             }

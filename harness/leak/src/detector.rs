@@ -116,13 +116,15 @@ impl<B: Blame> Detector<B> {
         let counter = &mut rest[0];
         let confirms = |c: &Counter<B>| c.active && c.excess > 0 && c.gpu == counter.gpu;
         let confirmed = earlier.iter().any(confirms);
-        let (metric, settle_time) = (counter.metric, counter.settle_time());
         let is_patient = is_thorough && counter.is_shared() && !confirmed;
-        let timeout = |bytes| match metric {
+        // A noisy counter is too high half the time, so it is waited for only in the pass that decides.
+        // That pass cannot go by its lag, which the noise has kept from being measured.
+        let is_deciding = evidence::is_deciding(self.passes);
+        let timeout = |counter: &Counter<B>, bytes| match counter.metric {
             Metric::Threads => THREAD_TIMEOUT,
             Metric::Descriptors if counters.closes_descriptors_late() => THREAD_TIMEOUT,
-            _ if is_patient => FREE_TIMEOUT + wipe_time(bytes),
-            _ => settle_time,
+            _ if is_patient && (is_deciding || !counter.noisy) => FREE_TIMEOUT + wipe_time(bytes),
+            _ => counter.settle_time(),
         };
         let started = counters.now();
         counter.poll(counters, timeout);

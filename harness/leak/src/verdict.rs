@@ -135,8 +135,7 @@ impl<B: Blame> Detector<B> {
             let counter = &mut self.counters[index];
             if (1..=known).contains(&counter.excess) {
                 counter.excess = 0;
-                let settle_time = counter.settle_time();
-                counter.poll(counters, |_| settle_time);
+                counter.poll(counters, |it, _| it.settle_time());
             }
             if counter.unreadable {
                 counter.active = false;

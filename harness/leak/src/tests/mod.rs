@@ -41,6 +41,10 @@ struct Fake {
     earlier_free: i64,
     /// How long a trial allocation takes to be released.
     lag: Duration,
+    /// What another process holds of the GPU, changing every 5 ms. The figures repeat.
+    neighbour: Vec<i64>,
+    /// How long it takes to get ready for a further pass.
+    warm_up: Duration,
     allowed: u64,
     live_entries: u64,
 }
@@ -62,7 +66,9 @@ impl Counters for Fake {
             .iter()
             .filter(|c| c.0 <= self.now() && c.1 == metric);
         let exists = gpu.is_none() || self.gpu.iter().any(|counter| counter.0 == metric);
-        exists.then(|| past.map(|change| change.2).sum())
+        let turn = self.now().as_millis() as usize / 5;
+        let foreign = gpu.and(self.neighbour.iter().cycle().nth(turn));
+        exists.then(|| past.map(|change| change.2).chain(foreign.copied()).sum())
     }
 
     fn allowed(&self, _: Metric, _: &[Gpu]) -> u64 {

@@ -1,3 +1,5 @@
+use rand::{RngExt, SeedableRng};
+
 use super::*;
 use crate::Symptom::*;
 
@@ -7,7 +9,15 @@ fn run(
     info: PassInfo,
     steps: impl Fn(&Fake, &mut Detector<Step>),
 ) -> Vec<Conclusion<Step>> {
-    let (fake, mut detector) = Fake::with(gpu, ms(0)).start();
+    run_on(Fake::with(gpu, ms(0)), info, steps)
+}
+
+fn run_on(
+    fake: Fake,
+    info: PassInfo,
+    steps: impl Fn(&Fake, &mut Detector<Step>),
+) -> Vec<Conclusion<Step>> {
+    let (fake, mut detector) = fake.start();
     let mut all = Vec::new();
     loop {
         steps(&fake, &mut detector);
@@ -16,6 +26,7 @@ fn run(
         if !again {
             return all;
         }
+        fake.sleep(fake.warm_up);
         detector.begin_pass(&fake);
     }
 }
@@ -119,6 +130,31 @@ fn a_quiet_counter_is_used_in_place_of_a_noisy_one() {
     );
     let both = beside_neighbour(&[DeviceVram, RuntimeVram], 0);
     assert_eq!(both.last(), Some(&Conclusion::Noisy(0)));
+}
+
+/// Whether a leak is reported of steps that free `late` bytes and keep `leak`, beside a neighbour.
+fn is_reported_beside_a_neighbour(seed: u64, late: i64, leak: i64) -> bool {
+    let mut rng = rand_chacha::ChaCha8Rng::seed_from_u64(seed);
+    let (gpu, lag) = ([DeviceVram, RuntimeVram], ms(rng.random_range(5..60)));
+    let mut fake = Fake::with(&gpu, lag);
+    fake.neighbour = Vec::from_iter((0..997).map(|_| rng.random_range(0..=128) * 2 * MIB));
+    fake.warm_up = ms(rng.random_range(0..60));
+    let took = ms(rng.random_range(1..40));
+    let conclusions = run_on(fake, PassInfo { took, ..INFO }, |fake, _| {
+        fake.sleep(took);
+        for metric in gpu {
+            fake.hold(metric, late, lag);
+            fake.add(metric, leak, ms(0));
+        }
+    });
+    (conclusions.iter()).any(|it| matches!(it, Conclusion::Excess(_)))
+}
+
+#[test]
+fn a_late_free_is_no_leak_though_a_neighbour_hides_how_late_frees_are() {
+    let wrong = (0..300).filter(|&seed| is_reported_beside_a_neighbour(seed, 1024 * MIB, 0));
+    assert_eq!(Vec::from_iter(wrong), [0; 0]);
+    assert!((0..30).all(|seed| is_reported_beside_a_neighbour(seed, 0, 1024 * MIB)));
 }
 
 #[test]
