@@ -9,61 +9,85 @@ use hsa_stress_model::signature::{Flaw, Mismatch, Signature};
 use hsa_stress_protocol::results::{Finding, Outcome};
 use hsa_stress_scenario::Trial;
 
-use crate::known::InForce;
+use crate::known::{InForce, KnownFailure};
 use crate::{Target, TrialOptions, run_trial};
 
-/// The control runs of one trial.
-pub struct Controls(Vec<ControlRun>);
+/// A trial, and what it takes to run it again.
+#[derive(Clone, Copy)]
+pub struct Rerun<'a> {
+    pub known: &'a InForce<'a>,
+    pub target: &'a Target,
+    pub trial: &'a Trial,
+    pub options: &'a TrialOptions,
+}
 
-impl Controls {
-    /// Runs those that the findings' entries need. A finding that outlasts its entry's circumstance
-    /// loses that, if this leads to an entry whose circumstances it does not outlast.
-    pub fn run(
-        findings: &mut [Finding],
-        known: &InForce,
-        target: &Target,
-        trial: &Trial,
-        options: &TrialOptions,
-    ) -> Self {
-        let mut controls = Self(Vec::new());
-        let mut open = Vec::from_iter(findings.iter_mut().map(|it| (it.clone(), it)));
-        while !open.is_empty() {
+impl Rerun<'_> {
+    fn without(&self, circumstances: &BTreeSet<Circumstance>) -> Outcome {
+        let mut options = self.options.clone();
+        options.without.clone_from(circumstances);
+        run_trial(self.target, self.trial, &options)
+    }
+}
+
+/// The control runs of one trial.
+pub struct Controls<'a> {
+    rerun: Rerun<'a>,
+    runs: Vec<ControlRun>,
+}
+
+impl<'a> Controls<'a> {
+    /// Runs those of each finding's entries in turn, up to one that the finding does not outlast.
+    pub fn run(findings: &[Finding], rerun: Rerun<'a>) -> Self {
+        let runs = Vec::new();
+        let mut controls = Self { rerun, runs };
+        loop {
             let mut blamed = BTreeMap::<_, Vec<_>>::new();
-            for (finding, _) in &open {
-                for suspect in known.best(finding).iter().flat_map(|it| it.suspects()) {
+            for finding in findings {
+                let entry = controls.first_not_outlasted(finding);
+                for suspect in entry.iter().flat_map(|it| it.suspects()) {
                     if controls.of(suspect, finding.signature).is_none() {
                         blamed.entry(suspect).or_default().push(finding.signature);
                     }
                 }
             }
-            controls
-                .0
-                .extend(blamed.into_iter().map(|(suspect, blamed)| {
-                    ControlRun::of(suspect, blamed, known, target, trial, options)
-                }));
-            open.retain_mut(|(narrowed, finding)| {
-                let Some(entry) = known.best(narrowed) else {
-                    return false;
-                };
-                let found = finding.signature;
-                let outlasts = |&it: &_| {
-                    controls
-                        .of(it, found)
-                        .is_some_and(|it| it.shows_again(found))
-                };
-                let outlasted = entry.suspects().find(outlasts);
-                match outlasted {
-                    Some(suspect) => _ = narrowed.circumstances.remove(&suspect),
-                    None => finding.circumstances.clone_from(&narrowed.circumstances),
-                }
-                outlasted.is_some()
-            });
+            if blamed.is_empty() {
+                return controls;
+            }
+            let run = |(suspect, blamed)| ControlRun::of(suspect, blamed, rerun);
+            controls.runs.extend(blamed.into_iter().map(run));
         }
-        controls
+    }
+
+    /// The entry whose controls are to decide whether a finding is excused.
+    pub fn entry(&self, finding: &Finding) -> Option<&'a KnownFailure> {
+        (self.first_not_outlasted(finding))
+            .or_else(|| self.first_sufficient(finding))
+            .or_else(|| self.rerun.known.best(finding))
+    }
+
+    fn first_not_outlasted(&self, finding: &Finding) -> Option<&'a KnownFailure> {
+        let found = finding.signature;
+        let outlasts = |it| self.of(it, found).is_some_and(|it| it.shows_again(found));
+        let mut entries = self.rerun.known.fitting(finding).into_iter();
+        entries.find(|it| !it.suspects().any(outlasts))
+    }
+
+    /// A finding with two causes outlasts each, as it does a bystander. But only a cause brings it
+    /// about with the other entries' circumstances left out.
+    fn first_sufficient(&self, finding: &Finding) -> Option<&'a KnownFailure> {
+        let (found, known) = (finding.signature, self.rerun.known);
+        let all = known.suspects([finding].into_iter());
+        known.fitting(finding).into_iter().find(|entry| {
+            let others = &all - &entry.suspects().collect();
+            let shows = |it: &Finding| is_alike(found, it.signature) && known.plain(it).is_none();
+            !others.is_empty()
+                && entry.suspects().all(|it| self.of(it, found).is_some())
+                && self.rerun.without(&others).findings.iter().any(shows)
+        })
     }
 
     fn of(&self, suspect: Circumstance, found: Signature) -> Option<&ControlRun> {
-        let mut runs = self.0.iter();
+        let mut runs = self.runs.iter();
         runs.find(|run| run.suspect == suspect && run.blamed.contains(&found))
     }
 
@@ -81,7 +105,7 @@ impl Controls {
 
     /// Adds each crash or hang to `outcome` that only a control met.
     pub fn report_fatal(&self, outcome: &mut Outcome) {
-        self.0.iter().for_each(|run| run.report_fatal(outcome));
+        self.runs.iter().for_each(|run| run.report_fatal(outcome));
     }
 }
 
@@ -113,41 +137,28 @@ fn checks(control: &Outcome, found: Signature) -> bool {
 
 /// Whether a control's finding is a known crash or hang. One that depends on timing may show only
 /// there, so it gets controls of its own, each of which must run to a clean end.
-fn is_known_fatal(
-    finding: &Finding,
-    known: &InForce,
-    target: &Target,
-    trial: &Trial,
-    options: &TrialOptions,
-) -> bool {
+fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: Rerun) -> bool {
     let is_fatal = |it: &Finding| it.signature.check.is_fatal();
     let vanishes_without = |suspect| {
-        let mut options = options.clone();
-        options.without.insert(suspect) && {
-            let control = run_trial(target, trial, &options);
+        let mut without = without.clone();
+        without.insert(suspect) && {
+            let control = rerun.without(&without);
             control.is_complete && !control.findings.iter().any(is_fatal)
         }
     };
-    is_fatal(finding) && (known.best(finding)).is_some_and(|it| it.suspects().all(vanishes_without))
+    let entry = rerun.known.best(finding);
+    is_fatal(finding) && entry.is_some_and(|it| it.suspects().all(vanishes_without))
 }
 
 impl ControlRun {
     /// The control for the findings that are blamed on `suspect`. It leaves out no more than it must,
     /// since a finding would also vanish with any other circumstance that it needs.
-    fn of(
-        suspect: Circumstance,
-        blamed: Vec<Signature>,
-        known: &InForce,
-        target: &Target,
-        trial: &Trial,
-        options: &TrialOptions,
-    ) -> Self {
-        let mut options = options.clone();
-        options.without = BTreeSet::from([suspect]);
+    fn of(suspect: Circumstance, blamed: Vec<Signature>, rerun: Rerun) -> Self {
+        let (known, mut without) = (rerun.known, BTreeSet::from([suspect]));
         let mut persistent = Vec::new();
         loop {
-            let mut outcome = run_trial(target, trial, &options);
-            if options.without.len() == 1 {
+            let mut outcome = rerun.without(&without);
+            if without.len() == 1 {
                 let all = outcome.findings.iter();
                 persistent.extend(
                     all.filter(|it| known.plain(it).is_none())
@@ -160,11 +171,10 @@ impl ControlRun {
                 blamed.iter().any(obscures)
             };
             let suspects = known.suspects(outcome.findings.iter().filter(is_in_the_way));
-            if suspects.is_subset(&options.without) {
-                outcome.findings.retain(|it| {
-                    known.plain(it).is_none() && !is_known_fatal(it, known, target, trial, &options)
-                });
-                let without = options.without;
+            if suspects.is_subset(&without) {
+                outcome
+                    .findings
+                    .retain(|it| known.plain(it).is_none() && !is_known_fatal(it, &without, rerun));
                 return Self {
                     suspect,
                     blamed,
@@ -173,7 +183,7 @@ impl ControlRun {
                     outcome,
                 };
             }
-            options.without.extend(suspects);
+            without.extend(suspects);
         }
     }
 

@@ -12,7 +12,7 @@ use hsa_stress_protocol::results::{Excuse, Finding, Outcome};
 use hsa_stress_scenario::{Call, Check, InputError, OneOrMore, Problem, Source, Trial, read_table};
 use serde::{Deserialize, Deserializer};
 
-use crate::control::Controls;
+use crate::control::{Controls, Rerun};
 use crate::{Target, TrialOptions};
 
 /// The version of the known-failures format that this release reads.
@@ -181,11 +181,17 @@ impl KnownFailure {
 /// The entries that may be excused in one trial.
 pub(crate) struct InForce<'k>(Vec<&'k KnownFailure>);
 
-impl InForce<'_> {
-    /// The entry for a finding: if possible, one that needs no control run.
-    pub fn best(&self, finding: &Finding) -> Option<&KnownFailure> {
-        let candidates = self.0.iter().copied().filter(|it| it.explains(finding));
-        candidates.min_by_key(|it| it.suspects().count())
+impl<'k> InForce<'k> {
+    /// The entries that fit a finding, from the one that needs the fewest control runs.
+    pub fn fitting(&self, finding: &Finding) -> Vec<&'k KnownFailure> {
+        let mut entries = Vec::from_iter(self.0.iter().copied().filter(|it| it.explains(finding)));
+        entries.sort_by_key(|it| it.suspects().count());
+        entries
+    }
+
+    /// The first of those.
+    pub fn best(&self, finding: &Finding) -> Option<&'k KnownFailure> {
+        self.fitting(finding).first().copied()
     }
 
     /// The entry for a finding, if it has one that needs no control run.
@@ -262,9 +268,15 @@ impl KnownFailures {
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
         let mut findings = std::mem::take(&mut outcome.findings);
-        let controls = Controls::run(&mut findings, &in_force, target, trial, options);
+        let rerun = Rerun {
+            known: &in_force,
+            target,
+            trial,
+            options,
+        };
+        let controls = Controls::run(&findings, rerun);
         for finding in &mut findings {
-            let Some(known) = in_force.best(finding) else {
+            let Some(known) = controls.entry(finding) else {
                 continue;
             };
             let found = finding.signature;

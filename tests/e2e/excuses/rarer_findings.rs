@@ -69,10 +69,14 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
         { op = 'reserve', name = 'r', size = '8 MiB' }, { op = 'create', name = 'h', size = '8 MiB' },
         { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
         { op = 'unmap', name = 'm' }, { op = 'release', name = 'h' }, { op = 'settle' }, { op = 'unreserve', name = 'r' }";
+    // With a second cause the leak outlasts every control, as it does the race's.
+    let race_and_second_cause = &*format!(
+        "{RACE}, {{ op = 'alloc', name = 'k', size = '4 MiB' }}, {{ op = 'reinit', keep = true }}"
+    );
     if has_left_archive("7.2.4") {
         return;
     }
-    for before in [RACE, restart_and_stale_mapping] {
+    for before in [RACE, restart_and_stale_mapping, race_and_second_cause] {
         let outcome = outcome(
             &format!("steps = [{before}, {export}]"),
             &["--runtime=7.2.4"],
