@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use hsa_stress_scenario::op::Inject;
-use hsa_stress_scenario::{Check, Size, Status};
+use hsa_stress_scenario::{Call, Check, Size, Status};
 use serde::{Deserialize, Serialize};
 
 pub use self::probe::{Claim, Probe, Surface};
@@ -48,10 +48,8 @@ pub enum Action<'a> {
     Flush,
     /// Readies [`Value::Signal`] for one asynchronous call.
     ResetSignal,
-    /// Stores 0 in a signal that a call made, so that what depends on it may begin.
+    /// Stores 0 in one of [`Executor::take_signals`], so that what depends on it may begin.
     Signal(u64),
-    /// Waits, for a short time at most, until so many threads have ended since [`Action::Signal`].
-    AwaitThreads(u64),
     /// Gives back what [`Executor::map_pages`] took.
     UnmapPages(Extent),
     /// Has the driver fail a call.
@@ -103,8 +101,7 @@ pub enum Report<'a> {
 
 /// Carries out the actions of one thread.
 ///
-/// The methods that have a default are questions. The defaults are the answers of an idle machine
-/// on which nothing goes wrong.
+/// The questions have defaults, which are the answers of an idle machine on which nothing goes wrong.
 pub trait Executor: Sized {
     /// Says where the actions that follow come from.
     fn enter(&mut self, position: Position);
@@ -132,6 +129,29 @@ pub trait Executor: Sized {
 
     /// A second descriptor for one that the process has inherited.
     fn duplicate(&mut self, fd: u64) -> Option<u64>;
+
+    /// So many signals at 1, for copies that are in flight at once; fewer if there are no more.
+    fn take_signals(&mut self, count: usize) -> Vec<u64> {
+        let values = [Value::Number(1), ZERO, NULL, Value::Result(Output::Signal)];
+        let create = |_| {
+            Some(
+                self.call(None, &Site::bare(Call::SignalCreate), &values)
+                    .ok()?[0],
+            )
+        };
+        (0..count).map_while(create).collect()
+    }
+
+    /// Gives those back, once their copies have ended.
+    fn return_signals(&mut self, signals: Vec<u64>) {
+        for signal in signals {
+            let _ = self.call(
+                None,
+                &Site::bare(Call::SignalDestroy),
+                &[Value::MadeSignal(signal)],
+            );
+        }
+    }
 
     /// Starts a timer, and returns it for [`Self::has_expired`].
     fn start_timer(&self, time: Duration) -> u64;

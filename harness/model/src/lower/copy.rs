@@ -11,8 +11,8 @@ use super::overwrite::Overwrite;
 use super::sizes::bytes_of;
 use super::transfer::reach_part;
 use crate::Flow;
-use crate::action::Value::{MadeSignal, Number, Signal};
-use crate::action::{Action, Executor, NULL, Output, Probe, Site, Value, ZERO};
+use crate::action::Value::{MadeSignal, Signal};
+use crate::action::{Action, Executor, Probe, Site};
 use crate::checks::content::{self, CONTENDED, Purpose, is_contended};
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
@@ -168,15 +168,7 @@ fn chain(run: &mut Run<impl Executor>, step: &Planned, keys: &CopyKeys, links: &
     }
     let mut transfers = prepare(run, keys, links)?;
     transfers.retain(|it| it.overwrite.site.bytes > 0);
-    let mut create = |_| {
-        let values = [Number(1), ZERO, NULL, Value::Result(Output::Signal)];
-        Some(
-            run.executor
-                .call(None, &Site::bare(Call::SignalCreate), &values)
-                .ok()?[0],
-        )
-    };
-    let signals = Vec::from_iter((0..=transfers.len()).map_while(&mut create));
+    let signals = run.executor.take_signals(transfers.len() + 1);
     let mut in_flight = Vec::new();
     for (Transfer { ends, overwrite }, &[after, done]) in
         transfers.iter().zip(signals.array_windows())
@@ -200,24 +192,9 @@ fn chain(run: &mut Run<impl Executor>, step: &Planned, keys: &CopyKeys, links: &
     let worked = Vec::from_iter(awaited)
         .into_iter()
         .chain(std::iter::repeat(false));
-    // ROCr makes each copy within the host on a thread, which still uses its signal after lowering it.
-    let cpu = run.world.host.agent;
-    let made = transfers[..in_flight.len()].iter();
-    let host_copies = made
-        .filter(|it| it.ends.iter().all(|end| end.1 == cpu))
-        .count();
-    if host_copies > 0 && run.is_alone() {
-        run.perform(Action::AwaitThreads(host_copies as u64));
-    }
+    run.executor.return_signals(signals);
     for (transfer, has_worked) in transfers.into_iter().zip(worked) {
         transfer.overwrite.finish(run, has_worked);
-    }
-    for signal in signals {
-        let _ = run.executor.call(
-            None,
-            &Site::bare(Call::SignalDestroy),
-            &[MadeSignal(signal)],
-        );
     }
     Ok(())
 }

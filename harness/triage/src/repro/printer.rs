@@ -353,7 +353,7 @@ impl Executor for Printer<'_> {
             Action::CatchFaults => self.write("catch_gpu_faults();"),
             // Only a worker can tell that a refusal came early, and is worth another attempt.
             Action::Pause(_) => return false,
-            Action::Flush | Action::ResetSignal | Action::AwaitThreads(_) | Action::Detach => {}
+            Action::Flush | Action::ResetSignal | Action::Detach => {}
         }
         true
     }

@@ -15,7 +15,7 @@ use hsa_stress_model::pointer::Fact;
 use hsa_stress_model::signature::{Flaw, MemoryKind};
 use hsa_stress_model::{Discrepancy, PAGE_BYTES};
 use hsa_stress_scenario::text::bytes;
-use hsa_stress_scenario::{Call, Check};
+use hsa_stress_scenario::{Call, Check, limits};
 
 use super::Thread;
 use crate::cpu;
@@ -29,6 +29,8 @@ pub struct Channel {
     /// Each transfer's call and its part of the staging buffer, and for a read what it must bring.
     in_flight: Vec<(Site, Extent, Option<Read>)>,
     used_bytes: u64,
+    /// How many threads the process has while ROCr makes no copy within the host, if it is to make any.
+    pub threads_at_rest: Option<u64>,
 }
 
 /// What memory must hold from an offset on, and what it means if it does not.
@@ -85,9 +87,16 @@ impl Channel {
 impl Thread<'_> {
     /// Makes the channel, with enough for the scenario's threads.
     pub(super) fn open_channel(&mut self) {
-        let threads = u64::from(self.session.world.demand.threads);
+        let demand = &self.session.world.demand;
+        let threads = u64::from(demand.threads);
+        let each = if demand.chains {
+            limits::CHAIN as u64 + 1
+        } else {
+            1
+        };
+        let signals = (threads.max(1) * each).max(16);
         let create = |_| self.untimed_call(Site::bare(Call::SignalCreate), Hsa::signal_create);
-        self.channel.signals = (0..threads.max(16)).map_while(create).collect();
+        self.channel.signals = (0..signals).map_while(create).collect();
         self.channel.in_flight.reserve(self.channel.signals.len());
         self.channel.staging = self.make_staging((threads * (32 << 10)).max(1 << 20));
     }
@@ -113,6 +122,10 @@ impl Thread<'_> {
 
     pub fn close_channel(&mut self) {
         let channel = std::mem::take(&mut self.channel);
+        // ROCr makes each copy within the host on a thread, which still uses its signal after lowering it.
+        if let Some(threads) = channel.threads_at_rest {
+            self.session.host.await_threads(threads);
+        }
         for signal in channel.signals {
             self.untimed_call(Site::bare(Call::SignalDestroy), |hsa| {
                 hsa.signal_destroy(signal)
@@ -122,6 +135,18 @@ impl Thread<'_> {
             let site = Site::on(Call::PoolFree, MemoryKind::Host, staging);
             let _ = self.call(None, &site, &[Address(staging.address)]);
         }
+    }
+
+    /// Sets signals to 1 for a step's own calls. No transfer may start until those have ended.
+    pub(super) fn lend_signals(&mut self, count: usize) -> Vec<u64> {
+        self.finish_transfers();
+        let reset = |&it: &Signal| self.session.hsa.signal_reset(it).is_ok().then_some(it.0.0);
+        self.channel
+            .signals
+            .iter()
+            .take(count)
+            .map_while(reset)
+            .collect()
     }
 
     pub(super) fn write(&mut self, surface: Surface, part: Range<u64>, pattern: Pattern) -> bool {

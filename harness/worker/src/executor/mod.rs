@@ -51,8 +51,6 @@ pub struct Thread<'s> {
     injected: bool,
     /// Whether calls may have to be recorded, labelled for the driver, or made in turn.
     needs_care: bool,
-    /// How many threads the process had at the latest [`Action::Signal`].
-    threads_at_signal: u64,
 }
 
 impl<'s> Thread<'s> {
@@ -65,7 +63,6 @@ impl<'s> Thread<'s> {
             leak_check: None,
             number,
             threads: 1,
-            threads_at_signal: 0,
             slot: session.board.claim(number),
             channel: Channel::default(),
             arguments: Arguments::default(),
@@ -132,12 +129,7 @@ impl<'s> Thread<'s> {
             Action::Flush => return self.finish_transfers(),
             Action::ResetSignal => return self.channel.reset_signal(session.hsa),
             Action::Signal(signal) => {
-                self.threads_at_signal = session.host.threads().unwrap_or(0);
                 return session.hsa.signal_lower(hsa::Signal::made(signal)).is_ok();
-            }
-            Action::AwaitThreads(ended) => {
-                let most = self.threads_at_signal.saturating_sub(ended);
-                session.host.await_threads(most);
             }
             Action::Reload => return self.reload(),
             Action::UnmapPages(pages) => cpu::unmap_pages(pages),
@@ -233,6 +225,13 @@ impl Executor for Thread<'_> {
     fn duplicate(&mut self, fd: u64) -> Option<u64> {
         cpu::duplicate(fd)
     }
+
+    fn take_signals(&mut self, count: usize) -> Vec<u64> {
+        self.lend_signals(count)
+    }
+
+    /// They are the channel's.
+    fn return_signals(&mut self, _: Vec<u64>) {}
 
     fn ipc_handle(&self, _first: u64) -> [u64; 4] {
         self.arguments.ipc_handle()

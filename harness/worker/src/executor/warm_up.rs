@@ -39,6 +39,7 @@ impl Thread<'_> {
             // These are the copies that make the queues.
             self.session.sparing(Call::AsyncCopy, || self.warm_up());
         }
+        let copies_on_host = world.demand.copies.contains(&[None, None]);
         if world.counts() {
             // ROCr makes each copy within the host on a thread of its own, which may be slow to exit.
             let in_flight = if world.demand.chains {
@@ -46,15 +47,20 @@ impl Thread<'_> {
             } else {
                 0
             };
-            let copiers = (4 + in_flight) * u32::from(world.demand.copies.contains(&[None, None]));
+            let copiers = (4 + in_flight) * u32::from(copies_on_host);
             let own = world.demand.threads;
             // If there is no room for them, the step that needs them says so.
             let _ = threads::rehearse(own + copiers * own.max(1));
         }
-        match world.demand.gpus.first() {
-            Some(&gpu) if self.uses_ipc() => self.start_ipc(gpu),
-            _ => Ok(()),
+        if let Some(&gpu) = world.demand.gpus.first()
+            && self.uses_ipc()
+        {
+            self.start_ipc(gpu)?;
         }
+        if copies_on_host {
+            self.channel.threads_at_rest = self.session.host.threads();
+        }
+        Ok(())
     }
 
     fn uses_ipc(&self) -> bool {
