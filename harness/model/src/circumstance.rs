@@ -109,6 +109,8 @@ keywords! {
         KeptCpuGrant = "kept-cpu-grant",
         /// The GPU that owns the memory of the mapping has no access to it.
         OwnerWithoutAccess = "owner-without-access",
+        /// A call that ends an import had been given an imported vmem handle.
+        DetachedHandle = "detached-handle",
     }
 }
 
@@ -151,6 +153,7 @@ impl Circumstance {
             | Self::RacingUpdates
             | Self::RacingRetains
             | Self::OwnerWithoutAccess
+            | Self::DetachedHandle
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

@@ -122,7 +122,7 @@ impl<'r, E: Executor> Run<'r, E> {
 
     fn start(world: &'r World<'r>, executor: &'r mut E) -> Self {
         let mut state = world.state();
-        (state.refused, state.ran_out, state.call_failed) = Default::default();
+        (state.refused, state.call_failed) = Default::default();
         state.bounds.push(Default::default());
         Self {
             held: Some(state),
@@ -263,7 +263,6 @@ impl<'r, E: Executor> Run<'r, E> {
 
     #[inline(never)]
     fn judge(&mut self, context: &Context, site: Site, values: &[Value], status: Status) {
-        self.state().ran_out |= status == Status::OUT_OF_RESOURCES;
         let broken_rule = context
             .broken_rule
             .filter(|_| status != Status::SUCCESS && !self.executor.was_injected());

@@ -53,8 +53,6 @@ pub struct State {
     pub vmem_returned: bool,
     /// A call that was allowed to fail did, so later steps may lack their objects or their access.
     pub(crate) refused: bool,
-    /// Whether a call of this pass has run out of memory, which makes the runtime empty its caches.
-    pub ran_out: bool,
     /// A call that was to succeed did not, so later steps may not meet the errors that they expect.
     pub(crate) call_failed: bool,
 }

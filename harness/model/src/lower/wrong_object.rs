@@ -297,6 +297,9 @@ fn call_one(
             return None;
         }
         run.note(Circumstance::WrongUnmap);
+        if matches!(object, Object::Handle(it) if it.backing.exporter.is_some()) {
+            run.note(Circumstance::DetachedHandle);
+        }
     }
     let site = Site::on(call, kind, range).under(Circumstance::WrongObject, true);
     let waits = values.contains(&Signal);

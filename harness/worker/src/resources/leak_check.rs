@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use hsa_stress_leak::{Clock, Counters, Detector, Metric, Occasion, PassInfo, Samples};
 use hsa_stress_model::Flow;
 use hsa_stress_model::action::{Checkpoint, Position};
-use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_model::signature::Resource;
 use hsa_stress_model::world::State;
 use hsa_stress_protocol::results::MemorySample;
@@ -164,18 +163,10 @@ pub fn conclude(
     deadline: Instant,
     mut pass: impl FnMut(&mut Thread) -> Flow,
 ) -> Flow {
-    let Session {
-        world,
-        rerun,
-        board,
-        ..
-    } = thread.session;
+    let Session { world, rerun, .. } = thread.session;
     while let Some(mut check) = thread.leak_check.take() {
         let state = world.state();
-        // A call may succeed at a second try, once the runtime has emptied its caches.
-        if state.ran_out || board.circumstances().contains(&Circumstance::InjectedFault) {
-            thread.refill_caches();
-        }
+        thread.refill_caches();
         let process = Process::new(thread, &check.files, &state);
         let info = PassInfo {
             took,
