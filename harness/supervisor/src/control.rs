@@ -2,6 +2,7 @@
 //!
 //! That a race or a restart came before a finding proves nothing. The finding must vanish without it.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use hsa_stress_model::circumstance::Circumstance;
@@ -13,19 +14,40 @@ use crate::known::{InForce, KnownFailure};
 use crate::{Target, TrialOptions, run_trial};
 
 /// A trial, and what it takes to run it again.
-#[derive(Clone, Copy)]
 pub struct Rerun<'a> {
-    pub known: &'a InForce<'a>,
-    pub target: &'a Target,
-    pub trial: &'a Trial,
-    pub options: &'a TrialOptions,
+    known: &'a InForce<'a>,
+    target: &'a Target,
+    trial: &'a Trial,
+    options: &'a TrialOptions,
+    /// The runs so far, by what they left out. The controls of several findings often share one.
+    outcomes: RefCell<BTreeMap<BTreeSet<Circumstance>, Outcome>>,
 }
 
-impl Rerun<'_> {
+impl<'a> Rerun<'a> {
+    pub fn new(
+        known: &'a InForce<'a>,
+        target: &'a Target,
+        trial: &'a Trial,
+        options: &'a TrialOptions,
+    ) -> Self {
+        Self {
+            known,
+            target,
+            trial,
+            options,
+            outcomes: RefCell::default(),
+        }
+    }
+
     fn without(&self, circumstances: &BTreeSet<Circumstance>) -> Outcome {
         let mut options = self.options.clone();
         options.without.clone_from(circumstances);
-        run_trial(self.target, self.trial, &options)
+        let run = || run_trial(self.target, self.trial, &options);
+        let mut outcomes = self.outcomes.borrow_mut();
+        outcomes
+            .entry(circumstances.clone())
+            .or_insert_with(run)
+            .clone()
     }
 }
 
@@ -53,7 +75,7 @@ impl<'a> Controls<'a> {
             if blamed.is_empty() {
                 return controls;
             }
-            let run = |(suspect, blamed)| ControlRun::of(suspect, blamed, rerun);
+            let run = |(suspect, blamed)| ControlRun::of(suspect, blamed, &controls.rerun);
             controls.runs.extend(blamed.into_iter().map(run));
         }
     }
@@ -137,7 +159,7 @@ fn checks(control: &Outcome, found: Signature) -> bool {
 
 /// Whether a control's finding is a known crash or hang. One that depends on timing may show only
 /// there, so it gets controls of its own, each of which must run to a clean end.
-fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: Rerun) -> bool {
+fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: &Rerun) -> bool {
     let is_fatal = |it: &Finding| it.signature.check.is_fatal();
     let vanishes_without = |suspect| {
         let mut without = without.clone();
@@ -153,7 +175,7 @@ fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: Re
 impl ControlRun {
     /// The control for the findings that are blamed on `suspect`. It leaves out no more than it must,
     /// since a finding would also vanish with any other circumstance that it needs.
-    fn of(suspect: Circumstance, blamed: Vec<Signature>, rerun: Rerun) -> Self {
+    fn of(suspect: Circumstance, blamed: Vec<Signature>, rerun: &Rerun) -> Self {
         let (known, mut without) = (rerun.known, BTreeSet::from([suspect]));
         let mut persistent = Vec::new();
         loop {

@@ -268,12 +268,7 @@ impl KnownFailures {
         outcome.unexpected_passes = missing.map(|it| it.id.clone()).collect();
 
         let mut findings = std::mem::take(&mut outcome.findings);
-        let rerun = Rerun {
-            known: &in_force,
-            target,
-            trial,
-            options,
-        };
+        let rerun = Rerun::new(&in_force, target, trial, options);
         let controls = Controls::run(&findings, rerun);
         for finding in &mut findings {
             let Some(known) = controls.entry(finding) else {
