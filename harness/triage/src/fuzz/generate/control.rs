@@ -93,6 +93,10 @@ impl Generator<'_> {
     pub(super) fn contend(&mut self) -> Option<()> {
         let op = self.threads()?;
         let object = self.shareable()?;
+        let updates_handles = matches!(object.kind, Kind::Mapping | Kind::HandleDescriptor);
+        if updates_handles && !self.style.races_for_handles {
+            return None;
+        }
         let rounds = self.looping(128, 1024);
         self.block(op, |this| this.block(rounds, |this| this.read(&object)))
     }

@@ -38,7 +38,7 @@ const TIMEOUT: Time = Time(std::time::Duration::from_secs(20));
 
 /// About how many calls the moves of one style make, and the loops after them in a long case.
 const STYLE_CALLS: u64 = 400;
-const LOOP_CALLS: u64 = 5000;
+const LOOP_CALLS: u64 = 6000;
 /// How many styles a long case has, and how many loops each may try to write.
 const LONG_STYLES: usize = 3;
 const MOST_LOOPS: u32 = 16;

@@ -59,6 +59,8 @@ pub struct Style {
     pub restarts_with_objects: bool,
     /// Whether it asks for an alignment of reservations that the driver is not told of.
     pub aligns_unregistered: bool,
+    /// Whether its threads retain or import one vmem handle at once.
+    pub races_for_handles: bool,
     /// A bit for each call that it gives wrong arguments. Some crash, and must not end every case.
     pub wrong_calls: u64,
     largest_bytes: u64,
@@ -107,6 +109,7 @@ impl Style {
             frees_shared_blocks: !is_long && rng.random_ratio(1, 4),
             restarts_with_objects: rng.random_ratio(1, 4),
             aligns_unregistered: !is_long && rng.random_ratio(1, 8),
+            races_for_handles: !is_long,
             wrong_calls: rng.random(),
             largest_bytes,
             largest_count,
