@@ -41,6 +41,16 @@ pub const KEPT_CPU_GRANT: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' }
     { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
     { op = 'set-access', name = 'm', access = { cpu = 'rw' } }, { op = 'reinit', keep = true }";
 
+/// ROCr 5.2.3 gives the base of a lock that never ended for the last one.
+pub const LOCK_WITHIN_STALE_LOCK: &str = "{ op = 'alloc', name = 'p', size = '4 KiB', via = 'system' },
+    { op = 'lock', name = 'p', size = 1 }, { op = 'lock', name = 'p' },
+    { op = 'unlock', name = 'p' }, { op = 'unlock', name = 'p' }, { op = 'free', name = 'p' },
+    { op = 'alloc', name = 'q', size = '4 KiB', via = 'system' }, { op = 'lock', name = 'q', offset = 459 }";
+
+/// Up to ROCr 6.1.0, no GPU reaches the last block.
+pub const FRAGMENT_AFTER_LOCK: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' },
+    { op = 'lock', name = 'a', expect = 'any' }, { op = 'alloc', name = 'b', size = '4 KiB' }";
+
 /// Threads search the table of handles while others add to it and take from it.
 pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 300, steps = [
     { op = 'create', name = 'h', size = '4 KiB', count = 4 },

@@ -9,8 +9,8 @@ use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
 use crate::excuses::{
-    DETACH_AT_STALE_IMPORT, FAILED_GRANT, GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOST_REFERENCE,
-    SEARCH_BESIDE_CHANGES, built_in,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
+    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -103,6 +103,8 @@ const DEFECTS: &[Defect] = &[
     ("shut-down-keeps-objects", "6.3.3", "radeon", "lifecycle/keep-locks[svm=0]"),
     ("fill-of-cpu-mapping-faults", "7.2.4", "radeon", "errors/fill-cpu-mapping"),
     ("import-stays-in-table", "6.3.3", "radeon", PAST_STALE_IMPORT),
+    ("two-lock-sizes-never-unlock", "5.2.3", "radeon", LOCK_WITHIN_STALE_LOCK),
+    ("lock-takes-vram", "6.1.0", "radeon", FRAGMENT_AFTER_LOCK),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

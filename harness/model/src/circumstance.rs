@@ -111,6 +111,8 @@ keywords! {
         OwnerWithoutAccess = "owner-without-access",
         /// A call that ends an import had been given an imported vmem handle.
         DetachedHandle = "detached-handle",
+        /// A lock of a fragment of VRAM had worked.
+        LockedFragment = "locked-fragment",
     }
 }
 
@@ -154,6 +156,7 @@ impl Circumstance {
             | Self::RacingRetains
             | Self::OwnerWithoutAccess
             | Self::DetachedHandle
+            | Self::LockedFragment
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

@@ -3,8 +3,8 @@
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
-    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
-    LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
+    KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -56,6 +56,20 @@ fn a_rarer_crash_is_known_on_each_release() {
             assert!(checks.any(|it| it.is_fatal()), "{outcome:?}");
             assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 5.2.3"]
+fn what_a_lock_does_to_a_later_object_is_known() {
+    for (steps, mismatch) in [
+        (LOCK_WITHIN_STALE_LOCK, "system/wrong-base"),
+        (FRAGMENT_AFTER_LOCK, "vram-fragment/wrong-agents"),
+    ] {
+        let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime=5.2.3"]);
+        let wrong = format!("query/hsa_amd_pointer_info/{mismatch}");
+        assert!(outcome.has(wrong.parse().unwrap()), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
     }
 }
 

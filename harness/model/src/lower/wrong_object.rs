@@ -320,7 +320,12 @@ fn call_one(
 /// Gives back the `result` of the call at `site`, which has worked on `range`.
 fn undo(run: &mut Run<impl Executor>, site: Site, range: Extent, result: u64) {
     let (call, values): Request = match site.call {
-        Call::Lock | Call::LockToPool => (Call::Unlock, vec![Address(range.address)]),
+        Call::Lock | Call::LockToPool => {
+            if site.memory == Some(MemoryKind::VramFragment) {
+                run.note(Circumstance::LockedFragment);
+            }
+            (Call::Unlock, vec![Address(range.address)])
+        }
         Call::Watch => calls::unwatch(range.address),
         Call::Map => calls::on_range(Call::Unmap, range, &[]),
         Call::Retain | Call::ImportHandle => (Call::Release, vec![Handle(result)]),
