@@ -80,37 +80,48 @@ impl<'a> Controls<'a> {
         }
     }
 
-    /// The entry whose controls are to decide whether a finding is excused.
-    pub fn entry(&self, finding: &Finding) -> Option<&'a KnownFailure> {
-        (self.first_not_outlasted(finding))
-            .or_else(|| self.first_sufficient(finding))
-            .or_else(|| self.rerun.known.best(finding))
+    /// The entry whose controls are to decide whether a finding is excused. If the finding does not
+    /// outlast that one's circumstances, it loses those that it does outlast.
+    pub fn choose_entry(&mut self, finding: &mut Finding) -> Option<&'a KnownFailure> {
+        let (found, known) = (finding.signature, self.rerun.known);
+        if let Some(entry) = self.first_not_outlasted(finding) {
+            finding
+                .circumstances
+                .retain(|&it| !self.outlasts(found, it));
+            return Some(entry);
+        }
+        let mut entries = known.fitting(finding).into_iter();
+        (entries.find(|it| self.is_sufficient(it, finding))).or_else(|| known.best(finding))
+    }
+
+    fn outlasts(&self, found: Signature, suspect: Circumstance) -> bool {
+        self.of(suspect, found)
+            .is_some_and(|it| it.shows_again(found))
     }
 
     fn first_not_outlasted(&self, finding: &Finding) -> Option<&'a KnownFailure> {
-        let found = finding.signature;
-        let outlasts = |it| self.of(it, found).is_some_and(|it| it.shows_again(found));
+        let outlasts = |it| self.outlasts(finding.signature, it);
         let mut entries = self.rerun.known.fitting(finding).into_iter();
         entries.find(|it| !it.suspects().any(outlasts))
     }
 
     /// A finding with two causes outlasts each, as it does a bystander. But only a cause brings it
-    /// about with the other entries' circumstances left out.
-    fn first_sufficient(&self, finding: &Finding) -> Option<&'a KnownFailure> {
-        let (found, known) = (finding.signature, self.rerun.known);
-        let all = known.suspects([finding].into_iter());
-        known.fitting(finding).into_iter().find(|entry| {
-            let others = &all - &entry.suspects().collect();
-            let shows = |it: &Finding| is_alike(found, it.signature) && known.plain(it).is_none();
-            !others.is_empty()
-                && entry.suspects().all(|it| self.of(it, found).is_some())
-                && self.rerun.without(&others).findings.iter().any(shows)
-        })
+    /// about with the other known failures left out.
+    fn is_sufficient(&mut self, entry: &KnownFailure, finding: &Finding) -> bool {
+        let (found, own) = (finding.signature, BTreeSet::from_iter(entry.suspects()));
+        let others = &self.rerun.known.suspects([finding].into_iter()) - &own;
+        if others.is_empty() || own.iter().any(|&it| self.of(it, found).is_none()) {
+            return false;
+        }
+        let run = ControlRun::new(others, &own, vec![found], &self.rerun);
+        let shows = (run.outcome.findings.iter()).any(|it| is_alike(found, it.signature));
+        self.runs.push(run);
+        shows
     }
 
     fn of(&self, suspect: Circumstance, found: Signature) -> Option<&ControlRun> {
         let mut runs = self.runs.iter();
-        runs.find(|run| run.suspect == suspect && run.blamed.contains(&found))
+        runs.find(|run| run.suspect == Some(suspect) && run.blamed.contains(&found))
     }
 
     /// Whether a finding has vanished without `suspect`, so that the known failure `id` may excuse
@@ -132,10 +143,11 @@ impl<'a> Controls<'a> {
 }
 
 struct ControlRun {
-    suspect: Circumstance,
+    /// The circumstance that it is the control of, if any.
+    suspect: Option<Circumstance>,
     blamed: Vec<Signature>,
     without: BTreeSet<Circumstance>,
-    /// What showed without the suspect alone, but for the known failures that need no control.
+    /// What showed before it was widened, but for the known failures that need no control.
     persistent: Vec<Signature>,
     /// Its findings lack the known failures that need no control, and the known crashes and hangs.
     outcome: Outcome,
@@ -173,32 +185,40 @@ fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: &R
 }
 
 impl ControlRun {
-    /// The control for the findings that are blamed on `suspect`. It leaves out no more than it must,
-    /// since a finding would also vanish with any other circumstance that it needs.
+    /// The control for the findings that are blamed on `suspect`.
     fn of(suspect: Circumstance, blamed: Vec<Signature>, rerun: &Rerun) -> Self {
-        let (known, mut without) = (rerun.known, BTreeSet::from([suspect]));
-        let mut persistent = Vec::new();
+        Self {
+            suspect: Some(suspect),
+            ..Self::new([suspect].into(), &BTreeSet::new(), blamed, rerun)
+        }
+    }
+
+    /// A run `without` some circumstances, and never without those that are `spared`. It leaves out no
+    /// more than it must, since a finding would also vanish with any other circumstance that it needs.
+    fn new(
+        mut without: BTreeSet<Circumstance>,
+        spared: &BTreeSet<Circumstance>,
+        blamed: Vec<Signature>,
+        rerun: &Rerun,
+    ) -> Self {
+        let known = rerun.known;
+        let first = rerun.without(&without).findings;
+        let unexplained = first.iter().filter(|it| known.plain(it).is_none());
+        let persistent = unexplained.map(|it| it.signature).collect();
         loop {
             let mut outcome = rerun.without(&without);
-            if without.len() == 1 {
-                let all = outcome.findings.iter();
-                persistent.extend(
-                    all.filter(|it| known.plain(it).is_none())
-                        .map(|it| it.signature),
-                );
-            }
             // Another known failure may look like one of the findings, or keep it from being checked.
             let is_in_the_way = |other: &&Finding| {
                 let obscures = |&it| is_alike(it, other.signature) || !checks(&outcome, it);
                 blamed.iter().any(obscures)
             };
-            let suspects = known.suspects(outcome.findings.iter().filter(is_in_the_way));
+            let suspects = &known.suspects(outcome.findings.iter().filter(is_in_the_way)) - spared;
             if suspects.is_subset(&without) {
                 outcome
                     .findings
                     .retain(|it| known.plain(it).is_none() && !is_known_fatal(it, &without, rerun));
                 return Self {
-                    suspect,
+                    suspect: None,
                     blamed,
                     without,
                     persistent,

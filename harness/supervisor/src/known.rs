@@ -269,9 +269,9 @@ impl KnownFailures {
 
         let mut findings = std::mem::take(&mut outcome.findings);
         let rerun = Rerun::new(&in_force, target, trial, options);
-        let controls = Controls::run(&findings, rerun);
+        let mut controls = Controls::run(&findings, rerun);
         for finding in &mut findings {
-            let Some(known) = controls.entry(finding) else {
+            let Some(known) = controls.choose_entry(finding) else {
                 continue;
             };
             let found = finding.signature;

@@ -84,18 +84,28 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
         { op = 'map', name = 'm', handle = 'h', at = 'r' }, { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
         { op = 'unmap', name = 'm' }, { op = 'release', name = 'h' }, { op = 'settle' }, { op = 'unreserve', name = 'r' }";
     // With a second cause the leak outlasts every control, as it does the race's.
-    let race_and_second_cause = &*format!(
-        "{RACE}, {{ op = 'alloc', name = 'k', size = '4 MiB' }}, {{ op = 'reinit', keep = true }}"
-    );
+    let race_and_kept = |size| {
+        format!(
+            "{RACE}, {{ op = 'alloc', name = 'k', size = '{size}' }}, {{ op = 'reinit', keep = true }}"
+        )
+    };
     if has_left_archive("7.2.4") {
         return;
     }
-    for before in [RACE, restart_and_stale_mapping, race_and_second_cause] {
+    for (before, defect) in [
+        (RACE, "ipc-create-keeps-memory"),
+        (restart_and_stale_mapping, "ipc-create-keeps-memory"),
+        (&race_and_kept("4 MiB"), "ipc-create-keeps-memory"),
+        (&race_and_kept("64 MiB"), "shut-down-keeps-objects"),
+    ] {
         let outcome = outcome(
             &format!("steps = [{before}, {export}]"),
             &["--runtime=7.2.4"],
         );
-        let is_laid = |it: &Finding| matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == "ipc-create-keeps-memory");
+        let is_laid = |it: &Finding| {
+            it.signature.to_string().ends_with("/vram")
+                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == defect)
+        };
         assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
     }
 }

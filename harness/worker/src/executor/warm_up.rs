@@ -50,7 +50,10 @@ impl Thread<'_> {
             let copiers = (4 + in_flight) * u32::from(copies_on_host);
             let own = world.demand.threads;
             // If there is no room for them, the step that needs them says so.
+            let before = self.session.host.threads();
             let _ = threads::rehearse(own + copiers * own.max(1));
+            // A thread that has been joined is still counted for a moment.
+            before.inspect(|&it| self.session.host.await_threads(it));
         }
         if let Some(&gpu) = world.demand.gpus.first()
             && self.uses_ipc()
@@ -95,8 +98,8 @@ impl Thread<'_> {
         memories
     }
 
-    /// Has the runtime cache a block in each GPU pool again. It drops those when it runs out of memory,
-    /// and the counters' fall below their baselines would hide a leak of that size.
+    /// Has the runtime cache a block in each GPU pool again. It may have dropped those, and the
+    /// counters' fall below their baselines would hide a leak of that size.
     pub fn refill_caches(&mut self) {
         for memory in self.used_memories() {
             if let Some(fragment) = self.trial_fragment(memory) {

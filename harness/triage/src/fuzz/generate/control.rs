@@ -92,32 +92,33 @@ impl Generator<'_> {
     /// Threads that all make the same call on the same object, and undo it.
     pub(super) fn contend(&mut self) -> Option<()> {
         let op = self.threads()?;
-        let object = self.shareable()?;
-        let updates_handles = matches!(object.kind, Kind::Mapping | Kind::HandleDescriptor);
-        if updates_handles && !self.style.races_for_handles {
-            return None;
-        }
+        let object = self.shareable(match self.style.races_for_handles {
+            true => &[],
+            false => &[Kind::Mapping, Kind::HandleDescriptor],
+        })?;
         let rounds = self.looping(128, 1024);
         self.block(op, |this| this.block(rounds, |this| this.read(&object)))
     }
 
     /// One thread that makes the same call on the same object many times, and undoes it.
     pub(super) fn cycle(&mut self) -> Option<()> {
-        let object = self.setting.is_top().then(|| self.shareable())??;
+        let object = self.setting.is_top().then(|| self.shareable(&[]))??;
         let rounds = self.looping(4, self.affords(8).clamp(4, 256));
         self.block(rounds, |this| this.read(&object))
     }
 
-    /// A small group that calls can be made on without changing it.
-    fn shareable(&mut self) -> Option<Live> {
-        let kind = self.any(&[
-            Kind::Block,
-            Kind::BlockDescriptor,
-            Kind::Handle,
-            Kind::HandleDescriptor,
-            Kind::Mapping,
-            Kind::IpcHandle,
-        ])?;
+    /// A small group that calls can be made on without changing it, of no kind in `barred`.
+    fn shareable(&mut self, barred: &[Kind]) -> Option<Live> {
+        let kind = self
+            .any(&[
+                Kind::Block,
+                Kind::BlockDescriptor,
+                Kind::Handle,
+                Kind::HandleDescriptor,
+                Kind::Mapping,
+                Kind::IpcHandle,
+            ])
+            .filter(|it| !barred.contains(it))?;
         self.obtain(kind, |object| object.count <= 2)
     }
 

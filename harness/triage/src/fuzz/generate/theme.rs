@@ -6,7 +6,8 @@ pub enum Theme {
     /// Nothing: it tries many different steps, each once or a few times.
     Plain,
     /// Several styles in turn, each followed by loops that take allocators through many states. It
-    /// has no restart, failing driver or race for a handle, whose known defects would have it run again.
+    /// has no restart, no failing driver and no racing retains or imports, whose known defects would
+    /// have it run again.
     Long,
     /// Calls on objects and ranges that they are not meant for.
     WrongArguments,
