@@ -368,13 +368,16 @@ impl<'r, E: Executor> Run<'r, E> {
         unmeant
     }
 
-    /// Says that the step has left a call out, and why.
+    /// Says that the step has left a call out, and why. `check` was to follow that call, whose status
+    /// goes unchecked too.
     #[cold]
     pub fn left_out(&mut self, check: Check, why: &str) {
         let line = self.position.line;
-        self.not_checked(check, || {
-            format!("line {line} left out a call, since {why}")
-        });
+        for check in [check, Check::Status] {
+            self.not_checked(check, || {
+                format!("line {line} left out a call, since {why}")
+            });
+        }
     }
 
     /// Changes the allowance, if resources are counted.

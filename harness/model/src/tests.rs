@@ -4,7 +4,7 @@ mod sharing;
 
 use std::time::Duration;
 
-use hsa_stress_scenario::{Call, Need, Source, Status};
+use hsa_stress_scenario::{Call, Check, Need, Source, Status};
 
 use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Value};
 use crate::inheritance::Inheritance;
@@ -30,6 +30,8 @@ struct Notes {
     probes: Vec<String>,
     findings: Vec<String>,
     not_checked: Vec<String>,
+    /// The checks that those reasons are about.
+    waived: Vec<Check>,
     /// The VRAM that may be held after each step.
     allowed_mib: Vec<u64>,
     children: Vec<Inheritance>,
@@ -62,7 +64,10 @@ impl Executor for Notes {
         match report {
             Report::Finding(_, _, wrong) => self.findings.push(wrong.flaw.to_string()),
             Report::WrongStatus(_, status, _) => self.findings.push(status.to_string()),
-            Report::NotChecked(_, why) => self.not_checked.push(why()),
+            Report::NotChecked(check, why) => {
+                self.not_checked.push(why());
+                self.waived.push(check);
+            }
             _ => {}
         }
     }
@@ -217,6 +222,7 @@ fn a_copy_between_aliases_is_left_out_and_not_checked() {
     let notes = Notes::of(&[&MAPPED.replace("4 MiB", "8 MiB"), steps].concat(), &[]);
     assert!(!notes.names().contains(&Call::AsyncCopy));
     assert!(notes.not_checked[0].ends_with("the same memory"));
+    assert_eq!(notes.waived, [Check::Content, Check::Status]);
 }
 
 #[test]
