@@ -265,6 +265,8 @@ static void stuck_copy(void) {
 static void freed_page(void) {
     hsa_queue_t *queue;
     void *for_gpu;
+    /* Or a thread of the runtime's could be given an arena where the block was. */
+    mallopt(M_ARENA_MAX, 1);
     start();
     OK(hsa_queue_create(agents[GPU], 64, HSA_QUEUE_TYPE_SINGLE, NULL, NULL, UINT32_MAX, UINT32_MAX, &queue));
     char *block = calloc(64, MIB);
