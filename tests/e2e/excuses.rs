@@ -51,6 +51,11 @@ pub const LOCK_WITHIN_STALE_LOCK: &str = "{ op = 'alloc', name = 'p', size = '4 
 pub const FRAGMENT_AFTER_LOCK: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' },
     { op = 'lock', name = 'a', expect = 'any' }, { op = 'alloc', name = 'b', size = '4 KiB' }";
 
+/// ROCr 7.2 attaches the last block. The first one's handle keeps the token of their buffer.
+pub const STALE_FRAGMENT_HANDLE: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'ipc-create', name = 'g', from = 'a' },
+    { op = 'alloc', name = 'b', size = '4 KiB' }, { op = 'ipc-create', name = 'h', from = 'b' }, { op = 'free', name = 'b' },
+    { op = 'alloc', name = 'c', size = '4 KiB' }, { op = 'ipc-attach', name = 'v', from = 'h', expect = 'any' }";
+
 /// Threads search the table of handles while others add to it and take from it.
 pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 300, steps = [
     { op = 'create', name = 'h', size = '4 KiB', count = 4 },
@@ -220,13 +225,18 @@ fn a_known_crash_that_only_a_control_meets_has_a_control_of_its_own() {
             only = '{only}'\nreason = 'A crash.'\n"
         )
     };
-    // Only the first of these controls does without the call that aborts.
-    for (only, verdict) in [
-        ("ipc-server", Verdict::KnownFailure),
-        ("dmabuf-ipc", Verdict::Failed),
+    // Only the control of `ipc-server` does without the call that aborts.
+    for (blamed, verdict) in [
+        (&["ipc-server"][..], Verdict::KnownFailure),
+        (&["dmabuf-ipc"], Verdict::Failed),
+        (&["dmabuf-ipc", "ipc-server"], Verdict::KnownFailure),
     ] {
-        let known = entry("grant", "hsa_amd_vmem_set_access", "failed-grant")
-            + &entry("stop", "hsa_shut_down", only);
+        let mut known = entry("grant", "hsa_amd_vmem_set_access", "failed-grant");
+        known.extend(
+            blamed
+                .iter()
+                .map(|&only| entry("stop", "hsa_shut_down", only)),
+        );
         planted.sandbox.write("known.toml", known);
         let mut run = planted.hsa_stress("run", "shut-down-aborts");
         run.args(["case.toml", "--known-failures=known.toml"]);

@@ -170,7 +170,7 @@ fn checks(control: &Outcome, found: Signature) -> bool {
 }
 
 /// Whether a control's finding is a known crash or hang. One that depends on timing may show only
-/// there, so it gets controls of its own, each of which must run to a clean end.
+/// there, so it gets controls of its own. For some entry that fits, each must run to a clean end.
 fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: &Rerun) -> bool {
     let is_fatal = |it: &Finding| it.signature.check.is_fatal();
     let vanishes_without = |suspect| {
@@ -180,8 +180,8 @@ fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: &R
             control.is_complete && !control.findings.iter().any(is_fatal)
         }
     };
-    let entry = rerun.known.best(finding);
-    is_fatal(finding) && entry.is_some_and(|it| it.suspects().all(vanishes_without))
+    let mut entries = rerun.known.fitting(finding).into_iter();
+    is_fatal(finding) && entries.any(|it| it.suspects().all(vanishes_without))
 }
 
 impl ControlRun {
