@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 
 use crate::excuses::{
     DETACH_AT_STALE_IMPORT, FAILED_GRANT, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
-    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, built_in,
+    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, STALE_FRAGMENT_HANDLE, built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -105,6 +105,7 @@ const DEFECTS: &[Defect] = &[
     ("import-stays-in-table", "6.3.3", "radeon", PAST_STALE_IMPORT),
     ("two-lock-sizes-never-unlock", "5.2.3", "radeon", LOCK_WITHIN_STALE_LOCK),
     ("lock-takes-vram", "6.1.0", "radeon", FRAGMENT_AFTER_LOCK),
+    ("stale-ipc-handle-names-another", "7.2.4", "radeon", STALE_FRAGMENT_HANDLE),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

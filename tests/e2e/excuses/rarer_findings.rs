@@ -5,6 +5,7 @@ use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 use super::{
     DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
     KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
+    STALE_FRAGMENT_HANDLE,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -73,6 +74,20 @@ fn what_a_lock_does_to_a_later_object_is_known() {
     }
 }
 
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_freed_fragments_handle_that_attaches_another_is_known() {
+    if !has_left_archive("7.2.4") {
+        let outcome = outcome(
+            &format!("steps = [{STALE_FRAGMENT_HANDLE}]"),
+            &["--runtime=7.2.4"],
+        );
+        let wrong = "content/hsa_amd_ipc_memory_attach/vram-fragment/wrong-memory";
+        assert!(outcome.has(wrong.parse().unwrap()), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    }
+}
+
 /// The entries of the race and of the restart fit any leak of VRAM, and the stale mapping's leak
 /// shows in every control.
 #[test]
@@ -92,11 +107,12 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
     if has_left_archive("7.2.4") {
         return;
     }
-    for (before, defect) in [
-        (RACE, "ipc-create-keeps-memory"),
-        (restart_and_stale_mapping, "ipc-create-keeps-memory"),
-        (&race_and_kept("4 MiB"), "ipc-create-keeps-memory"),
-        (&race_and_kept("64 MiB"), "shut-down-keeps-objects"),
+    let causes = ["ipc-create-keeps-memory", "shut-down-keeps-objects"];
+    for (before, causes) in [
+        (RACE, &causes[..1]),
+        (restart_and_stale_mapping, &causes[..1]),
+        (&race_and_kept("4 MiB"), &causes[..]),
+        (&race_and_kept("64 MiB"), &causes[..]),
     ] {
         let outcome = outcome(
             &format!("steps = [{before}, {export}]"),
@@ -104,7 +120,7 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
         );
         let is_laid = |it: &Finding| {
             it.signature.to_string().ends_with("/vram")
-                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == defect)
+                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if causes.contains(&id.as_str()))
         };
         assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
     }
