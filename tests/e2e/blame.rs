@@ -1,16 +1,17 @@
 //! Red means a bug in the stack: not the user's limits, a pause or an author's mistake.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hsa_stress_protocol::results::Verdict;
 use hsa_stress_scenario::Check;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, setpriority_process};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use crate::checks::outcome;
-use crate::support::{Run, Sandbox, has_left_archive, hsa_stress};
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, warn};
 
 /// The same command, under `ulimit LIMIT`.
 fn limited(limit: &str, command: &Command) -> Command {
@@ -106,12 +107,17 @@ fn a_limit_on_processes_means_that_nothing_was_tested() {
     }
 }
 
+fn threads(process: Pid) -> impl Iterator<Item = Pid> {
+    let tasks = std::fs::read_dir(format!("/proc/{process}/task"));
+    let ids = tasks.into_iter().flatten().flatten();
+    ids.filter_map(|task| Pid::from_raw(task.file_name().to_str()?.parse().ok()?))
+}
+
 /// The processes that any thread of a process has started.
-fn children(pid: u32) -> Vec<Pid> {
-    let tasks = std::fs::read_dir(format!("/proc/{pid}/task"))
-        .unwrap()
-        .flatten();
-    let lists = tasks.flat_map(|task| std::fs::read_to_string(task.path().join("children")));
+fn children(process: &Child) -> Vec<Pid> {
+    let process = Pid::from_child(process);
+    let list = |thread| std::fs::read_to_string(format!("/proc/{process}/task/{thread}/children"));
+    let lists = threads(process).flat_map(list);
     let all = Vec::from_iter(lists).concat();
     all.split_whitespace()
         .flat_map(|pid| Pid::from_raw(pid.parse().unwrap()))
@@ -129,11 +135,11 @@ fn a_pause_is_no_time_out_and_no_slow_call() {
         let mut child = run.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         lines.next();
-        while children(child.id()).is_empty() {
+        while children(&child).is_empty() {
             sleep(Duration::from_millis(10));
         }
         sleep(Duration::from_millis(500));
-        let mut stopped = children(child.id());
+        let mut stopped = children(&child);
         stopped.retain(|_| stops_worker);
         stopped.extend(stops_supervisor.then(|| Pid::from_child(&child)));
         for (signal, time) in [(Signal::STOP, 5), (Signal::CONT, 0)] {
@@ -150,6 +156,45 @@ fn a_pause_is_no_time_out_and_no_slow_call() {
             scope.spawn(move || pause(supervisor, worker));
         }
     });
+}
+
+/// ROCr holds a lock while it spins for a fill, and the other threads sleep on that.
+#[test]
+fn a_wait_for_a_starved_thread_is_no_slow_call() {
+    let steps = "steps = [{ op = 'parallel', threads = 4, steps = [{ op = 'alloc', name = 'b', size = '16 KiB' },
+        { op = 'repeat', for = '3s', max-latency = '200ms', steps = [{ op = 'fill', name = 'b', value = 0 }] }] }]";
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", format!("checks = ['latency']\n{steps}"));
+    let mut run = sandbox.hsa_stress(["run", "case.toml", "--verbose"]);
+    let child = run.stdout(Stdio::piped()).spawn().unwrap();
+    let mut one_cpu = CpuSet::new();
+    one_cpu.set(sched_getcpu());
+    let worker_threads = || Vec::from_iter(children(&child).into_iter().flat_map(threads));
+    let started = Instant::now();
+    // The scenario's four have begun once there are as many as its own, the heartbeat and the runtime's.
+    while worker_threads().len() < 9 && started.elapsed() < Duration::from_secs(60) {
+        sleep(Duration::from_millis(10));
+    }
+    for thread in worker_threads() {
+        // It may have ended.
+        let _ = sched_setaffinity(Some(thread), &one_cpu);
+        let _ = setpriority_process(Some(thread), 19);
+    }
+    let end = Instant::now() + Duration::from_secs(5);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                sched_setaffinity(None, &one_cpu).unwrap();
+                while Instant::now() < end {}
+            });
+        }
+    });
+    let ended = child.wait_with_output().unwrap();
+    let output = String::from_utf8_lossy(&ended.stdout);
+    assert!(ended.status.success(), "{output}");
+    if !output.contains("waited long for a CPU") {
+        warn("NOT CHECKED: a wait for a starved thread, since none was starved");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hsa_stress_protocol::schedstat::run_delay;
+use hsa_stress_protocol::schedstat::Schedstat;
 
 /// How often the clock must be advanced.
 pub const TICK: Duration = Duration::from_millis(250);
@@ -41,8 +41,8 @@ impl Clock {
     /// Whether that time is past `limit`, without the longest that a thread has waited for a CPU.
     pub fn has_reached(&self, limit: Duration) -> bool {
         let own = || {
-            let tasks = fs::read_dir(self.folder.join("task")).into_iter().flatten();
-            let longest = tasks.flatten().filter_map(|it| run_delay(&it.path())).max();
+            let threads = Schedstat::of_process(&self.folder).into_values();
+            let longest = threads.map(|it| it.run_delay).max();
             self.awake.saturating_sub(longest.unwrap_or_default())
         };
         self.awake >= limit && own().max(self.awake / MOST_STRETCH) >= limit

@@ -19,6 +19,7 @@ mod resources;
 mod sanitizer;
 mod session;
 mod start_up;
+mod starvation;
 mod stopwatch;
 mod threads;
 

@@ -1,17 +1,21 @@
 //! Times calls: all of them roughly, to catch stalls, and a sample of them precisely.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use hsa_stress_model::action::Site;
 use hsa_stress_model::signature::MemoryKind;
 use hsa_stress_protocol::results::Latency;
-use hsa_stress_protocol::schedstat::run_delay;
+use hsa_stress_protocol::schedstat::Schedstat;
 use hsa_stress_scenario::Call;
+use rustix::thread::gettid;
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::starvation::{self, Baseline};
 
 /// How many of a thread's first calls are all timed.
 const FIRST_CALLS: u64 = 64;
@@ -30,6 +34,8 @@ const HEARTBEAT_NS: u64 = 20_000_000;
 /// A clock that costs one load to read. It all but stands still while the whole process does: when
 /// that is stopped or frozen, or its machine is paused.
 static AWAKE_NS: AtomicU64 = AtomicU64::new(1);
+/// The id of the thread that keeps it, for which no call waits.
+static HEARTBEAT_THREAD: AtomicI32 = AtomicI32::new(0);
 
 /// Reads [`AWAKE_NS`].
 #[inline(always)]
@@ -39,10 +45,13 @@ pub fn awake_ns() -> u64 {
 
 /// Starts the thread that keeps [`AWAKE_NS`].
 pub fn start_heartbeat() -> std::io::Result<()> {
-    let beat = || loop {
-        let before = now_ns();
-        std::thread::sleep(Duration::from_nanos(HEARTBEAT_NS));
-        AWAKE_NS.fetch_add((now_ns() - before).min(2 * HEARTBEAT_NS), Relaxed);
+    let beat = || {
+        HEARTBEAT_THREAD.store(gettid().as_raw_pid(), Relaxed);
+        loop {
+            let before = now_ns();
+            std::thread::sleep(Duration::from_nanos(HEARTBEAT_NS));
+            AWAKE_NS.fetch_add((now_ns() - before).min(2 * HEARTBEAT_NS), Relaxed);
+        }
     };
     crate::threads::builder().spawn(beat).map(drop)
 }
@@ -73,7 +82,8 @@ pub fn cpu_ns() -> u64 {
 /// How long this thread has spent ready to run and waiting for a CPU.
 #[cold]
 fn queued_ns() -> Option<u64> {
-    Some(run_delay("/proc/thread-self".as_ref())?.as_nanos() as u64)
+    let own = Schedstat::of_thread("/proc/thread-self".as_ref())?;
+    Some(own.run_delay.as_nanos() as u64)
 }
 
 /// One thread's timings.
@@ -85,6 +95,8 @@ pub struct Stopwatch {
     /// [`AWAKE_NS`] as the latest call began, and the wait for a CPU up to that heartbeat.
     awake_ns: u64,
     queued_ns: Option<u64>,
+    /// The other threads' waits, from shortly before that.
+    others: Option<Arc<Baseline>>,
 }
 
 impl Stopwatch {
@@ -109,6 +121,7 @@ impl Stopwatch {
 
     #[cold]
     fn refresh(&mut self) {
+        self.others = Some(Baseline::recent(now_ns()));
         (self.queued_ns, self.awake_ns) = (queued_ns(), awake_ns());
     }
 
@@ -129,6 +142,15 @@ impl Stopwatch {
                 elapsed_ns.saturating_sub(now.saturating_sub(before))
             }
             _ => elapsed_ns,
+        }
+    }
+
+    /// How long the threads that a slow call may have waited for were kept from running.
+    pub fn starvation_of_others(&self, elapsed_ns: u64) -> Duration {
+        let except = [gettid().as_raw_pid(), HEARTBEAT_THREAD.load(Relaxed)];
+        match &self.others {
+            Some(others) if elapsed_ns > starvation::RESOLUTION_NS => others.starvation(except),
+            _ => Duration::ZERO,
         }
     }
 

@@ -39,17 +39,23 @@ pub fn builder() -> Builder {
 }
 
 /// Runs each job on a thread of its own. Every thread is started before any job begins, and if one
-/// cannot be, no job does.
+/// cannot be, no job does. No thread ends before every job has, since the scheduler's figures for it
+/// would go with it.
 pub fn run_together<T: Send>(
     jobs: impl IntoIterator<Item = impl FnOnce() -> T + Send>,
 ) -> io::Result<Vec<T>> {
-    let all_started = &RwLock::new(false);
+    let jobs = Vec::from_iter(jobs);
+    let (all_started, all_done) = (&RwLock::new(false), &Barrier::new(jobs.len()));
     std::thread::scope(|scope| {
         let mut gate = all_started.write().expect("the lock is new");
         let start = |job| {
             builder().spawn_scoped(scope, move || {
                 let may_begin = all_started.read().is_ok_and(|started| *started);
-                may_begin.then(|| with_signal_stack(job))
+                may_begin.then(|| {
+                    let result = with_signal_stack(job);
+                    all_done.wait();
+                    result
+                })
             })
         };
         let threads: Vec<_> = jobs.into_iter().map(start).collect::<io::Result<_>>()?;
@@ -65,10 +71,6 @@ pub fn run_together<T: Send>(
 /// Has this many threads live at once. That leaves their stacks in the cache, and likewise the state
 /// that a newer C library maps for each thread which asks for random bytes, as a hash map does.
 pub fn rehearse(count: u32) -> io::Result<()> {
-    let all_seeded = &Barrier::new(count as usize);
-    let job = || {
-        std::hint::black_box(RandomState::new());
-        all_seeded.wait();
-    };
+    let job = || std::hint::black_box(RandomState::new());
     run_together((0..count).map(|_| job)).map(drop)
 }

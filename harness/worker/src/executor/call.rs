@@ -201,11 +201,24 @@ impl Thread<'_> {
             .saturating_mul(u64::from(self.threads) * if starts { 30 } else { 1 });
         let generous = Duration::from_nanos(generous) + self.wait_for_wipes(site, elapsed_ns);
         let limit = context.max_latency.unwrap_or(generous);
-        if Duration::from_nanos(self.measures.stopwatch.own_share_ns(elapsed_ns)) > limit {
-            let actual = format!("it took {:.1?}", Duration::from_nanos(elapsed_ns));
-            let wrong = Discrepancy::new(Flaw::Slow, format!("at most {limit:?}"), actual);
-            self.flag(Check::Latency, site, wrong);
+        let stopwatch = &self.measures.stopwatch;
+        let own_share = Duration::from_nanos(stopwatch.own_share_ns(elapsed_ns));
+        if own_share <= limit {
+            return;
         }
+        let elapsed = Duration::from_nanos(elapsed_ns);
+        if own_share - limit <= stopwatch.starvation_of_others(elapsed_ns) {
+            return self.session.not_checked(Check::Latency, || {
+                let line = self.position.line;
+                format!(
+                    "a call on line {line} took {elapsed:.1?}, but other threads waited long for a CPU, \
+                     and it may have waited for them"
+                )
+            });
+        }
+        let actual = format!("it took {elapsed:.1?}");
+        let wrong = Discrepancy::new(Flaw::Slow, format!("at most {limit:?}"), actual);
+        self.flag(Check::Latency, site, wrong);
     }
 
     /// If a call has freed VRAM, adds that to what the driver has yet to wipe.
