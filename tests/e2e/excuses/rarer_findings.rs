@@ -61,30 +61,27 @@ fn a_rarer_crash_is_known_on_each_release() {
 }
 
 #[test]
-#[ignore = "needs ROCr 5.2.3"]
-fn what_a_lock_does_to_a_later_object_is_known() {
-    for (steps, mismatch) in [
-        (LOCK_WITHIN_STALE_LOCK, "system/wrong-base"),
-        (FRAGMENT_AFTER_LOCK, "vram-fragment/wrong-agents"),
-    ] {
-        let outcome = outcome(&format!("steps = [{steps}]"), &["--runtime=5.2.3"]);
-        let wrong = format!("query/hsa_amd_pointer_info/{mismatch}");
-        assert!(outcome.has(wrong.parse().unwrap()), "{outcome:?}");
-        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
-    }
-}
-
-#[test]
-#[ignore = "needs ROCr 7.2.4"]
-fn a_freed_fragments_handle_that_attaches_another_is_known() {
-    if !has_left_archive("7.2.4") {
-        let outcome = outcome(
-            &format!("steps = [{STALE_FRAGMENT_HANDLE}]"),
-            &["--runtime=7.2.4"],
-        );
-        let wrong = "content/hsa_amd_ipc_memory_attach/vram-fragment/wrong-memory";
-        assert!(outcome.has(wrong.parse().unwrap()), "{outcome:?}");
-        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+#[ignore = "needs ROCr 5.2.3 and 7.2.4"]
+fn what_a_defect_does_to_a_later_object_is_known() {
+    let stale = "content/hsa_amd_ipc_memory_attach/vram-fragment/wrong-memory";
+    let exported_again = STALE_FRAGMENT_HANDLE.replace(
+        "{ op = 'ipc-attach'",
+        "{ op = 'ipc-create', name = 'i', from = 'c' }, { op = 'ipc-attach'",
+    );
+    #[rustfmt::skip]
+    let cases = [
+        ("5.2.3", LOCK_WITHIN_STALE_LOCK, "query/hsa_amd_pointer_info/system/wrong-base"),
+        ("5.2.3", FRAGMENT_AFTER_LOCK, "query/hsa_amd_pointer_info/vram-fragment/wrong-agents"),
+        ("7.2.4", STALE_FRAGMENT_HANDLE, stale),
+        ("7.2.4", &exported_again, stale),
+    ];
+    for (release, steps, wrong) in cases {
+        if !has_left_archive(release) {
+            let runtime = format!("--runtime={release}");
+            let outcome = outcome(&format!("steps = [{steps}]"), &[&runtime]);
+            assert!(outcome.has(wrong.parse().unwrap()), "{outcome:?}");
+            assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+        }
     }
 }
 
