@@ -373,10 +373,10 @@ impl<'r, E: Executor> Run<'r, E> {
     #[cold]
     pub fn left_out(&mut self, check: Check, why: &str) {
         let line = self.position.line;
-        for check in [check, Check::Status] {
-            self.not_checked(check, || {
-                format!("line {line} left out a call, since {why}")
-            });
+        let why = || format!("line {line} left out a call, since {why}");
+        self.not_checked(Check::Status, why);
+        if check != Check::Status {
+            self.not_checked(check, why);
         }
     }
 

@@ -40,9 +40,11 @@ impl<'a> Rerun<'a> {
     }
 
     fn without(&self, circumstances: &BTreeSet<Circumstance>) -> Outcome {
-        let mut options = self.options.clone();
-        options.without.clone_from(circumstances);
-        let run = || run_trial(self.target, self.trial, &options);
+        let run = || {
+            let mut options = self.options.clone();
+            options.without.clone_from(circumstances);
+            run_trial(self.target, self.trial, &options)
+        };
         let mut outcomes = self.outcomes.borrow_mut();
         outcomes
             .entry(circumstances.clone())

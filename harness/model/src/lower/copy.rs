@@ -169,6 +169,9 @@ fn chain(run: &mut Run<impl Executor>, step: &Planned, keys: &CopyKeys, links: &
     let mut transfers = prepare(run, keys, links)?;
     transfers.retain(|it| it.overwrite.site.bytes > 0);
     let signals = run.executor.take_signals(transfers.len() + 1);
+    if signals.len() <= transfers.len() {
+        run.left_out(Check::Content, "a signal for its chain could not be made");
+    }
     let mut in_flight = Vec::new();
     for (Transfer { ends, overwrite }, &[after, done]) in
         transfers.iter().zip(signals.array_windows())

@@ -49,8 +49,8 @@ impl Thread<'_> {
             };
             let copiers = (4 + in_flight) * u32::from(copies_on_host);
             let own = world.demand.threads;
-            // If there is no room for them, the step that needs them says so.
             let before = self.session.host.threads();
+            // If there is no room for them, the step that needs them says so.
             let _ = threads::rehearse(own + copiers * own.max(1));
             // A thread that has been joined is still counted for a moment.
             before.inspect(|&it| self.session.host.await_threads(it));
