@@ -51,6 +51,16 @@ pub const LOCK_WITHIN_STALE_LOCK: &str = "{ op = 'alloc', name = 'p', size = '4 
 pub const FRAGMENT_AFTER_LOCK: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' },
     { op = 'lock', name = 'a', expect = 'any' }, { op = 'alloc', name = 'b', size = '4 KiB' }";
 
+/// Up to ROCr 6.1.0, the GPU faults in the last step.
+pub const FILL_AFTER_LOCK: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' },
+    { op = 'lock', name = 'a', expect = 'any' }, { op = 'fill', name = 'a', value = 0, expect = 'any' }";
+
+/// Debian's ROCr 6.1.2 aborts in the last step.
+pub const SPAN_WITHOUT_CPU: &str = "{ op = 'reserve', name = 'r', size = '4 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB', count = 2 }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+    { op = 'set-access', name = 'm', access = { gpu = 'rw', cpu = 'rw' }, separately = true },
+    { op = 'set-access', name = 'm', access = { gpu = 'ro' } }";
+
 /// ROCr 7.2 attaches the last block. The first one's handle keeps the token of their buffer.
 pub const STALE_FRAGMENT_HANDLE: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'ipc-create', name = 'g', from = 'a' },
     { op = 'alloc', name = 'b', size = '4 KiB' }, { op = 'ipc-create', name = 'h', from = 'b' }, { op = 'free', name = 'b' },

@@ -113,6 +113,8 @@ keywords! {
         DetachedHandle = "detached-handle",
         /// A lock of a fragment of VRAM had worked.
         LockedFragment = "locked-fragment",
+        /// A `set-access` had changed an agent on a mapping past its first, and left another out.
+        UnlistedSpan = "unlisted-span",
     }
 }
 
@@ -129,6 +131,7 @@ impl Circumstance {
             Self::FailedGrant => "with no fault injected into a grant",
             Self::Reinit => "with no restart",
             Self::CpuSpan => "with no grant to the CPU over several mappings",
+            Self::UnlistedSpan => "with no grant over several mappings that leaves an agent out",
             Self::PeerGrant => "with no grant to a peer GPU",
             Self::AfterImport => "with no imported block",
             Self::AlignedUnregistered => "with no alignment of an unregistered reservation",

@@ -3,9 +3,9 @@
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
-    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
-    KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES,
-    STALE_FRAGMENT_HANDLE,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK, FRAGMENT_AFTER_LOCK,
+    GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE,
+    SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -44,6 +44,9 @@ fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
 #[ignore = "needs every release"]
 fn a_rarer_crash_is_known_on_each_release() {
     for (release, steps) in [
+        ("5.2.3", FILL_AFTER_LOCK),
+        ("6.1.0", FILL_AFTER_LOCK),
+        ("6.1.2", SPAN_WITHOUT_CPU),
         ("6.1.2", KEPT_CPU_GRANT),
         ("6.3.3", KEPT_CPU_GRANT),
         ("6.3.3", DETACH_AT_STALE_IMPORT),

@@ -155,6 +155,18 @@ pub fn lose_track_after(
     }
 }
 
+/// Whether `grants` may change one agent's permission on a mapping, and leave out another that has some.
+fn removes_agent(object: &Object, grants: &[Grant]) -> bool {
+    let Object::Mapping(mapping) = object else {
+        return false;
+    };
+    let changes = |&(agent, permission): &Grant| mapping.access[agent] != Some(permission);
+    let is_left_out = |(agent, &access): (AgentId, &Option<Permission>)| {
+        access != Some(Permission::None) && grants.iter().all(|grant| grant.0 != agent)
+    };
+    grants.iter().any(changes) && mapping.access.iter().enumerate().any(is_left_out)
+}
+
 /// Makes one call over mappings that lie side by side. Returns whether it succeeded.
 fn grant(
     run: &mut Run<impl Executor>,
@@ -177,9 +189,12 @@ fn grant(
     let gpus = world.only_gpus(listed);
     let names_peer = gpus.iter().any(|&gpu| Some(gpu) != owner);
     let names_cpu = gpus.len() < listed.len();
+    let removes_later = world.contract.unlisted_agents_lose_access
+        && mappings[1..].iter().any(|it| removes_agent(it, grants));
     for (circumstance, holds) in [
         (Circumstance::PeerGrant, names_peer),
         (Circumstance::CpuSpan, names_cpu && spans),
+        (Circumstance::UnlistedSpan, removes_later),
     ] {
         if holds && run.omits(circumstance) {
             return true;
