@@ -204,6 +204,17 @@ fn each_fault_is_caught_by_the_right_check() {
     Planted::around(None).is_caught_in(IN_ANY_RELEASE);
 }
 
+/// Threads that wait only for one another are no excuse.
+#[test]
+fn a_stall_among_busy_threads_is_caught() {
+    let steps = "steps = [{ op = 'parallel', threads = 8, steps = [{ op = 'repeat', times = 1500, max-latency = '200ms',
+        steps = [{ op = 'alloc', name = 'b', size = '16 KiB' }, { op = 'free', name = 'b' }] }] }]";
+    let planted = Planted::around(None);
+    planted.sandbox.write("case.toml", steps);
+    let outcome = &planted.failing_run("stall", &["case.toml"])[0];
+    assert_finds(outcome, "stall", "latency/hsa_amd_memory_pool_allocate/");
+}
+
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn each_fault_in_the_newer_calls_is_caught_by_the_right_check() {

@@ -4,33 +4,37 @@
 //! instance, for as long as it spins for a fill. The caller's own figures show none of that wait.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use hsa_stress_model::lock;
 use hsa_stress_protocol::schedstat::Schedstat;
 
-/// How old a call's baseline may be. A shorter call could not be told from what came before it.
+/// How long a baseline serves. A shorter call could not be told from what came before it.
 pub const RESOLUTION_NS: u64 = 100_000_000;
+/// Among many threads it serves this long for each, so that reading them all stays cheap.
+const SERVES_NS_PER_THREAD: u64 = 1_000_000;
 
 /// The scheduler's figures for every thread of the process, at one time.
 pub struct Baseline {
-    taken_ns: u64,
     threads: BTreeMap<i32, Schedstat>,
 }
 
 impl Baseline {
-    /// A recent one. Threads share it, but never wait for one another here.
-    pub fn recent(now_ns: u64) -> Arc<Self> {
+    /// The latest one. The first thread to find it too old takes the next, and no other waits for that.
+    pub fn latest(now_ns: u64) -> Option<Arc<Self>> {
         static LATEST: Mutex<Option<Arc<Baseline>>> = Mutex::new(None);
-        let take = || {
-            let (taken_ns, threads) = (now_ns, own_threads());
-            Arc::new(Self { taken_ns, threads })
-        };
-        let Ok(mut latest) = LATEST.try_lock() else {
-            return take();
-        };
-        latest.take_if(|it| it.taken_ns + RESOLUTION_NS <= now_ns);
-        latest.get_or_insert_with(take).clone()
+        static EXPIRES_NS: AtomicU64 = AtomicU64::new(0);
+        let claim = |expires_ns| (expires_ns <= now_ns).then_some(u64::MAX);
+        if EXPIRES_NS.try_update(Relaxed, Relaxed, claim).is_ok() {
+            let threads = own_threads();
+            let serves_ns = RESOLUTION_NS.max(threads.len() as u64 * SERVES_NS_PER_THREAD);
+            *lock(&LATEST) = Some(Arc::new(Self { threads }));
+            EXPIRES_NS.store(now_ns + serves_ns, Relaxed);
+        }
+        lock(&LATEST).clone()
     }
 
     /// How long the threads but those in `except` have been starved since.

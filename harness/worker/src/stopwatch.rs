@@ -121,7 +121,7 @@ impl Stopwatch {
 
     #[cold]
     fn refresh(&mut self) {
-        self.others = Some(Baseline::recent(now_ns()));
+        self.others = Baseline::latest(now_ns());
         (self.queued_ns, self.awake_ns) = (queued_ns(), awake_ns());
     }
 

@@ -198,6 +198,8 @@ impl Executor for Thread<'_> {
 
     fn parallel<T: Send>(&mut self, jobs: Vec<impl FnOnce(&mut Self) -> T + Send>) -> Flow<Vec<T>> {
         let (session, threads, steps) = (self.session, jobs.len() as u32, self.measures.steps());
+        // This leaves a fresh baseline of the scheduler's figures for the threads' first calls.
+        self.measures.stopwatch.start();
         let on_threads = (0..).zip(jobs).map(|(number, job)| {
             let channel = self.channel.share(number, threads);
             move || {
