@@ -116,7 +116,11 @@ impl<'a> Controls<'a> {
             return false;
         }
         let run = ControlRun::new(others, &own, vec![found], &self.rerun);
-        let shows = (run.outcome.findings.iter()).any(|it| is_alike(found, it.signature));
+        // The run's own outcome lacks the known crashes, and `found` may be one.
+        let findings = self.rerun.without(&run.without).findings;
+        let is_found =
+            |it: &Finding| is_alike(found, it.signature) && self.rerun.known.plain(it).is_none();
+        let shows = findings.iter().any(is_found);
         self.runs.push(run);
         shows
     }

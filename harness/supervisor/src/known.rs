@@ -234,9 +234,9 @@ impl KnownFailures {
 
     /// Whether a finding is a defect that some later release no longer has.
     pub fn is_fixed_later(&self, finding: &Finding) -> bool {
-        self.failures.iter().any(|known| {
-            known.explains(finding) && !known.versions.iter().any(ReleaseRange::is_open)
-        })
+        let entries = || self.failures.iter().filter(|it| it.explains(finding));
+        let is_open = |it: &KnownFailure| it.versions.iter().any(ReleaseRange::is_open);
+        entries().any(|known| !entries().any(|it| it.id == known.id && is_open(it)))
     }
 
     /// Every entry.
