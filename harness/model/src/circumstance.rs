@@ -115,6 +115,8 @@ keywords! {
         LockedFragment = "locked-fragment",
         /// A `set-access` had changed an agent on a mapping past its first, and left another out.
         UnlistedSpan = "unlisted-span",
+        /// IPC handles had been made of fragments at two addresses.
+        ExportedNeighbour = "exported-neighbour",
     }
 }
 
@@ -160,6 +162,7 @@ impl Circumstance {
             | Self::OwnerWithoutAccess
             | Self::DetachedHandle
             | Self::LockedFragment
+            | Self::ExportedNeighbour
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

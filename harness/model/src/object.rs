@@ -1,5 +1,6 @@
 //! The things that a scenario holds.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Weak};
 
@@ -207,6 +208,8 @@ pub struct Mapping {
     pub backing: Arc<Backing>,
     /// Each agent's permission; none once the model has lost track of it.
     pub access: Vec<Option<Permission>>,
+    /// The agents that a `set-access` has named, if only to give them no access.
+    pub named: BTreeSet<AgentId>,
     /// Whether a CPU has been given a permission, so that the process's own mapping has changed.
     pub seen_by_cpu: bool,
     /// Whether it may have, since a call that failed part of the way named a CPU too.

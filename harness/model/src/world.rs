@@ -45,6 +45,8 @@ pub struct State {
     /// For each pass that has begun, the most that each circumstance can account for of its leak.
     pub bounds: Vec<BTreeMap<Circumstance, Cost>>,
     pub allowance: Allowance,
+    /// The address of the first fragment of which an IPC handle was made.
+    pub(crate) first_exported_fragment: Option<u64>,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,
     /// Reservations have been seen to be memory that the CPU can use, and not mere addresses.

@@ -248,6 +248,7 @@ impl Slot {
 
 /// The circumstances whose bits are set.
 pub fn circumstances(bits: u64) -> BTreeSet<Circumstance> {
+    const { assert!(Circumstance::ALL.len() <= u64::BITS as usize) };
     Circumstance::ALL
         .iter()
         .copied()

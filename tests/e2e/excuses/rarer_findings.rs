@@ -47,6 +47,10 @@ fn a_rarer_crash_is_known_on_each_release() {
         ("5.2.3", FILL_AFTER_LOCK),
         ("6.1.0", FILL_AFTER_LOCK),
         ("6.1.2", SPAN_WITHOUT_CPU),
+        (
+            "6.1.2",
+            &SPAN_WITHOUT_CPU.replace("cpu = 'rw'", "cpu = 'none'"),
+        ),
         ("6.1.2", KEPT_CPU_GRANT),
         ("6.3.3", KEPT_CPU_GRANT),
         ("6.3.3", DETACH_AT_STALE_IMPORT),
@@ -71,12 +75,17 @@ fn what_a_defect_does_to_a_later_object_is_known() {
         "{ op = 'ipc-attach'",
         "{ op = 'ipc-create', name = 'i', from = 'c' }, { op = 'ipc-attach'",
     );
+    let in_a_child = STALE_FRAGMENT_HANDLE.replace(
+        "{ op = 'ipc-attach'",
+        "{ op = 'process', steps = [{ op = 'ipc-attach'",
+    ) + "] }";
     #[rustfmt::skip]
     let cases = [
         ("5.2.3", LOCK_WITHIN_STALE_LOCK, "query/hsa_amd_pointer_info/system/wrong-base"),
         ("5.2.3", FRAGMENT_AFTER_LOCK, "query/hsa_amd_pointer_info/vram-fragment/wrong-agents"),
         ("7.2.4", STALE_FRAGMENT_HANDLE, stale),
         ("7.2.4", &exported_again, stale),
+        ("7.2.4", &in_a_child, stale),
     ];
     for (release, steps, wrong) in cases {
         if !has_left_archive(release) {

@@ -12,7 +12,7 @@ use crate::checks::{access, content};
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::machine::AgentId;
-use crate::object::{Extent, Object};
+use crate::object::{Extent, Mapping, Object};
 use crate::plan::Planned;
 use crate::run::Run;
 use crate::signature::MemoryKind::Vmem;
@@ -155,16 +155,15 @@ pub fn lose_track_after(
     }
 }
 
-/// Whether `grants` may change one agent's permission on a mapping, and leave out another that has some.
+/// Whether `grants` may change one agent that was named on a mapping before, and leave out another.
 fn removes_agent(object: &Object, grants: &[Grant]) -> bool {
     let Object::Mapping(mapping) = object else {
         return false;
     };
-    let changes = |&(agent, permission): &Grant| mapping.access[agent] != Some(permission);
-    let is_left_out = |(agent, &access): (AgentId, &Option<Permission>)| {
-        access != Some(Permission::None) && grants.iter().all(|grant| grant.0 != agent)
-    };
-    grants.iter().any(changes) && mapping.access.iter().enumerate().any(is_left_out)
+    let Mapping { named, access, .. } = &**mapping;
+    let changes = |&(agent, to): &Grant| named.contains(&agent) && access[agent] != Some(to);
+    let is_left_out = |&agent: &AgentId| grants.iter().all(|grant| grant.0 != agent);
+    grants.iter().any(changes) && named.iter().any(is_left_out)
 }
 
 /// Makes one call over mappings that lie side by side. Returns whether it succeeded.
@@ -209,6 +208,7 @@ fn grant(
             continue;
         };
         access::no_hole(run, site, mapping);
+        mapping.named.extend(listed.iter().filter(|_| granted));
         mapping.seen_by_cpu |= granted && names_cpu;
         mapping.maybe_seen_by_cpu |= (granted || step.context.may_succeed()) && names_cpu;
         for (agent, access) in mapping.access.iter_mut().enumerate() {

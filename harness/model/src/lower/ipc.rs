@@ -55,6 +55,10 @@ pub fn request(
     run.state().bound(Circumstance::IpcExport, cost);
     if is_fragment {
         run.state().bound(Circumstance::IpcFragment, cost);
+        let address = site.arguments[0];
+        if *run.state().first_exported_fragment.get_or_insert(address) != address {
+            run.note(Circumstance::ExportedNeighbour);
+        }
     }
     Some(run.executor.ipc_handle(first))
 }

@@ -1,5 +1,6 @@
 //! `map` and `unmap`.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hsa_stress_scenario::op::Map;
@@ -125,6 +126,7 @@ fn map_one(
         handle: value,
         backing,
         access,
+        named: BTreeSet::new(),
         seen_by_cpu: false,
         maybe_seen_by_cpu: false,
     };
