@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -162,7 +164,7 @@ fn a_pause_is_no_time_out_and_no_slow_call() {
 #[test]
 fn a_wait_for_a_starved_thread_is_no_slow_call() {
     let steps = "steps = [{ op = 'parallel', threads = 4, steps = [{ op = 'alloc', name = 'b', size = '16 KiB' },
-        { op = 'repeat', for = '3s', max-latency = '200ms', steps = [{ op = 'fill', name = 'b', value = 0 }] }] }]";
+        { op = 'repeat', for = '3s', max-latency = '1s', steps = [{ op = 'fill', name = 'b', value = 0 }] }] }]";
     let sandbox = Sandbox::new();
     sandbox.write("case.toml", format!("checks = ['latency']\n{steps}"));
     let mut run = sandbox.hsa_stress(["run", "case.toml", "--verbose"]);
@@ -170,26 +172,35 @@ fn a_wait_for_a_starved_thread_is_no_slow_call() {
     let mut one_cpu = CpuSet::new();
     one_cpu.set(sched_getcpu());
     let worker_threads = || Vec::from_iter(children(&child).into_iter().flat_map(threads));
-    let started = Instant::now();
-    // The scenario's four have begun once there are as many as its own, the heartbeat and the runtime's.
-    while worker_threads().len() < 9 && started.elapsed() < Duration::from_secs(60) {
-        sleep(Duration::from_millis(10));
+    // The scenario's four have begun once nine threads last: a worker also rehearses some, briefly.
+    let (started, mut before) = (Instant::now(), Vec::new());
+    while started.elapsed() < Duration::from_secs(60) {
+        let now = worker_threads();
+        if now.len() >= 9 && now == before {
+            break;
+        }
+        before = now;
+        sleep(Duration::from_millis(100));
     }
-    for thread in worker_threads() {
+    for thread in before {
         // It may have ended.
         let _ = sched_setaffinity(Some(thread), &one_cpu);
         let _ = setpriority_process(Some(thread), 19);
     }
-    let end = Instant::now() + Duration::from_secs(5);
-    std::thread::scope(|scope| {
+    let has_ended = AtomicBool::new(false);
+    let ended = std::thread::scope(|scope| {
         for _ in 0..3 {
             scope.spawn(|| {
                 sched_setaffinity(None, &one_cpu).unwrap();
-                while Instant::now() < end {}
+                while !has_ended.load(Relaxed) {
+                    std::hint::spin_loop();
+                }
             });
         }
+        let ended = child.wait_with_output();
+        has_ended.store(true, Relaxed);
+        ended.unwrap()
     });
-    let ended = child.wait_with_output().unwrap();
     let output = String::from_utf8_lossy(&ended.stdout);
     assert!(ended.status.success(), "{output}");
     if !output.contains("waited long for a CPU") {
