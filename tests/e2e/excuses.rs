@@ -55,6 +55,22 @@ pub const FRAGMENT_AFTER_LOCK: &str = "{ op = 'alloc', name = 'a', size = '4 KiB
 pub const FILL_AFTER_LOCK: &str = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' },
     { op = 'lock', name = 'a', expect = 'any' }, { op = 'fill', name = 'a', value = 0, expect = 'any' }";
 
+/// Up to ROCr 6.3 the fill misses the mapping.
+pub const FILL_OF_GPU_MAPPING: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+    { op = 'set-access', name = 'm', access = { gpu = 'rw' } }, { op = 'fill', name = 'm', value = 0, expect = 'any' }";
+
+/// Up to ROCr 6.3 the fill repeats one byte.
+pub const FILL_OF_CPU_MAPPING: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+    { op = 'set-access', name = 'm', access = { cpu = 'rw' } }, { op = 'fill', name = 'm', value = 1, expect = 'any' }";
+
+/// Up to ROCr 6.3 the fill crashes, in the hole that the unmap leaves.
+pub const FILL_OF_HOLE: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
+    { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
+    { op = 'set-access', name = 'm', access = { cpu = 'rw' } }, { op = 'unmap', name = 'm' },
+    { op = 'fill', name = 'm', value = 0, expect = 'any' }";
+
 /// Debian's ROCr 6.1.2 aborts in the last step.
 pub const SPAN_WITHOUT_CPU: &str = "{ op = 'reserve', name = 'r', size = '4 MiB' },
     { op = 'create', name = 'h', size = '2 MiB', count = 2 }, { op = 'map', name = 'm', handle = 'h', at = 'r' },

@@ -9,9 +9,10 @@ use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
 use crate::excuses::{
-    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FILL_AFTER_LOCK, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
-    KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, SEARCH_BESIDE_CHANGES,
-    SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE, built_in,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
+    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
+    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU,
+    STALE_FRAGMENT_HANDLE, built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -109,6 +110,9 @@ const DEFECTS: &[Defect] = &[
     ("stale-ipc-handle-names-another", "7.2.4", "radeon", STALE_FRAGMENT_HANDLE),
     ("lock-takes-vram", "6.1.0", "radeon", FILL_AFTER_LOCK),
     ("unlisted-agents-keep-access", "6.1.2", "radeon", SPAN_WITHOUT_CPU),
+    ("reservation-is-host-memory", "6.3.3", "radeon", FILL_OF_GPU_MAPPING),
+    ("fill-writes-low-byte", "6.3.3", "radeon", FILL_OF_CPU_MAPPING),
+    ("fill-of-reservation-crashes", "6.3.3", "radeon", FILL_OF_HOLE),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

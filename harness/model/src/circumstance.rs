@@ -117,6 +117,8 @@ keywords! {
         UnlistedSpan = "unlisted-span",
         /// IPC handles had been made of fragments at two addresses.
         ExportedNeighbour = "exported-neighbour",
+        /// The call was given a mapping that the CPU may not write.
+        CpuCannotWrite = "cpu-cannot-write",
     }
 }
 
@@ -163,6 +165,7 @@ impl Circumstance {
             | Self::DetachedHandle
             | Self::LockedFragment
             | Self::ExportedNeighbour
+            | Self::CpuCannotWrite
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

@@ -3,9 +3,10 @@
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
-    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK, FRAGMENT_AFTER_LOCK,
-    GRANT_AFTER_DETACH, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE,
-    SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE,
+    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
+    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
+    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU,
+    STALE_FRAGMENT_HANDLE,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -43,6 +44,7 @@ fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
 #[test]
 #[ignore = "needs every release"]
 fn a_rarer_crash_is_known_on_each_release() {
+    let read_only = FILL_OF_GPU_MAPPING.replace("gpu = 'rw'", "gpu = 'rw', cpu = 'ro'");
     for (release, steps) in [
         ("5.2.3", FILL_AFTER_LOCK),
         ("6.1.0", FILL_AFTER_LOCK),
@@ -53,6 +55,8 @@ fn a_rarer_crash_is_known_on_each_release() {
         ),
         ("6.1.2", KEPT_CPU_GRANT),
         ("6.3.3", KEPT_CPU_GRANT),
+        ("6.3.3", FILL_OF_HOLE),
+        ("6.3.3", &read_only),
         ("6.3.3", DETACH_AT_STALE_IMPORT),
         ("6.3.3", GRANT_AFTER_DETACH),
         ("7.2.4", GRANT_AFTER_DETACH),
@@ -68,8 +72,8 @@ fn a_rarer_crash_is_known_on_each_release() {
 }
 
 #[test]
-#[ignore = "needs ROCr 5.2.3 and 7.2.4"]
-fn what_a_defect_does_to_a_later_object_is_known() {
+#[ignore = "needs every release"]
+fn a_rarer_wrong_result_is_known_on_each_release() {
     let stale = "content/hsa_amd_ipc_memory_attach/vram-fragment/wrong-memory";
     let exported_again = STALE_FRAGMENT_HANDLE.replace(
         "{ op = 'ipc-attach'",
@@ -83,6 +87,8 @@ fn what_a_defect_does_to_a_later_object_is_known() {
     let cases = [
         ("5.2.3", LOCK_WITHIN_STALE_LOCK, "query/hsa_amd_pointer_info/system/wrong-base"),
         ("5.2.3", FRAGMENT_AFTER_LOCK, "query/hsa_amd_pointer_info/vram-fragment/wrong-agents"),
+        ("6.3.3", FILL_OF_GPU_MAPPING, "content/hsa_amd_memory_fill/vmem/wrong-fill"),
+        ("6.3.3", FILL_OF_CPU_MAPPING, "content/hsa_amd_memory_fill/vmem/low-byte-fill"),
         ("7.2.4", STALE_FRAGMENT_HANDLE, stale),
         ("7.2.4", &exported_again, stale),
         ("7.2.4", &in_a_child, stale),

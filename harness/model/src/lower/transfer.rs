@@ -116,7 +116,10 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
         let owner = object.memory().and_then(|it| run.world.machine.gpu_of(it));
         let bars_owner = matches!((object, owner), (Object::Mapping(mapping), Some(owner))
             if mapping.access[owner] == Some(Permission::None));
+        let bars_cpu = matches!(object, Object::Mapping(_))
+            && surface(run, object, Some(run.world.host.agent), Purpose::Write).is_none();
         let site = Site::on(call, object.memory_kind(), extent.part(&part))
+            .under(Circumstance::CpuCannotWrite, bars_cpu)
             .under(Circumstance::OwnerWithoutAccess, bars_owner);
         let broken_rule = match part.end > extent.bytes {
             true => Some("the fill would end past the block"),
