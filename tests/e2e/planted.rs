@@ -207,8 +207,15 @@ fn each_fault_is_caught_by_the_right_check() {
 /// Threads that wait only for one another are no excuse.
 #[test]
 fn a_stall_among_busy_threads_is_caught() {
-    let steps = "steps = [{ op = 'parallel', threads = 8, steps = [{ op = 'repeat', times = 1500, max-latency = '200ms',
-        steps = [{ op = 'alloc', name = 'b', size = '16 KiB' }, { op = 'free', name = 'b' }] }] }]";
+    let busy = (1..8).map(|thread| {
+        format!("{{ op = 'repeat', thread = {thread}, for = '5s', steps = [{{ op = 'query' }}] }},")
+    });
+    let steps = format!(
+        "steps = [{{ op = 'parallel', threads = 8, steps = [{}
+        {{ op = 'repeat', thread = 0, times = 4600, max-latency = '200ms', steps = [
+            {{ op = 'alloc', name = 'b', size = '16 KiB' }}, {{ op = 'free', name = 'b' }}] }}] }}]",
+        String::from_iter(busy)
+    );
     let planted = Planted::around(None);
     planted.sandbox.write("case.toml", steps);
     let outcome = &planted.failing_run("stall", &["case.toml"])[0];

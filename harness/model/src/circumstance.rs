@@ -117,7 +117,7 @@ keywords! {
         UnlistedSpan = "unlisted-span",
         /// IPC handles had been made of fragments at two addresses.
         ExportedNeighbour = "exported-neighbour",
-        /// The call was given a mapping that the CPU may not write.
+        /// A fill was given a mapping that the CPU may not write.
         CpuCannotWrite = "cpu-cannot-write",
     }
 }
