@@ -222,7 +222,7 @@ fn a_copy_between_aliases_is_left_out_and_not_checked() {
     let notes = Notes::of(&[&MAPPED.replace("4 MiB", "8 MiB"), steps].concat(), &[]);
     assert!(!notes.names().contains(&Call::AsyncCopy));
     assert!(notes.not_checked[0].ends_with("the same memory"));
-    assert_eq!(notes.waived, [Check::Content, Check::Status]);
+    assert_eq!(notes.waived, [Check::Status, Check::Content]);
 }
 
 #[test]
