@@ -38,6 +38,11 @@ fn the_suite_finds_each_defect_on_exactly_the_releases_that_have_it() {
         ("vmem/memory-returns-at-release", "leak/hsa_amd_vmem_handle_release/vmem/vram", "7.2.4"),
         ("vmem/unregistered", "leak/hsa_amd_vmem_address_free/vmem/address-space", "7.2.4"),
         ("errors/lock-arguments", "status/hsa_amd_memory_lock_to_pool/-/returned-SUCCESS", "7.2.4"),
+        ("sharing/ipc-returns[legacy=0]", "leak/hsa_amd_memory_pool_free/vram/vram", "7.2.4"),
+        ("driver-errors/queue", "crash/hsa_amd_memory_async_copy/vram-fragment/signal-6", "7.2.4"),
+        ("lifecycle/unload", "status/hsa_init/-/returned-OUT_OF_RESOURCES", "6.3.3 6.4.3 7.2.4"),
+        ("processes/fork[memory=fine]", "access/fork/host/denied", "5.2.3 6.0.2 6.1.0 6.1.2 6.3.3 6.4.3"),
+        ("sharing/dmabuf-parts[offset=100]", "query/hsa_amd_interop_unmap_buffer/shared/still-live", "6.1.0 6.1.2 6.3.3 6.4.3 7.2.4"),
     ];
     let sandbox = Sandbox::new();
     for release in releases() {
