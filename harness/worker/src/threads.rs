@@ -40,7 +40,7 @@ pub fn builder() -> Builder {
 
 /// Runs each job on a thread of its own. Every thread is started before any job begins, and if one
 /// cannot be, no job does. No thread ends before every job has, since the scheduler's figures for it
-/// would go with it.
+/// would go with it. A job that panics leaves none waiting, as a worker's panic hook ends the process.
 pub fn run_together<T: Send>(
     jobs: impl IntoIterator<Item = impl FnOnce() -> T + Send>,
 ) -> io::Result<Vec<T>> {
