@@ -5,6 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 /// The size of the copies with which a worker warms a GPU up.
 const WARM_UP_BYTES: &str = "64";
 
+/// How the names end of the calls that give an object's addresses back to the process.
+const FREES: [&str; 3] = ["_free", "interop_unmap_buffer", "ipc_memory_detach"];
+
 struct Call<'l> {
     thread: &'l str,
     /// Its name, its arguments and its status.
@@ -57,6 +60,7 @@ fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
     let mut live: BTreeMap<u64, (u64, usize)> = BTreeMap::new();
     // Each thread's call in flight, with the object that it frees.
     let mut in_flight = HashMap::new();
+    let mut starts = 0;
     for line in log {
         let (thread, rest) = line.split_once(' ').unwrap();
         if let ["=", status, made, bytes] = Vec::from_iter(rest.split(' '))[..] {
@@ -73,6 +77,13 @@ fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
             let status = if is_vague { "error" } else { status };
             calls[number].words.push(Word::Text(status));
             live.extend(freed.filter(|_| status != "0"));
+            if status == "0" && calls[number].is("hsa_init") {
+                starts += 1;
+            } else if status == "0" && calls[number].is("hsa_shut_down") {
+                starts -= 1;
+                // The last stop may unmap any range. A descriptor or a handle covers none.
+                live.retain(|start, (end, _)| starts > 0 || *end == start + 1);
+            }
             continue;
         }
         let address = |text: &str| text.strip_prefix('@')?.parse::<u64>().ok();
@@ -88,7 +99,7 @@ fn parse<'l>(log: &[&'l str]) -> Vec<Call<'l>> {
         };
         let first = rest.split(' ').find_map(address);
         let freed = first
-            .filter(|_| call.is("_free"))
+            .filter(|_| FREES.iter().any(|name| call.is(name)))
             .and_then(|start| live.remove_entry(&start));
         in_flight.insert(thread, (calls.len(), freed));
         calls.push(call);
@@ -167,4 +178,34 @@ fn of_process(log: &[&str]) -> Vec<Vec<String>> {
     let mut others = Vec::from_iter(threads.into_values());
     others.sort();
     main.into_iter().chain(others).collect()
+}
+
+#[test]
+fn host_pages_are_not_named_after_an_object_that_was_there() {
+    let last_call = |between: &[&str]| {
+        let made = [
+            ["hsa_init", "= 0 0 1"].as_slice(),
+            &["hsa_amd_ipc_memory_attach", "= 0 4096 8192"],
+            between,
+            &["hsa_memory_register @8192", "= 0 0 1"],
+        ];
+        let log = String::from_iter(made.concat().iter().map(|it| format!("1 1 {it}\n")));
+        calls_by_thread(&log).remove(0).pop().unwrap()
+    };
+    let (live, gone) = (
+        "hsa_memory_register main0+4096 0",
+        "hsa_memory_register ? 0",
+    );
+    let (succeeds, fails) = ("= 0 0 1", "= 4097 0 1");
+    for end in [
+        "hsa_memory_free @4096",
+        "hsa_amd_interop_unmap_buffer @4096",
+        "hsa_amd_ipc_memory_detach @4096",
+        "hsa_shut_down",
+    ] {
+        assert_eq!(last_call(&[end, succeeds]), gone, "{end}");
+        assert_eq!(last_call(&[end, fails]), live, "{end}");
+    }
+    let nested = ["hsa_init", succeeds, "hsa_shut_down", succeeds];
+    assert_eq!(last_call(&nested), live);
 }
