@@ -6,6 +6,7 @@ use std::process::Command;
 
 use hsa_stress_protocol::results::{Cause, Outcome, Verdict};
 use hsa_stress_report::Results;
+use hsa_stress_scenario::Check;
 
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
@@ -225,8 +226,10 @@ fn a_stall_among_busy_threads_is_caught() {
     };
     // Other tests may truly starve the threads of one run.
     let mut outcomes = std::iter::repeat_with(run).take(5).flatten();
-    let checked = outcomes.find(|it| !it.findings.is_empty());
-    let outcome = checked.expect("some run reports a stall");
+    let is_starved =
+        |it: &Outcome| it.findings.is_empty() && it.not_checked.contains_key(&Check::Latency);
+    let checked = outcomes.find(|it| !is_starved(it));
+    let outcome = checked.expect("some run checks latency");
     assert_finds(&outcome, "stall", "latency/hsa_amd_memory_pool_allocate/");
 }
 
