@@ -209,3 +209,13 @@ fn host_pages_are_not_named_after_an_object_that_was_there() {
     let nested = ["hsa_init", succeeds, "hsa_shut_down", succeeds];
     assert_eq!(last_call(&nested), live);
 }
+
+#[test]
+fn a_descriptor_keeps_its_name_past_the_last_stop() {
+    let log = "1 1 hsa_init\n1 1 = 0 0 1
+1 1 hsa_amd_portable_export_dmabuf\n1 1 = 0 7 1
+1 1 hsa_shut_down\n1 1 = 0 0 1
+1 1 hsa_amd_portable_close_dmabuf @7\n1 1 = 0 0 1";
+    let calls = calls_by_thread(log).remove(0);
+    assert_eq!(calls[3], "hsa_amd_portable_close_dmabuf main0+0 0");
+}
