@@ -122,6 +122,13 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
     if has_left_archive("7.2.4") {
         return;
     }
+    // Now and then a restart after IPC crashes ROCr before the leak has been measured.
+    let was_cut_short = |outcome: &Outcome| {
+        outcome.findings.iter().any(|it| {
+            it.signature.check.is_fatal()
+                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == "ipc-server-outlives-runtime")
+        })
+    };
     let causes = ["ipc-create-keeps-memory", "shut-down-keeps-objects"];
     for (before, causes) in [
         (RACE, &causes[..1]),
@@ -129,10 +136,9 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
         (&race_and_kept("4 MiB"), &causes[..]),
         (&race_and_kept("64 MiB"), &causes[..]),
     ] {
-        let outcome = outcome(
-            &format!("steps = [{before}, {export}]"),
-            &["--runtime=7.2.4"],
-        );
+        let text = format!("steps = [{before}, {export}]");
+        let mut runs = (0..3).map(|_| outcome(&text, &["--runtime=7.2.4"]));
+        let outcome = runs.find(|it| !was_cut_short(it)).expect(&text);
         let is_laid = |it: &Finding| {
             it.signature.to_string().ends_with("/vram")
                 && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if causes.contains(&id.as_str()))
