@@ -82,6 +82,13 @@ pub const STALE_FRAGMENT_HANDLE: &str = "{ op = 'alloc', name = 'a', size = '4 K
     { op = 'alloc', name = 'b', size = '4 KiB' }, { op = 'ipc-create', name = 'h', from = 'b' }, { op = 'free', name = 'b' },
     { op = 'alloc', name = 'c', size = '4 KiB' }, { op = 'ipc-attach', name = 'v', from = 'h', expect = 'any' }";
 
+/// ROCr 7.2 refuses an export, since an empty entry lies within that block.
+pub const PAST_EMPTY_ENTRY: &str = "{ op = 'alloc', name = 'other', size = '2 MiB' },
+    { op = 'alloc', name = 'a', size = '2 MiB', count = 8 }, { op = 'free', name = 'a' },
+    { op = 'ipc-create', name = 'h', from = 'a', expect = 'any' }, { op = 'free', name = 'other' },
+    { op = 'alloc', name = 'later', size = '12 MiB', count = 8 },
+    { op = 'export', name = 'part', from = 'later', offset = '11 MiB', size = 4096 }";
+
 /// Threads search the table of handles while others add to it and take from it.
 pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 300, steps = [
     { op = 'create', name = 'h', size = '4 KiB', count = 4 },

@@ -119,6 +119,8 @@ keywords! {
         ExportedNeighbour = "exported-neighbour",
         /// A fill was given a mapping that the CPU may not write.
         CpuCannotWrite = "cpu-cannot-write",
+        /// An IPC handle had been asked for a freed fragment, with the length of a whole buffer.
+        ExportAfterFree = "export-after-free",
     }
 }
 
@@ -142,6 +144,7 @@ impl Circumstance {
             Self::WrongObject => "with no call on a wrong object",
             Self::IpcExport | Self::DmabufIpc => "with no IPC handle",
             Self::IpcFragment => "with no IPC handle of a fragment",
+            Self::ExportAfterFree => "with no IPC handle of a freed block of 2 MiB",
             Self::WrongUnmap => "with no detach or unmap of what was never imported",
             Self::TwoLockSizes => "with no second lock of another size",
             Self::KeptObjects => "with nothing alive at a restart",

@@ -341,6 +341,15 @@ impl<'r, E: Executor> Run<'r, E> {
         omits
     }
 
+    /// Whether to make a call that brings `circumstance` about, as all but its control do. If so, notes it.
+    pub fn admits(&mut self, circumstance: Circumstance) -> bool {
+        let admits = !self.omits(circumstance);
+        if admits {
+            self.note(circumstance);
+        }
+        admits
+    }
+
     /// The end of a scenario that asks for something impossible.
     pub fn invalid(&self, why: impl std::fmt::Display) -> Stop {
         Stop::Invalid(format!("line {}: {why}", self.position.line))

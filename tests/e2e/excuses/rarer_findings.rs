@@ -5,8 +5,8 @@ use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 use super::{
     DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
     FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
-    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, RACE, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU,
-    STALE_FRAGMENT_HANDLE,
+    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY, RACE, SEARCH_BESIDE_CHANGES,
+    SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -287,6 +287,44 @@ fn a_defect_is_known_in_a_fill_or_a_synchronous_copy_too() {
         assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
         let excuse = format!("{:?}", outcome.findings[0].excuse);
         assert!(excuse.contains(defect), "{outcome:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn each_harm_of_a_freed_blocks_ipc_handle_is_known() {
+    let (blocks, _) = PAST_EMPTY_ENTRY.split_once("{ op = 'export'").unwrap();
+    let on_host = blocks.replace("'12 MiB'", "'12 MiB', agent = 'cpu'");
+    let with_flags = PAST_EMPTY_ENTRY.replace("4096", "4096, flags = 'pcie'");
+    let free_again = |via| {
+        format!(
+            "{{ op = 'alloc', name = 'a', size = '2 MiB' }}, {{ op = 'free', name = 'a' }},
+            {{ op = 'ipc-create', name = 'h', from = 'a', expect = 'any' }},
+            {{ op = 'free', name = 'a', via = '{via}', expect = 'any' }}"
+        )
+    };
+    #[rustfmt::skip]
+    let cases = [
+        (&*on_host, "query/hsa_amd_pointer_info/host/wrong-type"),
+        (PAST_EMPTY_ENTRY, "status/hsa_amd_portable_export_dmabuf/vram/returned-INVALID_ALLOCATION"),
+        (&with_flags, "status/hsa_amd_portable_export_dmabuf_v2/vram/returned-INVALID_ALLOCATION"),
+        (&free_again("pool"), "crash/hsa_amd_memory_pool_free/vram-fragment/signal-6"),
+        (&free_again("region"), "crash/hsa_memory_free/vram-fragment/signal-6"),
+    ];
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    for (steps, wrong) in cases {
+        let text =
+            format!("checks = ['status', 'query']\nallow-undefined = true\nsteps = [{steps}]");
+        let outcome = outcome(&text, &["--runtime=7.2.4"]);
+        assert!(outcome.has(wrong.parse().unwrap()), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+        let excuse = format!("{:?}", outcome.findings[0].excuse);
+        assert!(
+            excuse.contains("ipc-create-leaves-empty-entry"),
+            "{outcome:?}"
+        );
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::{PROVEN, build, emulate};
-use crate::excuses::built_in;
+use crate::excuses::{PAST_EMPTY_ENTRY, built_in};
 use crate::support::{Ran, Run, Sandbox, TIMED_OUT, has_left_archive, warn};
 
 struct Defect {
@@ -207,6 +207,10 @@ const DEFECTS: &[Defect] = &[
         &["{ op = 'alloc', name = 'a', size = '4 KiB', count = 2 }", SHARE, "{ op = 'free', name = 'a[0]' }, { op = 'ipc-attach', name = 'view', from = 'handle[1]' }"]).with(IPC),
     defect("two-lock-sizes-never-unlock", ("7.2.4", None), "crash/hsa_amd_memory_unlock/*/*",
         &["{ op = 'alloc', name = 'a', via = 'system', size = '8 KiB' }, { op = 'lock', name = 'a', size = '4 KiB' }, { op = 'lock', name = 'a' }"]).with("env = { HSA_USE_SVM = 0 }"),
+    defect("ipc-create-takes-freed-block", ("6.4.3", None), "status/hsa_amd_ipc_memory_create/*/*",
+        &["{ op = 'alloc', name = 'a', size = '2 MiB' }", FREE, "{ op = 'ipc-create', name = 'handle', from = 'a', expect = 'INVALID_ARGUMENT' }"]).with(IPC),
+    defect("ipc-create-leaves-empty-entry", ("7.2.4", Some("6.4.3")), "query/hsa_amd_pointer_info/vram/wrong-type",
+        &[PAST_EMPTY_ENTRY]).with(IPC),
 ];
 
 /// The one defect that is a race. Every release with these calls has it.

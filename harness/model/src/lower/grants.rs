@@ -195,10 +195,8 @@ fn grant(
         (Circumstance::CpuSpan, names_cpu && spans),
         (Circumstance::UnlistedSpan, removes_later),
     ] {
-        if holds && run.omits(circumstance) {
+        if holds && !run.admits(circumstance) {
             return true;
-        } else if holds {
-            run.note(circumstance);
         }
     }
     let spanning = site.under(Circumstance::Span, spans);

@@ -85,10 +85,8 @@ fn create_one(
         ),
     };
     let of_host = (!block.kind.is_on_gpu()).then_some("only a GPU's memory can have an IPC handle");
-    if of_host.is_some() && run.omits(Circumstance::WrongObject) {
+    if of_host.is_some() && !run.admits(Circumstance::WrongObject) {
         return None;
-    } else if of_host.is_some() {
-        run.note(Circumstance::WrongObject);
     }
     let cost = Cost::buffer(run.world.machine.gpu_of(block.memory()), block.extent.bytes);
     let words = request(run, &context.breaking(of_host), site, cost).filter(|_| !is_part)?;
@@ -159,12 +157,10 @@ fn attach_one(
         _ => (bytes != physical.bytes).then_some("`size` must be the whole block's"),
     };
     if broken_rule
-        .is_some_and(|rule| run.is_mistake(context, rule) || run.omits(Circumstance::WrongObject))
+        .is_some_and(|rule| run.is_mistake(context, rule) || !run.admits(Circumstance::WrongObject))
     {
         buffer.into_iter().for_each(|it| run.drop_backing(it));
         return None;
-    } else if broken_rule.is_some() {
-        run.note(Circumstance::WrongObject);
     }
     let [listed, gpus] = agents(run, step, keys, handle);
     let (call, values) = calls::ipc_attach(&handle.words, bytes, &listed);

@@ -46,13 +46,7 @@ pub fn lock_all(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planne
 /// Notes a coming lock whose address is locked with another size. A control may leave that one out.
 pub(super) fn admits(run: &mut Run<impl Executor>, block: &Block, part: &Range<u64>) -> bool {
     let is_other_size = |it: &Lock| it.part.start == part.start && it.part != *part;
-    if block.extras().locks.iter().any(is_other_size) {
-        if run.omits(Circumstance::TwoLockSizes) {
-            return false;
-        }
-        run.note(Circumstance::TwoLockSizes);
-    }
-    true
+    !block.extras().locks.iter().any(is_other_size) || run.admits(Circumstance::TwoLockSizes)
 }
 
 fn lock(run: &mut Run<impl Executor>, step: &Planned, block: &mut Block) {

@@ -13,7 +13,7 @@ use super::sizes::{bytes_of, part_of};
 use super::{grants, ipc, sharing, svm};
 use crate::action::Value::{Address, Descriptor, Handle, Signal};
 use crate::action::{Action, Executor, Probe, Site};
-use crate::allowance::Cost;
+use crate::allowance::{Cost, VRAM_BLOCK_BYTES};
 use crate::checks::content::{self, Purpose};
 use crate::checks::harm;
 use crate::circumstance::Circumstance;
@@ -82,11 +82,10 @@ pub fn call(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned) {
     let is_double_free =
         matches!(step.step.op, Op::Free(_)) && run.world.scenario.allows_undefined();
     if (!is_double_free && run.is_mistake(&step.context, rule))
-        || run.omits(Circumstance::WrongObject)
+        || !run.admits(Circumstance::WrongObject)
     {
         return;
     }
-    run.note(Circumstance::WrongObject);
     let [used, second] = step.operands;
     let has_second = step.step.op.row().operands[1].is_some();
     let other = groups
@@ -280,6 +279,12 @@ fn call_one(
             }
         }
         Op::IpcCreate(_) | Op::IpcAttach(_) => {
+            let is_cached_buffer = !object.is_live()
+                && kind == MemoryKind::VramFragment
+                && range.bytes == VRAM_BLOCK_BYTES;
+            if is_cached_buffer && !run.admits(Circumstance::ExportAfterFree) {
+                return None;
+            }
             let site =
                 Site::on(Call::IpcCreate, kind, range).under(Circumstance::WrongObject, true);
             let cost = Cost::buffer(gpus.first().copied(), whole.bytes);
@@ -293,10 +298,9 @@ fn call_one(
         _ => return None,
     };
     if matches!(call, Call::InteropUnmap | Call::IpcDetach) && object.kind() != Kind::View {
-        if run.omits(Circumstance::WrongUnmap) {
+        if !run.admits(Circumstance::WrongUnmap) {
             return None;
         }
-        run.note(Circumstance::WrongUnmap);
         if matches!(object, Object::Handle(it) if it.backing.exporter.is_some()) {
             run.note(Circumstance::DetachedHandle);
         }
