@@ -89,6 +89,12 @@ pub const PAST_EMPTY_ENTRY: &str = "{ op = 'alloc', name = 'other', size = '2 Mi
     { op = 'alloc', name = 'later', size = '12 MiB', count = 8 },
     { op = 'export', name = 'part', from = 'later', offset = '11 MiB', size = 4096 }";
 
+/// ROCr 7.2 allows the access, for the empty entry.
+pub const GRANT_ON_EMPTY_ENTRY: &str =
+    "{ op = 'alloc', name = 'a', size = '2 MiB' }, { op = 'free', name = 'a' },
+    { op = 'ipc-create', name = 'h', from = 'a', expect = 'any' },
+    { op = 'allow-access', name = 'a', agents = 'gpu', expect = 'INVALID_ALLOCATION' }";
+
 /// Threads search the table of handles while others add to it and take from it.
 pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 300, steps = [
     { op = 'create', name = 'h', size = '4 KiB', count = 4 },
@@ -127,6 +133,20 @@ fn assert_caught(
         (outcome.new_findings()).any(|it| it.signature.to_string().starts_with(signature));
     assert!(is_caught, "{steps}\n{outcome:?}");
     outcome
+}
+
+/// The handle of a live block stands in for one that another bug has granted.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_freed_blocks_ipc_handle_excuses_no_other() {
+    let steps = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
+        steps = [{ op = 'alloc', name = 'live', size = '4 KiB' },
+        { op = 'alloc', name = 'a', size = '2 MiB' }, { op = 'free', name = 'a' },
+        { op = 'ipc-attach', name = 'v', from = 'a', expect = 'INVALID_ARGUMENT' },
+        { op = 'ipc-create', name = 'h', from = 'live', expect = 'INVALID_ARGUMENT' }]";
+    let outcome = outcome(steps, &["--runtime=6.3.3"]);
+    let lines = Vec::from_iter(outcome.new_findings().map(|it| it.line));
+    assert_eq!((lines, outcome.findings.len()), (vec![5], 2), "{outcome:?}");
 }
 
 #[test]

@@ -10,9 +10,9 @@ use rand::seq::IndexedRandom;
 
 use crate::excuses::{
     DETACH_AT_STALE_IMPORT, FAILED_GRANT, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
-    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
-    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY, SEARCH_BESIDE_CHANGES,
-    SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE, built_in,
+    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
+    GRANT_ON_EMPTY_ENTRY, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY,
+    SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE, built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -116,6 +116,7 @@ const DEFECTS: &[Defect] = &[
     ("ipc-create-takes-freed-block", "6.3.3", "radeon", "errors/ipc-freed-block[legacy=0]"),
     ("ipc-create-leaves-empty-entry", "7.2.4", "radeon", "errors/ipc-freed-block[legacy=0]"),
     ("ipc-create-leaves-empty-entry", "7.2.4", "radeon", PAST_EMPTY_ENTRY),
+    ("ipc-create-leaves-empty-entry", "7.2.4", "radeon", GRANT_ON_EMPTY_ENTRY),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

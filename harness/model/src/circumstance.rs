@@ -119,7 +119,9 @@ keywords! {
         ExportedNeighbour = "exported-neighbour",
         /// A fill was given a mapping that the CPU may not write.
         CpuCannotWrite = "cpu-cannot-write",
-        /// An IPC handle had been asked for a freed fragment, with the length of a whole buffer.
+        /// The call was given a freed fragment, with the length of the buffer that ROCr may have cached.
+        CachedBuffer = "cached-buffer",
+        /// `hsa_amd_ipc_memory_create` had been such a call.
         ExportAfterFree = "export-after-free",
     }
 }
@@ -144,7 +146,7 @@ impl Circumstance {
             Self::WrongObject => "with no call on a wrong object",
             Self::IpcExport | Self::DmabufIpc => "with no IPC handle",
             Self::IpcFragment => "with no IPC handle of a fragment",
-            Self::ExportAfterFree => "with no IPC handle of a freed block of 2 MiB",
+            Self::ExportAfterFree => "with no IPC handle of a freed fragment's buffer",
             Self::WrongUnmap => "with no detach or unmap of what was never imported",
             Self::TwoLockSizes => "with no second lock of another size",
             Self::KeptObjects => "with nothing alive at a restart",
@@ -169,6 +171,7 @@ impl Circumstance {
             | Self::LockedFragment
             | Self::ExportedNeighbour
             | Self::CpuCannotWrite
+            | Self::CachedBuffer
             | Self::Forked
             | Self::AfterSharedFragment
             | Self::RefusedAttach

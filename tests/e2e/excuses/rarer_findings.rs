@@ -4,9 +4,9 @@ use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
     DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
-    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH, KEPT_CPU_GRANT,
-    LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY, RACE, SEARCH_BESIDE_CHANGES,
-    SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE,
+    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
+    GRANT_ON_EMPTY_ENTRY, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY,
+    RACE, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -296,18 +296,17 @@ fn each_harm_of_a_freed_blocks_ipc_handle_is_known() {
     let (blocks, _) = PAST_EMPTY_ENTRY.split_once("{ op = 'export'").unwrap();
     let on_host = blocks.replace("'12 MiB'", "'12 MiB', agent = 'cpu'");
     let with_flags = PAST_EMPTY_ENTRY.replace("4096", "4096, flags = 'pcie'");
-    let free_again = |via| {
-        format!(
-            "{{ op = 'alloc', name = 'a', size = '2 MiB' }}, {{ op = 'free', name = 'a' }},
-            {{ op = 'ipc-create', name = 'h', from = 'a', expect = 'any' }},
-            {{ op = 'free', name = 'a', via = '{via}', expect = 'any' }}"
-        )
-    };
+    let (handle, _) = GRANT_ON_EMPTY_ENTRY
+        .split_once("{ op = 'allow-access'")
+        .unwrap();
+    let free_again =
+        |via| format!("{handle} {{ op = 'free', name = 'a', via = '{via}', expect = 'any' }}");
     #[rustfmt::skip]
     let cases = [
         (&*on_host, "query/hsa_amd_pointer_info/host/wrong-type"),
         (PAST_EMPTY_ENTRY, "status/hsa_amd_portable_export_dmabuf/vram/returned-INVALID_ALLOCATION"),
         (&with_flags, "status/hsa_amd_portable_export_dmabuf_v2/vram/returned-INVALID_ALLOCATION"),
+        (GRANT_ON_EMPTY_ENTRY, "status/hsa_amd_agents_allow_access/vram-fragment/returned-SUCCESS"),
         (&free_again("pool"), "crash/hsa_amd_memory_pool_free/vram-fragment/signal-6"),
         (&free_again("region"), "crash/hsa_memory_free/vram-fragment/signal-6"),
     ];
@@ -326,6 +325,17 @@ fn each_harm_of_a_freed_blocks_ipc_handle_is_known() {
             "{outcome:?}"
         );
     }
+}
+
+/// The step first makes a handle, which is right to succeed.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_wrong_length_is_known_in_the_attach_of_a_block_too() {
+    let steps = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
+        steps = [{ op = 'alloc', name = 'a', size = '4 MiB' },
+        { op = 'ipc-attach', name = 'v', from = 'a', size = '8 MiB', expect = 'INVALID_ARGUMENT' }]";
+    let outcome = outcome(steps, &["--runtime=6.3.3"]);
+    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
 }
 
 /// Only a second start aborts for want of debug firmware.

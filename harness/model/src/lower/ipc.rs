@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hsa_stress_scenario::op::IpcAttach;
-use hsa_stress_scenario::{AgentKind, Call, Check, Kind, Via, Window};
+use hsa_stress_scenario::{AgentKind, Call, Check, Kind, Status, Via, Window};
 
 use super::calls;
 use super::sharing::{self, derive, derive_from_blocks};
@@ -104,9 +104,15 @@ pub fn attach(run: &mut Run<impl Executor>, groups: &mut Groups, step: &Planned,
     let used = step.operands[0];
     if run.omits(Circumstance::AfterImport) {
     } else if groups.0[used.group].kind() != Some(Kind::IpcHandle) {
+        // A GPU's block is due a handle, so the error that its step expects may be the attach's.
+        let or_success = [step.context.expect.unwrap_or_default(), &[Status::SUCCESS]].concat();
         derive_from_blocks(groups, step, |block| {
-            let handle = create_one(run, &step.context, Window::default(), block)?;
-            attach_one(run, step, keys, &handle)
+            let context = match block.kind.is_on_gpu() && !step.context.may_succeed() {
+                true => step.context.expecting(&or_success),
+                false => step.context,
+            };
+            let handle = create_one(run, &context, Window::default(), block);
+            attach_one(run, step, keys, &handle.filter(|_| context.may_succeed())?)
         });
     } else {
         // As with any object, one that is gone is passed only if no other is picked.

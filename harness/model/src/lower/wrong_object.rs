@@ -207,7 +207,7 @@ fn call_one(
     object: &Object,
     other: Option<&Object>,
 ) -> Option<(Site, bool)> {
-    let (whole, kind, context) = (object.extent(), object.memory_kind(), &step.context);
+    let (whole, context) = (object.extent(), &step.context);
     let part = part_of(run, step.window, whole.bytes, object.memory());
     let (mut range, at) = (whole.part(&part), whole.part(&part).address);
     let gpus = Vec::from_iter(run.world.demand.gpus.first().copied());
@@ -279,17 +279,17 @@ fn call_one(
             }
         }
         Op::IpcCreate(_) | Op::IpcAttach(_) => {
-            let is_cached_buffer = !object.is_live()
-                && kind == MemoryKind::VramFragment
-                && range.bytes == VRAM_BLOCK_BYTES;
-            if is_cached_buffer && !run.admits(Circumstance::ExportAfterFree) {
+            let site = site_of(Call::IpcCreate, object, range);
+            if site.under == Some(Circumstance::CachedBuffer)
+                && !run.admits(Circumstance::ExportAfterFree)
+            {
                 return None;
             }
-            let site =
-                Site::on(Call::IpcCreate, kind, range).under(Circumstance::WrongObject, true);
             let cost = Cost::buffer(gpus.first().copied(), whole.bytes);
             let made = ipc::request(run, context, site, cost);
-            handle = match made.filter(|_| matches!(step.step.op, Op::IpcAttach(_))) {
+            // A handle that was to be refused is already a finding.
+            let attaches = matches!(step.step.op, Op::IpcAttach(_)) && context.may_succeed();
+            handle = match made.filter(|_| attaches) {
                 Some(handle) if !run.omits(Circumstance::AfterImport) => handle,
                 _ => return Some((site, false)),
             };
@@ -305,7 +305,7 @@ fn call_one(
             run.note(Circumstance::DetachedHandle);
         }
     }
-    let site = Site::on(call, kind, range).under(Circumstance::WrongObject, true);
+    let site = site_of(call, object, range);
     let waits = values.contains(&Signal);
     if waits && !run.perform(Action::ResetSignal) {
         return None;
@@ -319,6 +319,15 @@ fn call_one(
         run.site = Some(site);
     }
     Some((site, reply.is_ok()))
+}
+
+fn site_of(call: Call, object: &Object, range: Extent) -> Site {
+    let kind = object.memory_kind();
+    let is_cached_buffer =
+        !object.is_live() && kind == MemoryKind::VramFragment && range.bytes == VRAM_BLOCK_BYTES;
+    Site::on(call, kind, range)
+        .under(Circumstance::WrongObject, true)
+        .under(Circumstance::CachedBuffer, is_cached_buffer)
 }
 
 /// Gives back the `result` of the call at `site`, which has worked on `range`.

@@ -50,6 +50,10 @@ impl Printer<'_> {
         let is_full = |it: &Ceiling| {
             (it.line, it.objects, it.refused_by) == (context.line, self.granted, Refuser::Runtime)
         };
+        let is_on_wrong_object = matches!(
+            site.under,
+            Some(Circumstance::WrongObject | Circumstance::CachedBuffer)
+        );
         match (by_other_defect, seen) {
             (Some(status), _) => status,
             _ if has_result && !goes_on && outcome.ceilings.iter().any(is_full) => {
@@ -58,7 +62,7 @@ impl Printer<'_> {
             _ if !context.may_succeed() => allowed[0],
             (_, Some(&status)) if !has_result => status,
             // A run that crashed has left no statuses. A call on a wrong object is mostly refused.
-            (_, None) if !has_result && site.under == Some(Circumstance::WrongObject) => {
+            (_, None) if !has_result && is_on_wrong_object => {
                 let mut errors = allowed.iter().copied().filter(|&it| it != Status::SUCCESS);
                 errors.next().unwrap_or(Status::SUCCESS)
             }
