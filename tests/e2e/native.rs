@@ -89,6 +89,29 @@ fn a_crash_keeps_its_signal_and_its_stack_whatever_it_has_broken() {
     each_crash_has_its_stack(&Planted::around(None));
 }
 
+/// The checks' copy to the first block is still in flight when the second is allocated.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn only_a_gpu_fault_is_laid_at_a_copy_that_the_thread_has_gone_past() {
+    let planted = Planted::around(Some("6.3.3"));
+    let unmap_buffer = "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' },
+        { op = 'free', name = 'a', via = 'interop', expect = 'any' },";
+    #[rustfmt::skip]
+    let cases = [
+        ("deaf-hang", unmap_buffer, "crash/hsa_amd_memory_async_copy/vram-fragment/signal-6"),
+        ("thread-aborts", "", "crash/hsa_amd_memory_pool_allocate/vram/signal-6"),
+    ];
+    for (fault, before, signature) in cases {
+        let text = format!(
+            "checks = ['content']
+            steps = [{before} {{ op = 'alloc', name = 'b', size = ['4 KiB', '2 MiB + 1'], count = 2 }}]"
+        );
+        let mut run = planted.hsa_stress("run", fault);
+        let found = finding(&planted, run.arg("--known-failures=none"), &text);
+        assert_eq!(found.signature.to_string(), signature);
+    }
+}
+
 #[test]
 #[ignore = "needs every release"]
 fn a_crash_has_its_stack_on_every_release() {

@@ -34,8 +34,8 @@ use crate::sanitizer::Sanitizer;
 /// The first argument of a worker process.
 pub const WORKER_ARGUMENT: &str = "--hsa-stress-worker";
 
-/// The 64-bit words of a slot. A slot fills a cache line, so that threads do not share one.
-pub const SLOT_WORDS: usize = 8;
+/// The 64-bit words of a slot. A slot fills whole cache lines, so that threads do not share one.
+pub const SLOT_WORDS: usize = 16;
 /// Where the crash record starts: after a slot for the main thread and for each other.
 pub const CRASH_RECORD_OFFSET: usize = (limits::THREADS as usize + 1) * SLOT_WORDS * 8;
 /// Where the job starts.
@@ -176,6 +176,8 @@ pub struct Slot {
     /// Its number in a `parallel`, and its process unless that is the worker.
     pub thread: Option<u32>,
     pub process: Option<ProcessId>,
+    /// The memory and the arguments of the last copy that its checks have started and not waited for.
+    unawaited: Option<(Option<MemoryKind>, [u64; 2])>,
 }
 
 /// Which word of a slot holds what.
@@ -191,6 +193,8 @@ pub mod word {
     pub const CIRCUMSTANCES: usize = 6;
     /// The kernel's id of the thread, and above it that of its process.
     pub const IDS: usize = 7;
+    /// The head of a copy that has not been waited for, or 0. Its two arguments follow.
+    pub const UNAWAITED: usize = 8;
 }
 
 /// The bits of [`word::OWNER`] that a thread sets when it crashes.
@@ -217,15 +221,18 @@ impl Slot {
 
     /// Reads a slot; none if its thread has made no call.
     pub fn decode(words: &[u64; SLOT_WORDS]) -> Option<Self> {
-        let field = |shift: u32| usize::from((words[word::HEAD] >> shift) as u8).checked_sub(1);
-        let owner = words[word::OWNER];
+        let field = |head: u64, shift: u32| usize::from((head >> shift) as u8).checked_sub(1);
+        let memory = |head| MemoryKind::ALL.get(field(head, 16)?).copied();
+        let (head, owner) = (words[word::HEAD], words[word::OWNER]);
+        let [copy, first, second] = std::array::from_fn(|index| words[word::UNAWAITED + index]);
         Some(Self {
-            call: *Call::ALL.get(field(0)?)?,
-            memory: field(16)
-                .and_then(|kind| MemoryKind::ALL.get(kind))
+            call: *Call::ALL.get(field(head, 0)?)?,
+            memory: memory(head),
+            under: field(head, 24)
+                .and_then(|it| Circumstance::ALL.get(it))
                 .copied(),
-            under: field(24).and_then(|it| Circumstance::ALL.get(it)).copied(),
-            line: (words[word::HEAD] >> 32) as u32,
+            line: (head >> 32) as u32,
+            unawaited: (copy != 0).then(|| (memory(copy), [first, second])),
             arguments: [words[word::FIRST_ARGUMENT], words[word::SECOND_ARGUMENT]],
             iteration: words[word::ITERATION],
             sequence: words[word::SEQUENCE],
@@ -243,6 +250,21 @@ impl Slot {
 
     pub fn in_flight(&self) -> bool {
         self.sequence % 2 == 1
+    }
+
+    /// The slot as if the thread were waiting for its checks' copy, where it has gone on past one.
+    pub fn at_transfer(self) -> Self {
+        match self.unawaited {
+            Some((memory, arguments)) if !(self.in_flight() && self.call.transfers()) => Self {
+                call: Call::AsyncCopy,
+                memory,
+                under: None,
+                arguments,
+                sequence: self.sequence | 1,
+                ..self
+            },
+            _ => self,
+        }
     }
 }
 

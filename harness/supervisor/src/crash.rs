@@ -13,6 +13,9 @@ use hsa_stress_scenario::{Call, Check};
 use super::process::{Termination, WorkerExit};
 use super::sanitizer;
 
+/// What ROCr prints before it aborts for a GPU's page fault.
+const GPU_FAULT: &str = "Memory access fault by GPU";
+
 /// The finding for a worker that did not finish.
 pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
     let (termination, snapshot) = (&exit.termination, &exit.snapshot);
@@ -39,11 +42,19 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
             (Check::Timeout, Flaw::OutOfTime.into(), actual)
         }
     };
-    let culprit = snapshot.threads.iter().min_by_key(|&&(thread, slot)| {
+    // A GPU fault ends the process on the runtime's thread, before the transfer has ended.
+    let is_gpu_fault = is_runtimes_thread && exit.output.contains(GPU_FAULT);
+    let threads = snapshot
+        .threads
+        .iter()
+        .map(|&(thread, slot)| match is_gpu_fault {
+            true => (thread, slot.at_transfer()),
+            false => (thread, slot),
+        });
+    let culprit = threads.min_by_key(|&(thread, slot)| {
         let hung = matches!(*termination, Termination::Hung(hung, _) if hung == thread);
         // A child that dies is marked by its parent. With no mark, the worker itself has died.
         let is_bystander = matches!(termination, Termination::Exited(_)) && slot.process.is_some();
-        // A GPU fault ends the process on the runtime's thread, while the transfer still waits.
         let may_have_faulted = is_runtimes_thread && slot.call.transfers();
         // The checks make such copies all the time, and only where the GPU has access.
         let may_be_a_checks = may_have_faulted && slot.call == Call::AsyncCopy;
@@ -76,7 +87,7 @@ pub fn finding(exit: &WorkerExit, limit: Duration) -> Finding {
     }
     finding.cause = Some(cause(exit));
     if let Some((_, slot)) = culprit {
-        place(&mut finding, slot);
+        place(&mut finding, &slot);
     }
     finding
 }

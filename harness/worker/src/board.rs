@@ -98,6 +98,7 @@ impl Board {
         let slot = OwnSlot(&self.all[self.own.start + thread.map_or(0, |it| it as usize + 1)]);
         slot.0[word::OWNER].store(Slot::owner(self.process, thread), Relaxed);
         slot.0[word::IDS].store(u64::from(std::process::id()) << 32 | thread_id(), Relaxed);
+        slot.forget_unawaited();
         OWN.set(Some(slot));
         slot
     }
@@ -183,6 +184,19 @@ impl OwnSlot {
         compiler_fence(SeqCst);
         words[word::SEQUENCE].store(sequence + 2, Relaxed);
         result
+    }
+
+    /// Shows a copy that runs on while the thread makes other calls.
+    pub fn show_unawaited(self, site: &Site, at: Position) {
+        let [first, second] = site.arguments;
+        let values = [Slot::head(site, at.line), first, second];
+        for (word, value) in self.0[word::UNAWAITED..].iter().zip(values) {
+            word.store(value, Relaxed);
+        }
+    }
+
+    pub fn forget_unawaited(self) {
+        self.0[word::UNAWAITED].store(0, Relaxed);
     }
 }
 

@@ -239,6 +239,7 @@ impl Thread<'_> {
                 return false;
             }
             let read = read.map(|read| Read { offset, ..read });
+            self.slot.show_unawaited(&site, self.position);
             self.channel.in_flight.push((site, staged, read));
             self.channel.used_bytes += bytes.next_multiple_of(64);
         }
@@ -261,6 +262,7 @@ impl Thread<'_> {
                 agrees &= self.compare(staged, read);
             }
         }
+        self.slot.forget_unawaited();
         self.channel.in_flight.clear();
         self.channel.used_bytes = 0;
         agrees
