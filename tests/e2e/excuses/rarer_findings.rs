@@ -327,6 +327,53 @@ fn each_harm_of_a_freed_blocks_ipc_handle_is_known() {
     }
 }
 
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_lock_that_never_ended_is_known_in_each_kind_of_later_block() {
+    let (fragment, vram, shared) = (
+        "{ op = 'alloc', name = 'b', size = '2 MiB', count = 16 }",
+        "{ op = 'alloc', name = 'b', size = '4 MiB', count = 16 }",
+        "{ op = 'ipc-attach', name = 'b', from = 'h' }",
+    );
+    let (write, fill, share, detach) = (
+        "{ op = 'write', name = 'b', by = 'gpu' }",
+        "{ op = 'fill', name = 'b', value = 0, expect = 'any' }",
+        "{ op = 'ipc-create', name = 'i', from = 'b' }",
+        "{ op = 'free', name = 'b' }",
+    );
+    #[rustfmt::skip]
+    let cases = [
+        (fragment, write, "crash/hsa_amd_memory_async_copy/vram-fragment/signal-6"),
+        (shared, write, "crash/hsa_amd_memory_async_copy/shared/signal-6"),
+        (fragment, fill, "crash/hsa_amd_memory_fill/vram-fragment/signal-6"),
+        (vram, fill, "crash/hsa_amd_memory_fill/vram/signal-6"),
+        (shared, fill, "crash/hsa_amd_memory_fill/shared/signal-6"),
+        (fragment, share, "status/hsa_amd_ipc_memory_create/vram-fragment/returned-INVALID_ARGUMENT"),
+        (vram, share, "status/hsa_amd_ipc_memory_create/vram/returned-INVALID_ARGUMENT"),
+        (shared, detach, "status/hsa_amd_ipc_memory_detach/shared/returned-INVALID_ARGUMENT"),
+    ];
+    for (blocks, last, wrong) in cases {
+        let size = if blocks == fragment { "2 MiB" } else { "4 MiB" };
+        let text = format!(
+            "checks = ['status']\nenv = {{ HSA_USE_SVM = 0, HSA_ENABLE_IPC_MODE_LEGACY = 0 }}
+            steps = [{{ op = 'alloc', name = 'a', size = '4 MiB', count = 16 }},
+            {{ op = 'ipc-create', name = 'h', from = 'a' }}, {{ op = 'fill', name = 'a', value = 0 }},
+            {{ op = 'alloc', name = 'p', via = 'system', size = '{size}', count = 16 }},
+            {{ op = 'lock', name = 'p', size = 4096 }}, {{ op = 'lock', name = 'p' }},
+            {{ op = 'unlock', name = 'p' }}, {{ op = 'unlock', name = 'p' }}, {{ op = 'free', name = 'p' }},
+            {blocks}, {last}]"
+        );
+        // Where blocks lie differs from run to run, and Linux aligns large pages only since 6.7.
+        let mut runs = (0..10).map(|_| outcome(&text, &["--runtime=6.3.3"]));
+        match runs.find(|it| it.has(wrong.parse().unwrap())) {
+            Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),
+            None => warn(&format!(
+                "NOT CHECKED: {wrong}, since no block took a lock's address"
+            )),
+        }
+    }
+}
+
 /// The step first makes a handle, which is right to succeed.
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
