@@ -91,8 +91,8 @@ pub const PAST_EMPTY_ENTRY: &str = "{ op = 'alloc', name = 'other', size = '2 Mi
 
 /// ROCr 7.2 allows the access, for the empty entry.
 pub const GRANT_ON_EMPTY_ENTRY: &str =
-    "{ op = 'alloc', name = 'a', size = '2 MiB' }, { op = 'free', name = 'a' },
-    { op = 'ipc-create', name = 'h', from = 'a', expect = 'any' },
+    "{ op = 'alloc', name = 'a', size = '4 KiB' }, { op = 'free', name = 'a' },
+    { op = 'ipc-create', name = 'h', from = 'a', size = '2 MiB', expect = 'any' },
     { op = 'allow-access', name = 'a', agents = 'gpu', expect = 'INVALID_ALLOCATION' }";
 
 /// Threads search the table of handles while others add to it and take from it.

@@ -119,9 +119,10 @@ keywords! {
         ExportedNeighbour = "exported-neighbour",
         /// A fill was given a mapping that the CPU may not write.
         CpuCannotWrite = "cpu-cannot-write",
-        /// The call was given a freed fragment, with the length of the buffer that ROCr may have cached.
+        /// The call was given a freed fragment, whose buffer ROCr may have cached. If it asked for an IPC
+        /// handle, that was of 2 MiB.
         CachedBuffer = "cached-buffer",
-        /// `hsa_amd_ipc_memory_create` had been such a call.
+        /// `hsa_amd_ipc_memory_create` had been given a freed fragment, with a length of 2 MiB.
         ExportAfterFree = "export-after-free",
     }
 }

@@ -323,8 +323,9 @@ fn call_one(
 
 fn site_of(call: Call, object: &Object, range: Extent) -> Site {
     let kind = object.memory_kind();
-    let is_cached_buffer =
-        !object.is_live() && kind == MemoryKind::VramFragment && range.bytes == VRAM_BLOCK_BYTES;
+    // An IPC handle is refused with any other length than the buffer's.
+    let fits = call != Call::IpcCreate || range.bytes == VRAM_BLOCK_BYTES;
+    let is_cached_buffer = !object.is_live() && kind == MemoryKind::VramFragment && fits;
     Site::on(call, kind, range)
         .under(Circumstance::WrongObject, true)
         .under(Circumstance::CachedBuffer, is_cached_buffer)
