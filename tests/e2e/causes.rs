@@ -27,6 +27,7 @@ const HOLDERS: &[(&str, Reference, Call, Option<Call>)] = &[
     ("importer-leaks-descriptor", Descriptor, Call::IpcAttach, None),
     ("dead-importer-counts", KfdHandle, Call::PoolAllocate, None),
     ("free-awaits-exporter", KfdHandle, Call::PoolAllocate, None),
+    ("export-doubles", KfdHandle, Call::ExportDmabuf, Some(Call::CloseDmabuf)),
     ("refused-retain-leaks", Descriptor, Call::Retain, None),
     ("unload-leaks", SharedAnonymousMapping, Call::Load, None),
 ];

@@ -70,6 +70,7 @@ const IN_SHARING_AND_RANGES: &[Case] = &[
     ("dead-importer-counts", "processes/killed-importer[legacy=0]", "leak/hsa_amd_memory_pool_free/vram/vram"),
     ("free-awaits-exporter", IPC_AND_THREADS, "leak/"),
     ("export-offset-in-block", "sharing/dmabuf-parts[offset=100]", "content/hsa_amd_memory_async_copy/shared/corrupted"),
+    ("export-doubles", "sharing/dmabuf[size=4MiB]", "cost/hsa_amd_portable_export_dmabuf/vram/vram"),
     ("close-deferred", "sharing/dmabuf-parts[offset=100]", "query/hsa_amd_portable_close_dmabuf/shared/still-live"),
     ("release-deferred", "smoke/vmem-handle", "query/hsa_amd_vmem_handle_release/vmem/still-live"),
     ("lock-gives-page", "lock/parts[svm=1]", "content/hsa_amd_memory_lock/system/wrong-memory"),

@@ -68,6 +68,19 @@ bool take_note(uint64_t first, uint64_t count, uint64_t *value) {
     return found;
 }
 
+static hsa_status_t keep_coarse_pool(hsa_amd_memory_pool_t pool, void *found) {
+    uint32_t flags = 0;
+    REAL(hsa_amd_memory_pool_get_info)(pool, HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS, &flags);
+    *(hsa_amd_memory_pool_t *)found = pool;
+    return flags & HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
+}
+
+hsa_status_t allocate_vram(hsa_agent_t gpu, size_t size, void **block) {
+    hsa_amd_memory_pool_t pool;
+    REAL(hsa_amd_agent_iterate_memory_pools)(gpu, keep_coarse_pool, &pool);
+    return REAL(hsa_amd_memory_pool_allocate)(pool, size, 0, block);
+}
+
 hsa_amd_pointer_info_t info_of(const void *address) {
     hsa_amd_pointer_info_t info = {.size = sizeof info};
     REAL(hsa_amd_pointer_info)((void *)address, &info, NULL, NULL, NULL);

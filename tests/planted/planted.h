@@ -86,6 +86,7 @@
     X(IMPORTER_CRASHES, "importer-crashes")                 \
     X(IMPORTER_HANGS, "importer-hangs")                     \
     X(EXPORT_OFFSET_IN_BLOCK, "export-offset-in-block")     \
+    X(EXPORT_DOUBLES, "export-doubles")                     \
     X(CLOSE_DEFERRED, "close-deferred")                     \
     X(RELEASE_DEFERRED, "release-deferred")                 \
     X(LOCK_GIVES_PAGE, "lock-gives-page")                   \
@@ -148,6 +149,9 @@ bool take_note(uint64_t first, uint64_t count, uint64_t *value);
 
 /* What the real runtime knows of an address. */
 hsa_amd_pointer_info_t info_of(const void *address);
+
+/* Takes a block from the real runtime's coarse-grained pool of a GPU. */
+hsa_status_t allocate_vram(hsa_agent_t gpu, size_t size, void **block);
 
 /* The faults of ipc.c: as the runtime starts, as a block has been allocated, and as one is about
  * to be freed. The last returns whether the block's memory is to stay. */

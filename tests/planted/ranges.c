@@ -35,10 +35,17 @@ hsa_status_t hsa_amd_portable_export_dmabuf(const void *start, size_t size, int 
     /* The offset is that of the part in its block, and not in the buffer that holds the block. */
     if (planted[EXPORT_OFFSET_IN_BLOCK] && status == HSA_STATUS_SUCCESS)
         *offset = (const char *)start - (char *)info_of(start).agentBaseAddress;
+    /* A large export takes as much VRAM again, until its descriptor is closed. */
+    void *shadow;
+    if (planted[EXPORT_DOUBLES] && status == HSA_STATUS_SUCCESS && size > 2 * MIB &&
+        allocate_vram(info_of(start).agentOwner, size, &shadow) == HSA_STATUS_SUCCESS)
+        note(*descriptor, (uintptr_t)shadow);
     return status;
 }
 
 hsa_status_t hsa_amd_portable_close_dmabuf(int descriptor) {
+    uint64_t shadow;
+    if (planted[EXPORT_DOUBLES] && take_note(descriptor, 1, &shadow)) REAL(hsa_amd_memory_pool_free)((void *)shadow);
     /* A descriptor is closed only when the next one is. */
     static atomic_int pending = -1;
     if (planted[CLOSE_DEFERRED] && descriptor >= 0 && (descriptor = atomic_exchange(&pending, descriptor)) < 0)

@@ -176,7 +176,9 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         status == Status::SUCCESS
     };
     let cost = || Cost::buffer(world.machine.gpu_of(memory), extent.bytes);
-    match (freed, is_fragment) {
+    // A fragment has been refunded, and shared memory is when its last user goes.
+    let is_refunded_elsewhere = is_fragment || block.extras().backing.is_some();
+    match (freed, is_refunded_elsewhere) {
         (true, false) => run.account(|allowance| allowance.refund(cost())),
         // The runtime has said that it keeps the memory, so that is no second finding.
         (false, true) => run.charge(cost()),

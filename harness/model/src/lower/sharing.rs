@@ -19,7 +19,7 @@ use crate::object::{Block, Descriptor, Extent, Handle, Import, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
 use crate::signature::Flaw;
-use crate::signature::MemoryKind::{Shared, Vmem};
+use crate::signature::MemoryKind::{Shared, Vmem, VramFragment};
 
 /// Makes an object from each of a step's, which it leaves as they are.
 pub fn derive<'r, E: Executor>(
@@ -168,12 +168,16 @@ fn descriptor(
     }))
 }
 
-/// A block's memory, which from now on may outlive the block.
+/// A block's memory, which from now on may outlive the block, and so takes over its cost.
 pub fn share(run: &mut Run<impl Executor>, block: &mut Block) -> Arc<Backing> {
     let (memory, bytes, stamp) = (block.memory(), block.extent.bytes, block.stamp());
+    let is_fragment = block.kind == VramFragment;
     let backing = block.extras_mut().backing.get_or_insert_with(|| {
         let cost = Cost::buffer(run.world.machine.gpu_of(memory), bytes);
-        run.charge(cost);
+        // A fragment is charged to its pool, which may put no more into a buffer that is shared.
+        if is_fragment {
+            run.charge(cost);
+        }
         let state = MemoryState {
             stamp,
             aliases: 1,

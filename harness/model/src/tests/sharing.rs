@@ -14,9 +14,19 @@ fn shared_memory_is_allowed_until_its_last_user_goes() {
         {{ op = 'ipc-attach', name = 'v', from = 'h' }},
         {{ op = 'free', name = 'a' }}, {{ op = 'free', name = 'v' }}"
     );
-    let allowed = Notes::of(&steps, &[]).allowed_mib;
-    assert!(allowed[3] >= 4);
-    assert_eq!(allowed[4], 0);
+    assert_eq!(Notes::of(&steps, &[]).allowed_mib, [4, 4, 8, 8, 0, 0]);
+}
+
+#[test]
+fn an_exported_block_is_allowed_once_and_stays_allowed_if_its_free_fails() {
+    let steps = format!(
+        "{BLOCK} {{ op = 'export', name = 'fd', from = 'a' }}, {{ op = 'close', name = 'fd' }},
+        {{ op = 'free', name = 'a' }}"
+    );
+    let exported = (1, Ok([7, 0]));
+    assert_eq!(Notes::of(&steps, &[exported]).allowed_mib, [4, 4, 4, 0]);
+    let refused = Notes::of(&steps, &[exported, (3, Err(Status::ERROR))]);
+    assert_eq!(refused.allowed_mib, [4, 4, 4, 4]);
 }
 
 #[test]
