@@ -211,6 +211,8 @@ const DEFECTS: &[Defect] = &[
         &["{ op = 'alloc', name = 'a', size = '2 MiB' }", FREE, "{ op = 'ipc-create', name = 'handle', from = 'a', expect = 'INVALID_ARGUMENT' }"]).with(IPC),
     defect("ipc-create-leaves-empty-entry", ("7.2.4", Some("6.4.3")), "query/hsa_amd_pointer_info/vram/wrong-type",
         &[PAST_EMPTY_ENTRY]).with(IPC),
+    defect("ipc-create-of-attached-crashes", ("6.4.3", None), "crash/hsa_amd_ipc_memory_create/shared/*",
+        &["{ op = 'alloc', name = 'a', size = '8 KiB' }", ATTACH, "{ op = 'ipc-create', name = 'again', from = 'view', expect = 'any' }"]).on("mi300x-8").with(LEGACY_IPC),
 ];
 
 /// The one defect that is a race. Every release with these calls has it.
