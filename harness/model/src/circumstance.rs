@@ -107,7 +107,7 @@ keywords! {
         KeptLocks = "kept-locks",
         /// A mapping on which a `set-access` had named the CPU was alive when the runtime was stopped.
         KeptCpuGrant = "kept-cpu-grant",
-        /// The GPU that owns the memory of the mapping has no access to it.
+        /// The GPU that owns the memory of the mapping or attached block has no access to it.
         OwnerWithoutAccess = "owner-without-access",
         /// A call that ends an import had been given an imported vmem handle.
         DetachedHandle = "detached-handle",

@@ -114,8 +114,13 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
         }
         let (call, values) = calls::fill(extent.part(&part), keys.value);
         let owner = object.memory().and_then(|it| run.world.machine.gpu_of(it));
-        let bars_owner = matches!((object, owner), (Object::Mapping(mapping), Some(owner))
-            if mapping.access[owner] == Some(Permission::None));
+        let bars_owner = owner.is_some_and(|owner| match object {
+            Object::Mapping(mapping) => mapping.access[owner] == Some(Permission::None),
+            Object::Block(view) if object.is_attached() => {
+                (view.extras().gpus.as_ref()).is_some_and(|gpus| !gpus.contains(&owner))
+            }
+            _ => false,
+        });
         let bars_cpu = matches!(object, Object::Mapping(_))
             && surface(run, object, Some(run.world.host.agent), Purpose::Write).is_none();
         let site = Site::on(call, object.memory_kind(), extent.part(&part))
