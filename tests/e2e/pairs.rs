@@ -119,7 +119,7 @@ const DEFECTS: &[Defect] = &[
     ("ipc-create-leaves-empty-entry", "7.2.4", "radeon", GRANT_ON_EMPTY_ENTRY),
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
     ("ipc-create-of-attached-crashes", "6.3.3", "mi300x-8", "errors/ipc-of-attached[legacy=1,size=8KiB]"),
-    ("fill-for-peer-faults", "6.3.3", "mi300x-8", "multi-gpu/fill-attached[legacy=0]"),
+    ("attach-for-peer-faults-owner", "6.3.3", "mi300x-8", "multi-gpu/attached-for-peer[legacy=0,call=fill]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

@@ -206,6 +206,32 @@ fn each_fault_is_caught_by_the_right_check() {
     Planted::around(None).is_caught_in(IN_ANY_RELEASE);
 }
 
+/// The queue for such a copy looks like a leak that happens once, and like no other.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_copy_of_a_peers_attached_block_waives_only_what_stays_once() {
+    let planted = Planted::around(Some("6.3.3"));
+    let run = |fault, copier| {
+        let steps = format!(
+            "env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}
+            steps = [{{ op = 'alloc', name = 'host', agent = 'cpu', size = '4 MiB' }},
+            {{ op = 'alloc', name = 'a', agent = 'gpu:2', size = '4 MiB', count = 2 }},
+            {{ op = 'ipc-attach', name = 'v', from = 'a', agents = '{copier}' }},
+            {{ op = 'copy', from = 'v[0]', to = 'v[1]', size = 1 }}]"
+        );
+        planted.sandbox.write("case.toml", steps);
+        let mut run = planted.hsa_stress("run", fault);
+        run.args(["case.toml", "--device=emulated:mi300x-8"]);
+        planted.sandbox.outcomes(&mut run).remove(0)
+    };
+    let sound = run("", "gpu:0");
+    assert_eq!(sound.new_findings().count(), 0, "{sound:?}");
+    assert!(sound.not_checked[&Check::Leak].contains("may be the queue"));
+    for (fault, copier) in [("guard-page-leak", "gpu:0"), ("leaks-once", "gpu:2")] {
+        assert_finds(&run(fault, copier), fault, "leak/");
+    }
+}
+
 /// Threads that wait only for one another are no excuse.
 #[test]
 fn a_stall_among_busy_threads_is_caught() {

@@ -361,6 +361,12 @@ impl Object {
         }
     }
 
+    /// Whether it is attached for some GPUs, and not for the one that owns it.
+    pub fn is_attached_without(&self, owner: AgentId) -> bool {
+        matches!(self, Self::Block(view) if self.is_attached()
+            && view.extras().gpus.as_ref().is_some_and(|gpus| !gpus.contains(&owner)))
+    }
+
     /// Whether it shows a fragment whose exporter has freed it.
     pub fn is_freed_fragment(&self) -> bool {
         self.backing().is_some_and(|it| it.state().freed_fragment)

@@ -53,6 +53,9 @@ pub struct State {
     pub(crate) backed_reservations: bool,
     /// A mapping has ended, or mapped memory has lost its last user. The executor clears this.
     pub vmem_returned: bool,
+    /// A GPU has copied an attached block that another GPU owns. ROCr may have made a queue for that
+    /// which no warm-up copy needs.
+    pub has_copied_for_peer: bool,
     /// A call that was allowed to fail did, so later steps may lack their objects or their access.
     pub(crate) refused: bool,
     /// A call that was to succeed did not, so later steps may not meet the errors that they expect.

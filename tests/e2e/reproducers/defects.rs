@@ -213,7 +213,7 @@ const DEFECTS: &[Defect] = &[
         &[PAST_EMPTY_ENTRY]).with(IPC),
     defect("ipc-create-of-attached-crashes", ("6.4.3", None), "crash/hsa_amd_ipc_memory_create/shared/*",
         &["{ op = 'alloc', name = 'a', size = '8 KiB' }", ATTACH, "{ op = 'ipc-create', name = 'again', from = 'view', expect = 'any' }"]).on("mi300x-8").with(LEGACY_IPC),
-    defect("fill-for-peer-faults", ("6.4.3", None), "crash/hsa_amd_memory_fill/shared/*",
+    defect("attach-for-peer-faults-owner", ("6.4.3", None), "crash/hsa_amd_memory_fill/shared/*",
         &[BLOCK, "{ op = 'ipc-attach', name = 'view', from = 'a', agents = 'gpu:1' }",
             "{ op = 'fill', name = 'view', value = 0, expect = 'any' }"]).on("mi300x-8").with(IPC),
 ];

@@ -107,15 +107,26 @@ fn prepare<'o>(
         let Some(ends) = ends(run, [to, from], sync)? else {
             return Ok(Vec::new());
         };
-        routes.push((ends, to.clone()));
+        let owned = [to.0, from.0].map(|it| Some((it, run.world.machine.gpu_of(it.memory()?)?)));
+        let owned = || owned.into_iter().flatten();
+        let bars_owner = sync && owned().any(|(it, owner)| it.is_attached_without(owner));
+        // Given one agent for both ends, ROCr looks up who owns an attached one.
+        let [(_, copier), (_, other)] = ends;
+        let is_for_peer = owned().any(|(it, owner)| it.is_attached() && owner != copier);
+        if !sync && copier == other && is_for_peer {
+            run.state().has_copied_for_peer = true;
+        }
+        routes.push((ends, to.clone(), bars_owner));
     }
     let samples = content::covered_parts(run, first, &sides[0].1);
     let call = if sync { Call::Copy } else { Call::AsyncCopy };
     let is_freed = first.is_freed_fragment();
-    let transfer = |(ends, (object, part)): (Ends, Side<'o>)| {
+    let transfer = |(ends, (object, part), bars_owner): (Ends, Side<'o>, bool)| {
         let site = Site::new(call, object.memory_kind(), [ends[0].0, len], len);
         let overwrite = Overwrite {
-            site: site.under(Circumstance::FreedFragment, is_freed),
+            site: site
+                .under(Circumstance::FreedFragment, is_freed)
+                .under(Circumstance::OwnerWithoutAccess, bars_owner),
             object,
             part,
             source_start,

@@ -116,10 +116,7 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
         let owner = object.memory().and_then(|it| run.world.machine.gpu_of(it));
         let bars_owner = owner.is_some_and(|owner| match object {
             Object::Mapping(mapping) => mapping.access[owner] == Some(Permission::None),
-            Object::Block(view) if object.is_attached() => {
-                (view.extras().gpus.as_ref()).is_some_and(|gpus| !gpus.contains(&owner))
-            }
-            _ => false,
+            _ => object.is_attached_without(owner),
         });
         let bars_cpu = matches!(object, Object::Mapping(_))
             && surface(run, object, Some(run.world.host.agent), Purpose::Write).is_none();

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use hsa_stress_leak::{Clock, Conclusion, Counters, Detector, Metric, Occasion, Stale};
+use hsa_stress_leak::{
+    Clock, Conclusion, Counters, Detector, Excess, Metric, Occasion, Stale, Symptom,
+};
 use hsa_stress_model::action::Executor;
 use hsa_stress_model::allowance::Cost;
 use hsa_stress_model::machine::AgentId;
@@ -115,6 +117,16 @@ impl<'a, 'w> Process<'a, 'w> {
         0
     }
 
+    /// Whether an excess may be a queue that the runtime made at its first use, and rightly keeps.
+    fn may_be_new_queue(&self, excess: &Excess<Culprit>) -> bool {
+        self.state.has_copied_for_peer
+            && matches!(excess.symptom, Symptom::Retained)
+            && !matches!(
+                excess.metric,
+                Metric::Descriptors | Metric::Threads | Metric::Heap
+            )
+    }
+
     pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>) {
         let session = self.thread.session;
         let label = |gpu: AgentId| session.world.machine.agents[gpu].label;
@@ -124,6 +136,12 @@ impl<'a, 'w> Process<'a, 'w> {
         };
         for conclusion in conclusions {
             match conclusion {
+                Conclusion::Excess(excess) if self.may_be_new_queue(&excess) => {
+                    let amount = findings::describe(excess.metric).0.amount(excess.amount);
+                    not_checked(format!(
+                        "{amount} stayed after the first run of the steps, which may be the queue for a copy of a peer's attached block"
+                    ))
+                }
                 Conclusion::Excess(excess) => self.submit(findings::excess(
                     excess,
                     self.state,
