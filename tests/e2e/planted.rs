@@ -206,29 +206,44 @@ fn each_fault_is_caught_by_the_right_check() {
     Planted::around(None).is_caught_in(IN_ANY_RELEASE);
 }
 
-/// The queue for such a copy looks like a leak that happens once, and like no other.
+/// The runtime makes a queue at the first copy on each route between GPUs, and keeps it.
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
-fn a_copy_of_a_peers_attached_block_waives_only_what_stays_once() {
+fn the_queue_for_a_copy_of_an_attached_block_is_no_leak_and_hides_few() {
     let planted = Planted::around(Some("6.3.3"));
-    let run = |fault, copier| {
+    let run = |fault, attached_for: &[&str], copy| {
+        let own = attached_for.last().unwrap();
         let steps = format!(
             "env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}
             steps = [{{ op = 'alloc', name = 'host', agent = 'cpu', size = '4 MiB' }},
+            {{ op = 'alloc', name = 'own', agent = '{own}', size = '4 MiB' }},
+            {{ op = 'allow-access', name = 'own', agents = {attached_for:?} }},
             {{ op = 'alloc', name = 'a', agent = 'gpu:2', size = '4 MiB', count = 2 }},
-            {{ op = 'ipc-attach', name = 'v', from = 'a', agents = '{copier}' }},
-            {{ op = 'copy', from = 'v[0]', to = 'v[1]', size = 1 }}]"
+            {{ op = 'ipc-attach', name = 'v', from = 'a', agents = {attached_for:?} }},
+            {{ op = 'copy', {copy} }}]"
         );
         planted.sandbox.write("case.toml", steps);
         let mut run = planted.hsa_stress("run", fault);
         run.args(["case.toml", "--device=emulated:mi300x-8"]);
         planted.sandbox.outcomes(&mut run).remove(0)
     };
-    let sound = run("", "gpu:0");
-    assert_eq!(sound.new_findings().count(), 0, "{sound:?}");
-    assert!(sound.not_checked[&Check::Leak].contains("may be the queue"));
-    for (fault, copier) in [("guard-page-leak", "gpu:0"), ("leaks-once", "gpu:2")] {
-        assert_finds(&run(fault, copier), fault, "leak/");
+    let pull = "from = 'v[0]', to = 'own'";
+    for (attached_for, copy, is_waived) in [
+        (&["gpu:0"][..], pull, true),
+        (&["gpu:0"], "from = 'v[0]', to = 'own', size = 0", false),
+        (&["gpu:0"], "from = 'own', to = 'v[0]'", false),
+        (&["gpu:0"], "from = 'v[0]', to = 'v[1]'", false),
+        (&["gpu:0", "gpu:1"], pull, false),
+    ] {
+        let sound = run("", attached_for, copy);
+        assert_eq!(sound.new_findings().count(), 0, "{sound:?}");
+        let why = sound.not_checked.get(&Check::Leak);
+        assert_eq!(why.is_some(), is_waived, "{copy}: {why:?}");
+        let fault = match is_waived {
+            true => "guard-page-leak",
+            false => "leaks-once",
+        };
+        assert_finds(&run(fault, attached_for, copy), fault, "leak/");
     }
 }
 

@@ -102,21 +102,22 @@ fn prepare<'o>(
             .map(|(&it, start)| (it, start..start + len)),
     );
     let sync = keys.how == Some(How::Sync);
-    let mut routes = Vec::new();
+    let (mut routes, mut pulls_from_peer) = (Vec::new(), false);
     for [from, to] in sides.array_windows() {
         let Some(ends) = ends(run, [to, from], sync)? else {
             return Ok(Vec::new());
         };
-        let owned = [to.0, from.0].map(|it| Some((it, run.world.machine.gpu_of(it.memory()?)?)));
-        let owned = || owned.into_iter().flatten();
-        let bars_owner = sync && owned().any(|(it, owner)| it.is_attached_without(owner));
-        // Given one agent for both ends, ROCr looks up who owns an attached one.
-        let [(_, copier), (_, other)] = ends;
-        let is_for_peer = owned().any(|(it, owner)| it.is_attached() && owner != copier);
-        if !sync && copier == other && is_for_peer {
-            run.state().has_copied_for_peer = true;
-        }
+        let owner = |it: &Object| run.world.machine.gpu_of(it.memory()?);
+        let bars = |it: &Object| owner(it).is_some_and(|owner| it.is_attached_without(owner));
+        let bars_owner = sync && (bars(to.0) || bars(from.0));
+        // Given one agent for both ends, ROCr takes an attached block's owner for that end's.
+        let [copier, other] = ends.map(|it| Some(it.1));
+        let is_from_peer = from.0.is_attached() && owner(from.0) != copier;
+        pulls_from_peer |= copier == other && is_from_peer && owner(to.0) == copier;
         routes.push((ends, to.clone(), bars_owner));
+    }
+    if pulls_from_peer && !sync && len > 0 {
+        run.state().has_pulled_from_peer = true;
     }
     let samples = content::covered_parts(run, first, &sides[0].1);
     let call = if sync { Call::Copy } else { Call::AsyncCopy };

@@ -38,6 +38,8 @@ struct Survey<'m> {
     groups: HashMap<GroupId, Held>,
     /// As in [`Demand::peak_bytes`].
     held_bytes: BTreeMap<Option<AgentId>, u64>,
+    /// Whether an import or a mapping is copied. Any GPU that has access may do that, not only its owner.
+    copies_shared_memory: bool,
 }
 
 impl Demand {
@@ -48,12 +50,18 @@ impl Demand {
             demand: Self::default(),
             groups: HashMap::new(),
             held_bytes: BTreeMap::new(),
+            copies_shared_memory: false,
         };
         scenario
             .requires
             .iter()
             .for_each(|&need| survey.need(need, ""));
         plan.iter().for_each(|step| survey.step(step));
+        let Self { gpus, copies, .. } = &mut survey.demand;
+        if survey.copies_shared_memory && gpus.len() > 1 {
+            let ends = gpus.iter().copied().map(Some);
+            copies.extend(ends.clone().flat_map(|a| ends.clone().map(move |b| [a, b])));
+        }
         if scenario.allows_undefined() {
             survey.need(Need::Disruptive, "it makes undefined calls");
         }
@@ -271,6 +279,8 @@ impl Survey<'_> {
                 self.demand.chains |= onwards.is_some();
                 let mut routes = [gpus].into_iter().chain(onwards);
                 self.demand.copies.extend(routes.clone());
+                let is_shared = |held: Held| matches!(held.kind, Kind::View | Kind::Mapping);
+                self.copies_shared_memory |= is_shared(from) || is_shared(to);
                 if from.is_spread || to.is_spread {
                     let ends = self.demand.gpus.iter().copied().map(Some).chain([None]);
                     let all = ends.clone().flat_map(|a| ends.clone().map(move |b| [a, b]));

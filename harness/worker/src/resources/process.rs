@@ -119,12 +119,9 @@ impl<'a, 'w> Process<'a, 'w> {
 
     /// Whether an excess may be a queue that the runtime made at its first use, and rightly keeps.
     fn may_be_new_queue(&self, excess: &Excess<Culprit>) -> bool {
-        self.state.has_copied_for_peer
+        self.state.has_pulled_from_peer
             && matches!(excess.symptom, Symptom::Retained)
-            && !matches!(
-                excess.metric,
-                Metric::Descriptors | Metric::Threads | Metric::Heap
-            )
+            && excess.metric == Metric::AddressSpace
     }
 
     pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>) {
@@ -139,7 +136,7 @@ impl<'a, 'w> Process<'a, 'w> {
                 Conclusion::Excess(excess) if self.may_be_new_queue(&excess) => {
                     let amount = findings::describe(excess.metric).0.amount(excess.amount);
                     not_checked(format!(
-                        "{amount} stayed after the first run of the steps, which may be the queue for a copy of a peer's attached block"
+                        "{amount} stayed after the first run of the steps, which may be the queue for a copy from a peer's attached block"
                     ))
                 }
                 Conclusion::Excess(excess) => self.submit(findings::excess(
