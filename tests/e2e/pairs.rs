@@ -120,6 +120,7 @@ const DEFECTS: &[Defect] = &[
     ("two-lock-sizes-never-unlock", "6.3.3", "radeon", "lock/two-sizes[svm=0]"),
     ("ipc-create-of-attached-crashes", "6.3.3", "mi300x-8", "errors/ipc-of-attached[legacy=1,size=8KiB]"),
     ("attach-for-peer-faults-owner", "6.3.3", "mi300x-8", "multi-gpu/attached-for-peer[legacy=0,call=fill]"),
+    ("export-of-import-crashes", "6.0.2", "mi300x-8", "errors/wrong-object[object=attached,calls=export]"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },
