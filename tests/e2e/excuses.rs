@@ -100,6 +100,11 @@ pub const SEARCH_BESIDE_CHANGES: &str = "{ op = 'parallel', threads = 4, steps =
     { op = 'create', name = 'h', size = '4 KiB', count = 4 },
     { op = 'repeat', times = 200, steps = [{ op = 'query', name = 'h' }] }, { op = 'release', name = 'h' }] }] }";
 
+pub const ATTACH_BESIDE_CHANGES: &str = "{ op = 'alloc', name = 'a', size = '8 KiB' },
+    { op = 'ipc-create', name = 'h', from = 'a' }, { op = 'parallel', threads = 2, steps = [
+    { op = 'repeat', for = '1s', thread = 0, steps = [{ op = 'ipc-attach', name = 'v', from = 'h' }, { op = 'free', name = 'v' }] },
+    { op = 'repeat', for = '1s', thread = 1, steps = [{ op = 'alloc', name = 'b', size = '4 KiB', count = 32 }, { op = 'free', name = 'b' }] }] }";
+
 /// If a retain is lost, the unmap frees the handle and the last step is given the same one.
 pub const LOST_REFERENCE: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },

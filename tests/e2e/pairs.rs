@@ -121,6 +121,7 @@ const DEFECTS: &[Defect] = &[
     ("ipc-create-of-attached-crashes", "6.3.3", "mi300x-8", "errors/ipc-of-attached[legacy=1,size=8KiB]"),
     ("attach-for-peer-faults-owner", "6.3.3", "mi300x-8", "multi-gpu/attached-for-peer[legacy=0,call=fill]"),
     ("export-of-import-crashes", "6.0.2", "mi300x-8", "errors/wrong-object[object=attached,calls=export]"),
+    ("attach-takes-no-lock", "7.2.4", "radeon", "threads/ipc-attach"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

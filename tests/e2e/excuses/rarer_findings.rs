@@ -3,10 +3,11 @@
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
 use super::{
-    DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
-    FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
-    GRANT_ON_EMPTY_ENTRY, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY,
-    RACE, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE,
+    ATTACH_BESIDE_CHANGES, DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK,
+    FILL_OF_CPU_MAPPING, FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK,
+    GRANT_AFTER_DETACH, GRANT_ON_EMPTY_ENTRY, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK,
+    LOST_REFERENCE, PAST_EMPTY_ENTRY, RACE, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU,
+    STALE_FRAGMENT_HANDLE,
 };
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
@@ -38,6 +39,22 @@ fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
     assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
     if outcome.findings.is_empty() {
         warn("NOT CHECKED: a search that misses a handle, which needs two free cores");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn an_attach_that_crashes_beside_another_thread_is_known() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let scenario = format!(
+        "checks = ['status']\nenv = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}\nsteps = [{ATTACH_BESIDE_CHANGES}]"
+    );
+    let mut runs = (0..20).map(|_| outcome(&scenario, &["--runtime=7.2.4"]));
+    match runs.find(|it| !it.findings.is_empty()) {
+        Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),
+        None => warn("NOT CHECKED: an attach that crashes, which needs two free cores"),
     }
 }
 

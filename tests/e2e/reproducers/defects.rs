@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use super::{PROVEN, build, emulate};
-use crate::excuses::{PAST_EMPTY_ENTRY, built_in};
+use crate::excuses::{ATTACH_BESIDE_CHANGES, PAST_EMPTY_ENTRY, built_in};
 use crate::support::{Ran, Run, Sandbox, TIMED_OUT, has_left_archive, warn};
 
 struct Defect {
@@ -218,11 +218,14 @@ const DEFECTS: &[Defect] = &[
             "{ op = 'fill', name = 'view', value = 0, expect = 'any' }"]).on("mi300x-8").with(IPC),
 ];
 
-/// The one defect that is a race. Every release with these calls has it.
+/// The defects that are races.
 #[rustfmt::skip]
-const RACE: Defect = defect("handle-calls-take-no-lock", ("6.3.3", None), "status/hsa_amd_vmem_handle_release/*/*",
-    &[RESERVE, CREATE, MAP, "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
-        { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] }"]);
+const RACES: &[Defect] = &[
+    defect("handle-calls-take-no-lock", ("6.3.3", None), "status/hsa_amd_vmem_handle_release/*/*",
+        &[RESERVE, CREATE, MAP, "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
+            { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] }"]),
+    defect("attach-takes-no-lock", ("7.2.4", None), "crash/hsa_amd_ipc_memory_attach/*/*", &[ATTACH_BESIDE_CHANGES]).with(IPC),
+];
 
 impl Defect {
     fn named(id: &str) -> &'static Self {
@@ -324,33 +327,33 @@ fn a_program_with_ipc_ends_without_a_stop_that_cannot_show_its_bug() {
 }
 
 #[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn the_race_has_a_program_that_fails() {
-    let sandbox = Sandbox::new();
-    sandbox.write(
-        "s.toml",
-        format!("checks = ['status']\n{}", RACE.scenario()),
-    );
-    let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--tries=100", "--time=1s"]);
-    let ran = repro
-        .args(["--runtime", RACE.bad, "--signature", RACE.signature])
-        .run();
-    // Threads that never run at the same moment show it to no worker either.
-    if ran.stderr.contains("did not fail") {
-        return warn(&format!(
-            "NOT CHECKED: the program of {}, which needs two free cores",
-            RACE.id
-        ));
+#[ignore = "needs ROCr 6.3.3 and 7.2.4"]
+fn each_race_has_a_program_that_fails() {
+    for race in RACES.iter().filter(|it| !has_left_archive(it.bad)) {
+        let sandbox = Sandbox::new();
+        sandbox.write(
+            "s.toml",
+            format!("checks = ['status']\n{}", race.scenario()),
+        );
+        let mut repro = sandbox.hsa_stress(["repro", "s.toml", "--tries=100", "--time=1s"]);
+        let ran = repro
+            .args(["--runtime", race.bad, "--signature", race.signature])
+            .run();
+        // Threads that never run at the same moment show it to no worker either.
+        if ran.stderr.contains("did not fail") {
+            warn(&format!(
+                "NOT CHECKED: the program of {}, which needs two free cores",
+                race.id
+            ));
+        } else {
+            ran.says(PROVEN).says("run_threads(");
+        }
     }
-    ran.says(PROVEN).says("run_threads(");
 }
 
 #[test]
 fn every_known_failure_is_in_the_table() {
     let list = built_in();
     let known = BTreeSet::from_iter(list.all().iter().map(|it| it.id.as_str()));
-    assert_eq!(
-        known,
-        DEFECTS.iter().chain([&RACE]).map(|it| it.id).collect()
-    );
+    assert_eq!(known, DEFECTS.iter().chain(RACES).map(|it| it.id).collect());
 }
