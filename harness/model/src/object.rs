@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::pattern::{Cover, Stamp};
 use crate::action::SvmFlag;
 use crate::backing::{Backing, Physical};
-use crate::machine::{AgentId, MemoryId};
+use crate::machine::{AgentId, Machine, MemoryId};
 use crate::signature::MemoryKind;
 
 /// A member of a group.
@@ -361,10 +361,20 @@ impl Object {
         }
     }
 
-    /// Whether it is attached for some GPUs, and not for the one that owns it.
-    pub fn is_attached_without(&self, owner: AgentId) -> bool {
-        matches!(self, Self::Block(view) if self.is_attached()
-            && view.extras().gpus.as_ref().is_some_and(|gpus| !gpus.contains(&owner)))
+    /// The GPU that owns its memory.
+    pub fn gpu(&self, machine: &Machine) -> Option<AgentId> {
+        machine.gpu_of(self.memory()?)
+    }
+
+    /// Whether it is a mapping or an attached block to which that GPU has no access.
+    pub fn bars_owner(&self, machine: &Machine) -> bool {
+        self.gpu(machine).is_some_and(|owner| match self {
+            Self::Mapping(mapping) => mapping.access[owner] == Some(Permission::None),
+            Self::Block(view) if self.is_attached() => {
+                (view.extras().gpus.as_ref()).is_some_and(|gpus| !gpus.contains(&owner))
+            }
+            _ => false,
+        })
     }
 
     /// Whether it shows a fragment whose exporter has freed it.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hsa_stress_scenario::op::{CopyKeys, How};
-use hsa_stress_scenario::{Call, Check, limits};
+use hsa_stress_scenario::{AgentKind, Call, Check, limits};
 
 use super::calls::{self, Ends};
 use super::locks;
@@ -16,6 +16,7 @@ use crate::action::{Action, Executor, Probe, Site};
 use crate::checks::content::{self, CONTENDED, Purpose, is_contended};
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
+use crate::machine::{AgentId, Machine};
 use crate::object::Object;
 use crate::plan::Planned;
 use crate::run::Run;
@@ -107,13 +108,10 @@ fn prepare<'o>(
         let Some(ends) = ends(run, [to, from], sync)? else {
             return Ok(Vec::new());
         };
-        let owner = |it: &Object| run.world.machine.gpu_of(it.memory()?);
-        let bars = |it: &Object| owner(it).is_some_and(|owner| it.is_attached_without(owner));
+        let machine = run.world.machine;
+        let bars = |it: &Object| it.is_attached() && it.bars_owner(machine);
         let bars_owner = sync && (bars(to.0) || bars(from.0));
-        // Given one agent for both ends, ROCr takes an attached block's owner for that end's.
-        let [copier, other] = ends.map(|it| Some(it.1));
-        let is_from_peer = from.0.is_attached() && owner(from.0) != copier;
-        pulls_from_peer |= copier == other && is_from_peer && owner(to.0) == copier;
+        pulls_from_peer |= is_pull_from_peer(machine, ends, [to.0, from.0]);
         routes.push((ends, to.clone(), bars_owner));
     }
     if pulls_from_peer && !sync && len > 0 {
@@ -141,20 +139,39 @@ fn prepare<'o>(
     Ok(routes.into_iter().map(transfer).collect())
 }
 
+/// Whether a GPU copies a peer's attached block into its own memory. Given one agent for both ends,
+/// ROCr takes the block's owner for the agent of that end.
+fn is_pull_from_peer(machine: &Machine, ends: Ends, [to, from]: [&Object; 2]) -> bool {
+    let [copier, other] = ends.map(|it| Some(it.1));
+    copier == other
+        && from.is_attached()
+        && from.gpu(machine) != copier
+        && to.gpu(machine) == copier
+}
+
 /// The address and the agent of each end of a copy. Every agent that takes part must reach both.
 fn ends(run: &mut Run<impl Executor>, [to, from]: [&Side; 2], sync: bool) -> Flow<Option<Ends>> {
     let cpu = run.world.host.agent;
+    let sides = [(to, Purpose::Write), (from, Purpose::Read)];
+    let reaches_both = |&gpu: &AgentId| {
+        sides.iter().all(|&((object, part), purpose)| {
+            content::surface_for(run, object, part, Some(gpu), purpose).is_some()
+        })
+    };
     // `hsa_memory_copy` takes a mapping for host memory, and pins ordinary pages itself.
-    let by = |object: &Object| (sync && object.memory_kind() == MemoryKind::Vmem).then_some(cpu);
+    let [writer, reader] = [to, from].map(|(object, _)| match object.memory_kind() {
+        MemoryKind::Vmem if sync => Some(cpu),
+        MemoryKind::Vmem => (run.world.machine.agents_of(AgentKind::Gpu)).find(reaches_both),
+        _ => None,
+    });
     let is_pinned = |object: &Object| sync && object.memory_kind() == MemoryKind::System;
-    let target = reach_part(run, to.0, &to.1, by(to.0), Purpose::Write)?;
-    let source = reach_part(run, from.0, &from.1, by(from.0), Purpose::Read)?;
+    let target = reach_part(run, to.0, &to.1, writer, Purpose::Write)?;
+    let source = reach_part(run, from.0, &from.1, reader, Purpose::Read)?;
     let Some((target, source)) = target.zip(source) else {
         return Ok(None);
     };
     let mut ends = [(target, to), (source, from)]
         .map(|(end, side)| (end.part(&side.1).address, end.gpu.unwrap_or(cpu)));
-    let sides = [(to, Purpose::Write), (from, Purpose::Read)];
     for gpu in [target.gpu, source.gpu].into_iter().flatten() {
         for (end, ((object, part), purpose)) in ends.iter_mut().zip(sides) {
             if !is_pinned(object) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hsa_stress_scenario::op::{Fill, Touch};
-use hsa_stress_scenario::{Call, Check, Permission};
+use hsa_stress_scenario::{Call, Check};
 
 use super::calls;
 use super::overwrite::Overwrite;
@@ -113,11 +113,7 @@ pub fn fill(run: &mut Run<impl Executor>, groups: &Groups, step: &Planned, keys:
             continue;
         }
         let (call, values) = calls::fill(extent.part(&part), keys.value);
-        let owner = object.memory().and_then(|it| run.world.machine.gpu_of(it));
-        let bars_owner = owner.is_some_and(|owner| match object {
-            Object::Mapping(mapping) => mapping.access[owner] == Some(Permission::None),
-            _ => object.is_attached_without(owner),
-        });
+        let bars_owner = object.bars_owner(run.world.machine);
         let bars_cpu = matches!(object, Object::Mapping(_))
             && surface(run, object, Some(run.world.host.agent), Purpose::Write).is_none();
         let site = Site::on(call, object.memory_kind(), extent.part(&part))

@@ -38,8 +38,9 @@ struct Survey<'m> {
     groups: HashMap<GroupId, Held>,
     /// As in [`Demand::peak_bytes`].
     held_bytes: BTreeMap<Option<AgentId>, u64>,
-    /// Whether an import or a mapping is copied. Any GPU that has access may do that, not only its owner.
-    copies_shared_memory: bool,
+    /// Whether a copy's GPUs are known only as it runs: its group is spread, or it is of an import or a
+    /// mapping, which any GPU that has access may copy.
+    copies_by_any_gpu: bool,
 }
 
 impl Demand {
@@ -50,7 +51,7 @@ impl Demand {
             demand: Self::default(),
             groups: HashMap::new(),
             held_bytes: BTreeMap::new(),
-            copies_shared_memory: false,
+            copies_by_any_gpu: false,
         };
         scenario
             .requires
@@ -58,7 +59,7 @@ impl Demand {
             .for_each(|&need| survey.need(need, ""));
         plan.iter().for_each(|step| survey.step(step));
         let Self { gpus, copies, .. } = &mut survey.demand;
-        if survey.copies_shared_memory && gpus.len() > 1 {
+        if survey.copies_by_any_gpu {
             let ends = gpus.iter().copied().map(Some);
             copies.extend(ends.clone().flat_map(|a| ends.clone().map(move |b| [a, b])));
         }
@@ -280,12 +281,9 @@ impl Survey<'_> {
                 let mut routes = [gpus].into_iter().chain(onwards);
                 self.demand.copies.extend(routes.clone());
                 let is_shared = |held: Held| matches!(held.kind, Kind::View | Kind::Mapping);
-                self.copies_shared_memory |= is_shared(from) || is_shared(to);
-                if from.is_spread || to.is_spread {
-                    let ends = self.demand.gpus.iter().copied().map(Some).chain([None]);
-                    let all = ends.clone().flat_map(|a| ends.clone().map(move |b| [a, b]));
-                    self.demand.copies.extend(all);
-                }
+                let is_spread = from.is_spread || to.is_spread;
+                self.copies_by_any_gpu |= is_spread || is_shared(from) || is_shared(to);
+                self.demand.copies.extend(is_spread.then_some([None, None]));
                 let (how, bytes) = (keys.how.unwrap_or_default(), fits.min(size.unwrap_or(fits)));
                 routes.find_map(|gpus| copy_kernel(how, gpus, bytes))
             }
