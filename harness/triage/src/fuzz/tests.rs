@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use hsa_stress_model::machine::Reach;
+use hsa_stress_model::plan::{Demand, Planner};
 use hsa_stress_scenario::{Expect, Kind, Need, Op, Part, walk};
 
 use super::*;
@@ -133,6 +134,33 @@ fn cases_need_nothing_that_is_not_on_offer() {
     assert!(!polite.contains("fault") && !polite.contains("inject"));
     let old = operations(&machine(&[], Reach::Never), &EMULATOR);
     assert!(!old.contains("map") && old.contains("alloc"));
+}
+
+#[test]
+fn a_case_names_three_gpus_at_most_and_each_gpu_gets_cases() {
+    let mut machine = machine(&FEATURES, Reach::OnRequest);
+    for id in 2..=8 {
+        let (mut gpu, mut vram) = (machine.agents[1].clone(), machine.memories[1].clone());
+        gpu.label = format!("gpu:{}", id - 1).parse().unwrap();
+        (gpu.pools, gpu.regions, vram.owner) = (vec![id], vec![id], id);
+        machine.agents.push(gpu);
+        machine.memories.push(vram);
+    }
+    for memory in &mut machine.memories {
+        memory.reach.resize(9, Reach::OnRequest);
+    }
+    let (offered, mut all) = (
+        HARDWARE.into_iter().chain(EMULATOR).collect(),
+        BTreeSet::new(),
+    );
+    for seed in 0..120 {
+        let scenario = generate(seed, &machine, &offered).scenario;
+        let plan = Planner::new(&machine).plan(&scenario.steps).unwrap();
+        let gpus = Demand::of(&scenario, &plan, &machine).gpus;
+        assert!(gpus.len() <= 3, "case {seed} names {gpus:?}");
+        all.extend(gpus);
+    }
+    assert_eq!(all.len(), 8);
 }
 
 #[test]

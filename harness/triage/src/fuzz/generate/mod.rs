@@ -21,8 +21,8 @@ use std::collections::BTreeSet;
 
 use hsa_stress_model::machine::{AgentId, Machine};
 use hsa_stress_scenario::{
-    AgentKind, AgentRef, Expect, Kind, Need, OneOrMore, Op, Scenario, Size, Status, Step, Time,
-    Tuning, TuningValue, Window, walk,
+    AgentRef, Expect, Kind, Need, OneOrMore, Op, Scenario, Size, Status, Step, Time, Tuning,
+    TuningValue, Window, walk,
 };
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -63,8 +63,9 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
     let mut available: BTreeSet<Need> = offered.union(&machine.features).copied().collect();
     let theme = Theme::of(seed);
     let count = if theme == Theme::Long { LONG_STYLES } else { 1 };
+    let gpus = &style::draw_gpus(&mut rng, machine);
     let styles =
-        Vec::from_iter((0..count).map(|_| Style::draw(&mut rng, theme, machine, &available)));
+        Vec::from_iter((0..count).map(|_| Style::draw(&mut rng, theme, machine, gpus, &available)));
     let style = &styles[0];
     if style.env.contains_key(&Tuning::UseSvm) {
         available.remove(&Need::Svm);
@@ -72,6 +73,7 @@ pub fn generate(seed: u64, machine: &Machine, offered: &BTreeSet<Need>) -> Case 
     let mut generator = Generator {
         rng,
         machine,
+        gpus,
         available: &available,
         style,
         setting: Setting::default(),
@@ -122,6 +124,8 @@ type Move = fn(&mut Generator) -> Option<()>;
 struct Generator<'c> {
     rng: ChaCha8Rng,
     machine: &'c Machine,
+    /// The GPUs that it may name.
+    gpus: &'c [AgentId],
     available: &'c BTreeSet<Need>,
     style: &'c Style,
     setting: Setting,
@@ -246,10 +250,6 @@ impl Generator<'_> {
             offset: (start != 0).then_some(Size::bytes(start)),
             size: (start + length != bytes).then_some(Size::bytes(length)),
         }
-    }
-
-    fn gpus(&self) -> Vec<AgentId> {
-        self.machine.agents_of(AgentKind::Gpu).collect()
     }
 
     /// One to three of `agents`, in order.

@@ -32,9 +32,9 @@ impl Generator<'_> {
         let free = |pages: &Live| !pages.is(Mark::LockedTwice) && !pages.is(Mark::Managed);
         let pages = self.obtain(Kind::Pages, free)?;
         let again = pages.is(Mark::Locked);
-        let gpus = self.gpus();
+        let gpus = self.gpus.to_vec();
         let listed = self.one_in(2).then(|| self.some_of(&gpus));
-        let pools = sources(self.machine).into_iter();
+        let pools = sources(self.machine, self.gpus).into_iter();
         let own =
             pools.filter(|(place, _)| place.agent == pages.place.agent && place.via == Via::Pool);
         let window @ Window { offset, size } = self.window(pages.bytes, 1);
@@ -77,7 +77,7 @@ impl Generator<'_> {
     pub(super) fn manage(&mut self) -> Option<()> {
         self.has(Need::Svm)?;
         let pages = self.obtain(Kind::Pages, |pages| !pages.is(Mark::Locked))?;
-        let gpu = self.any(&self.gpus()).map(|gpu| self.label(gpu))?;
+        let gpu = self.any(self.gpus).map(|gpu| self.label(gpu))?;
         let agent = self.any(&[AgentRef::CPU, gpu]);
         let window @ Window { offset, size } = self.window(pages.bytes, 1);
         if pages.is(Mark::Managed) && self.one_in(2) {
@@ -98,7 +98,7 @@ impl Generator<'_> {
     }
 
     fn set_attributes(&mut self, pages: &Live, preferred: Option<AgentRef>, window: Window) {
-        let gpus = self.gpus();
+        let gpus = self.gpus.to_vec();
         let access = self.maybe(&[SvmAccess::InPlace, SvmAccess::None]);
         let access = access.unwrap_or(SvmAccess::Accessible);
         let [agents, in_place, no_access] =

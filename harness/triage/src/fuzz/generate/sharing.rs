@@ -151,7 +151,7 @@ impl Generator<'_> {
         if from.is(Mark::Orphaned) && !self.objects.iter().any(shows_it) {
             views.marks.insert(Mark::Doubtful);
         }
-        let mut able = self.gpus();
+        let mut able = self.gpus.to_vec();
         able.retain(|&gpu| self.machine.can_reach(gpu, from.place.memory));
         let listed = self.one_in(3).then(|| self.some_of(&able));
         let agents = listed.as_ref().map(|listed| self.labels(listed));

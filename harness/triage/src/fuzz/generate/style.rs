@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hsa_stress_model::machine::{Machine, Place};
-use hsa_stress_scenario::{Distribution, MemoryRef, Need, Tuning, TuningValue, Via};
+use hsa_stress_model::machine::{AgentId, Machine, Place};
+use hsa_stress_scenario::{AgentKind, Distribution, MemoryRef, Need, Tuning, TuningValue, Via};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
@@ -36,6 +36,19 @@ const TUNING: [(Tuning, u32); 7] = [
     (Tuning::ForceSdmaSize, 0),
 ];
 
+/// Enough for an owner, a peer and a bystander. Each process makes queues on every GPU of its case, and
+/// on a large GPU one queue takes 177 MiB of the host's memory.
+const MOST_GPUS: usize = 3;
+
+/// The GPUs that a case may name. The first is always among them, as steps use it by default.
+pub fn draw_gpus(rng: &mut ChaCha8Rng, machine: &Machine) -> Vec<AgentId> {
+    let mut gpus = Vec::from_iter(machine.agents_of(AgentKind::Gpu));
+    while gpus.len() > MOST_GPUS {
+        gpus.remove(rng.random_range(1..gpus.len() as u32) as usize);
+    }
+    gpus
+}
+
 /// A memory, and the `memory` key that names it.
 pub type NamedPlace = (Place, Option<MemoryRef>);
 
@@ -57,7 +70,8 @@ pub struct Style {
     pub frees_shared_blocks: bool,
     /// Whether it stops the runtime with objects alive.
     pub restarts_with_objects: bool,
-    /// Whether it asks for an alignment of reservations that the driver is not told of.
+    /// Whether it asks for an alignment of reservations that the driver is not told of. Never with
+    /// IPC: on 7.2 both leak address space, and no known failure accounts for the sum.
     pub aligns_unregistered: bool,
     /// Whether its threads retain or import one vmem handle at once.
     pub races_for_handles: bool,
@@ -74,6 +88,7 @@ impl Style {
         rng: &mut ChaCha8Rng,
         theme: Theme,
         machine: &Machine,
+        gpus: &[AgentId],
         available: &BTreeSet<Need>,
     ) -> Self {
         let has_wrong_arguments = theme == Theme::WrongArguments;
@@ -102,13 +117,13 @@ impl Style {
                 .map(|&(name, value)| (name, TuningValue(value)))
                 .collect(),
             length: Distribution::Log.draw(16, 160, rng) as u32,
-            sources: draw_sources(rng, machine),
+            sources: draw_sources(rng, machine, gpus),
             room_bytes: (smallest / 16).min(256 * MIB),
             uses_ipc,
             legacy_ipc: rng.random_ratio(1, 4),
             frees_shared_blocks: !is_long && rng.random_ratio(1, 4),
             restarts_with_objects: rng.random_ratio(1, 4),
-            aligns_unregistered: !is_long && rng.random_ratio(1, 8),
+            aligns_unregistered: !is_long && rng.random_ratio(1, 8) && !uses_ipc,
             races_for_handles: !is_long,
             wrong_calls: rng.random(),
             largest_bytes,
@@ -118,10 +133,15 @@ impl Style {
     }
 }
 
-/// Every memory that can be allocated from, by each call, at the agent that owns it.
-pub fn sources(machine: &Machine) -> Vec<NamedPlace> {
+/// The CPUs and `gpus`, in the machine's order.
+pub fn agents(machine: &Machine, gpus: &[AgentId]) -> impl Iterator<Item = AgentId> {
+    (0..machine.agents.len()).filter(|&id| !machine.agents[id].is_gpu() || gpus.contains(&id))
+}
+
+/// Every memory of those that can be allocated from, by each call, at the agent that owns it.
+pub fn sources(machine: &Machine, gpus: &[AgentId]) -> Vec<NamedPlace> {
     let mut all = Vec::new();
-    for (agent, via) in (0..machine.agents.len()).flat_map(|a| [(a, Via::Pool), (a, Via::Region)]) {
+    for (agent, via) in agents(machine, gpus).flat_map(|a| [(a, Via::Pool), (a, Via::Region)]) {
         let usual = machine.place(agent, via, None).ok();
         for (index, &memory) in machine.listed(agent, via).iter().enumerate() {
             let (place, about) = (Place { agent, via, memory }, &machine.memories[memory]);
@@ -140,7 +160,7 @@ pub fn sources(machine: &Machine) -> Vec<NamedPlace> {
 }
 
 /// A few memories. Those that programs use most are the likeliest.
-fn draw_sources(rng: &mut ChaCha8Rng, machine: &Machine) -> Vec<NamedPlace> {
+fn draw_sources(rng: &mut ChaCha8Rng, machine: &Machine, gpus: &[AgentId]) -> Vec<NamedPlace> {
     let weight = |(place, key): &NamedPlace| {
         let traits = [
             key.is_none(),
@@ -152,7 +172,7 @@ fn draw_sources(rng: &mut ChaCha8Rng, machine: &Machine) -> Vec<NamedPlace> {
             .map(|&has| if has { 3 } else { 1 })
             .product::<u32>()
     };
-    let all = sources(machine);
+    let all = sources(machine, gpus);
     let draws = 0..rng.random_range(1..=5);
     draws
         .filter_map(|_| all.choose_weighted(rng, weight).ok().copied())

@@ -10,7 +10,7 @@ use rand::RngExt;
 
 use super::Generator;
 use super::object::{Live, Mark};
-use super::style::{NamedPlace, sources};
+use super::style::{NamedPlace, agents, sources};
 
 /// The most handles in one group. Each mapping costs the runtime several driver calls.
 const MOST_HANDLES: u64 = 64;
@@ -32,7 +32,7 @@ impl Generator<'_> {
         self.has(Need::Vmem)?;
         let suits = |&(place, _): &NamedPlace| place.via == Via::Pool && self.is_gpu(place.agent);
         let own: Vec<NamedPlace> = self.style.sources.iter().copied().filter(suits).collect();
-        let first = sources(self.machine).into_iter().find(suits);
+        let first = sources(self.machine, self.gpus).into_iter().find(suits);
         self.any(&own).or(first)
     }
 
@@ -127,7 +127,7 @@ impl Generator<'_> {
             self.machine.can_reach(agent, mapping.place.memory)
                 && (self.is_gpu(agent) || !self.setting.threads)
         };
-        let mut able: Vec<AgentId> = (0..self.machine.agents.len()).filter(suits).collect();
+        let mut able = Vec::from_iter(agents(self.machine, self.gpus).filter(suits));
         able.push(mapping.place.agent);
         let (mut access, mut users) = (BTreeMap::new(), Vec::new());
         for agent in self.some_of(&able) {

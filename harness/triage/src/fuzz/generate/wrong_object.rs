@@ -86,7 +86,7 @@ impl Generator<'_> {
 
     /// The operations that pass an object to a call, given this one, as far as the style has them.
     fn calls_on(&mut self, object: &Live, Window { offset, size }: Window) -> Option<Vec<Op>> {
-        let gpu = self.any(&self.gpus())?;
+        let gpu = self.any(self.gpus)?;
         let (gpu, at) = (self.label(gpu), object.all());
         let on = || On { name: at.clone() };
         let other = |kind| {
