@@ -80,6 +80,7 @@ static void after_allocating(hsa_amd_memory_pool_t pool, size_t size, void **blo
         *block = NULL;
         return;
     }
+    retire_exports(*block);
     export_again(*block, size);
     /* Small blocks of one pool start after a header. */
     if (planted[MISALIGNED_KERNARG] && size <= 256 && is_kernarg(pool)) *block = (char *)*block + HEADER;

@@ -136,10 +136,13 @@ hsa_status_t hsa_amd_ipc_memory_detach(void *view) {
     return status;
 }
 
-void export_again(void *block, size_t size) {
+void retire_exports(void *block) {
     /* Some releases give a freed block a handle. That was no export of the new block at its address. */
     for (struct export *stale; export_count && (stale = FIND_EXPORT(!it->is_freed && it->block == block));)
         stale->is_freed = true;
+}
+
+void export_again(void *block, size_t size) {
     /* A handle names a slot, which the next block of the same size takes. */
     struct export *old = planted[STALE_HANDLE_WORKS] ? FIND_EXPORT(it->is_freed && it->size == size) : NULL;
     if (!old || REAL(hsa_amd_ipc_memory_create)(block, size, &shared->successor) != HSA_STATUS_SUCCESS) return;

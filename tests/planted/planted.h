@@ -156,6 +156,7 @@ hsa_status_t allocate_vram(hsa_agent_t gpu, size_t size, void **block);
 /* The faults of ipc.c: as the runtime starts, as a block has been allocated, and as one is about
  * to be freed. The last returns whether the block's memory is to stay. */
 void before_starting(void);
+void retire_exports(void *block);
 void export_again(void *block, size_t size);
 bool end_export(void *block);
 
