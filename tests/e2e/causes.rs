@@ -101,6 +101,30 @@ fn every_planted_leak_names_its_holder() {
     planted_leaks_name_their_holders("6.3.3", &[]);
 }
 
+/// An attach whose import fails leaks its dmabuf. On a busy machine, the server's own socket and dmabuf
+/// are often still open as it returns.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn the_descriptors_of_the_server_of_ipc_handles_are_not_blamed() {
+    let sandbox = Sandbox::new();
+    let scenario = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
+        steps = [{ op = 'alloc', name = 'a', size = '8 KiB' }, { op = 'ipc-create', name = 'h', from = 'a' },
+        { op = 'inject', call = 'get-dmabuf-info', persistent = true },
+        { op = 'ipc-attach', name = 'v', from = 'h' }]";
+    sandbox.write("case.toml", scenario);
+    for _ in 0..10 {
+        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
+        let outcome = sandbox.outcomes(&mut run).remove(0);
+        let Some(Cause::Holders(holders)) = &worst_leak(&outcome).cause else {
+            panic!("no holder in {outcome:?}");
+        };
+        let found = holders
+            .iter()
+            .map(|it| (it.reference, it.made_by.call, it.released_by.len()));
+        assert_eq!(Vec::from_iter(found), [(Dmabuf, Call::IpcAttach, 0)]);
+    }
+}
+
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn it_does_so_beside_the_known_leak_of_the_newest_release() {

@@ -122,6 +122,10 @@ impl Explainer {
         let heap_bytes = || Files::default().read(host, Metric::Heap, None).unwrap_or(0) as i64;
         let before = census.heap.is_some().then(heap_bytes);
         let result = driver::during(invocation, call);
+        if site.call == Call::IpcAttach {
+            // ROCr's server of IPC handles closes its descriptors only after the call has returned.
+            proc::await_other_threads();
+        }
         if let Some((heap, before)) = census.heap.as_mut().zip(before) {
             heap.charge(origin, heap_bytes() - before);
         }

@@ -4,13 +4,28 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
+use hsa_stress_leak::THREAD_TIMEOUT;
 use hsa_stress_protocol::results::Reference;
 use hsa_stress_scenario::Call;
 use rangemap::RangeMap;
 use rustix::fs::Dir;
 
 use super::{Holdings, Invocation};
+
+/// Waits until every other thread sleeps, or for as long as one may take to finish.
+pub fn await_other_threads() {
+    let is_runnable = |task: &fs::DirEntry| {
+        let status = fs::read_to_string(task.path().join("status"));
+        status.is_ok_and(|it| it.contains("\nState:\tR"))
+    };
+    let tasks = || fs::read_dir("/proc/self/task").into_iter().flatten();
+    let started = Instant::now();
+    while tasks().flatten().filter(is_runnable).count() > 1 && started.elapsed() < THREAD_TIMEOUT {
+        std::thread::sleep(Duration::from_micros(20));
+    }
+}
 
 /// What a range of addresses shows. Its permissions are no part of that.
 #[derive(Clone, Copy, PartialEq, Eq)]
