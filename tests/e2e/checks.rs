@@ -372,7 +372,7 @@ fn a_mapping_is_copied_by_a_gpu_that_reaches_both_ends() {
         { op = 'alloc', name = 'a', agent = 'gpu:2', size = '2 MiB' },
         { op = 'copy', from = 'a', to = 'm' }, { op = 'copy', from = 'm', to = 'a' }]";
     let outcome = outcome(steps, &["--runtime=6.3.3", "--device=emulated:mi300x-8"]);
-    assert!(outcome.is_complete, "{outcome:?}");
+    assert_eq!(outcome.reason, None);
     assert!(outcome.not_checked.is_empty(), "{outcome:?}");
     assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
 }

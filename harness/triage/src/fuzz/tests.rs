@@ -62,7 +62,7 @@ fn many_cases() -> impl Iterator<Item = Case> {
     let newest = [Need::UnregisteredReserve, Need::DmabufFlags];
     let machine = machine(&[&FEATURES[..], &newest].concat(), Reach::OnRequest);
     let offered = HARDWARE.into_iter().chain(EMULATOR).collect();
-    let seeds = (0..3000).filter(|&seed| Theme::of(seed) != Theme::Long);
+    let seeds = (0..6000).filter(|&seed| Theme::of(seed) != Theme::Long);
     seeds.map(move |seed| generate(seed, &machine, &offered))
 }
 

@@ -9,7 +9,7 @@ use rand::RngExt;
 
 use super::Generator;
 use super::object::{Live, Mark};
-use super::style::{MIB, NamedPlace};
+use super::style::{MIB, NamedPlace, agents};
 
 /// The largest objects whose every byte is touched.
 const WHOLE_BYTES: u64 = 4 * MIB;
@@ -95,7 +95,7 @@ impl Generator<'_> {
     pub(super) fn allow_access(&mut self) -> Option<()> {
         let block = self.obtain(Kind::Block, |_| true)?;
         let reach = &self.machine.memories[block.place.memory].reach;
-        let able: Vec<AgentId> = (0..reach.len())
+        let able: Vec<AgentId> = agents(self.machine, self.gpus)
             .filter(|&a| reach[a] != Reach::Never)
             .collect();
         let granted = self.some_of(&able);

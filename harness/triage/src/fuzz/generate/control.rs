@@ -5,7 +5,9 @@ use std::mem::take;
 use hsa_stress_scenario::op::{
     Action, Alloc, Each, Nothing, Of, Parallel, Query, Random, Reinit, Repeat, Touch, Toward,
 };
-use hsa_stress_scenario::{Distribution, Kind, Need, Op, Part, Size, SizeRange, Sizes, Time};
+use hsa_stress_scenario::{
+    AgentKind, Distribution, Kind, Need, Op, Part, Size, SizeRange, Sizes, Time,
+};
 use rand::RngExt;
 
 use super::Generator;
@@ -159,7 +161,8 @@ impl Generator<'_> {
 
     /// The same blocks from every agent, pool or region.
     pub(super) fn everywhere(&mut self) -> Option<()> {
-        let of = self.any(Of::ALL).filter(|_| self.setting.is_top())?;
+        let may_name_all = self.machine.agents_of(AgentKind::Gpu).count() == self.gpus.len();
+        let of = (self.any(Of::ALL)).filter(|_| self.setting.is_top() && may_name_all)?;
         let (place, _) = self.any(&self.style.sources)?;
         let bytes = self.bytes().min(self.room_bytes / 2);
         self.block(
