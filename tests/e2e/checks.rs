@@ -364,20 +364,6 @@ fn a_gpu_is_not_sent_to_memory_that_it_was_never_given() {
 }
 
 #[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn a_mapping_is_copied_by_a_gpu_that_reaches_both_ends() {
-    let steps = "steps = [{ op = 'reserve', name = 'r', size = '2 MiB' },
-        { op = 'create', name = 'h', agent = 'gpu:2', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },
-        { op = 'set-access', name = 'm', access = { 'gpu:0' = 'rw', 'gpu:2' = 'rw' } },
-        { op = 'alloc', name = 'a', agent = 'gpu:2', size = '2 MiB' },
-        { op = 'copy', from = 'a', to = 'm' }, { op = 'copy', from = 'm', to = 'a' }]";
-    let outcome = outcome(steps, &["--runtime=6.3.3", "--device=emulated:mi300x-8"]);
-    assert_eq!(outcome.reason, None);
-    assert!(outcome.not_checked.is_empty(), "{outcome:?}");
-    assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
-}
-
-#[test]
 fn a_known_failure_does_not_turn_an_impossible_scenario_green() {
     let steps = "{ op = 'repeat', times = 2, steps = [{ op = 'alloc', name = 'a', size = 4, agent = 'cpu' }] },
         { op = 'fill', name = 'a', value = 0x11223344 }, { op = 'free', name = 'a[7]' }";

@@ -26,6 +26,7 @@ mod quiet;
 mod recording;
 mod reproducers;
 mod results;
+mod routes;
 mod running;
 mod sanitizers;
 mod selecting;

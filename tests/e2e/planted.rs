@@ -209,7 +209,7 @@ fn each_fault_is_caught_by_the_right_check() {
 /// The runtime makes a queue at the first copy on each route between GPUs, and keeps it.
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
-fn the_queue_for_a_copy_of_an_attached_block_is_no_leak_and_hides_few() {
+fn the_queue_for_a_copy_of_an_attached_block_is_no_leak() {
     let planted = Planted::around(Some("6.3.3"));
     let run = |fault, attached_for: &[&str], copy| {
         let own = attached_for.last().unwrap();

@@ -53,8 +53,8 @@ pub struct State {
     pub(crate) backed_reservations: bool,
     /// A mapping has ended, or mapped memory has lost its last user. The executor clears this.
     pub vmem_returned: bool,
-    /// A GPU has been given a copy from a peer's attached block into its own memory. ROCr may make a queue
-    /// for that, which no copy of ordinary blocks needs.
+    /// A GPU has been given a copy from a peer's attached block into its own memory or a mapping. ROCr may
+    /// make a queue for that, which no copy of ordinary blocks needs.
     pub has_pulled_from_peer: bool,
     /// A call that was allowed to fail did, so later steps may lack their objects or their access.
     pub(crate) refused: bool,

@@ -140,28 +140,22 @@ fn prepare<'o>(
 }
 
 /// Whether a GPU copies a peer's attached block into its own memory. Given one agent for both ends,
-/// ROCr takes the block's owner for the agent of that end.
+/// ROCr takes an attached block's owner for the agent of its end, but not a mapping's.
 fn is_pull_from_peer(machine: &Machine, ends: Ends, [to, from]: [&Object; 2]) -> bool {
     let [copier, other] = ends.map(|it| Some(it.1));
-    copier == other
-        && from.is_attached()
-        && from.gpu(machine) != copier
-        && to.gpu(machine) == copier
+    let is_from_peer = from.is_attached() && from.gpu(machine) != copier;
+    let is_to_own = matches!(to, Object::Mapping(_)) || to.gpu(machine) == copier;
+    copier == other && is_from_peer && is_to_own
 }
 
 /// The address and the agent of each end of a copy. Every agent that takes part must reach both.
 fn ends(run: &mut Run<impl Executor>, [to, from]: [&Side; 2], sync: bool) -> Flow<Option<Ends>> {
     let cpu = run.world.host.agent;
     let sides = [(to, Purpose::Write), (from, Purpose::Read)];
-    let reaches_both = |&gpu: &AgentId| {
-        sides.iter().all(|&((object, part), purpose)| {
-            content::surface_for(run, object, part, Some(gpu), purpose).is_some()
-        })
-    };
     // `hsa_memory_copy` takes a mapping for host memory, and pins ordinary pages itself.
-    let [writer, reader] = [to, from].map(|(object, _)| match object.memory_kind() {
+    let [writer, reader] = sides.map(|end @ ((object, _), _)| match object.memory_kind() {
         MemoryKind::Vmem if sync => Some(cpu),
-        MemoryKind::Vmem => (run.world.machine.agents_of(AgentKind::Gpu)).find(reaches_both),
+        MemoryKind::Vmem | MemoryKind::Shared => copier(run, end, sides),
         _ => None,
     });
     let is_pinned = |object: &Object| sync && object.memory_kind() == MemoryKind::System;
@@ -187,6 +181,22 @@ fn ends(run: &mut Run<impl Executor>, [to, from]: [&Side; 2], sync: bool) -> Flo
         }
     }
     Ok(Some(ends))
+}
+
+/// Of the GPUs that share one end of a copy, one that reaches both: its usual one, or else the first.
+fn copier(
+    run: &Run<impl Executor>,
+    end: (&Side, Purpose),
+    both: [(&Side, Purpose); 2],
+) -> Option<AgentId> {
+    let surface = |((object, part), purpose): (&Side, Purpose), by| {
+        content::surface_for(run, object, part, by, purpose)
+    };
+    let usual = surface(end, None).and_then(|it| it.gpu);
+    let mut gpus = usual
+        .into_iter()
+        .chain(run.world.machine.agents_of(AgentKind::Gpu));
+    gpus.find(|&gpu| both.iter().all(|&end| surface(end, Some(gpu)).is_some()))
 }
 
 /// Each copy waits for the signal of the one before, and the first for one that falls only when all

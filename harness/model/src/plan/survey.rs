@@ -1,7 +1,8 @@
 //! Follows a plan's groups through its steps, to add up what it will hold and use.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use hsa_stress_scenario::op::How;
 use hsa_stress_scenario::{
     AgentKind, Effect, ExportFlag, Kind, Made, Need, Op, Part, Row, Scenario, Sizes, Tuning, Via,
 };
@@ -32,15 +33,22 @@ impl Held {
     }
 }
 
+/// Which GPU takes one end of a copy.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum End {
+    /// The one that owns the memory, or none for the host's.
+    Owner(Option<AgentId>),
+    /// Only the run will tell: the group is spread, or any GPU may have been given access to it.
+    AnyGpu,
+}
+
 struct Survey<'m> {
     machine: &'m Machine,
     demand: Demand,
     groups: HashMap<GroupId, Held>,
     /// As in [`Demand::peak_bytes`].
     held_bytes: BTreeMap<Option<AgentId>, u64>,
-    /// Whether a copy's GPUs are known only as it runs: its group is spread, or it is of an import or a
-    /// mapping, which any GPU that has access may copy.
-    copies_by_any_gpu: bool,
+    routes: BTreeSet<[End; 2]>,
 }
 
 impl Demand {
@@ -51,7 +59,7 @@ impl Demand {
             demand: Self::default(),
             groups: HashMap::new(),
             held_bytes: BTreeMap::new(),
-            copies_by_any_gpu: false,
+            routes: BTreeSet::new(),
         };
         scenario
             .requires
@@ -59,9 +67,12 @@ impl Demand {
             .for_each(|&need| survey.need(need, ""));
         plan.iter().for_each(|step| survey.step(step));
         let Self { gpus, copies, .. } = &mut survey.demand;
-        if survey.copies_by_any_gpu {
-            let ends = gpus.iter().copied().map(Some);
-            copies.extend(ends.clone().flat_map(|a| ends.clone().map(move |b| [a, b])));
+        for route in &survey.routes {
+            let [from, to] = route.map(|end| match end {
+                End::Owner(owner) => vec![owner],
+                End::AnyGpu => Vec::from_iter(gpus.iter().copied().map(Some)),
+            });
+            copies.extend(from.iter().flat_map(|&a| to.iter().map(move |&b| [a, b])));
         }
         if scenario.allows_undefined() {
             survey.need(Need::Disruptive, "it makes undefined calls");
@@ -236,6 +247,25 @@ impl Survey<'_> {
         }
     }
 
+    /// Notes the routes that a copy may take, and returns why it may need a kernel.
+    fn copy(&mut self, ends: [Held; 2], how: How, bytes: u64) -> Option<&'static str> {
+        let owners = ends.map(|held| self.machine.gpu_of(held.place.memory));
+        self.demand.copies.insert(owners);
+        if ends.iter().any(|held| held.is_spread) {
+            self.demand.copies.insert([None, None]);
+        }
+        self.routes.insert([0, 1].map(|end| match ends[end] {
+            held if held.is_spread || matches!(held.kind, Kind::View | Kind::Mapping) => {
+                End::AnyGpu
+            }
+            _ => End::Owner(owners[end]),
+        }));
+        // ROCr does not look up who owns a mapping, so the other end's GPU may stand for both.
+        let has_mapping = ends.iter().any(|held| held.kind == Kind::Mapping);
+        let within = self.demand.gpus.first().filter(|_| has_mapping);
+        copy_kernel(how, within.map_or(owners, |&gpu| [Some(gpu); 2]), bytes)
+    }
+
     /// Notes what a step needs: what its row says, and what depends on its operands' memory.
     fn features(&mut self, planned: &Planned, row: &Row, operands: [Option<Held>; 2]) {
         let machine = self.machine;
@@ -275,17 +305,13 @@ impl Survey<'_> {
                     .size
                     .map(|size| machine.bytes(size, to.place.memory, 0));
                 let fits = from.largest_bytes.min(to.largest_bytes);
-                let gpus = [from, to].map(|held| machine.gpu_of(held.place.memory));
-                let onwards = (keys.chain == Some(true)).then_some([gpus[1]; 2]);
-                self.demand.chains |= onwards.is_some();
-                let mut routes = [gpus].into_iter().chain(onwards);
-                self.demand.copies.extend(routes.clone());
-                let is_shared = |held: Held| matches!(held.kind, Kind::View | Kind::Mapping);
-                let is_spread = from.is_spread || to.is_spread;
-                self.copies_by_any_gpu |= is_spread || is_shared(from) || is_shared(to);
-                self.demand.copies.extend(is_spread.then_some([None, None]));
-                let (how, bytes) = (keys.how.unwrap_or_default(), fits.min(size.unwrap_or(fits)));
-                routes.find_map(|gpus| copy_kernel(how, gpus, bytes))
+                let bytes = fits.min(size.unwrap_or(fits));
+                let is_chain = keys.chain == Some(true);
+                self.demand.chains |= is_chain;
+                let links = [[from, to]].into_iter().chain(is_chain.then_some([to; 2]));
+                let kernels =
+                    links.map(|ends| self.copy(ends, keys.how.unwrap_or_default(), bytes));
+                kernels.fold(None, Option::or)
             }
             (Op::Export(keys), _) if planned.context.expect.is_none() => {
                 let over_pcie = ExportFlag::bits(&keys.flags) & ExportFlag::PCIE.0 != 0;
