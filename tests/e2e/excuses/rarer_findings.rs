@@ -1,6 +1,7 @@
 //! A listed defect is known, under its own name, also where it does not show in its usual way.
 
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
+use hsa_stress_scenario::Call;
 
 use super::{
     ATTACH_BESIDE_CHANGES, DETACH_AT_STALE_IMPORT, FAILED_GRANT, FAILED_MAP, FILL_AFTER_LOCK,
@@ -52,7 +53,8 @@ fn an_attach_that_crashes_beside_another_thread_is_known() {
         "checks = ['status']\nenv = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}\nsteps = [{ATTACH_BESIDE_CHANGES}]"
     );
     let mut runs = (0..20).map(|_| outcome(&scenario, &["--runtime=7.2.4"]));
-    match runs.find(|it| !it.findings.is_empty()) {
+    let is_at_attach = |it: &Finding| it.signature.call == Some(Call::IpcAttach);
+    match runs.find(|it| it.findings.iter().any(is_at_attach)) {
         Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),
         None => warn("NOT CHECKED: an attach that crashes, which needs two free cores"),
     }
