@@ -138,7 +138,7 @@ pub fn agents(machine: &Machine, gpus: &[AgentId]) -> impl Iterator<Item = Agent
     (0..machine.agents.len()).filter(|&id| !machine.agents[id].is_gpu() || gpus.contains(&id))
 }
 
-/// Every memory of those that can be allocated from, by each call, at the agent that owns it.
+/// Every memory of the CPUs and `gpus` that can be allocated from, by each call, at the agent that owns it.
 pub fn sources(machine: &Machine, gpus: &[AgentId]) -> Vec<NamedPlace> {
     let mut all = Vec::new();
     for (agent, via) in agents(machine, gpus).flat_map(|a| [(a, Via::Pool), (a, Via::Region)]) {
