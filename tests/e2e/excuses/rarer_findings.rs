@@ -52,7 +52,8 @@ fn an_attach_that_crashes_beside_another_thread_is_known() {
     let scenario = format!(
         "checks = ['status']\nenv = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}\nsteps = [{ATTACH_BESIDE_CHANGES}]"
     );
-    let mut runs = (0..20).map(|_| outcome(&scenario, &["--runtime=7.2.4"]));
+    let runs = (0..20).map(|_| outcome(&scenario, &["--runtime=7.2.4"]));
+    let mut runs = runs.inspect(|it| assert_eq!(it.new_findings().count(), 0, "{it:?}"));
     let is_at_attach = |it: &Finding| it.signature.call == Some(Call::IpcAttach);
     match runs.find(|it| it.findings.iter().any(is_at_attach)) {
         Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),

@@ -152,9 +152,12 @@ fn is_pull_from_peer(machine: &Machine, ends: Ends, [to, from]: [&Object; 2]) ->
 fn ends(run: &mut Run<impl Executor>, [to, from]: [&Side; 2], sync: bool) -> Flow<Option<Ends>> {
     let cpu = run.world.host.agent;
     let sides = [(to, Purpose::Write), (from, Purpose::Read)];
-    // `hsa_memory_copy` takes a mapping for host memory, and pins ordinary pages itself.
+    let machine = run.world.machine;
+    // `hsa_memory_copy` takes a mapping for host memory, leaves other memory to its owner, and pins
+    // ordinary pages itself.
     let [writer, reader] = sides.map(|end @ ((object, _), _)| match object.memory_kind() {
         MemoryKind::Vmem if sync => Some(cpu),
+        MemoryKind::Shared if sync && !object.bars_owner(machine) => object.gpu(machine),
         MemoryKind::Vmem | MemoryKind::Shared => copier(run, end, sides),
         _ => None,
     });

@@ -26,6 +26,16 @@ struct Held {
 }
 
 impl Held {
+    /// The same members, in a group that may still have `earlier` ones.
+    fn beside(self, earlier: Option<&Self>) -> Self {
+        earlier.map_or(self, |earlier| Self {
+            on_gpu: self.on_gpu || earlier.on_gpu,
+            is_spread: self.is_spread || earlier.is_spread || earlier.place != self.place,
+            largest_bytes: self.largest_bytes.max(earlier.largest_bytes),
+            ..self
+        })
+    }
+
     fn is_filled_by_gpu(&self) -> bool {
         use Kind::{Block, Handle, Mapping, Pages, View};
         // ROCr takes the value of a vmem handle for an address.
@@ -144,6 +154,7 @@ impl Survey<'_> {
                         objects: 0,
                         ..held
                     });
+                    let view = view.map(|view| view.beside(self.groups.get(&planned.makes)));
                     self.groups.extend(view.map(|view| (planned.makes, view)));
                 }
             }
@@ -205,19 +216,18 @@ impl Survey<'_> {
         // A step that may be refused is left to the budget when it runs.
         let bytes = mean.saturating_mul(count) * u64::from(planned.context.must_succeed());
         *self.held(place.memory) = self.reach_peak(place.memory, bytes);
-        let old = self.groups.get(&planned.makes);
-        let is_spread = old.is_some_and(|it| it.objects > 0 && (it.is_spread || it.place != place));
-        let old = old.filter(|old| old.place == place);
+        let earlier = self.groups.get(&planned.makes).filter(|it| it.objects > 0);
+        let old = earlier.filter(|old| old.place == place);
         let held = Held {
             kind,
             place,
             on_gpu: self.machine.owner(place.memory).is_gpu() || place.via == Via::Region,
-            is_spread,
+            is_spread: false,
             largest_bytes,
             total_bytes: bytes.saturating_add(old.map_or(0, |old| old.total_bytes)),
             objects: count.saturating_add(old.map_or(0, |old| old.objects)),
         };
-        self.groups.insert(planned.makes, held);
+        self.groups.insert(planned.makes, held.beside(earlier));
         self.demand
             .memories
             .extend((kind == Kind::Block).then_some(place.memory));
@@ -260,9 +270,12 @@ impl Survey<'_> {
             }
             _ => End::Owner(owners[end]),
         }));
-        // ROCr does not look up who owns a mapping, so the other end's GPU may stand for both.
-        let has_mapping = ends.iter().any(|held| held.kind == Kind::Mapping);
-        let within = self.demand.gpus.first().filter(|_| has_mapping);
+        // ROCr does not look up who owns a mapping, so one GPU may be given both ends, as it may if a group
+        // is spread. Which GPU that is makes no difference here.
+        let may_stay_within = ends
+            .iter()
+            .any(|it| it.is_spread || it.kind == Kind::Mapping);
+        let within = self.demand.gpus.first().filter(|_| may_stay_within);
         copy_kernel(how, within.map_or(owners, |&gpu| [Some(gpu); 2]), bytes)
     }
 
