@@ -490,3 +490,18 @@ fn a_gpu_fault_among_threads_is_laid_at_the_transfer() {
         assert!(outcome.has(fault.parse().unwrap()), "{outcome:?}");
     }
 }
+
+/// With no guard pages, a reservation may end where a block starts. The query that follows a wrong call
+/// then meets `reservation-past-end`, which is no fault of that call's.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_block_past_a_reservation_is_known_after_a_wrong_call_too() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let scenario = "env = { HSA_SVM_GUARD_PAGES = 0, HSA_DISABLE_FRAGMENT_ALLOCATOR = 1, HSA_USE_SVM = 0 }
+        steps = [{ op = 'repeat', times = 8, steps = [{ op = 'alloc', name = 'a', agent = 'cpu', size = 2580417 },
+        { op = 'reserve', name = 'r', size = '16 MiB' }] }, { op = 'unmap', name = 'a', expect = 'any' }]";
+    let outcome = outcome(scenario, &["--runtime=7.2.4"]);
+    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+}

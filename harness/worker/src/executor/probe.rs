@@ -193,7 +193,9 @@ fn pointer_info(thread: &mut Thread, mut site: Site, address: u64, facts: &[Fact
         .as_ref()
         .is_some_and(|it| it.overruns_reservation(address))
     {
-        site.memory = Some(MemoryKind::Vmem);
+        // The fault is the query's, also where it follows another call that is under suspicion.
+        (site.call, site.memory) = (Call::PointerInfo, Some(MemoryKind::Vmem));
+        site.arguments[0] = address;
     }
     let all = answer
         .iter()
