@@ -1,8 +1,6 @@
 //! What `hsa_amd_pointer_info` must say of a block, a reservation or a mapping.
 
 use crate::Discrepancy;
-use crate::PAGE_BYTES;
-use crate::allowance::VRAM_BLOCK_BYTES;
 use crate::machine::AgentId;
 use crate::object::Extent;
 use crate::signature::Flaw;
@@ -66,9 +64,8 @@ pub enum Fact<'a> {
     PastReservation(u64),
     /// No block, lock or import holds it.
     Vacant,
-    /// The block of this size that started at it is gone, and no lock or import starts there. A later
-    /// block may hold it, or one of the runtime's own with another size may start there.
-    NoBase(u64),
+    /// No block or lock starts at it, though a later one may hold it.
+    NoBase,
     /// No import starts at it.
     NoImport,
     /// No reservation holds it.
@@ -108,14 +105,6 @@ fn compare<T: PartialEq>(
     text: impl Fn(T) -> String,
 ) -> Option<Discrepancy> {
     (expected != actual).then(|| Discrepancy::new(flaw, text(expected), text(actual)))
-}
-
-/// Whether a runtime may report this size for a block: its own, or that of its pages or its buffer.
-fn is_size_of(block_bytes: u64, reported_bytes: u64) -> bool {
-    let units = [1, PAGE_BYTES, VRAM_BLOCK_BYTES].into_iter();
-    units
-        .map(|unit| block_bytes.checked_next_multiple_of(unit))
-        .any(|it| it == Some(reported_bytes))
 }
 
 impl Fact<'_> {
@@ -196,12 +185,9 @@ impl Fact<'_> {
                 let actual = format!("it is reported as part of the reservation at {start:#x}");
                 wrong(Flaw::PastEnd, expected, actual)
             }
-            Self::NoBase(_) | Self::NoImport if address != asked => None,
-            Self::NoBase(freed) if found == Allocated && !is_size_of(freed, bytes) => None,
-            Self::NoImport if matches!(found, Graphics | Ipc) => Self::Vacant.judge(asked, answer),
-            Self::Vacant | Self::NoBase(_)
-                if matches!(found, Allocated | Locked | Graphics | Ipc) =>
-            {
+            Self::NoBase if address != asked => None,
+            Self::NoImport if matches!(found, Graphics | Ipc) => Self::NoBase.judge(asked, answer),
+            Self::Vacant | Self::NoBase if matches!(found, Allocated | Locked | Graphics | Ipc) => {
                 let actual = format!("{found:?}: {bytes} bytes at {address:#x}");
                 wrong(Flaw::StillLive, GIVEN_BACK, actual.to_lowercase())
             }
@@ -291,16 +277,7 @@ mod tests {
         );
         assert_eq!(of_block(Fact::PastBlock(BLOCK, 100)), [Flaw::PastEnd]);
         assert_eq!(of_block(Fact::Vacant), [Flaw::StillLive]);
-        assert_eq!(of_block(Fact::NoBase(100)), []);
-        let in_place = |bytes| {
-            flaws(&[Fact::NoBase(100)], |it| {
-                it.extent = Extent::new(INSIDE, bytes)
-            })
-        };
-        for own_bytes in [100, 4096, 2 << 20] {
-            assert_eq!(in_place(own_bytes), [Flaw::StillLive]);
-        }
-        assert_eq!(in_place(1 << 20), []);
+        assert_eq!(of_block(Fact::NoBase), []);
         let at_base = |pointer_type| {
             flaws(&[Fact::NoImport], |it| {
                 (it.pointer_type, it.extent.address) = (pointer_type, INSIDE)

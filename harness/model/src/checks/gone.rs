@@ -18,7 +18,7 @@ use crate::world::Uses;
 /// Something that has been given back.
 #[derive(Clone, Copy)]
 pub enum Gone {
-    Block(Extent, MemoryKind),
+    Block(u64, MemoryKind),
     /// The buffer of an import, and the call that ended it.
     Import(Extent, Site),
     /// One use of a handle, and the call that ended it.
@@ -32,7 +32,7 @@ impl Gone {
     /// What a question about it names, and the call that answers.
     fn key(self) -> (u64, Call) {
         match self {
-            Self::Block(extent, _) => (extent.address, Call::PointerInfo),
+            Self::Block(address, _) => (address, Call::PointerInfo),
             Self::Import(buffer, _) => (buffer.address, Call::SetUserData),
             Self::Handle(value, _) => (value, Call::HandleProperties),
             Self::Mapping(extent, _) => (extent.end() - 1, Call::GetAccess),
@@ -56,7 +56,7 @@ pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
         return;
     }
     match gone {
-        Gone::Block(extent, kind) => block(run, extent, kind),
+        Gone::Block(address, kind) => block(run, address, kind),
         Gone::Import(buffer, site) => import(run, buffer, site),
         Gone::Handle(value, site) => handle(run, value, site),
         Gone::Mapping(extent, gpu) => {
@@ -98,7 +98,7 @@ pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
     }
 }
 
-fn block(run: &mut Run<impl Executor>, Extent { address, bytes }: Extent, kind: MemoryKind) {
+fn block(run: &mut Run<impl Executor>, address: u64, kind: MemoryKind) {
     // Since the free, the address or the rest of its page may have gone to another object.
     let page = address / PAGE_BYTES * PAGE_BYTES;
     let just_freed = run.site.is_some_and(|site| site.arguments[0] == address);
@@ -110,7 +110,7 @@ fn block(run: &mut Run<impl Executor>, Extent { address, bytes }: Extent, kind: 
         let fact = if just_freed {
             Fact::Vacant
         } else {
-            Fact::NoBase(bytes)
+            Fact::NoBase
         };
         ask(run, kind, address, &[fact]);
     }

@@ -126,7 +126,7 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
                 access::unmapped(run, extent.end() - 1, gpu, Flaw::StillLive, what);
             }
             Object::Tombstone(..) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
-                gone::check(run, Gone::Block(extent, kind))
+                gone::check(run, Gone::Block(extent.address, kind))
             }
             Object::Descriptor(_) | Object::IpcHandle(_) | Object::Tombstone(..) => {}
         }

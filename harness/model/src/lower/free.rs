@@ -185,7 +185,7 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         _ => {}
     }
     if freed && block.sound && block.via != Via::System {
-        gone::check(run, Gone::Block(extent, block.kind));
+        gone::check(run, Gone::Block(extent.address, block.kind));
     }
     if block.extras.is_some() || block.cover != Cover::Nothing {
         retire(run, site, block);

@@ -56,7 +56,7 @@ impl Printer<'_> {
             (Fact::PastReservation(start), Flaw::PastEnd) => {
                 ("hostBaseAddress", "!=", self.address(start))
             }
-            (Fact::NoBase(_), Flaw::StillLive) => ("agentBaseAddress", "!=", self.address(address)),
+            (Fact::NoBase, Flaw::StillLive) => ("agentBaseAddress", "!=", self.address(address)),
             (Fact::Vacant, Flaw::StillLive) => ("type", "==", of_type("UNKNOWN")),
             (Fact::Unreserved, Flaw::StillLive) => ("type", "!=", of_type("RESERVED_ADDR")),
             (Fact::Locked, Flaw::WrongType | Flaw::WrongBase) => {
