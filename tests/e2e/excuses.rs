@@ -8,7 +8,9 @@ use crate::checks::outcome;
 use crate::planted::Planted;
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
+mod leaks;
 mod not_checked;
+mod races;
 mod rarer_findings;
 
 /// A retain while two threads run. Each has a handle of its own, so no count is lost.

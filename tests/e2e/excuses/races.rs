@@ -1,0 +1,56 @@
+//! A listed race is known, in whichever way it shows.
+
+use hsa_stress_protocol::results::{Finding, Verdict};
+use hsa_stress_scenario::Call;
+
+use super::{ATTACH_BESIDE_CHANGES, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
+use crate::checks::outcome;
+use crate::support::{Run, Sandbox, has_left_archive, warn};
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_handle_that_the_race_has_freed_and_given_out_again_is_known() {
+    let sandbox = Sandbox::new();
+    let scenario = format!("checks = ['status', 'overlap']\nsteps = [{LOST_REFERENCE}]");
+    sandbox.write("case.toml", scenario);
+    let args = [
+        "run",
+        "case.toml",
+        "--runtime=6.3.3",
+        "--repeat=20",
+        "--jobs=1",
+    ];
+    let ran = sandbox.hsa_stress(args).arg("--verbose").exits(0);
+    if !ran.stdout.contains("overlap/hsa_amd_vmem_handle_create") {
+        warn("NOT CHECKED: a handle that a race has freed, which needs two free cores");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_search_that_misses_a_handle_beside_other_threads_is_known() {
+    let scenario = format!("checks = ['status']\nsteps = [{SEARCH_BESIDE_CHANGES}]");
+    let outcome = outcome(&scenario, &["--runtime=6.3.3"]);
+    assert_eq!(outcome.new_findings().count(), 0, "{outcome:?}");
+    if outcome.findings.is_empty() {
+        warn("NOT CHECKED: a search that misses a handle, which needs two free cores");
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn an_attach_that_crashes_beside_another_thread_is_known() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let scenario = format!(
+        "checks = ['status']\nenv = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}\nsteps = [{ATTACH_BESIDE_CHANGES}]"
+    );
+    let runs = (0..20).map(|_| outcome(&scenario, &["--runtime=7.2.4"]));
+    let mut runs = runs.inspect(|it| assert_eq!(it.new_findings().count(), 0, "{it:?}"));
+    let is_at_attach = |it: &Finding| it.signature.call == Some(Call::IpcAttach);
+    match runs.find(|it| it.findings.iter().any(is_at_attach)) {
+        Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),
+        None => warn("NOT CHECKED: an attach that crashes, which needs two free cores"),
+    }
+}
