@@ -34,7 +34,14 @@ pub struct Tombstone {
     pub kind: Kind,
     /// Whether it was attached through IPC.
     pub was_attached: bool,
+    /// For a block, the epoch in which it was freed.
+    pub epoch: Epoch,
 }
+
+/// A time in which the runtime has made no buffer for its own use, or for the checks'. Such a buffer
+/// may take a freed block's address.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch(pub(crate) u64);
 
 /// An address range. For a handle, `address` is its value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -399,6 +406,7 @@ impl Object {
             memory: self.memory_kind(),
             kind: self.kind(),
             was_attached: self.is_attached(),
+            epoch: Epoch::default(),
         }
     }
 

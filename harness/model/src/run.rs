@@ -205,7 +205,12 @@ impl<'r, E: Executor> Run<'r, E> {
                 self.note(Circumstance::RacingRetains);
             }
         }
-        self.executor.call(Some(context), site, values)
+        let reply = self.executor.call(Some(context), site, values);
+        // A first transfer makes a queue. Where resources are counted, the warm-up has made those.
+        if site.call.transfers() && (!self.world.counts() || self.state().has_pulled_from_peer) {
+            self.world.end_epoch();
+        }
+        reply
     }
 
     /// Makes one of a step's calls, and holds its status to what the step expects.

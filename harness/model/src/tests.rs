@@ -1,5 +1,6 @@
 //! What steps are lowered to, with an executor that only takes notes.
 
+mod freed;
 mod sharing;
 
 use std::time::Duration;
@@ -10,6 +11,7 @@ use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Valu
 use crate::inheritance::Inheritance;
 use crate::machine::Machine;
 use crate::plan::{Context, Demand, Planned, Planner};
+use crate::pointer::Fact;
 use crate::signature::Flaw;
 use crate::world::World;
 use crate::{Flow, Stop, run};
@@ -20,6 +22,9 @@ const MAPPED: &str = "{ op = 'reserve', name = 'r', size = '4 MiB' },
 
 /// An address at which the runtime puts a buffer of its own, once it is free.
 const RUNTIMES_OWN: u64 = 1 << 45;
+
+/// An address whose type the runtime gets wrong.
+const MISDESCRIBED: u64 = 1 << 46;
 
 /// A runtime that gives each object the next multiple of 1 GiB, unless it has a scripted reply.
 #[derive(Default)]
@@ -57,7 +62,10 @@ impl Executor for Notes {
 
     fn probe(&mut self, _: Site, probe: Probe) -> bool {
         self.probes.push(format!("{probe:x?}"));
-        true
+        !matches!(
+            probe,
+            Probe::PointerInfo(MISDESCRIBED, [Fact::Type(..), ..])
+        )
     }
 
     fn report(&mut self, report: Report) {
@@ -112,7 +120,11 @@ impl Notes {
     }
 
     fn on(machine: &Machine, steps: &str, script: &[(usize, Reply)]) -> Self {
-        let trials = Source::new("case", format!("steps = [{steps}]")).trials();
+        Self::of_file(machine, format!("steps = [{steps}]"), script)
+    }
+
+    fn of_file(machine: &Machine, text: String, script: &[(usize, Reply)]) -> Self {
+        let trials = Source::new("case", text).trials();
         let scenario = &trials.unwrap()[0].scenario;
         let plan = Planner::new(machine).plan(&scenario.steps).unwrap();
         let demand = Demand::of(scenario, &plan, machine);
@@ -323,15 +335,4 @@ fn a_handle_that_was_wrongly_refused_is_not_taken_for_one_that_threads_gave_back
     let notes = Notes::of(steps, &[(3, Err(Status::INVALID_ALLOCATION))]);
     assert!(!notes.probes.iter().any(|it| it.contains("is gone")));
     assert!(notes.not_checked[0].contains("a call that failed"));
-}
-
-#[test]
-fn every_block_that_threads_freed_is_asked_about() {
-    let steps = "{ op = 'parallel', threads = 2, steps = [
-        { op = 'alloc', name = 'a', size = 8, count = 300 }, { op = 'free', name = 'a' }] }";
-    let probes = Notes::of(steps, &[]).probes;
-    assert_eq!(
-        probes.iter().filter(|it| it.contains("NoBase")).count(),
-        600
-    );
 }

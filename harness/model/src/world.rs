@@ -15,7 +15,7 @@ use crate::circumstance::Circumstance;
 use crate::inheritance::Inheritance;
 use crate::ledger::Ledger;
 use crate::machine::{AgentId, Machine, Place, Unmet};
-use crate::object::{Extent, Reservation};
+use crate::object::{Epoch, Extent, Reservation};
 use crate::plan::Demand;
 use crate::release::Contract;
 
@@ -133,6 +133,7 @@ pub struct World<'s> {
     /// A bit for each check that runs.
     checks: u32,
     stopping: AtomicBool,
+    epoch: AtomicU64,
     state: CachePadded<Mutex<State>>,
 }
 
@@ -165,6 +166,7 @@ impl<'s> World<'s> {
             races: false,
             checks: checks.map(|&check| 1 << check as u32).sum(),
             stopping: AtomicBool::new(false),
+            epoch: AtomicU64::new(0),
             state: CachePadded::default(),
         })
     }
@@ -216,6 +218,17 @@ impl<'s> World<'s> {
     #[inline]
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Relaxed)
+    }
+
+    /// Read before a free. [`Self::end_epoch`] comes after a call, so no thread misses another's.
+    #[inline]
+    pub(crate) fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(Relaxed))
+    }
+
+    /// Notes that the runtime may have made a buffer which the model does not know.
+    pub(crate) fn end_epoch(&self) {
+        self.epoch.fetch_add(1, Relaxed);
     }
 
     #[inline]

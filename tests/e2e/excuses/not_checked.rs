@@ -1,5 +1,6 @@
 //! Whatever was waived, cut short or never fired is said to be not checked, in every output.
 
+use hsa_stress_protocol::results::Verdict;
 use hsa_stress_scenario::{Call, Check};
 
 use super::FAILED_GRANT;
@@ -256,5 +257,30 @@ fn threads_map_nothing_past_their_reservations() {
         assert!(outcome.not_checked[&Check::Status].contains("may be in another"));
         let mut calls = outcome.findings.iter().map(|it| it.signature.call);
         assert!(calls.all(|it| it != Some(Call::Map)), "{outcome:?}");
+    }
+}
+
+/// In each of these, a buffer that is not the scenario's comes to start where a freed block did.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_buffer_of_the_runtimes_is_not_taken_for_a_freed_block() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let restarted = "steps = [{ op = 'alloc', name = 'a', size = '1 MiB', count = 8 }, { op = 'free', name = 'a' },
+        { op = 'reinit' }, { op = 'alloc', name = 'b', size = '4 MiB' }, { op = 'fill', name = 'b', value = 1 },";
+    let unwarmed = "checks = ['status', 'query']
+        steps = [{ op = 'alloc', name = 'a', size = '1 MiB', count = 65 }, { op = 'free', name = 'a' },
+        { op = 'alloc', name = 'b', size = 18246, count = 103 }, { op = 'fill', name = 'b', value = 1 },";
+    let query = "{ op = 'query', name = 'a' }";
+    let refusal = "{ op = 'set-userdata', name = 'a', expect = 'INVALID_ARGUMENT' }";
+    for (steps, last, waived) in [
+        (restarted, query, Check::Query),
+        (unwarmed, query, Check::Query),
+        (restarted, refusal, Check::Status),
+    ] {
+        let outcome = outcome(&format!("{steps} {last}]"), &["--runtime=7.2.4"]);
+        assert_ne!(outcome.verdict, Verdict::Failed, "{outcome:?}");
+        assert!(outcome.not_checked.contains_key(&waived), "{outcome:?}");
     }
 }

@@ -9,7 +9,7 @@ use super::query::{ask, ask_vmem};
 use crate::PAGE_BYTES;
 use crate::action::{Executor, NULL, Probe, Site, Value};
 use crate::machine::AgentId;
-use crate::object::Extent;
+use crate::object::{Extent, Tombstone};
 use crate::pointer::Fact;
 use crate::run::Run;
 use crate::signature::{Flaw, MemoryKind};
@@ -18,7 +18,7 @@ use crate::world::Uses;
 /// Something that has been given back.
 #[derive(Clone, Copy)]
 pub enum Gone {
-    Block(u64, MemoryKind),
+    Block(Tombstone),
     /// The buffer of an import, and the call that ended it.
     Import(Extent, Site),
     /// One use of a handle, and the call that ended it.
@@ -32,7 +32,7 @@ impl Gone {
     /// What a question about it names, and the call that answers.
     fn key(self) -> (u64, Call) {
         match self {
-            Self::Block(address, _) => (address, Call::PointerInfo),
+            Self::Block(freed) => (freed.extent.address, Call::PointerInfo),
             Self::Import(buffer, _) => (buffer.address, Call::SetUserData),
             Self::Handle(value, _) => (value, Call::HandleProperties),
             Self::Mapping(extent, _) => (extent.end() - 1, Call::GetAccess),
@@ -56,7 +56,7 @@ pub fn check(run: &mut Run<impl Executor>, gone: Gone) {
         return;
     }
     match gone {
-        Gone::Block(address, kind) => block(run, address, kind),
+        Gone::Block(freed) => block(run, freed),
         Gone::Import(buffer, site) => import(run, buffer, site),
         Gone::Handle(value, site) => handle(run, value, site),
         Gone::Mapping(extent, gpu) => {
@@ -98,22 +98,35 @@ pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
     }
 }
 
-fn block(run: &mut Run<impl Executor>, address: u64, kind: MemoryKind) {
+/// Whether a buffer that the runtime has made since a block was freed may lie at its address.
+pub fn may_be_runtimes(run: &Run<impl Executor>, freed: &Tombstone) -> bool {
+    freed.epoch != run.world.epoch() && run.executor.is_held(freed.extent.address)
+}
+
+fn block(run: &mut Run<impl Executor>, freed: Tombstone) {
     // Since the free, the address or the rest of its page may have gone to another object.
+    let address = freed.extent.address;
     let page = address / PAGE_BYTES * PAGE_BYTES;
     let just_freed = run.site.is_some_and(|site| site.arguments[0] == address);
     let state = run.state();
     let is_taken = state.ledger.overlapping(page..address + 1).is_some()
         || (!just_freed && state.is_aliased(Extent::new(address, 1)));
     drop(state);
-    if !is_taken {
-        let fact = if just_freed {
-            Fact::Vacant
-        } else {
-            Fact::NoBase
-        };
-        ask(run, kind, address, &[fact]);
-    }
+    let fact = if is_taken {
+        return;
+    } else if just_freed {
+        Fact::Vacant
+    } else if may_be_runtimes(run, &freed) {
+        run.not_checked(Check::Query, || {
+            "a freed block cannot be told from a buffer of the runtime's own, which a restart or \
+             a first transfer may have put at its address"
+                .into()
+        });
+        Fact::NoImport
+    } else {
+        Fact::NoBase
+    };
+    ask(run, freed.memory, address, &[fact]);
 }
 
 fn import(run: &mut Run<impl Executor>, buffer: Extent, site: Site) {

@@ -6,7 +6,8 @@ use super::content::{self, gpus_of};
 use super::{access, query};
 use crate::action::{Action, Executor, Probe, Site};
 use crate::groups::Groups;
-use crate::object::Object;
+use crate::machine::AgentId;
+use crate::object::{Extent, Object};
 use crate::pointer::{Fact, PointerType};
 use crate::run::Run;
 use crate::signature::MemoryKind;
@@ -27,11 +28,7 @@ pub fn to_operand(run: &mut Run<impl Executor>, site: Site, object: &mut Object)
                 MemoryKind::Shared => Some(Fact::Imported),
                 _ => Some(Fact::Type(PointerType::Allocated, "a live allocation")),
             };
-            let mut holds = |fact| {
-                let probe = Probe::PointerInfo(extent.address, &[fact]);
-                run.executor.probe(site, probe)
-            };
-            block.sound = known.is_none_or(|known| holds(known) && holds(Fact::Gpus(&gpus, false)));
+            block.sound = known.is_none_or(|known| is_described(run, site, extent, known, &gpus));
             if block.kind != MemoryKind::Shared {
                 access::usable(run, site, block);
             }
@@ -40,6 +37,29 @@ pub fn to_operand(run: &mut Run<impl Executor>, site: Site, object: &mut Object)
         Object::Descriptor(held) => _ = run.executor.probe(site, Probe::Descriptor(held.fd, true)),
         _ => {}
     }
+}
+
+/// Whether the runtime still knows a block, and has it mapped for its GPUs. A reservation that ends at
+/// the block may answer for its first byte, which says nothing of the block, so the second decides then.
+fn is_described(
+    run: &mut Run<impl Executor>,
+    site: Site,
+    block: Extent,
+    known: Fact,
+    gpus: &[AgentId],
+) -> bool {
+    let mut holds = |at, fact| run.executor.probe(site, Probe::PointerInfo(at, &[fact]));
+    if let Some(at) = block.range().take(2).find(|&at| holds(at, known)) {
+        return holds(at, Fact::Gpus(gpus, false));
+    }
+    if block.bytes == 1 {
+        run.not_checked(Check::Query, || {
+            "a block of one byte was misdescribed after a wrong call, perhaps as part of the \
+             reservation before it"
+                .into()
+        });
+    }
+    false
 }
 
 /// Puts the usual checks to the live objects, or to a sample of them, after the call at `site`.

@@ -125,8 +125,8 @@ pub fn query_objects(run: &mut Run<impl Executor>, groups: &Groups, step: &Plann
                 let what = "an address that is only reserved";
                 access::unmapped(run, extent.end() - 1, gpu, Flaw::StillLive, what);
             }
-            Object::Tombstone(..) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
-                gone::check(run, Gone::Block(extent.address, kind))
+            Object::Tombstone(freed) if !matches!(kind, MemoryKind::Vmem | MemoryKind::Shared) => {
+                gone::check(run, Gone::Block(*freed))
             }
             Object::Descriptor(_) | Object::IpcHandle(_) | Object::Tombstone(..) => {}
         }

@@ -13,7 +13,7 @@ use crate::checks::gone::{self, Gone};
 use crate::checks::{content, results};
 use crate::circumstance::Circumstance;
 use crate::groups::{Group, Groups};
-use crate::object::{Block, Object};
+use crate::object::{Block, Object, Tombstone};
 use crate::pattern::Cover;
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
@@ -103,12 +103,15 @@ fn these(
             run.perform(Action::Flush);
         }
         let member = &mut members[index];
-        let tombstone = member.tombstone();
+        let tombstone = Tombstone {
+            epoch: run.world.epoch(),
+            ..member.tombstone()
+        };
         let is_gone = match member {
             Object::Tombstone(..) => continue,
             // A block is freed where it lies, since moving it costs as much as the rest of the step.
             Object::Block(block) => {
-                free(run, context, block);
+                free(run, context, block, tombstone);
                 *member = Object::Tombstone(tombstone);
                 true
             }
@@ -139,7 +142,7 @@ fn other(
 
 /// Frees a block. A block whose free fails is given up, since ROCr has forgotten it by then.
 #[inline(always)]
-fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
+fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block, tombstone: Tombstone) {
     let (world, extent, memory) = (run.world, block.extent, block.memory());
     if block.extras.is_some() {
         for _ in 0..block.extras().locks.len() {
@@ -185,7 +188,7 @@ fn free(run: &mut Run<impl Executor>, context: &Context, block: &mut Block) {
         _ => {}
     }
     if freed && block.sound && block.via != Via::System {
-        gone::check(run, Gone::Block(extent.address, block.kind));
+        gone::check(run, Gone::Block(tombstone));
     }
     if block.extras.is_some() || block.cover != Cover::Nothing {
         retire(run, site, block);

@@ -53,6 +53,7 @@ pub fn reinit(
     }
     run.perform(Action::Detach);
     run.note(Circumstance::Reinit);
+    run.world.end_epoch();
 
     if !run.attempt(context, shut_down, &[]) {
         return Err(Stop::RuntimeUnusable);

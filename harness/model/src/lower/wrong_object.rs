@@ -15,7 +15,7 @@ use crate::action::Value::{Address, Descriptor, Handle, Signal};
 use crate::action::{Action, Executor, Probe, Site};
 use crate::allowance::{Cost, VRAM_BLOCK_BYTES};
 use crate::checks::content::{self, Purpose};
-use crate::checks::harm;
+use crate::checks::{gone, harm};
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::object::{Extent, Object};
@@ -159,10 +159,13 @@ fn may_name_another(run: &mut Run<impl Executor>, step: &Planned, object: &Objec
     // A call that takes a descriptor sees only the low half of an address.
     let is_open = (kind.is_descriptor() || matches!(op, Op::Close(_) | Op::Import(_)))
         && run.executor.is_open(old.address);
-    // The runtime's own buffers take freed addresses too. A fragment's stays with its cached block.
-    let is_reused = !object.is_live()
-        && object.memory_kind() != MemoryKind::VramFragment
-        && run.executor.is_held(old.address);
+    // The runtime's own buffers take freed addresses too. A fragment's cached block holds its address.
+    let is_reused = match object {
+        Object::Tombstone(freed) if freed.memory == MemoryKind::VramFragment => {
+            gone::may_be_runtimes(run, freed)
+        }
+        _ => !object.is_live() && run.executor.is_held(old.address),
+    };
     let is_alone = run.is_alone();
     let mut state = run.state();
     let is_mapped = state.mapped.overlapping(old.range()).is_some();

@@ -98,13 +98,3 @@ fn a_freed_address_that_a_live_block_has_taken_is_not_passed() {
     assert!(reused.arguments(Call::ExportDmabuf).is_empty());
     assert!(reused.not_checked[0].contains("may name another"));
 }
-
-#[test]
-fn a_freed_address_is_not_passed_once_the_runtime_has_a_buffer_there() {
-    let steps = "{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'free', name = 'a' },
-        { op = 'export', name = 'fd', from = 'a', expect = 'any' }";
-    assert_eq!(Notes::of(steps, &[]).arguments(Call::ExportDmabuf).len(), 1);
-    let reused = Notes::of(steps, &[(0, Ok([super::RUNTIMES_OWN, 0]))]);
-    assert!(reused.arguments(Call::ExportDmabuf).is_empty());
-    assert!(reused.not_checked[0].contains("may name another"));
-}

@@ -194,8 +194,7 @@ fn pointer_info(thread: &mut Thread, mut site: Site, address: u64, facts: &[Fact
         .is_some_and(|it| it.overruns_reservation(address))
     {
         // The fault is the query's, also where it follows another call that is under suspicion.
-        (site.call, site.memory) = (Call::PointerInfo, Some(MemoryKind::Vmem));
-        site.arguments[0] = address;
+        site = Site::at(Call::PointerInfo, MemoryKind::Vmem, address);
     }
     let all = answer
         .iter()
