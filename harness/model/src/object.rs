@@ -34,7 +34,7 @@ pub struct Tombstone {
     pub kind: Kind,
     /// Whether it was attached through IPC.
     pub was_attached: bool,
-    /// For a block, the epoch in which it was freed.
+    /// The epoch in which a block was freed. Other objects have the first.
     pub epoch: Epoch,
 }
 

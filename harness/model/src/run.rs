@@ -289,12 +289,8 @@ impl<'r, E: Executor> Run<'r, E> {
         };
         if !excused {
             let state = self.state();
-            let ends_reservation = |address: u64| {
-                let below = state.reservation_at(address.wrapping_sub(1));
-                below.is_some_and(|it| it.extent.end() == address)
-            };
             let is_past = (values.iter())
-                .any(|value| matches!(*value, Value::Address(at) if ends_reservation(at)));
+                .any(|value| matches!(*value, Value::Address(at) if state.follows_reservation(at)));
             drop(state);
             let site = Site {
                 under: site

@@ -148,6 +148,14 @@ impl Notes {
     }
 }
 
+/// A machine whose `pointer_info` knows reservations and mappings.
+fn describing_vmem() -> Machine {
+    Machine {
+        interface: Some((1, 12)),
+        ..Machine::example()
+    }
+}
+
 #[test]
 fn what_is_left_is_given_back_dependants_first() {
     use Call::*;
@@ -293,11 +301,7 @@ fn an_address_is_not_closed_if_its_low_half_is_an_open_descriptor() {
 /// Whether any probe of two threads that run `steps` holds `words`, and what they left unchecked.
 fn threads_probe(steps: &str, words: &str) -> (bool, Vec<String>) {
     let threads = format!("{{ op = 'parallel', threads = 2, steps = [{steps}] }}");
-    let machine = Machine {
-        interface: Some((1, 12)),
-        ..Machine::example()
-    };
-    let notes = Notes::on(&machine, &threads, &[]);
+    let notes = Notes::on(&describing_vmem(), &threads, &[]);
     let has_probed = notes.probes.iter().any(|it| it.contains(words));
     (has_probed, notes.not_checked)
 }

@@ -81,6 +81,12 @@ impl State {
         (address < below.extent.end()).then_some(below)
     }
 
+    /// Whether an address is the first byte past a live reservation.
+    pub(crate) fn follows_reservation(&self, address: u64) -> bool {
+        let below = self.reservation_at(address.wrapping_sub(1));
+        below.is_some_and(|it| it.extent.end() == address)
+    }
+
     pub(crate) fn forget_alias(&mut self, alias: Extent) {
         let place = self.aliases.iter().rposition(|&it| it == alias);
         place.map(|place| self.aliases.swap_remove(place));
@@ -134,6 +140,7 @@ pub struct World<'s> {
     checks: u32,
     stopping: AtomicBool,
     epoch: AtomicU64,
+    missed_warm_up: AtomicBool,
     state: CachePadded<Mutex<State>>,
 }
 
@@ -167,6 +174,7 @@ impl<'s> World<'s> {
             checks: checks.map(|&check| 1 << check as u32).sum(),
             stopping: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
+            missed_warm_up: AtomicBool::new(false),
             state: CachePadded::default(),
         })
     }
@@ -220,7 +228,7 @@ impl<'s> World<'s> {
         self.stopping.load(Relaxed)
     }
 
-    /// Read before a free. [`Self::end_epoch`] comes after a call, so no thread misses another's.
+    /// Read before a free, and ended after a transfer, so that no thread misses another's queue.
     #[inline]
     pub(crate) fn epoch(&self) -> Epoch {
         Epoch(self.epoch.load(Relaxed))
@@ -229,6 +237,15 @@ impl<'s> World<'s> {
     /// Notes that the runtime may have made a buffer which the model does not know.
     pub(crate) fn end_epoch(&self) {
         self.epoch.fetch_add(1, Relaxed);
+    }
+
+    /// Whether the latest warm-up was refused memory. Any later call may then make what it left out.
+    pub fn has_missed_warm_up(&self) -> bool {
+        self.missed_warm_up.load(Relaxed)
+    }
+
+    pub fn set_missed_warm_up(&self, missed: bool) {
+        self.missed_warm_up.store(missed, Relaxed);
     }
 
     #[inline]

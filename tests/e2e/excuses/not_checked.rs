@@ -284,3 +284,30 @@ fn a_buffer_of_the_runtimes_is_not_taken_for_a_freed_block() {
         assert!(outcome.not_checked.contains_key(&waived), "{outcome:?}");
     }
 }
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn queues_that_the_warm_up_had_no_memory_for_are_no_leak_and_no_freed_block() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let after = |first: &str| {
+        let steps = format!(
+            "steps = [{first} {{ op = 'process', steps = [
+            {{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 MiB' }},
+            {{ op = 'alloc', name = 'b', agent = 'cpu', size = '1 MiB', count = 20 }}, {{ op = 'free', name = 'b' }},
+            {{ op = 'allow-access', name = 'a', agents = 'gpu' }}, {{ op = 'write', name = 'a', by = 'gpu' }},
+            {{ op = 'query', name = 'b' }}] }}]"
+        );
+        outcome(&steps, &["--runtime=7.2.4", "--device=emulated:tiny"])
+    };
+    let full = after("{ op = 'alloc', name = 'all', size = '2 MiB', until = 'refused' },");
+    assert_eq!(full.verdict, Verdict::Passed, "{full:?}");
+    assert!(full.not_checked[&Check::Query].contains("the runtime's own"));
+    assert!(full.not_checked.contains_key(&Check::Leak));
+    let roomy = after("");
+    assert_eq!(
+        (roomy.verdict, roomy.not_checked.len()),
+        (Verdict::Passed, 0)
+    );
+}

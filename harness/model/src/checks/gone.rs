@@ -100,7 +100,8 @@ pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
 
 /// Whether a buffer that the runtime has made since a block was freed may lie at its address.
 pub fn may_be_runtimes(run: &Run<impl Executor>, freed: &Tombstone) -> bool {
-    freed.epoch != run.world.epoch() && run.executor.is_held(freed.extent.address)
+    (freed.epoch != run.world.epoch() || run.world.has_missed_warm_up())
+        && run.executor.is_held(freed.extent.address)
 }
 
 fn block(run: &mut Run<impl Executor>, freed: Tombstone) {
@@ -119,7 +120,7 @@ fn block(run: &mut Run<impl Executor>, freed: Tombstone) {
     } else if may_be_runtimes(run, &freed) {
         run.not_checked(Check::Query, || {
             "a freed block cannot be told from a buffer of the runtime's own, which a restart or \
-             a first transfer may have put at its address"
+             a transfer may have put at its address"
                 .into()
         });
         Fact::NoImport

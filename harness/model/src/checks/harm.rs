@@ -48,14 +48,17 @@ fn is_described(
     known: Fact,
     gpus: &[AgentId],
 ) -> bool {
+    // Another thread may make a reservation at any moment.
+    let may_be_hidden = run.world.contract.describes_vmem
+        && (!run.is_alone() || run.state().follows_reservation(block.address));
+    let mut addresses = block.range().take(if may_be_hidden { 2 } else { 1 });
     let mut holds = |at, fact| run.executor.probe(site, Probe::PointerInfo(at, &[fact]));
-    if let Some(at) = block.range().take(2).find(|&at| holds(at, known)) {
+    if let Some(at) = addresses.find(|&at| holds(at, known)) {
         return holds(at, Fact::Gpus(gpus, false));
     }
-    if block.bytes == 1 {
+    if may_be_hidden && block.bytes == 1 {
         run.not_checked(Check::Query, || {
-            "a block of one byte was misdescribed after a wrong call, perhaps as part of the \
-             reservation before it"
+            "a reservation that ends at a block of one byte may hide what a wrong call did to it"
                 .into()
         });
     }

@@ -2,7 +2,7 @@
 
 use hsa_stress_scenario::{Call, Check};
 
-use super::{MISDESCRIBED, Notes, RUNTIMES_OWN};
+use super::{MISDESCRIBED, Notes, RUNTIMES_OWN, describing_vmem};
 use crate::machine::Machine;
 
 const FREED: &str = "{ op = 'alloc', name = 'a', size = '1 MiB' }, { op = 'free', name = 'a' }";
@@ -68,20 +68,24 @@ fn a_freed_fragment_is_passed_to_a_call_until_the_runtime_may_have_a_buffer_ther
 }
 
 #[test]
-fn after_a_wrong_call_a_block_is_asked_about_past_a_first_byte_that_is_misdescribed() {
-    let after_wrong_call = |bytes| {
+fn after_a_wrong_call_a_block_that_a_reservation_hides_is_asked_about_at_its_second_byte() {
+    // Whether that byte was asked about, and whether the check was waived.
+    let after_wrong_call = |bytes, gap: u64| {
         let steps = format!(
-            "{{ op = 'alloc', name = 'a', size = {bytes} }}, {{ op = 'unmap', name = 'a', expect = 'any' }}"
+            "{{ op = 'reserve', name = 'r', size = '2 MiB' }}, {{ op = 'alloc', name = 'a', size = {bytes} }},
+            {{ op = 'unmap', name = 'a', expect = 'any' }}"
         );
-        Notes::of(&steps, &[(0, Ok([MISDESCRIBED, 0]))])
-    };
-    let asks_second = |notes: &Notes| {
+        let reserved = MISDESCRIBED - gap - (2 << 20);
+        let script = [(0, Ok([reserved, 0])), (1, Ok([MISDESCRIBED, 0]))];
+        let notes = Notes::on(&describing_vmem(), &steps, &script);
         let probe = format!("PointerInfo({:x}, [Type(Allocated", MISDESCRIBED + 1);
-        notes.probes.iter().any(|it| it.starts_with(&probe))
+        let is_asked = notes.probes.iter().any(|it| it.starts_with(&probe));
+        (is_asked, notes.waived.contains(&Check::Query))
     };
-    let (page, byte) = (after_wrong_call(4096), after_wrong_call(1));
-    assert!(asks_second(&page) && !page.waived.contains(&Check::Query));
-    assert!(!asks_second(&byte) && byte.waived.contains(&Check::Query));
+    assert_eq!(after_wrong_call(4096, 0), (true, false));
+    assert_eq!(after_wrong_call(1, 0), (false, true));
+    assert_eq!(after_wrong_call(4096, 4096), (false, false));
+    assert_eq!(after_wrong_call(1, 4096), (false, false));
 }
 
 #[test]

@@ -49,6 +49,8 @@ pub struct Thread<'s> {
     /// How many of its driver calls injection has failed, and whether one was in the latest call.
     injections: u64,
     injected: bool,
+    /// Whether a block for the checks' own use has been refused since the warm-up began.
+    lacked_memory: bool,
     /// Whether calls may have to be recorded, labelled for the driver, or made in turn.
     needs_care: bool,
 }
@@ -68,6 +70,7 @@ impl<'s> Thread<'s> {
             arguments: Arguments::default(),
             injections: session.hooks.as_ref().map_or(0, |hooks| hooks.injected()),
             injected: false,
+            lacked_memory: false,
             needs_care: session.is_recording()
                 || session.explainer.is_some()
                 || !session.world.without.is_empty()

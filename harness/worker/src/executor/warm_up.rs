@@ -32,6 +32,7 @@ impl Thread<'_> {
     /// Makes what the checks need of a runtime that has just started.
     pub fn prepare(&mut self) -> Flow {
         let world = &self.session.world;
+        self.lacked_memory = false;
         if world.demand.uses_dma || (world.runs(Check::Content) && !world.demand.gpus.is_empty()) {
             self.open_channel();
         }
@@ -63,6 +64,7 @@ impl Thread<'_> {
         if copies_on_host {
             self.channel.threads_at_rest = self.session.host.threads();
         }
+        world.set_missed_warm_up(self.lacked_memory);
         Ok(())
     }
 
@@ -294,6 +296,7 @@ impl Thread<'_> {
     fn trial_allocate(&mut self, memory: MemoryId, bytes: u64) -> Option<Extent> {
         let site = Site::new(Call::PoolAllocate, MemoryKind::Vram, [bytes, 0], bytes);
         let reply = self.try_call(site, &[Pool(memory), Bytes(bytes), ZERO, ADDRESS_OUT]);
+        self.lacked_memory |= reply == Err(Status::OUT_OF_RESOURCES);
         let [address, _] = reply.ok()?;
         (address != 0).then_some(Extent::new(address, bytes))
     }

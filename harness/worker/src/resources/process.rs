@@ -117,11 +117,16 @@ impl<'a, 'w> Process<'a, 'w> {
         0
     }
 
-    /// Whether an excess may be a queue that the runtime made at its first use, and rightly keeps.
-    fn may_be_new_queue(&self, excess: &Excess<Culprit>) -> bool {
-        self.state.has_pulled_from_peer
-            && matches!(excess.symptom, Symptom::Retained)
-            && excess.metric == Metric::AddressSpace
+    /// What an excess may be that the runtime made at its first use, and rightly keeps.
+    fn first_use(&self, excess: &Excess<Culprit>) -> Option<&'static str> {
+        if !matches!(excess.symptom, Symptom::Retained) {
+            None
+        } else if self.thread.session.world.has_missed_warm_up() {
+            Some("a queue or a cache for which the warm-up was refused memory")
+        } else {
+            (self.state.has_pulled_from_peer && excess.metric == Metric::AddressSpace)
+                .then_some("the queue for a copy from a peer's attached block")
+        }
     }
 
     pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>) {
@@ -133,17 +138,19 @@ impl<'a, 'w> Process<'a, 'w> {
         };
         for conclusion in conclusions {
             match conclusion {
-                Conclusion::Excess(excess) if self.may_be_new_queue(&excess) => {
-                    let amount = findings::describe(excess.metric).0.amount(excess.amount);
-                    not_checked(format!(
-                        "{amount} stayed after the first run of the steps, which may be the queue for a copy from a peer's attached block"
-                    ))
-                }
-                Conclusion::Excess(excess) => self.submit(findings::excess(
-                    excess,
-                    self.state,
-                    self.thread.has_dmabuf_ipc(),
-                )),
+                Conclusion::Excess(excess) => match self.first_use(&excess) {
+                    Some(what) => {
+                        let amount = findings::describe(excess.metric).0.amount(excess.amount);
+                        not_checked(format!(
+                            "{amount} stayed after the first run of the steps, which may be {what}"
+                        ))
+                    }
+                    None => self.submit(findings::excess(
+                        excess,
+                        self.state,
+                        self.thread.has_dmabuf_ipc(),
+                    )),
+                },
                 Conclusion::WrongFreeMemory { fall } => {
                     self.submit(findings::wrong_free_memory(fall));
                 }
