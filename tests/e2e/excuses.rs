@@ -10,6 +10,7 @@ use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
 mod leaks;
 mod not_checked;
+mod own_buffers;
 mod races;
 mod rarer_findings;
 

@@ -140,7 +140,7 @@ pub struct World<'s> {
     checks: u32,
     stopping: AtomicBool,
     epoch: AtomicU64,
-    missed_warm_up: AtomicBool,
+    warm_up_was_refused: AtomicBool,
     state: CachePadded<Mutex<State>>,
 }
 
@@ -174,7 +174,7 @@ impl<'s> World<'s> {
             checks: checks.map(|&check| 1 << check as u32).sum(),
             stopping: AtomicBool::new(false),
             epoch: AtomicU64::new(0),
-            missed_warm_up: AtomicBool::new(false),
+            warm_up_was_refused: AtomicBool::new(false),
             state: CachePadded::default(),
         })
     }
@@ -239,13 +239,14 @@ impl<'s> World<'s> {
         self.epoch.fetch_add(1, Relaxed);
     }
 
-    /// Whether the latest warm-up was refused memory. Any later call may then make what it left out.
-    pub fn has_missed_warm_up(&self) -> bool {
-        self.missed_warm_up.load(Relaxed)
+    /// Whether the warm-up at the runtime's latest start was refused memory. Any later call may then make
+    /// what it left out.
+    pub fn warm_up_was_refused(&self) -> bool {
+        self.warm_up_was_refused.load(Relaxed)
     }
 
-    pub fn set_missed_warm_up(&self, missed: bool) {
-        self.missed_warm_up.store(missed, Relaxed);
+    pub fn set_warm_up_was_refused(&self, was_refused: bool) {
+        self.warm_up_was_refused.store(was_refused, Relaxed);
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! Whatever was waived, cut short or never fired is said to be not checked, in every output.
 
-use hsa_stress_protocol::results::Verdict;
 use hsa_stress_scenario::{Call, Check};
 
 use super::FAILED_GRANT;
@@ -258,56 +257,4 @@ fn threads_map_nothing_past_their_reservations() {
         let mut calls = outcome.findings.iter().map(|it| it.signature.call);
         assert!(calls.all(|it| it != Some(Call::Map)), "{outcome:?}");
     }
-}
-
-/// In each of these, a buffer that is not the scenario's comes to start where a freed block did.
-#[test]
-#[ignore = "needs ROCr 7.2.4"]
-fn a_buffer_of_the_runtimes_is_not_taken_for_a_freed_block() {
-    if has_left_archive("7.2.4") {
-        return;
-    }
-    let restarted = "steps = [{ op = 'alloc', name = 'a', size = '1 MiB', count = 8 }, { op = 'free', name = 'a' },
-        { op = 'reinit' }, { op = 'alloc', name = 'b', size = '4 MiB' }, { op = 'fill', name = 'b', value = 1 },";
-    let unwarmed = "checks = ['status', 'query']
-        steps = [{ op = 'alloc', name = 'a', size = '1 MiB', count = 65 }, { op = 'free', name = 'a' },
-        { op = 'alloc', name = 'b', size = 18246, count = 103 }, { op = 'fill', name = 'b', value = 1 },";
-    let query = "{ op = 'query', name = 'a' }";
-    let refusal = "{ op = 'set-userdata', name = 'a', expect = 'INVALID_ARGUMENT' }";
-    for (steps, last, waived) in [
-        (restarted, query, Check::Query),
-        (unwarmed, query, Check::Query),
-        (restarted, refusal, Check::Status),
-    ] {
-        let outcome = outcome(&format!("{steps} {last}]"), &["--runtime=7.2.4"]);
-        assert_ne!(outcome.verdict, Verdict::Failed, "{outcome:?}");
-        assert!(outcome.not_checked.contains_key(&waived), "{outcome:?}");
-    }
-}
-
-#[test]
-#[ignore = "needs ROCr 7.2.4"]
-fn queues_that_the_warm_up_had_no_memory_for_are_no_leak_and_no_freed_block() {
-    if has_left_archive("7.2.4") {
-        return;
-    }
-    let after = |first: &str| {
-        let steps = format!(
-            "steps = [{first} {{ op = 'process', steps = [
-            {{ op = 'alloc', name = 'a', agent = 'cpu', size = '4 MiB' }},
-            {{ op = 'alloc', name = 'b', agent = 'cpu', size = '1 MiB', count = 20 }}, {{ op = 'free', name = 'b' }},
-            {{ op = 'allow-access', name = 'a', agents = 'gpu' }}, {{ op = 'write', name = 'a', by = 'gpu' }},
-            {{ op = 'query', name = 'b' }}] }}]"
-        );
-        outcome(&steps, &["--runtime=7.2.4", "--device=emulated:tiny"])
-    };
-    let full = after("{ op = 'alloc', name = 'all', size = '2 MiB', until = 'refused' },");
-    assert_eq!(full.verdict, Verdict::Passed, "{full:?}");
-    assert!(full.not_checked[&Check::Query].contains("the runtime's own"));
-    assert!(full.not_checked.contains_key(&Check::Leak));
-    let roomy = after("");
-    assert_eq!(
-        (roomy.verdict, roomy.not_checked.len()),
-        (Verdict::Passed, 0)
-    );
 }

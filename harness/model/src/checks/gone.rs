@@ -100,7 +100,7 @@ pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
 
 /// Whether a buffer that the runtime has made since a block was freed may lie at its address.
 pub fn may_be_runtimes(run: &Run<impl Executor>, freed: &Tombstone) -> bool {
-    (freed.epoch != run.world.epoch() || run.world.has_missed_warm_up())
+    (freed.epoch != run.world.epoch() || run.world.warm_up_was_refused())
         && run.executor.is_held(freed.extent.address)
 }
 

@@ -64,7 +64,7 @@ impl Thread<'_> {
         if copies_on_host {
             self.channel.threads_at_rest = self.session.host.threads();
         }
-        world.set_missed_warm_up(self.lacked_memory);
+        world.set_warm_up_was_refused(self.lacked_memory);
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use hsa_stress_scenario::Check;
 
 use super::counters::Files;
 use super::findings::{self, Culprit};
-use super::process::{Process, stale_mappings};
+use super::process::{Process, WarmUp, stale_mappings};
 use crate::executor::Thread;
 use crate::session::Session;
 
@@ -26,6 +26,7 @@ const EAGER_STEPS: usize = 1000;
 
 pub struct LeakCheck {
     detector: Detector<Culprit>,
+    first_warm_up: WarmUp,
     files: Files,
     started: Instant,
     samples: Samples<MemorySample>,
@@ -58,13 +59,18 @@ pub fn start(thread: &mut Thread) {
         }
     }
     let state = world.state();
+    let first_warm_up = match world.warm_up_was_refused() {
+        true => WarmUp::Refused,
+        false => WarmUp::Complete,
+    };
     let mut process = Process::new(thread, &files, &state);
     let (mut detector, conclusions) = Detector::calibrate(&mut process, &gpus);
-    process.report(conclusions);
+    process.report(conclusions, first_warm_up);
     files.retain(|metric| detector.level(metric).is_some());
     detector.begin_pass(&Process::new(thread, &files, &state));
     thread.leak_check = Some(Box::new(LeakCheck {
         detector,
+        first_warm_up,
         files,
         started: Instant::now(),
         samples: Samples::default(),
@@ -174,7 +180,7 @@ pub fn conclude(
             deadline: process.now() + deadline.saturating_duration_since(Instant::now()),
         };
         let (conclusions, again) = check.detector.end_pass(&process, info);
-        process.report(conclusions);
+        process.report(conclusions, check.first_warm_up);
         if !again {
             let has_others = world.demand.processes > 0;
             for gpu in check.detector.blind_to_others().filter(|_| has_others) {

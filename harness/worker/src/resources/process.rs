@@ -20,6 +20,14 @@ use crate::cpu;
 use crate::executor::Thread;
 use crate::stopwatch::now_ns;
 
+/// How the warm-up before the counters' first readings went. One at a restart does not change those
+/// readings, and a refusal there may well come from a leak.
+#[derive(Clone, Copy)]
+pub enum WarmUp {
+    Complete,
+    Refused,
+}
+
 pub struct Process<'a, 'w> {
     pub thread: &'a mut Thread<'w>,
     files: &'a Files,
@@ -118,18 +126,19 @@ impl<'a, 'w> Process<'a, 'w> {
     }
 
     /// What an excess may be that the runtime made at its first use, and rightly keeps.
-    fn first_use(&self, excess: &Excess<Culprit>) -> Option<&'static str> {
-        if !matches!(excess.symptom, Symptom::Retained) {
-            None
-        } else if self.thread.session.world.has_missed_warm_up() {
-            Some("a queue or a cache for which the warm-up was refused memory")
-        } else {
-            (self.state.has_pulled_from_peer && excess.metric == Metric::AddressSpace)
-                .then_some("the queue for a copy from a peer's attached block")
+    fn first_use(&self, excess: &Excess<Culprit>, first_warm_up: WarmUp) -> Option<&'static str> {
+        match (&excess.symptom, first_warm_up) {
+            (Symptom::Grows, _) => None,
+            // A restart drops the queues, so they may come and go in every run.
+            (_, WarmUp::Refused) => Some("a queue for which the warm-up was refused memory"),
+            (Symptom::Retained, WarmUp::Complete) => (self.state.has_pulled_from_peer
+                && excess.metric == Metric::AddressSpace)
+                .then_some("the queue for a copy from a peer's attached block"),
+            (Symptom::ReleasedLate | Symptom::Costly, WarmUp::Complete) => None,
         }
     }
 
-    pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>) {
+    pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>, first_warm_up: WarmUp) {
         let session = self.thread.session;
         let label = |gpu: AgentId| session.world.machine.agents[gpu].label;
         let not_checked = |why: String| {
@@ -138,12 +147,10 @@ impl<'a, 'w> Process<'a, 'w> {
         };
         for conclusion in conclusions {
             match conclusion {
-                Conclusion::Excess(excess) => match self.first_use(&excess) {
+                Conclusion::Excess(excess) => match self.first_use(&excess, first_warm_up) {
                     Some(what) => {
                         let amount = findings::describe(excess.metric).0.amount(excess.amount);
-                        not_checked(format!(
-                            "{amount} stayed after the first run of the steps, which may be {what}"
-                        ))
+                        not_checked(format!("an excess of {amount} may be {what}"))
                     }
                     None => self.submit(findings::excess(
                         excess,
