@@ -34,7 +34,7 @@ pub struct Tombstone {
     pub kind: Kind,
     /// Whether it was attached through IPC.
     pub was_attached: bool,
-    /// The epoch in which a block was freed. Other objects have the first.
+    /// For a block, the last epoch in which no buffer of the runtime's can have its address.
     pub epoch: Epoch,
 }
 

@@ -72,6 +72,7 @@ fn queues_that_the_warm_up_had_no_memory_for_are_no_leak() {
         let outcome = outcome(&scenario, &["--runtime=7.2.4", ON_TINY[1]]);
         let is_green = matches!(outcome.verdict, Verdict::Passed | Verdict::KnownFailure);
         assert!(is_green, "{outcome:?}");
+        assert!(outcome.not_checked[&Check::Leak].contains("warm-up"));
     }
 }
 
@@ -91,4 +92,42 @@ fn a_leak_that_grows_is_found_in_a_process_that_had_no_warm_up() {
     let outcome = outcome(&scenario, &ON_TINY);
     let leak = "leak/hsa_shut_down/-/address-space";
     assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
+}
+
+/// A scenario with a process that finds room for two fragments and not for the warm-up's blocks. It
+/// copies between those, and goes on with `more`.
+fn copy_with_little_room(more: &str) -> String {
+    format!(
+        "steps = [{{ op = 'alloc', name = 'gap', size = '6 MiB' }}, {FILL_VRAM} {{ op = 'free', name = 'gap' }},
+        {{ op = 'process', steps = [{{ op = 'alloc', name = 'a', size = 4096 }},
+        {{ op = 'alloc', name = 'b', size = 4096 }}, {{ op = 'copy', from = 'a', to = 'b' }}, {more}] }}]"
+    )
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_cached_block_that_a_refused_warm_up_drops_is_no_leak_when_it_returns() {
+    let outcome = outcome(&copy_with_little_room(""), &ON_TINY);
+    assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
+    assert!(outcome.not_checked[&Check::Leak].contains("warm-up"));
+}
+
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_leak_of_vram_is_not_taken_for_a_late_queue() {
+    let leaks = "{ op = 'alloc', name = 'c', size = '2 MiB', until = 'refused' }, { op = 'reinit', keep = true }";
+    let outcome = outcome(&copy_with_little_room(leaks), &ON_TINY);
+    let leak = "leak/hsa_shut_down/-/vram";
+    assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
+}
+
+#[test]
+#[ignore = "needs ROCr 5.2.3"]
+fn a_block_that_outlives_a_restart_is_not_taken_for_a_buffer_of_the_runtimes() {
+    let scenario =
+        "steps = [{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'reinit', keep = true },
+        { op = 'query', name = 'a' }]";
+    let outcome = outcome(scenario, &["--runtime=5.2.3"]);
+    let finding = "query/hsa_amd_pointer_info/vram/still-live";
+    assert!(outcome.has(finding.parse().unwrap()), "{outcome:?}");
 }

@@ -119,8 +119,8 @@ fn block(run: &mut Run<impl Executor>, freed: Tombstone) {
         Fact::Vacant
     } else if may_be_runtimes(run, &freed) {
         run.not_checked(Check::Query, || {
-            "a freed block cannot be told from a buffer of the runtime's own, which a restart or \
-             a transfer may have put at its address"
+            "a freed block cannot be told from a buffer of the runtime's own, which may have \
+             taken its address since"
                 .into()
         });
         Fact::NoImport

@@ -10,12 +10,14 @@ use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Valu
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::inheritance::Inheritance;
-use crate::object::Object;
+use crate::object::{Epoch, Object};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
 
-/// Settles the cost of all that does not outlive the runtime, as if it had been given back.
-pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
+/// Settles the cost of all that does not outlive the runtime, as if it had been given back. Returns
+/// the epoch of those blocks, which no freed one shares.
+pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) -> Epoch {
+    run.world.end_epoch();
     let mut objects = groups.0.iter().flat_map(|group| group.members.iter());
     if objects.any(|it| matches!(it, Object::Mapping(it) if it.maybe_seen_by_cpu)) {
         run.note(Circumstance::KeptCpuGrant);
@@ -33,6 +35,20 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
         && !run.world.scenario.turns_off(Tuning::UseSvm);
     if keeps_locks && !has_svm {
         run.note(Circumstance::KeptLocks);
+    }
+    run.world.epoch()
+}
+
+/// Moves each block that the stopped runtime has left mapped from the epoch `kept` into the current one.
+/// The next start can put no buffer at its address.
+pub fn find_survivors(run: &Run<impl Executor>, groups: &mut Groups, kept: Epoch) {
+    for object in groups.0.iter_mut().flat_map(|it| it.members.to_mut()) {
+        if let Object::Tombstone(block) = object
+            && block.epoch == kept
+            && run.executor.is_held(block.extent.address)
+        {
+            block.epoch = run.world.epoch();
+        }
     }
 }
 

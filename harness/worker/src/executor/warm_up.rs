@@ -68,7 +68,7 @@ impl Thread<'_> {
         Ok(())
     }
 
-    fn uses_ipc(&self) -> bool {
+    pub fn uses_ipc(&self) -> bool {
         let world = &self.session.world;
         world.demand.has(Need::Ipc) && !world.avoids_ipc()
     }
@@ -107,6 +107,14 @@ impl Thread<'_> {
             if let Some(fragment) = self.trial_fragment(memory) {
                 self.trial_free(fragment.extent);
             }
+        }
+    }
+
+    /// The same before a first reading. The runtime drops its cached blocks when it is refused memory,
+    /// and their return at the last reading would look like a leak in every run.
+    pub fn refill_caches_after_refusal(&mut self) {
+        if self.lacked_memory {
+            self.refill_caches();
         }
     }
 

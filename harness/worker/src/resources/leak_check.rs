@@ -59,14 +59,21 @@ pub fn start(thread: &mut Thread) {
         }
     }
     let state = world.state();
-    let first_warm_up = match world.warm_up_was_refused() {
-        true => WarmUp::Refused,
-        false => WarmUp::Complete,
-    };
+    let mut first_warm_up = WarmUp::Complete;
+    if world.warm_up_was_refused() {
+        first_warm_up = WarmUp::Refused;
+        // A check keeps its first reason, and this one is the cause of those that follow.
+        let why = "the warm-up was refused memory, so counters of the GPU may be missing, and what a \
+            queue takes of the host shows only as a leak that grows";
+        for check in [Check::Leak, Check::Cost] {
+            thread.session.not_checked(check, || why.into());
+        }
+    }
     let mut process = Process::new(thread, &files, &state);
     let (mut detector, conclusions) = Detector::calibrate(&mut process, &gpus);
     process.report(conclusions, first_warm_up);
     files.retain(|metric| detector.level(metric).is_some());
+    thread.refill_caches_after_refusal();
     detector.begin_pass(&Process::new(thread, &files, &state));
     thread.leak_check = Some(Box::new(LeakCheck {
         detector,
@@ -193,6 +200,7 @@ pub fn conclude(
         }
         rerun.store(true, Relaxed);
         process.thread.warm_up();
+        process.thread.refill_caches_after_refusal();
         check.detector.begin_pass(&process);
         drop(state);
         thread.leak_check = Some(check);

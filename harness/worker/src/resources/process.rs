@@ -130,7 +130,14 @@ impl<'a, 'w> Process<'a, 'w> {
         match (&excess.symptom, first_warm_up) {
             (Symptom::Grows, _) => None,
             // A restart drops the queues, so they may come and go in every run.
-            (_, WarmUp::Refused) => Some("a queue for which the warm-up was refused memory"),
+            (_, WarmUp::Refused) => match excess.metric {
+                Metric::AddressSpace | Metric::Mappings | Metric::Heap | Metric::DeviceGtt => {
+                    Some("a queue that the warm-up could not make")
+                }
+                Metric::Threads | Metric::Descriptors => (self.thread.uses_ipc())
+                    .then_some("the server of IPC handles, which the warm-up could not start"),
+                Metric::ProcessVram | Metric::DeviceVram | Metric::RuntimeVram => None,
+            },
             (Symptom::Retained, WarmUp::Complete) => (self.state.has_pulled_from_peer
                 && excess.metric == Metric::AddressSpace)
                 .then_some("the queue for a copy from a peer's attached block"),
