@@ -34,14 +34,27 @@ pub struct Tombstone {
     pub kind: Kind,
     /// Whether it was attached through IPC.
     pub was_attached: bool,
-    /// For a block, the last epoch in which no buffer of the runtime's can have its address.
-    pub epoch: Epoch,
+    /// This is followed only for blocks.
+    pub vacated: Vacated,
+}
+
+/// When a block gave up its address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Vacated {
+    In(Epoch),
+    /// The runtime was stopped with the block alive, and has left it mapped.
+    Never,
+}
+
+impl Vacated {
+    /// At a time that is not known, so possibly in the first epoch.
+    pub const EARLIER: Self = Self::In(Epoch(0));
 }
 
 /// A time in which the runtime has made no buffer for its own use, or for the checks'. Such a buffer
 /// may take a freed block's address.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Epoch(pub(crate) u64);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Epoch(pub(crate) u32);
 
 /// An address range. For a handle, `address` is its value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -406,7 +419,7 @@ impl Object {
             memory: self.memory_kind(),
             kind: self.kind(),
             was_attached: self.is_attached(),
-            epoch: Epoch::default(),
+            vacated: Vacated::EARLIER,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 
 use crossbeam_utils::CachePadded;
@@ -139,7 +139,7 @@ pub struct World<'s> {
     /// A bit for each check that runs.
     checks: u32,
     stopping: AtomicBool,
-    epoch: AtomicU64,
+    epoch: AtomicU32,
     warm_up_was_refused: AtomicBool,
     state: CachePadded<Mutex<State>>,
 }
@@ -173,7 +173,7 @@ impl<'s> World<'s> {
             races: false,
             checks: checks.map(|&check| 1 << check as u32).sum(),
             stopping: AtomicBool::new(false),
-            epoch: AtomicU64::new(0),
+            epoch: AtomicU32::new(0),
             warm_up_was_refused: AtomicBool::new(false),
             state: CachePadded::default(),
         })

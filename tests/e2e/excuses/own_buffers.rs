@@ -94,29 +94,34 @@ fn a_leak_that_grows_is_found_in_a_process_that_had_no_warm_up() {
     assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
 }
 
-/// A scenario with a process that finds room for two fragments and not for the warm-up's blocks. It
-/// copies between those, and goes on with `more`.
-fn copy_with_little_room(more: &str) -> String {
+/// A scenario with a process that finds only so much VRAM free. It copies between two fragments, and goes
+/// on with `more`.
+fn copy_with_room(mib: u32, more: &str) -> String {
     format!(
-        "steps = [{{ op = 'alloc', name = 'gap', size = '6 MiB' }}, {FILL_VRAM} {{ op = 'free', name = 'gap' }},
+        "steps = [{{ op = 'alloc', name = 'gap', size = '{mib} MiB' }}, {FILL_VRAM} {{ op = 'free', name = 'gap' }},
         {{ op = 'process', steps = [{{ op = 'alloc', name = 'a', size = 4096 }},
         {{ op = 'alloc', name = 'b', size = 4096 }}, {{ op = 'copy', from = 'a', to = 'b' }}, {more}] }}]"
     )
 }
 
+/// The warm-up's copy takes 8 MiB. With just that free, the runtime drops its cache and then succeeds.
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
-fn a_cached_block_that_a_refused_warm_up_drops_is_no_leak_when_it_returns() {
-    let outcome = outcome(&copy_with_little_room(""), &ON_TINY);
-    assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
-    assert!(outcome.not_checked[&Check::Leak].contains("warm-up"));
+fn a_cached_block_that_the_warm_up_displaces_is_no_leak_when_it_returns() {
+    for mib in [4, 6, 8, 10] {
+        let outcome = outcome(&copy_with_room(mib, ""), &ON_TINY);
+        assert_eq!(outcome.verdict, Verdict::Passed, "{outcome:?}");
+        let why = outcome.not_checked.get(&Check::Leak);
+        let was_refused = why.is_some_and(|why| why.contains("warm-up"));
+        assert_eq!(was_refused, mib < 8, "{outcome:?}");
+    }
 }
 
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn a_leak_of_vram_is_not_taken_for_a_late_queue() {
     let leaks = "{ op = 'alloc', name = 'c', size = '2 MiB', until = 'refused' }, { op = 'reinit', keep = true }";
-    let outcome = outcome(&copy_with_little_room(leaks), &ON_TINY);
+    let outcome = outcome(&copy_with_room(6, leaks), &ON_TINY);
     let leak = "leak/hsa_shut_down/-/vram";
     assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
 }
@@ -124,10 +129,16 @@ fn a_leak_of_vram_is_not_taken_for_a_late_queue() {
 #[test]
 #[ignore = "needs ROCr 5.2.3"]
 fn a_block_that_outlives_a_restart_is_not_taken_for_a_buffer_of_the_runtimes() {
-    let scenario =
-        "steps = [{ op = 'alloc', name = 'a', size = '4 MiB' }, { op = 'reinit', keep = true },
-        { op = 'query', name = 'a' }]";
-    let outcome = outcome(scenario, &["--runtime=5.2.3"]);
-    let finding = "query/hsa_amd_pointer_info/vram/still-live";
-    assert!(outcome.has(finding.parse().unwrap()), "{outcome:?}");
+    let one = "{ op = 'alloc', name = 'all', size = '4 MiB' },";
+    for (first, later) in [(one, ""), (one, "{ op = 'reinit' },"), (FILL_VRAM, "")] {
+        let scenario = format!(
+            "steps = [{first} {{ op = 'reinit', keep = true }}, {later} {{ op = 'query', name = 'all' }}]"
+        );
+        let outcome = outcome(&scenario, &["--runtime=5.2.3", ON_TINY[1]]);
+        let has = |kind| {
+            let finding = format!("query/hsa_amd_pointer_info/{kind}/still-live");
+            outcome.has(finding.parse().unwrap())
+        };
+        assert!(has("vram") || has("vram-fragment"), "{outcome:?}");
+    }
 }

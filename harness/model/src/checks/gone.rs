@@ -9,7 +9,7 @@ use super::query::{ask, ask_vmem};
 use crate::PAGE_BYTES;
 use crate::action::{Executor, NULL, Probe, Site, Value};
 use crate::machine::AgentId;
-use crate::object::{Extent, Tombstone};
+use crate::object::{Extent, Tombstone, Vacated};
 use crate::pointer::Fact;
 use crate::run::Run;
 use crate::signature::{Flaw, MemoryKind};
@@ -100,7 +100,10 @@ pub fn check_postponed(run: &mut Run<impl Executor>, threads: Vec<Postponed>) {
 
 /// Whether a buffer that the runtime has made since a block was freed may lie at its address.
 pub fn may_be_runtimes(run: &Run<impl Executor>, freed: &Tombstone) -> bool {
-    (freed.epoch != run.world.epoch() || run.world.warm_up_was_refused())
+    let Vacated::In(epoch) = freed.vacated else {
+        return false;
+    };
+    (epoch != run.world.epoch() || run.world.warm_up_was_refused())
         && run.executor.is_held(freed.extent.address)
 }
 

@@ -10,13 +10,13 @@ use crate::action::{Action, Executor, Position, Probe, Reply, Report, Site, Valu
 use crate::circumstance::Circumstance;
 use crate::groups::Groups;
 use crate::inheritance::Inheritance;
-use crate::object::{Epoch, Object};
+use crate::object::{Object, Tombstone, Vacated};
 use crate::plan::{Context, Planned};
 use crate::run::Run;
 
-/// Settles the cost of all that does not outlive the runtime, as if it had been given back. Returns
-/// the epoch of those blocks, which no freed one shares.
-pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) -> Epoch {
+/// Settles the cost of all that does not outlive the runtime, as if it had been given back.
+pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) {
+    // This sets the blocks that end here apart from those that were freed.
     run.world.end_epoch();
     let mut objects = groups.0.iter().flat_map(|group| group.members.iter());
     if objects.any(|it| matches!(it, Object::Mapping(it) if it.maybe_seen_by_cpu)) {
@@ -30,26 +30,33 @@ pub fn everything(run: &mut Run<impl Executor>, groups: &mut Groups) -> Epoch {
     let keeps_locks = locks::unlock_all_pages(&mut inert, groups);
     drop(inert);
     run.set_alone(true);
+    let now = Vacated::In(run.world.epoch());
+    for block in tombstones(groups).filter(|it| it.vacated == now) {
+        block.vacated = Vacated::Never;
+    }
     let has_svm = run.world.machine.features.contains(&Need::Svm)
         && run.world.contract.locks_through_svm
         && !run.world.scenario.turns_off(Tuning::UseSvm);
     if keeps_locks && !has_svm {
         run.note(Circumstance::KeptLocks);
     }
-    run.world.epoch()
 }
 
-/// Moves each block that the stopped runtime has left mapped from the epoch `kept` into the current one.
-/// The next start can put no buffer at its address.
-pub fn find_survivors(run: &Run<impl Executor>, groups: &mut Groups, kept: Epoch) {
-    for object in groups.0.iter_mut().flat_map(|it| it.members.to_mut()) {
-        if let Object::Tombstone(block) = object
-            && block.epoch == kept
-            && run.executor.is_held(block.extent.address)
-        {
-            block.epoch = run.world.epoch();
+/// Notes which abandoned blocks the runtime has unmapped in stopping. Its next start may use their addresses.
+pub fn find_released(run: &Run<impl Executor>, groups: &mut Groups) {
+    for block in tombstones(groups).filter(|it| it.vacated == Vacated::Never) {
+        if !run.executor.is_held(block.extent.address) {
+            block.vacated = Vacated::EARLIER;
         }
     }
+}
+
+fn tombstones<'a>(groups: &'a mut Groups) -> impl Iterator<Item = &'a mut Tombstone> {
+    let members = groups.0.iter_mut().flat_map(|it| it.members.to_mut());
+    members.filter_map(|object| match object {
+        Object::Tombstone(tombstone) => Some(tombstone),
+        _ => None,
+    })
 }
 
 /// An executor that does nothing, and says that all went well.

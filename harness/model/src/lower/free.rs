@@ -13,7 +13,7 @@ use crate::checks::gone::{self, Gone};
 use crate::checks::{content, results};
 use crate::circumstance::Circumstance;
 use crate::groups::{Group, Groups};
-use crate::object::{Block, Object, Tombstone};
+use crate::object::{Block, Object, Tombstone, Vacated};
 use crate::pattern::Cover;
 use crate::plan::{Context, Planned};
 use crate::run::{Run, status_of};
@@ -104,7 +104,7 @@ fn these(
         }
         let member = &mut members[index];
         let tombstone = Tombstone {
-            epoch: run.world.epoch(),
+            vacated: Vacated::In(run.world.epoch()),
             ..member.tombstone()
         };
         let is_gone = match member {

@@ -37,10 +37,9 @@ pub fn reinit(
     let is_left_out = [Circumstance::Reinit, Circumstance::IpcServer].map(avoids) != [false; 2];
     let abandons = keys.keep == Some(true) && !avoids(Circumstance::KeptObjects) && !is_left_out;
     let unloads = keys.unload == Some(true) && !avoids(Circumstance::Unload);
-    let mut kept = None;
     if abandons {
         run.note(Circumstance::KeptObjects);
-        kept = Some(abandon::everything(run, groups));
+        abandon::everything(run, groups);
     } else if keys.keep == Some(true) {
         free::every(run, groups, Object::ends_with_runtime);
         locks::unlock_all_pages(run, groups);
@@ -59,9 +58,7 @@ pub fn reinit(
     if !run.attempt(context, shut_down, &[]) {
         return Err(Stop::RuntimeUnusable);
     }
-    if let Some(kept) = kept {
-        abandon::find_survivors(run, groups, kept);
-    }
+    abandon::find_released(run, groups);
     let surplus = Context::teardown(context.line).expecting(&[Status::NOT_INITIALIZED]);
     run.attempt(&surplus, shut_down, &[]);
     if unloads {

@@ -49,7 +49,7 @@ pub struct Thread<'s> {
     /// How many of its driver calls injection has failed, and whether one was in the latest call.
     injections: u64,
     injected: bool,
-    /// Whether a block for the checks' own use has been refused since the runtime started.
+    /// Whether a block for the checks' own use has been refused. [`Self::prepare`] clears and reads it.
     lacked_memory: bool,
     /// Whether calls may have to be recorded, labelled for the driver, or made in turn.
     needs_care: bool,

@@ -100,21 +100,13 @@ impl Thread<'_> {
         memories
     }
 
-    /// Has the runtime cache a block in each GPU pool again. It may have dropped those, and the
-    /// counters' fall below their baselines would hide a leak of that size.
+    /// Has the runtime cache a block in each GPU pool again, before a run's first and last readings. It
+    /// drops those when the driver refuses it memory, which would feign or hide a leak of that size.
     pub fn refill_caches(&mut self) {
         for memory in self.used_memories() {
             if let Some(fragment) = self.trial_fragment(memory) {
                 self.trial_free(fragment.extent);
             }
-        }
-    }
-
-    /// The same before a first reading. The runtime drops its cached blocks when it is refused memory,
-    /// and their return at the last reading would look like a leak in every run.
-    pub fn refill_caches_after_refusal(&mut self) {
-        if self.lacked_memory {
-            self.refill_caches();
         }
     }
 

@@ -63,8 +63,8 @@ pub fn start(thread: &mut Thread) {
     if world.warm_up_was_refused() {
         first_warm_up = WarmUp::Refused;
         // A check keeps its first reason, and this one is the cause of those that follow.
-        let why = "the warm-up was refused memory, so counters of the GPU may be missing, and what a \
-            queue takes of the host shows only as a leak that grows";
+        let why = "the warm-up was refused memory, so a GPU's counters may be missing, and a leak that \
+            does not grow may pass for what a first copy or IPC handle takes of the host";
         for check in [Check::Leak, Check::Cost] {
             thread.session.not_checked(check, || why.into());
         }
@@ -73,7 +73,7 @@ pub fn start(thread: &mut Thread) {
     let (mut detector, conclusions) = Detector::calibrate(&mut process, &gpus);
     process.report(conclusions, first_warm_up);
     files.retain(|metric| detector.level(metric).is_some());
-    thread.refill_caches_after_refusal();
+    thread.refill_caches();
     detector.begin_pass(&Process::new(thread, &files, &state));
     thread.leak_check = Some(Box::new(LeakCheck {
         detector,
@@ -200,7 +200,7 @@ pub fn conclude(
         }
         rerun.store(true, Relaxed);
         process.thread.warm_up();
-        process.thread.refill_caches_after_refusal();
+        process.thread.refill_caches();
         check.detector.begin_pass(&process);
         drop(state);
         thread.leak_check = Some(check);

@@ -22,7 +22,7 @@ use crate::stopwatch::now_ns;
 
 /// How the warm-up before the counters' first readings went. One at a restart does not change those
 /// readings, and a refusal there may well come from a leak.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum WarmUp {
     Complete,
     Refused,
@@ -125,24 +125,22 @@ impl<'a, 'w> Process<'a, 'w> {
         0
     }
 
-    /// What an excess may be that the runtime made at its first use, and rightly keeps.
-    fn first_use(&self, excess: &Excess<Culprit>, first_warm_up: WarmUp) -> Option<&'static str> {
-        match (&excess.symptom, first_warm_up) {
-            (Symptom::Grows, _) => None,
-            // A restart drops the queues, so they may come and go in every run.
-            (_, WarmUp::Refused) => match excess.metric {
-                Metric::AddressSpace | Metric::Mappings | Metric::Heap | Metric::DeviceGtt => {
-                    Some("a queue that the warm-up could not make")
-                }
-                Metric::Threads | Metric::Descriptors => (self.thread.uses_ipc())
-                    .then_some("the server of IPC handles, which the warm-up could not start"),
-                Metric::ProcessVram | Metric::DeviceVram | Metric::RuntimeVram => None,
-            },
-            (Symptom::Retained, WarmUp::Complete) => (self.state.has_pulled_from_peer
-                && excess.metric == Metric::AddressSpace)
-                .then_some("the queue for a copy from a peer's attached block"),
-            (Symptom::ReleasedLate | Symptom::Costly, WarmUp::Complete) => None,
-        }
+    /// Whether an excess may be a queue that the runtime made at its first use, and rightly keeps.
+    fn may_be_new_queue(&self, excess: &Excess<Culprit>) -> bool {
+        self.state.has_pulled_from_peer
+            && matches!(excess.symptom, Symptom::Retained)
+            && excess.metric == Metric::AddressSpace
+    }
+
+    /// Whether an excess may be what a refused warm-up would have made: a queue, or the server of IPC
+    /// handles. A restart drops those, so they may come and go in every run.
+    fn may_be_late_warm_up(&self, excess: &Excess<Culprit>) -> bool {
+        !matches!(excess.symptom, Symptom::Grows)
+            && match excess.metric {
+                Metric::AddressSpace | Metric::Mappings | Metric::Heap | Metric::DeviceGtt => true,
+                Metric::Threads | Metric::Descriptors => self.thread.uses_ipc(),
+                Metric::ProcessVram | Metric::DeviceVram | Metric::RuntimeVram => false,
+            }
     }
 
     pub fn report(&self, conclusions: Vec<Conclusion<Culprit>>, first_warm_up: WarmUp) {
@@ -154,17 +152,20 @@ impl<'a, 'w> Process<'a, 'w> {
         };
         for conclusion in conclusions {
             match conclusion {
-                Conclusion::Excess(excess) => match self.first_use(&excess, first_warm_up) {
-                    Some(what) => {
-                        let amount = findings::describe(excess.metric).0.amount(excess.amount);
-                        not_checked(format!("an excess of {amount} may be {what}"))
-                    }
-                    None => self.submit(findings::excess(
-                        excess,
-                        self.state,
-                        self.thread.has_dmabuf_ipc(),
-                    )),
-                },
+                // The checks were reported as not checked when counting started.
+                Conclusion::Excess(excess)
+                    if first_warm_up == WarmUp::Refused && self.may_be_late_warm_up(&excess) => {}
+                Conclusion::Excess(excess) if self.may_be_new_queue(&excess) => {
+                    let amount = findings::describe(excess.metric).0.amount(excess.amount);
+                    not_checked(format!(
+                        "{amount} stayed after the first run of the steps, which may be the queue for a copy from a peer's attached block"
+                    ))
+                }
+                Conclusion::Excess(excess) => self.submit(findings::excess(
+                    excess,
+                    self.state,
+                    self.thread.has_dmabuf_ipc(),
+                )),
                 Conclusion::WrongFreeMemory { fall } => {
                     self.submit(findings::wrong_free_memory(fall));
                 }
