@@ -62,11 +62,9 @@ impl<B: Blame> Detector<B> {
     pub fn begin_pass(&mut self, counters: &impl Counters) {
         self.rate = RateLimit::new(self.passes == 0);
         self.wait_budget = FREE_TIMEOUT;
-        // Memory on its way back would raise a baseline. Calibration ends with none.
+        // Memory on its way back would raise a baseline.
         let quiet = self.counters.iter().filter(|c| c.active && !c.noisy);
-        if let Some(settle_time) = quiet.map(Counter::settle_time).max()
-            && self.passes > 0
-        {
+        if let Some(settle_time) = quiet.map(Counter::settle_time).max() {
             counters.sleep(settle_time);
         }
         for counter in self.counters.iter_mut().filter(|counter| counter.active) {

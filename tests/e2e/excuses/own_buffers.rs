@@ -4,7 +4,7 @@ use hsa_stress_protocol::results::Verdict;
 use hsa_stress_scenario::Check;
 
 use crate::checks::outcome;
-use crate::support::has_left_archive;
+use crate::support::{Sandbox, has_left_archive};
 
 /// In each of these, a buffer that is not the scenario's comes to start where a freed block did.
 #[test]
@@ -141,4 +141,27 @@ fn a_block_that_outlives_a_restart_is_not_taken_for_a_buffer_of_the_runtimes() {
         };
         assert!(has("vram") || has("vram-fragment"), "{outcome:?}");
     }
+}
+
+/// Without the fragment allocator, the block that refills a cache goes back to the driver.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_block_of_the_warm_up_that_returns_late_hides_no_leak_of_its_size() {
+    let sandbox = Sandbox::new();
+    let profile =
+        "driver = { kfd-interface = '1.23' }\ngpu = { chip = 'gfx1030', vram = '256 MiB' }
+        untidy = { late-free = '100 ms', per-process-counter = false }";
+    sandbox.write("late.toml", profile);
+    let scenario = "env = { HSA_DISABLE_FRAGMENT_ALLOCATOR = 1 }
+        steps = [{ op = 'create', name = 'h', size = '4 KiB' }, { op = 'reinit', keep = true }]";
+    sandbox.write("case.toml", scenario);
+    let mut run = sandbox.hsa_stress([
+        "run",
+        "case.toml",
+        ON_TINY[0],
+        "--device=emulated:./late.toml",
+    ]);
+    let outcome = sandbox.outcomes(&mut run).remove(0);
+    let leak = "leak/hsa_shut_down/-/vram";
+    assert!(outcome.has(leak.parse().unwrap()), "{outcome:?}");
 }
