@@ -63,8 +63,8 @@ pub fn start(thread: &mut Thread) {
     if world.warm_up_was_refused() {
         first_warm_up = WarmUp::Refused;
         // A check keeps its first reason, and this one is the cause of those that follow.
-        let why = "the warm-up was refused memory, so a GPU's counters may be missing, and the host's \
-            show only a leak that grows with every run";
+        let why = "the warm-up was refused memory, so a GPU's counters may be missing, and host memory \
+            is checked only for a leak that grows with every run";
         for check in [Check::Leak, Check::Cost] {
             thread.session.not_checked(check, || why.into());
         }
