@@ -16,6 +16,12 @@ pub const IPC_TRIAL_BYTES: u64 = 2 * VRAM_BLOCK_BYTES;
 /// Address space for the guard pages of one buffer.
 const GUARD_BYTES: u64 = 64 << 10;
 
+/// The most that a GPU's page tables take for one range of addresses: 8 bytes a page, and two tables
+/// that it covers in part on each of two levels.
+pub(crate) fn page_tables_for(range_bytes: u64) -> u64 {
+    range_bytes / 512 + (16 << 10)
+}
+
 /// What one object may cost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cost {

@@ -114,3 +114,24 @@ fn a_leak_is_still_one_after_memory_has_run_out() {
         assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
     }
 }
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn page_tables_that_leaked_padding_leaves_are_laid_at_that_defect() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let scenario = "steps = [{ op = 'repeat', times = 128, steps = [
+        { op = 'create', name = 'h', size = '2052 KiB' },
+        { op = 'reserve', name = 'r', size = '16 MiB', align = '64 MiB', flags = 'no-register' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r', offset = '4 KiB' },
+        { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
+        { op = 'unmap', name = 'm' }, { op = 'unreserve', name = 'r' }, { op = 'release', name = 'h' }] }]";
+    let outcome = outcome(scenario, &["--runtime=7.2.4"]);
+    let is_laid = |it: &Finding| {
+        it.signature.to_string().ends_with("/vram")
+            && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == "alignment-padding-leaks")
+    };
+    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+    assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
+}
