@@ -67,7 +67,7 @@ pub enum Symptom {
     ReleasedLate,
     /// In every pass, the step takes the amount beyond its allowance.
     Costly,
-    /// The first pass left the amount for good, and later ones added nothing.
+    /// The amount stayed for good, but not every pass added to it. Usually only the first did.
     Retained,
 }
 

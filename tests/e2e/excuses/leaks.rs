@@ -63,12 +63,14 @@ fn a_leak_keeps_its_call_after_memory_has_run_out() {
     assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
 }
 
-/// How many are refused differs from pass to pass, and the first pass also leaves a thread's stack.
+/// How many are refused differs from pass to pass, and some passes have none. A shared fragment is freed
+/// first: before that a refusal, which racing exports can cause too, is not the known one.
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn what_racing_attaches_leak_is_held_to_the_refusals_of_its_own_pass() {
     let steps = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
-        steps = [{ op = 'parallel', threads = 3, steps = [{ op = 'repeat', times = 7, steps = [
+        steps = [{ op = 'alloc', name = 'b', size = '1 MiB' }, { op = 'ipc-create', name = 'g', from = 'b' },
+            { op = 'free', name = 'b' }, { op = 'parallel', threads = 3, steps = [{ op = 'repeat', times = 7, steps = [
             { op = 'alloc', name = 'a', size = '1 MiB' }, { op = 'ipc-create', name = 'h', from = 'a' },
             { op = 'ipc-attach', name = 'v', from = 'h', agents = [] },
             { op = 'free', name = 'v' }, { op = 'close', name = 'h' }, { op = 'free', name = 'a' }] }] }]";

@@ -40,6 +40,12 @@ impl Thread<'_> {
             // These are the copies that make the queues.
             self.session.sparing(Call::AsyncCopy, || self.warm_up());
         }
+        // Its thread keeps a stack, which must not be one of those that are cached next.
+        if let Some(&gpu) = world.demand.gpus.first()
+            && self.uses_ipc()
+        {
+            self.start_ipc(gpu)?;
+        }
         let copies_on_host = world.demand.copies.contains(&[None, None]);
         if world.counts() {
             // ROCr makes each copy within the host on a thread of its own, which may be slow to exit.
@@ -55,11 +61,6 @@ impl Thread<'_> {
             let _ = threads::rehearse(own + copiers * own.max(1));
             // A thread that has been joined is still counted for a moment.
             before.inspect(|&it| self.session.host.await_threads(it));
-        }
-        if let Some(&gpu) = world.demand.gpus.first()
-            && self.uses_ipc()
-        {
-            self.start_ipc(gpu)?;
         }
         if copies_on_host {
             self.channel.threads_at_rest = self.session.host.threads();

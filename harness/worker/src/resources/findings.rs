@@ -1,5 +1,7 @@
 //! Words the leak detector's conclusions as findings.
 
+use std::collections::BTreeMap;
+
 use hsa_stress_leak::Metric::*;
 use hsa_stress_leak::{Blame, Excess, Metric, Symptom, TRIAL_BYTES};
 use hsa_stress_model::action::Site;
@@ -90,6 +92,9 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
     };
     let actual = match excess.symptom {
         Symptom::Grows => format!("{runs} left at least {amount} more"),
+        Symptom::Retained if excess.residuals.iter().skip(1).any(|&it| it > 0) => {
+            format!("{amount} stayed in all, though not every run of the steps added to it")
+        }
         Symptom::Retained => format!("{amount} stayed after the first run of the steps"),
         Symptom::Costly | Symptom::ReleasedLate => format!("{amount} too many, in {runs}"),
     };
@@ -107,10 +112,20 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
     // Threads may leak more in one pass than in another, and the first also fills caches. Another
     // leak would come on top in every pass, so one pass that is accounted for rules it out.
     let residuals = excess.residuals.iter().map(|it| it.unsigned_abs());
-    let mut passes = state.bounds.iter();
+    let passes = state.bounds.iter();
+    let mut in_all = BTreeMap::<_, Cost>::new();
     let amounts = match excess.symptom {
         Symptom::Grows => Vec::from_iter(passes.zip(residuals)),
-        Symptom::Retained => Vec::from_iter(passes.next().zip(Some(excess.amount))),
+        // Its amount is the sum over the first pass and the later ones that left something.
+        Symptom::Retained => {
+            let later = passes.zip(&excess.residuals).skip(1).filter(|it| *it.1 > 0);
+            let leaking = state.bounds.iter().take(1).chain(later.map(|it| it.0));
+            for (&circumstance, &bound) in leaking.flatten() {
+                let sum = in_all.entry(circumstance).or_default();
+                *sum = sum.saturating_plus(bound);
+            }
+            vec![(&in_all, excess.amount)]
+        }
         // Their amounts are the last pass's.
         Symptom::Costly | Symptom::ReleasedLate => {
             Vec::from_iter(passes.last().zip(Some(excess.amount)))
