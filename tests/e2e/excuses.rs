@@ -108,6 +108,14 @@ pub const ATTACH_BESIDE_CHANGES: &str = "{ op = 'alloc', name = 'a', size = '8 K
     { op = 'repeat', for = '1s', thread = 0, steps = [{ op = 'ipc-attach', name = 'v', from = 'h' }, { op = 'free', name = 'v' }] },
     { op = 'repeat', for = '1s', thread = 1, steps = [{ op = 'alloc', name = 'b', size = '4 KiB', count = 32 }, { op = 'free', name = 'b' }] }] }";
 
+/// Each reservation leaks its padding, so each mapping needs new page tables.
+pub const PADDED_MAPPINGS: &str = "{ op = 'repeat', times = 128, steps = [
+    { op = 'create', name = 'h', size = '2052 KiB' },
+    { op = 'reserve', name = 'r', size = '16 MiB', align = '64 MiB', flags = 'no-register' },
+    { op = 'map', name = 'm', handle = 'h', at = 'r', offset = '4 KiB' },
+    { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
+    { op = 'unmap', name = 'm' }, { op = 'unreserve', name = 'r' }, { op = 'release', name = 'h' }] }";
+
 /// If a retain is lost, the unmap frees the handle and the last step is given the same one.
 pub const LOST_REFERENCE: &str = "{ op = 'reserve', name = 'r', size = '2 MiB' },
     { op = 'create', name = 'h', size = '2 MiB' }, { op = 'map', name = 'm', handle = 'h', at = 'r' },

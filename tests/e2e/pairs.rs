@@ -11,8 +11,8 @@ use rand::seq::IndexedRandom;
 use crate::excuses::{
     DETACH_AT_STALE_IMPORT, FAILED_GRANT, FILL_AFTER_LOCK, FILL_OF_CPU_MAPPING,
     FILL_OF_GPU_MAPPING, FILL_OF_HOLE, FRAGMENT_AFTER_LOCK, GRANT_AFTER_DETACH,
-    GRANT_ON_EMPTY_ENTRY, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PAST_EMPTY_ENTRY,
-    SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE, built_in,
+    GRANT_ON_EMPTY_ENTRY, KEPT_CPU_GRANT, LOCK_WITHIN_STALE_LOCK, LOST_REFERENCE, PADDED_MAPPINGS,
+    PAST_EMPTY_ENTRY, SEARCH_BESIDE_CHANGES, SPAN_WITHOUT_CPU, STALE_FRAGMENT_HANDLE, built_in,
 };
 use crate::planted::{Case, Planted, all_cases};
 use crate::support::{has_left_archive, repository};
@@ -122,6 +122,7 @@ const DEFECTS: &[Defect] = &[
     ("attach-for-peer-faults-owner", "6.3.3", "mi300x-8", "multi-gpu/attached-for-peer[legacy=0,call=fill]"),
     ("export-of-import-crashes", "6.0.2", "mi300x-8", "errors/wrong-object[object=attached,calls=export]"),
     ("attach-takes-no-lock", "7.2.4", "radeon", "threads/ipc-attach"),
+    ("alignment-padding-leaks", "7.2.4", "radeon", PADDED_MAPPINGS),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

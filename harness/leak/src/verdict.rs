@@ -276,8 +276,8 @@ impl<B: Blame> Counter<B> {
         }
     }
 
-    /// What the first pass left for good. That is a leak which does not recur, or a cache bounded only
-    /// by its first size.
+    /// What the passes left for good in all. That is a leak which does not always recur, or a cache
+    /// bounded only by its first size.
     fn retained(&self) -> Option<u64> {
         let least = match self.metric {
             ProcessVram | AddressSpace => RETAINED_BYTES,

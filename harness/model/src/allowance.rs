@@ -16,12 +16,6 @@ pub const IPC_TRIAL_BYTES: u64 = 2 * VRAM_BLOCK_BYTES;
 /// Address space for the guard pages of one buffer.
 const GUARD_BYTES: u64 = 64 << 10;
 
-/// The most that a GPU's page tables take for one range of addresses: 8 bytes a page, and two tables
-/// that it covers in part on each of two levels.
-pub(crate) fn page_tables_for(range_bytes: u64) -> u64 {
-    range_bytes / 512 + (16 << 10)
-}
-
 /// What one object may cost.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Cost {
@@ -31,6 +25,8 @@ pub struct Cost {
     pub address_bytes: u64,
     pub mappings: u64,
     pub descriptors: u64,
+    /// Only the counters of a whole device show these.
+    pub page_table_bytes: u64,
 }
 
 impl Cost {
@@ -44,12 +40,18 @@ impl Cost {
         mappings: 2,
         ..Self::NOTHING
     };
+    /// The page tables that an unmap covers only in part, and so leaves: two on each of two levels.
+    pub(crate) const LEFTOVER_TABLES: Self = Self {
+        page_table_bytes: 16 << 10,
+        ..Self::NOTHING
+    };
     const NOTHING: Self = Self {
         gpu: None,
         memory_bytes: 0,
         address_bytes: 0,
         mappings: 0,
         descriptors: 0,
+        page_table_bytes: 0,
     };
 
     /// A buffer of the driver's, on a GPU or the host.
@@ -92,6 +94,7 @@ impl Cost {
             address_bytes: how(self.address_bytes, other.address_bytes),
             mappings: how(self.mappings, other.mappings),
             descriptors: how(self.descriptors, other.descriptors),
+            page_table_bytes: how(self.page_table_bytes, other.page_table_bytes),
         }
     }
 }

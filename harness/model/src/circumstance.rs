@@ -45,8 +45,8 @@ keywords! {
         ReservedFlags = "reserved-flags",
         /// The memory came back once the CPU mappings that earlier unmaps had left were removed.
         StaleMapping = "stale-mapping",
-        /// No more is held than the padding of aligned, unregistered reservations, or the page tables for
-        /// those ranges.
+        /// No more is held than the padding of aligned, unregistered reservations, or the page tables of
+        /// the mappings that followed.
         AlignedUnregistered = "aligned-unregistered",
         /// The runtime was started again on a machine with a GPU whose firmware cannot serve a debugger.
         NoDebugFirmware = "no-debug-firmware",

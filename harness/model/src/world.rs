@@ -71,6 +71,14 @@ impl State {
         }
     }
 
+    /// Notes a new mapping. Padding that stays has moved it to new addresses, with page tables of their own.
+    pub(crate) fn bound_page_tables(&mut self) {
+        let padding = Circumstance::AlignedUnregistered;
+        if (self.bounds.last()).is_some_and(|bounds| bounds.contains_key(&padding)) {
+            self.bound(padding, Cost::LEFTOVER_TABLES);
+        }
+    }
+
     pub fn has_reservations(&self) -> bool {
         !self.reservations.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use hsa_stress_protocol::results::{Excuse, Finding, Outcome, Verdict};
 
-use super::{FAILED_MAP, RACE};
+use super::{FAILED_MAP, PADDED_MAPPINGS, RACE};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive};
 
@@ -64,7 +64,7 @@ fn a_leak_keeps_its_call_after_memory_has_run_out() {
 }
 
 /// How many are refused differs from pass to pass, and some passes have none. A shared fragment is freed
-/// first: before that a refusal, which racing exports can cause too, is not the known one.
+/// first, since a refusal is a known failure only after such a free.
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn what_racing_attaches_leak_is_held_to_the_refusals_of_its_own_pass() {
@@ -123,17 +123,19 @@ fn page_tables_that_leaked_padding_leaves_are_laid_at_that_defect() {
     if has_left_archive("7.2.4") {
         return;
     }
-    let scenario = "steps = [{ op = 'repeat', times = 128, steps = [
-        { op = 'create', name = 'h', size = '2052 KiB' },
-        { op = 'reserve', name = 'r', size = '16 MiB', align = '64 MiB', flags = 'no-register' },
-        { op = 'map', name = 'm', handle = 'h', at = 'r', offset = '4 KiB' },
-        { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
-        { op = 'unmap', name = 'm' }, { op = 'unreserve', name = 'r' }, { op = 'release', name = 'h' }] }]";
-    let outcome = outcome(scenario, &["--runtime=7.2.4"]);
-    let is_laid = |it: &Finding| {
-        it.signature.to_string().ends_with("/vram")
-            && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == "alignment-padding-leaks")
-    };
-    assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
-    assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
+    let kept = "{ op = 'alloc', name = 'k', size = '1 MiB' }, { op = 'reinit', keep = true }";
+    for (more, cause) in [
+        ("", "alignment-padding-leaks"),
+        (kept, "shut-down-keeps-objects"),
+    ] {
+        let outcome = outcome(
+            &format!("steps = [{PADDED_MAPPINGS}, {more}]"),
+            &["--runtime=7.2.4"],
+        );
+        let is_laid = |it: &Finding| {
+            it.signature.to_string().ends_with("/vram")
+                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == cause)
+        };
+        assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
+    }
 }

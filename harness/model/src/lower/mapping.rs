@@ -98,6 +98,9 @@ fn map_one(
     let too_long =
         (bytes > handle.extent().bytes).then_some("the mapping is longer than its handle");
     let mapped = !elsewhere && !blocked && run.attempt(&context.breaking(too_long), site, &values);
+    if mapped {
+        run.state().bound_page_tables();
+    }
     // With no place claimed, no later step would unmap it.
     if mapped && bytes > 0 && claim.is_none() {
         let (call, values) = calls::on_range(Call::Unmap, extent, &[]);

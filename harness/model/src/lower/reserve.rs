@@ -7,7 +7,7 @@ use hsa_stress_scenario::{Call, Check, ReserveFlag};
 use super::sizes::{Measured, bytes_of};
 use crate::action::Value::{Address, Bytes, Number};
 use crate::action::{ADDRESS_OUT, Claim, Executor, Probe, Report, Site, Value, ZERO};
-use crate::allowance::{Cost, page_tables_for};
+use crate::allowance::Cost;
 use crate::checks::gone::{self, Gone};
 use crate::checks::{access, query, results};
 use crate::circumstance::Circumstance;
@@ -47,9 +47,7 @@ pub fn reserve(
         if registered {
             admit(run, context, total)?;
         } else if let Some(align) = align.filter(|&to| to > PAGE_BYTES) {
-            // Padding that stays moves later mappings to new addresses, which need new page tables.
             let padding = Cost {
-                memory_bytes: page_tables_for(align.saturating_add(bytes)),
                 address_bytes: align,
                 mappings: 2,
                 ..Cost::default()

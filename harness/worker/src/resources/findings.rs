@@ -106,7 +106,8 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
     let accounts = |cost: Cost, amount: u64| match excess.metric {
         AddressSpace => amount <= cost.address_bytes,
         Mappings => amount <= cost.mappings,
-        ProcessVram | DeviceVram | DeviceGtt | RuntimeVram => amount <= cost.memory_bytes,
+        ProcessVram | RuntimeVram => amount <= cost.memory_bytes,
+        DeviceVram | DeviceGtt => amount <= cost.memory_bytes.saturating_add(cost.page_table_bytes),
         Threads | Descriptors | Heap => false,
     };
     // Threads may leak more in one pass than in another, and the first also fills caches. Another
@@ -116,7 +117,7 @@ pub fn excess(excess: Excess<Culprit>, state: &State, has_dmabuf_ipc: bool) -> W
     let mut in_all = BTreeMap::<_, Cost>::new();
     let amounts = match excess.symptom {
         Symptom::Grows => Vec::from_iter(passes.zip(residuals)),
-        // Its amount is the sum over the first pass and the later ones that left something.
+        // Its amount is the rise over all passes: the first, and later ones that left something.
         Symptom::Retained => {
             let later = passes.zip(&excess.residuals).skip(1).filter(|it| *it.1 > 0);
             let leaking = state.bounds.iter().take(1).chain(later.map(|it| it.0));
