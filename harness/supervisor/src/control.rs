@@ -65,20 +65,19 @@ impl<'a> Controls<'a> {
         let runs = Vec::new();
         let mut controls = Self { rerun, runs };
         loop {
-            let mut blamed = BTreeMap::<_, Vec<_>>::new();
+            let before = controls.runs.len();
             for finding in findings {
                 let entry = controls.first_not_outlasted(finding);
                 for suspect in entry.iter().flat_map(|it| it.suspects()) {
                     if controls.of(suspect, finding.signature).is_none() {
-                        blamed.entry(suspect).or_default().push(finding.signature);
+                        let run = ControlRun::of(suspect, finding.signature, &controls.rerun);
+                        controls.runs.push(run);
                     }
                 }
             }
-            if blamed.is_empty() {
+            if controls.runs.len() == before {
                 return controls;
             }
-            let run = |(suspect, blamed)| ControlRun::of(suspect, blamed, &controls.rerun);
-            controls.runs.extend(blamed.into_iter().map(run));
         }
     }
 
@@ -115,7 +114,7 @@ impl<'a> Controls<'a> {
         if others.is_empty() || own.iter().any(|&it| self.of(it, found).is_none()) {
             return false;
         }
-        let run = ControlRun::new(others, &own, vec![found], &self.rerun);
+        let run = ControlRun::new(others, &own, found, &self.rerun);
         // The run's own outcome lacks the known crashes, and `found` may be one.
         let findings = self.rerun.without(&run.without).findings;
         let is_found =
@@ -127,7 +126,7 @@ impl<'a> Controls<'a> {
 
     fn of(&self, suspect: Circumstance, found: Signature) -> Option<&ControlRun> {
         let mut runs = self.runs.iter();
-        runs.find(|run| run.suspect == Some(suspect) && run.blamed.contains(&found))
+        runs.find(|run| run.suspect == Some(suspect) && run.blamed == found)
     }
 
     /// Whether a finding has vanished without `suspect`, so that the known failure `id` may excuse
@@ -151,7 +150,7 @@ impl<'a> Controls<'a> {
 struct ControlRun {
     /// The circumstance that it is the control of, if any.
     suspect: Option<Circumstance>,
-    blamed: Vec<Signature>,
+    blamed: Signature,
     without: BTreeSet<Circumstance>,
     /// What showed before it was widened, but for the known failures that need no control.
     persistent: Vec<Signature>,
@@ -191,8 +190,9 @@ fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: &R
 }
 
 impl ControlRun {
-    /// The control for the findings that are blamed on `suspect`.
-    fn of(suspect: Circumstance, blamed: Vec<Signature>, rerun: &Rerun) -> Self {
+    /// The control for a finding that is blamed on `suspect`. Each finding has its own: another would
+    /// vanish wrongly with what is left out for this one's sake.
+    fn of(suspect: Circumstance, blamed: Signature, rerun: &Rerun) -> Self {
         Self {
             suspect: Some(suspect),
             ..Self::new([suspect].into(), &BTreeSet::new(), blamed, rerun)
@@ -204,7 +204,7 @@ impl ControlRun {
     fn new(
         mut without: BTreeSet<Circumstance>,
         spared: &BTreeSet<Circumstance>,
-        blamed: Vec<Signature>,
+        blamed: Signature,
         rerun: &Rerun,
     ) -> Self {
         let known = rerun.known;
@@ -213,11 +213,9 @@ impl ControlRun {
         let persistent = unexplained.map(|it| it.signature).collect();
         loop {
             let mut outcome = rerun.without(&without);
-            // Another known failure may look like one of the findings, or keep it from being checked.
-            let is_in_the_way = |other: &&Finding| {
-                let obscures = |&it| is_alike(it, other.signature) || !checks(&outcome, it);
-                blamed.iter().any(obscures)
-            };
+            // Another known failure may look like the finding, or keep it from being checked.
+            let is_in_the_way =
+                |other: &&Finding| is_alike(blamed, other.signature) || !checks(&outcome, blamed);
             let suspects = &known.suspects(outcome.findings.iter().filter(is_in_the_way)) - spared;
             if suspects.is_subset(&without) {
                 outcome
