@@ -6,6 +6,14 @@ use super::{FAILED_MAP, PADDED_MAPPINGS, RACE};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive};
 
+/// Whether one of these known failures excuses a finding about VRAM.
+fn excuses_vram(outcome: &Outcome, ids: &[&str]) -> bool {
+    outcome.findings.iter().any(|it: &Finding| {
+        it.signature.to_string().ends_with("/vram")
+            && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if ids.contains(&id.as_str()))
+    })
+}
+
 /// The entries of the race and of the restart fit any leak of VRAM, and the stale mapping's leak
 /// shows in every control.
 #[test]
@@ -42,11 +50,7 @@ fn a_leak_is_laid_at_its_own_defect_beside_others_that_fit() {
         let text = format!("steps = [{before}, {export}]");
         let mut runs = (0..3).map(|_| outcome(&text, &["--runtime=7.2.4"]));
         let outcome = runs.find(|it| !was_cut_short(it)).expect(&text);
-        let is_laid = |it: &Finding| {
-            it.signature.to_string().ends_with("/vram")
-                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if causes.contains(&id.as_str()))
-        };
-        assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
+        assert!(excuses_vram(&outcome, causes), "{outcome:?}");
     }
 }
 
@@ -132,10 +136,7 @@ fn page_tables_that_leaked_padding_leaves_are_laid_at_that_defect() {
             &format!("steps = [{PADDED_MAPPINGS}, {more}]"),
             &["--runtime=7.2.4"],
         );
-        let is_laid = |it: &Finding| {
-            it.signature.to_string().ends_with("/vram")
-                && matches!(&it.excuse, Some(Excuse::Known { id, .. }) if id == cause)
-        };
-        assert!(outcome.findings.iter().any(is_laid), "{outcome:?}");
+        assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
+        assert!(excuses_vram(&outcome, &[cause]), "{outcome:?}");
     }
 }
