@@ -183,3 +183,38 @@ pub fn wrong_free_memory(fall: i64) -> Worded {
         None,
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// Whether refused attaches account for address space that stayed. Each pass left the first
+    /// number of MiB, and refused attaches of the second.
+    fn is_accounted_for(passes: &[(u64, u64)]) -> bool {
+        let bound = |address_bytes| Cost {
+            address_bytes,
+            ..Cost::default()
+        };
+        let bounds = |it: &(_, u64)| [(Circumstance::RefusedAttach, bound(it.1 * MIB))].into();
+        let mut state = State::default();
+        state.bounds.extend(passes.iter().map(bounds));
+        let retained = Excess {
+            symptom: Symptom::Retained,
+            metric: AddressSpace,
+            amount: passes.iter().map(|it| it.0 * MIB).sum(),
+            residuals: passes.iter().map(|it| (it.0 * MIB) as i64).collect(),
+            step: None,
+        };
+        let (finding, _) = excess(retained, &state, true);
+        finding.circumstances.contains(&Circumstance::RefusedAttach)
+    }
+
+    #[test]
+    fn what_some_passes_left_is_held_to_the_bounds_of_those_passes() {
+        assert!(is_accounted_for(&[(4, 4), (8, 8), (0, 0)]));
+        assert!(!is_accounted_for(&[(4, 4), (9, 8), (0, 0)]));
+        assert!(!is_accounted_for(&[(4, 4), (9, 8), (0, 100)]));
+    }
+}

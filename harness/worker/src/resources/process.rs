@@ -158,7 +158,7 @@ impl<'a, 'w> Process<'a, 'w> {
                 Conclusion::Excess(excess) if self.may_be_new_queue(&excess) => {
                     let amount = findings::describe(excess.metric).0.amount(excess.amount);
                     not_checked(format!(
-                        "{amount} stayed after the first run of the steps, which may be the queue for a copy from a peer's attached block"
+                        "{amount} stayed for good, which may be the queue for a copy from a peer's attached block"
                     ))
                 }
                 Conclusion::Excess(excess) => self.submit(findings::excess(
@@ -194,7 +194,7 @@ impl<'a, 'w> Process<'a, 'w> {
                     let (resource, _, counter) = findings::describe(metric);
                     let amount = resource.amount(bytes);
                     not_checked(format!(
-                        "{amount} stayed after the first run of the steps, but only by {counter}, which another process could have raised"
+                        "{amount} stayed for good, but only by {counter}, which another process could have raised"
                     ))
                 }
                 Conclusion::OutOfTime(metric) => not_checked(format!(
