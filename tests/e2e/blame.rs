@@ -74,6 +74,21 @@ fn a_runtime_that_cannot_start_under_a_users_limit_was_not_tested() {
     }
 }
 
+/// A retain costs the runtime nothing, while the worker notes each.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn a_worker_that_is_refused_memory_of_its_own_is_no_crash_of_the_runtimes() {
+    let steps = "limits = { address-space = '3 GiB' }
+        checks = ['status']
+        steps = [{ op = 'reserve', name = 'r', size = '2 MiB' }, { op = 'create', name = 'h', size = '2 MiB' },
+        { op = 'map', name = 'm', handle = 'h', at = 'r' },
+        { op = 'reserve', name = 'rest', size = '16 MiB', count = 200, expect = 'any' },
+        { op = 'repeat', times = 100000000, steps = [{ op = 'retain', name = 'again', from = 'm' }] }]";
+    let outcome = outcome(steps, &["--runtime=6.3.3"]);
+    assert_eq!(outcome.verdict, Verdict::CouldNotTest, "{outcome:?}");
+    assert!(outcome.reason.unwrap().contains("for its own use"));
+}
+
 #[test]
 fn asking_for_more_than_the_gpu_has_is_no_early_refusal() {
     let steps = "steps = [{ op = 'alloc', name = 'half', size = '50%' },

@@ -187,7 +187,7 @@ pub fn run_trial_recording(
     outcome
 }
 
-/// Why a worker ended, if that was the doing of the device or of the user's limits.
+/// Why a worker ended, if that was the doing of the device, of the user's limits or of its own needs.
 fn outside_cause(device: &Device, exit: &WorkerExit) -> Option<(Verdict, String)> {
     let Termination::Exited(status) = exit.termination else {
         return None;
@@ -209,9 +209,18 @@ fn outside_cause(device: &Device, exit: &WorkerExit) -> Option<(Verdict, String)
             "needs more CPU time than `ulimit -t` allows",
         ),
         (_, Some(libc::SIGXFSZ)) => (Verdict::CouldNotTest, "a file grew past `ulimit -f`"),
+        (_, Some(libc::SIGABRT)) if exit.output.lines().any(is_rusts_allocation_error) => (
+            Verdict::CouldNotTest,
+            "hsa-stress was refused memory for its own use: the worker has run out of memory, address space or mappings",
+        ),
         _ => return None,
     };
     Some((verdict, reason.to_owned()))
+}
+
+/// Whether a line is what Rust prints before it aborts for want of memory. ROCr has no Rust in it.
+fn is_rusts_allocation_error(line: &str) -> bool {
+    line.contains("memory allocation of ") && line.ends_with(" bytes failed")
 }
 
 /// The user's limit on memory, if there is one and the runtime died as it started.
