@@ -190,8 +190,8 @@ fn is_known_fatal(finding: &Finding, without: &BTreeSet<Circumstance>, rerun: &R
 }
 
 impl ControlRun {
-    /// The control for a finding that is blamed on `suspect`. Each finding has its own: another would
-    /// vanish wrongly with what is left out for this one's sake.
+    /// The control for a finding that is blamed on `suspect`. Each finding has its own: another could
+    /// vanish with what is left out for this one's sake.
     fn of(suspect: Circumstance, blamed: Signature, rerun: &Rerun) -> Self {
         Self {
             suspect: Some(suspect),
@@ -213,9 +213,15 @@ impl ControlRun {
         let persistent = unexplained.map(|it| it.signature).collect();
         loop {
             let mut outcome = rerun.without(&without);
-            // Another known failure may look like the finding, or keep it from being checked.
-            let is_in_the_way =
-                |other: &&Finding| is_alike(blamed, other.signature) || !checks(&outcome, blamed);
+            // Another known failure may look like the finding. Only where nothing does, one may have
+            // kept it from being checked.
+            let is_like_it = |it: &Finding| is_alike(blamed, it.signature);
+            let mut unexplained = outcome
+                .findings
+                .iter()
+                .filter(|it| known.plain(it).is_none());
+            let is_open = !checks(&outcome, blamed) && !unexplained.any(is_like_it);
+            let is_in_the_way = |other: &&Finding| is_open || is_like_it(other);
             let suspects = &known.suspects(outcome.findings.iter().filter(is_in_the_way)) - spared;
             if suspects.is_subset(&without) {
                 outcome

@@ -3,7 +3,7 @@
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_scenario::Call;
 
-use super::{ATTACH_BESIDE_CHANGES, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
+use super::{ATTACH_BESIDE_CHANGES, FAILED_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, warn};
 
@@ -52,5 +52,35 @@ fn an_attach_that_crashes_beside_another_thread_is_known() {
     match runs.find(|it| it.findings.iter().any(is_at_attach)) {
         Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),
         None => warn("NOT CHECKED: an attach that crashes, which needs two free cores"),
+    }
+}
+
+/// The wrong size needs the restart and no threads. The crash is blamed on the restart, and cuts short
+/// the control for threads. The size must not be judged by a run that has no restart for that reason.
+#[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn what_is_left_out_for_a_crash_excuses_no_other_finding() {
+    let sandbox = Sandbox::new();
+    let steps = format!(
+        "checks = ['status', 'query']
+        steps = [{{ op = 'parallel', threads = 2, steps = [{{ op = 'alloc', name = 'a', size = 1 }}] }},
+        {{ op = 'reinit' }}, {FAILED_GRANT}]"
+    );
+    sandbox.write("case.toml", steps);
+    let entry = |check, only| {
+        format!(
+            "[[failure]]\nid = '{check}'\nsignature = '{check}/*/*/*'\nversions = '*'
+            only = '{only}'\nreason = 'A bystander.'\n"
+        )
+    };
+    for blamed in [&["reinit"][..], &["threads", "reinit"]] {
+        let mut known = entry("query", "threads");
+        known.extend(blamed.iter().map(|&only| entry("crash", only)));
+        sandbox.write("known.toml", known);
+        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
+        let outcome = sandbox.outcomes(run.arg("--known-failures=known.toml"));
+        let mut new = outcome[0].new_findings();
+        let is_size = |it: &Finding| it.signature.call == Some(Call::PoolInfo);
+        assert!(new.any(is_size), "{outcome:?}");
     }
 }
