@@ -123,6 +123,7 @@ const DEFECTS: &[Defect] = &[
     ("export-of-import-crashes", "6.0.2", "mi300x-8", "errors/wrong-object[object=attached,calls=export]"),
     ("attach-takes-no-lock", "7.2.4", "radeon", "threads/ipc-attach"),
     ("alignment-padding-leaks", "7.2.4", "radeon", PADDED_MAPPINGS),
+    ("ipc-create-races-for-token", "7.2.4", "radeon", "threads/ipc-create"),
 ];
 
 const FAILED_FREE: &str = "{ op = 'alloc', name = 'a', size = '4 MiB' },

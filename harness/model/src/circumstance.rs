@@ -125,6 +125,8 @@ keywords! {
         CachedBuffer = "cached-buffer",
         /// `hsa_amd_ipc_memory_create` had been given a freed fragment, with a length of 2 MiB.
         ExportAfterFree = "export-after-free",
+        /// Two threads had been making IPC handles of fragments at the same moment.
+        RacingExports = "racing-exports",
     }
 }
 
@@ -168,6 +170,7 @@ impl Circumstance {
             | Self::KeptCpuGrant
             | Self::RacingUpdates
             | Self::RacingRetains
+            | Self::RacingExports
             | Self::OwnerWithoutAccess
             | Self::DetachedHandle
             | Self::LockedFragment

@@ -47,6 +47,8 @@ pub struct State {
     pub allowance: Allowance,
     /// The address of the first fragment of which an IPC handle was made.
     pub(crate) first_exported_fragment: Option<u64>,
+    /// How many threads are making an IPC handle of a fragment.
+    pub(crate) fragment_exporters: u32,
     /// References to the runtime that `init` steps hold.
     pub(crate) extra_references: u64,
     /// Reservations have been seen to be memory that the CPU can use, and not mere addresses.
@@ -71,10 +73,11 @@ impl State {
         }
     }
 
-    /// Notes a new mapping. Padding that stays has moved it to new addresses, with page tables of their own.
+    /// Notes a new mapping. Padding that has stayed, from this pass or an earlier one, may have moved it to
+    /// new addresses, with page tables of their own.
     pub(crate) fn bound_page_tables(&mut self) {
         let padding = Circumstance::AlignedUnregistered;
-        if (self.bounds.last()).is_some_and(|bounds| bounds.contains_key(&padding)) {
+        if self.bounds.iter().any(|it| it.contains_key(&padding)) {
             self.bound(padding, Cost::LEFTOVER_TABLES);
         }
     }

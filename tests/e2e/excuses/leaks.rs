@@ -67,14 +67,12 @@ fn a_leak_keeps_its_call_after_memory_has_run_out() {
     assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
 }
 
-/// How many are refused differs from pass to pass, and some passes have none. A shared fragment is freed
-/// first, since a refusal is a known failure only after such a free.
+/// How many are refused differs from pass to pass, and some passes have none.
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn what_racing_attaches_leak_is_held_to_the_refusals_of_its_own_pass() {
     let steps = "env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
-        steps = [{ op = 'alloc', name = 'b', size = '1 MiB' }, { op = 'ipc-create', name = 'g', from = 'b' },
-            { op = 'free', name = 'b' }, { op = 'parallel', threads = 3, steps = [{ op = 'repeat', times = 7, steps = [
+        steps = [{ op = 'parallel', threads = 3, steps = [{ op = 'repeat', times = 7, steps = [
             { op = 'alloc', name = 'a', size = '1 MiB' }, { op = 'ipc-create', name = 'h', from = 'a' },
             { op = 'ipc-attach', name = 'v', from = 'h', agents = [] },
             { op = 'free', name = 'v' }, { op = 'close', name = 'h' }, { op = 'free', name = 'a' }] }] }]";
@@ -128,14 +126,20 @@ fn page_tables_that_leaked_padding_leaves_are_laid_at_that_defect() {
         return;
     }
     let kept = "{ op = 'alloc', name = 'k', size = '1 MiB' }, { op = 'reinit', keep = true }";
-    for (more, cause) in [
-        ("", "alignment-padding-leaks"),
-        (kept, "shut-down-keeps-objects"),
+    // These mappings move only when the steps run again.
+    let padded_afterwards = "{ op = 'create', name = 'h', size = '2052 KiB' },
+        { op = 'reserve', name = 'p', size = '16 MiB', count = 64 },
+        { op = 'map', name = 'm', handle = 'h', at = 'p', offset = '4 KiB' },
+        { op = 'set-access', name = 'm', access = { gpu = 'rw' } },
+        { op = 'unmap', name = 'm' }, { op = 'unreserve', name = 'p' }, { op = 'repeat', times = 32, steps = [
+            { op = 'reserve', name = 'r', size = '16 MiB', align = '64 MiB', flags = 'no-register' },
+            { op = 'unreserve', name = 'r' }] }";
+    for (steps, more, cause) in [
+        (PADDED_MAPPINGS, "", "alignment-padding-leaks"),
+        (padded_afterwards, "", "alignment-padding-leaks"),
+        (PADDED_MAPPINGS, kept, "shut-down-keeps-objects"),
     ] {
-        let outcome = outcome(
-            &format!("steps = [{PADDED_MAPPINGS}, {more}]"),
-            &["--runtime=7.2.4"],
-        );
+        let outcome = outcome(&format!("steps = [{steps}, {more}]"), &["--runtime=7.2.4"]);
         assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
         assert!(excuses_vram(&outcome, &[cause]), "{outcome:?}");
     }

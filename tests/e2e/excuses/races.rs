@@ -5,7 +5,7 @@ use hsa_stress_scenario::Call;
 
 use super::{ATTACH_BESIDE_CHANGES, FAILED_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
 use crate::checks::outcome;
-use crate::support::{Run, Sandbox, has_left_archive, warn};
+use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, warn};
 
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
@@ -52,6 +52,19 @@ fn an_attach_that_crashes_beside_another_thread_is_known() {
     match runs.find(|it| it.findings.iter().any(is_at_attach)) {
         Some(outcome) => assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}"),
         None => warn("NOT CHECKED: an attach that crashes, which needs two free cores"),
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_handle_that_has_lost_the_race_for_its_token_is_known() {
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let run = ["run", "threads/ipc-create", "--runtime=7.2.4"];
+    let ran = hsa_stress(run).args(["--repeat=20", "--jobs=1"]).exits(0);
+    if !ran.stdout.contains("ipc-create-races-for-token") {
+        warn("NOT CHECKED: two exports that race, which needs two free cores");
     }
 }
 

@@ -225,6 +225,10 @@ const RACES: &[Defect] = &[
         &[RESERVE, CREATE, MAP, "{ op = 'parallel', threads = 4, steps = [{ op = 'repeat', times = 5000, steps = [
             { op = 'retain', name = 'again', from = 'm' }, { op = 'release', name = 'again' }] }] }"]),
     defect("attach-takes-no-lock", ("7.2.4", None), "crash/hsa_amd_ipc_memory_attach/*/*", &[ATTACH_BESIDE_CHANGES]).with(IPC),
+    defect("ipc-create-races-for-token", ("7.2.4", None), "status/hsa_amd_ipc_memory_attach/*/*",
+        &["{ op = 'alloc', name = 'a', size = '1 MiB', count = 128 }",
+            "{ op = 'parallel', threads = 2, steps = [{ op = 'ipc-create', name = 'handle', from = 'a' }] }",
+            "{ op = 'ipc-attach', name = 'view', from = 'handle' }"]).with(IPC),
 ];
 
 impl Defect {

@@ -51,7 +51,11 @@ pub fn request(
         return None;
     }
     let (_, values) = calls::ipc_create(Extent::new(site.arguments[0], site.bytes));
-    let [first, _] = run.call(context, &site, &values).ok()?;
+    let reply = match is_fragment {
+        true => as_fragment_exporter(run, |run| run.call(context, &site, &values)),
+        false => run.call(context, &site, &values),
+    };
+    let [first, _] = reply.ok()?;
     run.state().bound(Circumstance::IpcExport, cost);
     if is_fragment {
         run.state().bound(Circumstance::IpcFragment, cost);
@@ -61,6 +65,24 @@ pub fn request(
         }
     }
     Some(run.executor.ipc_handle(first))
+}
+
+/// Makes the call that exports a fragment, and notes whether another thread is in such a call.
+fn as_fragment_exporter<E: Executor, T>(
+    run: &mut Run<E>,
+    call: impl FnOnce(&mut Run<E>) -> T,
+) -> T {
+    run.state().fragment_exporters += 1;
+    let reply = call(run);
+    let has_company = {
+        let mut state = run.state();
+        state.fragment_exporters -= 1;
+        state.fragment_exporters > 0
+    };
+    if has_company {
+        run.note(Circumstance::RacingExports);
+    }
+    reply
 }
 
 fn create_one(
