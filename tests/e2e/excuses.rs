@@ -8,6 +8,7 @@ use crate::checks::outcome;
 use crate::planted::Planted;
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, repository};
 
+mod controls;
 mod leaks;
 mod not_checked;
 mod own_buffers;
@@ -274,43 +275,6 @@ fn a_known_crash_behind_another_is_excused_too() {
     if !has_left_archive("6.1.2") {
         let outcome = outcome(&steps, &["--runtime=6.1.2"]);
         assert_eq!(outcome.verdict, Verdict::KnownFailure, "{outcome:?}");
-    }
-}
-
-#[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn a_known_crash_that_only_a_control_meets_has_a_control_of_its_own() {
-    let planted = Planted::around(Some("6.3.3"));
-    let case = format!(
-        "env = {{ HSA_ENABLE_IPC_MODE_LEGACY = 0 }}
-        checks = ['status']
-        steps = [{{ op = 'alloc', name = 'b', size = '4 MiB' }},
-          {{ op = 'ipc-create', name = 'i', from = 'b' }}, {FAILED_GRANT}]"
-    );
-    planted.sandbox.write("case.toml", case);
-    let entry = |id, call, only| {
-        format!(
-            "[[failure]]\nid = '{id}'\nsignature = 'crash/{call}/*/*'\nversions = '*'
-            only = '{only}'\nreason = 'A crash.'\n"
-        )
-    };
-    // Only the control of `ipc-server` does without the call that aborts.
-    for (blamed, verdict) in [
-        (&["ipc-server"][..], Verdict::KnownFailure),
-        (&["dmabuf-ipc"], Verdict::Failed),
-        (&["dmabuf-ipc", "ipc-server"], Verdict::KnownFailure),
-    ] {
-        let mut known = entry("grant", "hsa_amd_vmem_set_access", "failed-grant");
-        known.extend(
-            blamed
-                .iter()
-                .map(|&only| entry("stop", "hsa_shut_down", only)),
-        );
-        planted.sandbox.write("known.toml", known);
-        let mut run = planted.hsa_stress("run", "shut-down-aborts");
-        run.args(["case.toml", "--known-failures=known.toml"]);
-        let outcome = planted.sandbox.outcomes(&mut run).remove(0);
-        assert_eq!(outcome.verdict, verdict, "{outcome:?}");
     }
 }
 

@@ -138,7 +138,7 @@ impl<'a> Controls<'a> {
         found: Signature,
         outcome: &mut Outcome,
     ) -> bool {
-        (self.of(suspect, found)).is_some_and(|run| run.supports(id, found, outcome))
+        (self.of(suspect, found)).is_some_and(|run| run.supports(id, outcome))
     }
 
     /// Adds each crash or hang to `outcome` that only a control met.
@@ -154,6 +154,9 @@ struct ControlRun {
     without: BTreeSet<Circumstance>,
     /// What showed before it was widened, but for the known failures that need no control.
     persistent: Vec<Signature>,
+    /// The first look-alike that no other known failure accounted for, and what its run had avoided.
+    /// It stands even if a wider run lacks it.
+    recurrence: Option<(Signature, String)>,
     /// Its findings lack the known failures that need no control, and the known crashes and hangs.
     outcome: Outcome,
 }
@@ -167,6 +170,11 @@ fn is_alike(found: Signature, other: Signature) -> bool {
         _ if other.check.is_fatal() => other == found,
         _ => (other.check, other.mismatch) == (found.check, found.mismatch),
     }
+}
+
+/// What a run avoids, in words.
+fn how(without: &BTreeSet<Circumstance>) -> String {
+    Vec::from_iter(without.iter().flat_map(|it| it.control())).join(" and ")
 }
 
 /// Whether a control has made the check of `found` in full.
@@ -211,18 +219,22 @@ impl ControlRun {
         let first = rerun.without(&without).findings;
         let unexplained = first.iter().filter(|it| known.plain(it).is_none());
         let persistent = unexplained.map(|it| it.signature).collect();
+        let is_like_it = |it: &&Finding| is_alike(blamed, it.signature);
+        let mut recurrence = None;
         loop {
             let mut outcome = rerun.without(&without);
-            // Another known failure may look like the finding. Only where nothing does, one may have
-            // kept it from being checked.
-            let is_like_it = |it: &Finding| is_alike(blamed, it.signature);
-            let mut unexplained = outcome
-                .findings
-                .iter()
-                .filter(|it| known.plain(it).is_none());
-            let is_open = !checks(&outcome, blamed) && !unexplained.any(is_like_it);
-            let is_in_the_way = |other: &&Finding| is_open || is_like_it(other);
-            let suspects = &known.suspects(outcome.findings.iter().filter(is_in_the_way)) - spared;
+            // Another known failure may look like the finding.
+            let look_alikes = outcome.findings.iter().filter(is_like_it);
+            let mut suspects = &known.suspects(look_alikes.clone()) - spared;
+            if suspects.is_subset(&without) {
+                let mut unexplained = look_alikes.filter(|it| known.plain(it).is_none());
+                let seen = unexplained.next().map(|it| (it.signature, how(&without)));
+                recurrence = recurrence.or(seen);
+                // Any known failure may have cut the check short.
+                if !checks(&outcome, blamed) {
+                    suspects = &known.suspects(outcome.findings.iter()) - spared;
+                }
+            }
             if suspects.is_subset(&without) {
                 outcome
                     .findings
@@ -232,6 +244,7 @@ impl ControlRun {
                     blamed,
                     without,
                     persistent,
+                    recurrence,
                     outcome,
                 };
             }
@@ -244,23 +257,14 @@ impl ControlRun {
         self.persistent.iter().any(|&it| is_alike(found, it))
     }
 
-    /// What it avoided, in words.
-    fn how(&self) -> String {
-        Vec::from_iter(self.without.iter().flat_map(|it| it.control())).join(" and ")
-    }
-
-    fn supports(&self, id: &str, found: Signature, outcome: &mut Outcome) -> bool {
-        let (how, control) = (self.how(), &self.outcome);
-        if let Some(alike) = control
-            .findings
-            .iter()
-            .map(|it| it.signature)
-            .find(|&it| is_alike(found, it))
-        {
-            let note = format!("`{id}` is no excuse, since {alike} also shows {how}");
-            outcome.note(note);
+    fn supports(&self, id: &str, outcome: &mut Outcome) -> bool {
+        if let Some((alike, how)) = &self.recurrence {
+            outcome.note(format!(
+                "`{id}` is no excuse, since {alike} also shows {how}"
+            ));
             return false;
         }
+        let (found, how, control) = (self.blamed, how(&self.without), &self.outcome);
         if !checks(control, found) {
             let mut why =
                 format!("a run {how} could not check it in full, so `{id}` may hide another bug");
@@ -284,9 +288,10 @@ impl ControlRun {
                     circumstances,
                     ..finding.clone()
                 });
-                outcome
-                    .notes
-                    .push(format!("{signature} showed in a run {}", self.how()));
+                outcome.notes.push(format!(
+                    "{signature} showed in a run {}",
+                    how(&self.without)
+                ));
                 outcome.output += &self.outcome.output;
             }
         }
