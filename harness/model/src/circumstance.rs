@@ -78,7 +78,7 @@ keywords! {
         IpcFragment = "ipc-fragment",
         /// A call that ends an import had been given an object that never was one.
         WrongUnmap = "wrong-unmap",
-        /// A fragment had been freed after it was shared.
+        /// A fragment had been freed after it was shared, in this run of the steps.
         AfterSharedFragment = "after-shared-fragment",
         /// No more is held than the blocks whose attach was refused.
         RefusedAttach = "refused-attach",

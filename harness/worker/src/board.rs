@@ -142,6 +142,10 @@ impl Board {
         }
     }
 
+    pub fn forget(&self, circumstance: Circumstance) {
+        self.all[0][word::CIRCUMSTANCES].fetch_and(!(1 << circumstance as u32), Relaxed);
+    }
+
     /// A copy of the calling thread's slot, as if it had crashed. For a thread of the runtime's own,
     /// it is that of the process's first thread with a call in flight.
     pub fn call_to_blame(&self) -> [u64; SLOT_WORDS] {

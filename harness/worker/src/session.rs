@@ -290,7 +290,14 @@ pub fn shut_down(thread: &mut Thread) {
 
 /// Runs the steps once.
 fn pass(thread: &mut Thread, plan: &[Planned]) -> Flow {
-    let Session { world, trace, .. } = thread.session;
+    let Session {
+        world,
+        trace,
+        board,
+        ..
+    } = thread.session;
+    // Such a free harms only the IPC handles that exist at the time, and none outlives its pass.
+    board.forget(Circumstance::AfterSharedFragment);
     let Some(trace) = trace else {
         return run::plan(world, thread, plan);
     };

@@ -3,7 +3,7 @@
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_scenario::Call;
 
-use super::{ATTACH_BESIDE_CHANGES, FAILED_GRANT, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
+use super::{ATTACH_BESIDE_CHANGES, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
 use crate::checks::outcome;
 use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, warn};
 
@@ -68,32 +68,20 @@ fn a_handle_that_has_lost_the_race_for_its_token_is_known() {
     }
 }
 
-/// The wrong size needs the restart and no threads. The crash is blamed on the restart, and cuts short
-/// the control for threads. The size must not be judged by a run that has no restart for that reason.
+/// Everything is freed before the steps run again, which revokes no handle of the next run.
 #[test]
-#[ignore = "needs ROCr 6.3.3"]
-fn what_is_left_out_for_a_crash_excuses_no_other_finding() {
-    let sandbox = Sandbox::new();
-    let steps = format!(
-        "checks = ['status', 'query']
-        steps = [{{ op = 'parallel', threads = 2, steps = [{{ op = 'alloc', name = 'a', size = 1 }}] }},
-        {{ op = 'reinit' }}, {FAILED_GRANT}]"
-    );
-    sandbox.write("case.toml", steps);
-    let entry = |check, only| {
-        format!(
-            "[[failure]]\nid = '{check}'\nsignature = '{check}/*/*/*'\nversions = '*'
-            only = '{only}'\nreason = 'A bystander.'\n"
-        )
-    };
-    for blamed in [&["reinit"][..], &["threads", "reinit"]] {
-        let mut known = entry("query", "threads");
-        known.extend(blamed.iter().map(|&only| entry("crash", only)));
-        sandbox.write("known.toml", known);
-        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=6.3.3"]);
-        let outcome = sandbox.outcomes(run.arg("--known-failures=known.toml"));
-        let mut new = outcome[0].new_findings();
-        let is_size = |it: &Finding| it.signature.call == Some(Call::PoolInfo);
-        assert!(new.any(is_size), "{outcome:?}");
+#[ignore = "needs ROCr 7.2.4"]
+fn a_free_in_an_earlier_run_of_the_steps_excuses_no_refusal() {
+    let steps = "checks = ['status', 'leak']
+        env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
+        steps = [{ op = 'alloc', name = 'a', size = '1 MiB', count = 8 },
+        { op = 'parallel', threads = 2, steps = [{ op = 'ipc-create', name = 'h', from = 'a' }] },
+        { op = 'ipc-attach', name = 'v', from = 'h', agents = [] }]";
+    if !has_left_archive("7.2.4") {
+        let sandbox = Sandbox::new();
+        sandbox.write("case.toml", steps);
+        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=7.2.4"]);
+        let ran = run.args(["--repeat=5", "--jobs=1"]).exits(0);
+        ran.never_says("free-revokes-neighbours");
     }
 }

@@ -72,16 +72,16 @@ fn as_fragment_exporter<E: Executor, T>(
     run: &mut Run<E>,
     call: impl FnOnce(&mut Run<E>) -> T,
 ) -> T {
-    run.state().fragment_exporters += 1;
-    let reply = call(run);
-    let has_company = {
-        let mut state = run.state();
-        state.fragment_exporters -= 1;
-        state.fragment_exporters > 0
-    };
+    let mut state = run.state();
+    state.fragment_exporters += 1;
+    let has_company = state.fragment_exporters > 1;
+    drop(state);
+    // Another thread may meet what the call does before it has returned.
     if has_company {
         run.note(Circumstance::RacingExports);
     }
+    let reply = call(run);
+    run.state().fragment_exporters -= 1;
     reply
 }
 
