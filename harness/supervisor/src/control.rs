@@ -172,6 +172,11 @@ fn is_alike(found: Signature, other: Signature) -> bool {
     }
 }
 
+/// Calls that take turns are slower, so a control that runs out of time says nothing.
+fn is_crash_or_hang(signature: Signature) -> bool {
+    signature.check.is_fatal() && signature.mismatch != Flaw::OutOfTime.into()
+}
+
 /// What a run avoids, in words.
 fn how(without: &BTreeSet<Circumstance>) -> String {
     Vec::from_iter(without.iter().flat_map(|it| it.control())).join(" and ")
@@ -219,23 +224,25 @@ impl ControlRun {
         let first = rerun.without(&without).findings;
         let unexplained = first.iter().filter(|it| known.plain(it).is_none());
         let persistent = unexplained.map(|it| it.signature).collect();
-        let is_like_it = |it: &&Finding| is_alike(blamed, it.signature);
         let mut recurrence = None;
         loop {
             let mut outcome = rerun.without(&without);
-            // Another known failure may look like the finding.
-            let look_alikes = outcome.findings.iter().filter(is_like_it);
-            let mut suspects = &known.suspects(look_alikes.clone()) - spared;
-            if suspects.is_subset(&without) {
-                let mut unexplained = look_alikes.filter(|it| known.plain(it).is_none());
-                let seen = unexplained.next().map(|it| (it.signature, how(&without)));
-                recurrence = recurrence.or(seen);
-                // Any known failure may have cut the check short.
-                if !checks(&outcome, blamed) {
-                    suspects = &known.suspects(outcome.findings.iter()) - spared;
-                }
+            let found = outcome.findings.iter();
+            // A wider run could lose these, and no known failure is left to account for them.
+            let is_new = |it: &&Finding| {
+                known.plain(it).is_none() && known.suspects([*it].into_iter()).is_subset(&without)
+            };
+            let mut new = found.clone().filter(is_new).map(|it| it.signature);
+            let alike = new.clone().find(|&it| is_alike(blamed, it));
+            recurrence = recurrence.or(alike.map(|it| (it, how(&without))));
+
+            // Another known failure may look like the finding. Failing that, any may have cut the check short.
+            let look_alikes = found.clone().filter(|it| is_alike(blamed, it.signature));
+            let mut suspects = &known.suspects(look_alikes) - spared;
+            if suspects.is_subset(&without) && !checks(&outcome, blamed) {
+                suspects = &known.suspects(found) - spared;
             }
-            if suspects.is_subset(&without) {
+            if suspects.is_subset(&without) || new.any(is_crash_or_hang) {
                 outcome
                     .findings
                     .retain(|it| known.plain(it).is_none() && !is_known_fatal(it, &without, rerun));
@@ -279,10 +286,7 @@ impl ControlRun {
     fn report_fatal(&self, outcome: &mut Outcome) {
         for finding in &self.outcome.findings {
             let signature = finding.signature;
-            // Calls that take turns are slower, so running out of time says nothing.
-            let is_fatal =
-                signature.check.is_fatal() && signature.mismatch != Flaw::OutOfTime.into();
-            if is_fatal && !outcome.has(signature) {
+            if is_crash_or_hang(signature) && !outcome.has(signature) {
                 let circumstances = &finding.circumstances - &self.without;
                 outcome.findings.push(Finding {
                     circumstances,

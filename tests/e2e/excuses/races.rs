@@ -5,7 +5,7 @@ use hsa_stress_scenario::Call;
 
 use super::{ATTACH_BESIDE_CHANGES, LOST_REFERENCE, SEARCH_BESIDE_CHANGES};
 use crate::checks::outcome;
-use crate::support::{Run, Sandbox, has_left_archive, hsa_stress, warn};
+use crate::support::{Run, Sandbox, has_left_archive, warn};
 
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
@@ -55,33 +55,31 @@ fn an_attach_that_crashes_beside_another_thread_is_known() {
     }
 }
 
+/// To count leaks the steps run again, once everything has been freed. Those frees revoke no later handle.
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
-fn a_handle_that_has_lost_the_race_for_its_token_is_known() {
+fn a_handle_that_has_lost_the_race_for_its_token_is_known_as_that() {
     if has_left_archive("7.2.4") {
         return;
     }
-    let run = ["run", "threads/ipc-create", "--runtime=7.2.4"];
-    let ran = hsa_stress(run).args(["--repeat=20", "--jobs=1"]).exits(0);
-    if !ran.stdout.contains("ipc-create-races-for-token") {
-        warn("NOT CHECKED: two exports that race, which needs two free cores");
-    }
-}
-
-/// Everything is freed before the steps run again, which revokes no handle of the next run.
-#[test]
-#[ignore = "needs ROCr 7.2.4"]
-fn a_free_in_an_earlier_run_of_the_steps_excuses_no_refusal() {
-    let steps = "checks = ['status', 'leak']
+    let sandbox = Sandbox::new();
+    let counted = "checks = ['status', 'leak']
         env = { HSA_ENABLE_IPC_MODE_LEGACY = 0 }
         steps = [{ op = 'alloc', name = 'a', size = '1 MiB', count = 8 },
         { op = 'parallel', threads = 2, steps = [{ op = 'ipc-create', name = 'h', from = 'a' }] },
         { op = 'ipc-attach', name = 'v', from = 'h', agents = [] }]";
-    if !has_left_archive("7.2.4") {
-        let sandbox = Sandbox::new();
-        sandbox.write("case.toml", steps);
-        let mut run = sandbox.hsa_stress(["run", "case.toml", "--runtime=7.2.4"]);
-        let ran = run.args(["--repeat=5", "--jobs=1"]).exits(0);
-        ran.never_says("free-revokes-neighbours");
+    sandbox.write("counted.toml", counted);
+    for (trial, repeat) in [
+        ("threads/ipc-create", "--repeat=20"),
+        ("counted.toml", "--repeat=5"),
+    ] {
+        let run = ["run", trial, repeat, "--runtime=7.2.4", "--jobs=1"];
+        let ran = sandbox.hsa_stress(run).exits(0);
+        let ran = ran.never_says("free-revokes-neighbours");
+        if !ran.stdout.contains("ipc-create-races-for-token") {
+            warn(&format!(
+                "NOT CHECKED: the race of {trial}, which needs two free cores"
+            ));
+        }
     }
 }
