@@ -183,7 +183,8 @@ const DEFECTS: &[Defect] = &[
         &["{ op = 'reinit', unload = true }"]),
     defect("failed-start-is-final", ("6.3.3", None), "status/hsa_init/*/*",
         &["{ op = 'process', steps = [{ op = 'inject', call = 'get-version', at-start = true }] }"]),
-    defect("refused-event-aborts", ("7.2.4", Some("6.4.3")), "crash/*/*/signal-6",
+    // Older releases outlive this refusal, but may then hang in the next defect.
+    defect("refused-event-aborts", ("7.2.4", None), "crash/*/*/signal-6",
         &["{ op = 'process', steps = [{ op = 'inject', call = 'create-event', at-start = true },
             { op = 'alloc', name = 'a', size = 4096 }] }"]),
     defect("refused-first-event-hangs", ("6.3.3", None), "timeout/hsa_amd_memory_async_copy/*/*",
