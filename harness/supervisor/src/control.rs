@@ -172,7 +172,8 @@ fn is_alike(found: Signature, other: Signature) -> bool {
     }
 }
 
-/// Calls that take turns are slower, so a control that runs out of time says nothing.
+/// Whether a control's finding is a crash or a stuck call. Running out of time is neither, since calls
+/// that take turns are slower.
 fn is_crash_or_hang(signature: Signature) -> bool {
     signature.check.is_fatal() && signature.mismatch != Flaw::OutOfTime.into()
 }
@@ -236,13 +237,18 @@ impl ControlRun {
             let alike = new.clone().find(|&it| is_alike(blamed, it));
             recurrence = recurrence.or(alike.map(|it| (it, how(&without))));
 
-            // Another known failure may look like the finding. Failing that, any may have cut the check short.
-            let look_alikes = found.clone().filter(|it| is_alike(blamed, it.signature));
-            let mut suspects = &known.suspects(look_alikes) - spared;
-            if suspects.is_subset(&without) && !checks(&outcome, blamed) {
-                suspects = &known.suspects(found) - spared;
-            }
-            if suspects.is_subset(&without) || new.any(is_crash_or_hang) {
+            // One kind of known failure goes at a time: one that looks like the finding, a crash that cut
+            // the check short, or any other that may have.
+            let is_cut_short = !checks(&outcome, blamed);
+            let obstacles: [&dyn Fn(&&Finding) -> bool; 3] = [
+                &|it| is_alike(blamed, it.signature),
+                &|it| is_cut_short && it.signature.check.is_fatal(),
+                &|_| is_cut_short,
+            ];
+            let mut suspects =
+                (obstacles.iter()).map(|it| &known.suspects(found.clone().filter(it)) - spared);
+            let further = suspects.find(|it| !it.is_subset(&without));
+            let Some(further) = further.filter(|_| !new.any(is_crash_or_hang)) else {
                 outcome
                     .findings
                     .retain(|it| known.plain(it).is_none() && !is_known_fatal(it, &without, rerun));
@@ -254,8 +260,8 @@ impl ControlRun {
                     recurrence,
                     outcome,
                 };
-            }
-            without.extend(suspects);
+            };
+            without.extend(further);
         }
     }
 

@@ -85,9 +85,16 @@ fn what_is_left_out_for_a_look_alike_does_not_excuse_the_finding() {
 #[test]
 #[ignore = "needs ROCr 6.3.3"]
 fn a_new_crash_in_a_control_is_reported_though_a_wider_run_would_lack_it() {
-    let steps = [RESTART, FAILED_GRANT, &renamed(KEPT_CPU_GRANT, 1)];
-    let entries = [(CRASH_IN_GRANT, "failed-grant"), (WRONG_SIZE, "reinit")];
-    assert_eq!(new_findings(&steps, &entries), [Call::ShutDown]);
+    let steps = [THREADS, RESTART, FAILED_GRANT, &renamed(KEPT_CPU_GRANT, 1)];
+    let wrong_blame = ("crash/hsa_shut_down", "threads");
+    let entries = [
+        (CRASH_IN_GRANT, "failed-grant"),
+        (WRONG_SIZE, "reinit"),
+        wrong_blame,
+    ];
+    for entries in [&entries[..2], &entries] {
+        assert_eq!(new_findings(&steps, entries), [Call::ShutDown]);
+    }
 }
 
 /// The control for the size, which is wrongly blamed on a fault, meets the second crash and then the third.
