@@ -237,8 +237,8 @@ impl ControlRun {
             let alike = new.clone().find(|&it| is_alike(blamed, it));
             recurrence = recurrence.or(alike.map(|it| (it, how(&without))));
 
-            // One kind of known failure goes at a time: one that looks like the finding, a crash that cut
-            // the check short, or any other that may have.
+            // One kind of known failure goes at a time: one that looks like the finding, a crash or hang that
+            // cut the check short, or any other that may have.
             let is_cut_short = !checks(&outcome, blamed);
             let obstacles: [&dyn Fn(&&Finding) -> bool; 3] = [
                 &|it| is_alike(blamed, it.signature),
