@@ -147,6 +147,9 @@ impl<'r, E: Executor> Run<'r, E> {
 
     pub fn set_alone(&mut self, alone: bool) {
         self.held = alone.then(|| self.world.state());
+        if let Some(state) = &mut self.held {
+            state.passing_ends.clear();
+        }
     }
 
     #[inline(always)]
@@ -288,6 +291,10 @@ impl<'r, E: Executor> Run<'r, E> {
             self.rests_on_failure(context, site, allowed)
         };
         if !excused {
+            // The call may have met a reservation that another thread has yet to note.
+            if !self.is_alone() && !matches!(site.call, Call::Reserve | Call::ReserveAligned) {
+                drop(self.world.reserving.write());
+            }
             let state = self.state();
             let is_past = (values.iter())
                 .any(|value| matches!(*value, Value::Address(at) if state.follows_reservation(at)));

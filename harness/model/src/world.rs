@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, RwLock};
 
 use crossbeam_utils::CachePadded;
 use hsa_stress_scenario::op::{End, Processes, Start};
@@ -33,6 +33,9 @@ pub struct State {
     pub(crate) ledger: Ledger,
     /// Reservations, by address.
     pub(crate) reservations: BTreeMap<u64, Reservation>,
+    /// The ends of the reservations with no guard page that the running threads have made or freed. The
+    /// runtime may have had one at a moment when the list above did not.
+    pub(crate) passing_ends: BTreeSet<u64>,
     /// vmem mappings, which lie inside reservations.
     pub mapped: Ledger,
     handles: HashMap<u64, Uses>,
@@ -92,10 +95,10 @@ impl State {
         (address < below.extent.end()).then_some(below)
     }
 
-    /// Whether an address is the first byte past a live reservation.
+    /// Whether an address is the first byte past a reservation that is live, or may just have been.
     pub(crate) fn follows_reservation(&self, address: u64) -> bool {
         let below = self.reservation_at(address.wrapping_sub(1));
-        below.is_some_and(|it| it.extent.end() == address)
+        below.is_some_and(|it| it.extent.end() == address) || self.passing_ends.contains(&address)
     }
 
     pub(crate) fn forget_alias(&mut self, alias: Extent) {
@@ -152,6 +155,8 @@ pub struct World<'s> {
     stopping: AtomicBool,
     epoch: AtomicU32,
     warm_up_was_refused: AtomicBool,
+    /// Threads share this from the start of a call that reserves until they have noted its end.
+    pub(crate) reserving: RwLock<()>,
     state: CachePadded<Mutex<State>>,
 }
 
@@ -186,6 +191,7 @@ impl<'s> World<'s> {
             stopping: AtomicBool::new(false),
             epoch: AtomicU32::new(0),
             warm_up_was_refused: AtomicBool::new(false),
+            reserving: RwLock::default(),
             state: CachePadded::default(),
         })
     }
@@ -217,6 +223,11 @@ impl<'s> World<'s> {
     pub fn avoids_ipc(&self) -> bool {
         let avoids = |circumstance| self.without.contains(&circumstance);
         avoids(Circumstance::IpcExport) || avoids(Circumstance::DmabufIpc)
+    }
+
+    /// Whether the runtime leaves a guard page after what it registers with the driver.
+    pub(crate) fn has_guard_pages(&self) -> bool {
+        !self.scenario.turns_off(Tuning::SvmGuardPages)
     }
 
     /// Locks the state. While steps run, only the model may.

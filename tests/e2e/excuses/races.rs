@@ -83,3 +83,31 @@ fn a_handle_that_has_lost_the_race_for_its_token_is_known_as_that() {
         }
     }
 }
+
+/// The reservation may be there during the grant, and not yet or no longer when that is judged.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_block_past_another_threads_reservation_is_known() {
+    let steps = "checks = ['status']
+        env = { HSA_SVM_GUARD_PAGES = 0 }
+        steps = [{ op = 'parallel', threads = 2, steps = [
+            { op = 'repeat', for = '100ms', thread = 0, steps = [{ op = 'alloc', name = 'a', size = '4 MiB' },
+                { op = 'repeat', times = 20, steps = [{ op = 'allow-access', name = 'a', agents = 'gpu' }] },
+                { op = 'free', name = 'a' }] },
+            { op = 'repeat', for = '100ms', thread = 1, steps = [
+                { op = 'reserve', name = 'r', size = '2 MiB', align = '2 MiB', count = 2 }, { op = 'unreserve', name = 'r' }] }] }]";
+    if has_left_archive("7.2.4") {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("case.toml", steps);
+    let run = ["run", "case.toml", "--runtime=7.2.4", "--repeat=10"];
+    if !sandbox
+        .hsa_stress(run)
+        .exits(0)
+        .stdout
+        .contains("reservation-past-end")
+    {
+        warn("NOT CHECKED: a block that another thread's reservation ends at");
+    }
+}

@@ -1,6 +1,6 @@
 //! Asks the runtime about what the model knows.
 
-use hsa_stress_scenario::{Call, Check, Grain, Tuning, Via};
+use hsa_stress_scenario::{Call, Check, Grain, Via};
 
 use super::content::gpus_of;
 use crate::PAGE_BYTES;
@@ -22,7 +22,7 @@ pub(super) fn ask(run: &mut Run<impl Executor>, kind: MemoryKind, address: u64, 
 /// Whether the byte past an object may be asked about. ROCr can abort over an address that it is
 /// giving to another thread, as it never gives a guard page. The scenario may race that; a check must not.
 fn may_ask_past(run: &mut Run<impl Executor>, may_have_guard: bool) -> bool {
-    let is_guarded = may_have_guard && !run.world.scenario.turns_off(Tuning::SvmGuardPages);
+    let is_guarded = may_have_guard && run.world.has_guard_pages();
     let may_ask = is_guarded || run.is_alone();
     if !may_ask && run.world.runs(Check::Query) {
         run.not_checked(Check::Query, || {

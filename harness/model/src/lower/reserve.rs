@@ -75,10 +75,14 @@ pub fn reserve(
                 .filter(|to| !to.is_power_of_two() || *to < PAGE_BYTES)
                 .map(|_| "`align` must be a power of two, and a page or more")
         };
+        let reserving = is_passing(run, registered).then(|| run.world.reserving.read());
         let Ok(address) = run.make(&context.breaking(broken_rule), &site, &values) else {
             continue;
         };
         let extent = Extent::new(address, bytes);
+        if let Some(_until_noted) = reserving {
+            run.state().passing_ends.insert(extent.end());
+        }
         let alignment = align.filter(|to| to.is_power_of_two()).unwrap_or(0);
         results::aligned(run, &site, address, alignment.max(PAGE_BYTES));
         run.charge(Cost::addresses(bytes));
@@ -96,6 +100,11 @@ pub fn reserve(
         }
     }
     Ok(())
+}
+
+/// Whether another thread may be using a block at a reservation's end while that is made or freed.
+fn is_passing(run: &Run<impl Executor>, registered: bool) -> bool {
+    !(run.is_alone() || registered && run.world.has_guard_pages())
 }
 
 /// Reservations are exempt from the budget, as they should take nothing. Some releases back
@@ -157,8 +166,11 @@ pub fn unreserve(
     {
         return Some(Object::Reservation(range));
     }
+    let reservation = run.state().reservations.get(&range.address).copied();
+    let is_passing = reservation.is_some_and(|it| is_passing(run, it.registered));
     let mut state = run.state();
-    let reservation = state.reservations.remove(&range.address);
+    state.passing_ends.extend(is_passing.then_some(range.end()));
+    state.reservations.remove(&range.address);
     let seams = Vec::from_iter(state.seams.extract_if(range.range(), |_| true));
     drop(state);
     let given = range.resized(bytes.unwrap_or(range.bytes));
