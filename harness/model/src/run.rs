@@ -68,6 +68,7 @@ pub(crate) struct Run<'r, E> {
     pub mistake: Option<Stop>,
     /// A thread that is alone keeps the state locked, and so pays nothing to use it.
     held: Option<MutexGuard<'r, State>>,
+    unguarded_frees_before_call: u64,
     last_identity: u64,
     keeps_site: bool,
 }
@@ -116,6 +117,7 @@ impl<'r, E: Executor> Run<'r, E> {
             mistake: None,
             held: None,
             keeps_site: world.counts() || world.inspects(),
+            unguarded_frees_before_call: 0,
             last_identity: world.next_identity.fetch_add(1 << 32, Relaxed),
         }
     }
@@ -148,7 +150,7 @@ impl<'r, E: Executor> Run<'r, E> {
     pub fn set_alone(&mut self, alone: bool) {
         self.held = alone.then(|| self.world.state());
         if let Some(state) = &mut self.held {
-            state.passing_ends.clear();
+            state.freed_ends.clear();
         }
     }
 
@@ -198,6 +200,9 @@ impl<'r, E: Executor> Run<'r, E> {
     fn timed_call(&mut self, context: &Context, site: &Site, values: &[Value]) -> Reply {
         if self.keeps_site || context.expect.is_some() {
             self.site = Some(*site);
+        }
+        if !self.is_alone() {
+            self.unguarded_frees_before_call = self.world.unguarded_frees.load(Relaxed);
         }
         if site.call.skips_handle_lock() && !self.is_alone() {
             self.note(Circumstance::RacingHandles);
@@ -291,14 +296,7 @@ impl<'r, E: Executor> Run<'r, E> {
             self.rests_on_failure(context, site, allowed)
         };
         if !excused {
-            // The call may have met a reservation that another thread has yet to note.
-            if !self.is_alone() && !matches!(site.call, Call::Reserve | Call::ReserveAligned) {
-                drop(self.world.reserving.write());
-            }
-            let state = self.state();
-            let is_past = (values.iter())
-                .any(|value| matches!(*value, Value::Address(at) if state.follows_reservation(at)));
-            drop(state);
+            let is_past = self.was_past_reservation(site.call, values);
             let site = Site {
                 under: site
                     .under
@@ -308,6 +306,26 @@ impl<'r, E: Executor> Run<'r, E> {
             self.executor
                 .report(Report::WrongStatus(site, status, allowed));
         }
+    }
+
+    /// Whether the latest call was given the first byte past a reservation that existed while it ran.
+    fn was_past_reservation(&mut self, call: Call, values: &[Value]) -> bool {
+        // These calls may hold the lock that is taken below.
+        if matches!(call, Call::Reserve | Call::ReserveAligned | Call::Unreserve) {
+            return false;
+        }
+        let _settled = (!self.is_alone()).then(|| self.world.reserving.write());
+        let frees_before = self.unguarded_frees_before_call;
+        let state = self.state();
+        let was_freed_since = |at| {
+            state
+                .freed_ends
+                .get(&at)
+                .is_some_and(|&it| it >= frees_before)
+        };
+        values.iter().any(
+            |it| matches!(*it, Value::Address(at) if state.follows_reservation(at) || was_freed_since(at)),
+        )
     }
 
     /// Whether a call may have missed the error that it was to meet, since an earlier call failed. A

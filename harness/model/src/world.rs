@@ -33,9 +33,9 @@ pub struct State {
     pub(crate) ledger: Ledger,
     /// Reservations, by address.
     pub(crate) reservations: BTreeMap<u64, Reservation>,
-    /// The ends of the reservations with no guard page that the running threads have made or freed. The
-    /// runtime may have had one at a moment when the list above did not.
-    pub(crate) passing_ends: BTreeSet<u64>,
+    /// The end of each reservation with no guard page that the running threads have freed, and how many
+    /// such frees came before its own.
+    pub(crate) freed_ends: BTreeMap<u64, u64>,
     /// vmem mappings, which lie inside reservations.
     pub mapped: Ledger,
     handles: HashMap<u64, Uses>,
@@ -95,10 +95,10 @@ impl State {
         (address < below.extent.end()).then_some(below)
     }
 
-    /// Whether an address is the first byte past a reservation that is live, or may just have been.
+    /// Whether an address is the first byte past a live reservation.
     pub(crate) fn follows_reservation(&self, address: u64) -> bool {
         let below = self.reservation_at(address.wrapping_sub(1));
-        below.is_some_and(|it| it.extent.end() == address) || self.passing_ends.contains(&address)
+        below.is_some_and(|it| it.extent.end() == address)
     }
 
     pub(crate) fn forget_alias(&mut self, alias: Extent) {
@@ -155,8 +155,10 @@ pub struct World<'s> {
     stopping: AtomicBool,
     epoch: AtomicU32,
     warm_up_was_refused: AtomicBool,
-    /// Threads share this from the start of a call that reserves until they have noted its end.
+    /// A thread shares this while it makes or frees a reservation with no guard page, until the state says so.
     pub(crate) reserving: RwLock<()>,
+    /// How many such reservations threads have freed.
+    pub(crate) unguarded_frees: AtomicU64,
     state: CachePadded<Mutex<State>>,
 }
 
@@ -192,6 +194,7 @@ impl<'s> World<'s> {
             epoch: AtomicU32::new(0),
             warm_up_was_refused: AtomicBool::new(false),
             reserving: RwLock::default(),
+            unguarded_frees: AtomicU64::new(0),
             state: CachePadded::default(),
         })
     }

@@ -1,5 +1,6 @@
 //! A listed race is known, in whichever way it shows.
 
+use hsa_stress_model::circumstance::Circumstance;
 use hsa_stress_protocol::results::{Finding, Verdict};
 use hsa_stress_scenario::Call;
 
@@ -84,7 +85,7 @@ fn a_handle_that_has_lost_the_race_for_its_token_is_known_as_that() {
     }
 }
 
-/// The reservation may be there during the grant, and not yet or no longer when that is judged.
+/// When the grant is judged, the reservation may be gone, or too new for the model to list it.
 #[test]
 #[ignore = "needs ROCr 7.2.4"]
 fn a_block_past_another_threads_reservation_is_known() {
@@ -109,5 +110,24 @@ fn a_block_past_another_threads_reservation_is_known() {
         .contains("reservation-past-end")
     {
         warn("NOT CHECKED: a block that another thread's reservation ends at");
+    }
+}
+
+/// A wrong expectation stands in for a bug at the end of a reservation that is long gone.
+#[test]
+#[ignore = "needs ROCr 7.2.4"]
+fn a_reservation_that_was_freed_before_a_call_is_no_excuse_for_it() {
+    let steps = "checks = ['status']
+        env = { HSA_SVM_GUARD_PAGES = 0 }
+        steps = [{ op = 'parallel', threads = 2, steps = [
+            { op = 'alloc', name = 'z', size = '4 KiB', thread = 1 },
+            { op = 'repeat', times = 1, thread = 0, steps = [{ op = 'alloc', name = 'a', size = '4 MiB', count = 4 },
+                { op = 'reserve', name = 'r', size = '2 MiB', align = '2 MiB', count = 8 }, { op = 'unreserve', name = 'r' },
+                { op = 'allow-access', name = 'a', agents = 'gpu', expect = 'INVALID_ARGUMENT' }] }] }]";
+    if !has_left_archive("7.2.4") {
+        let outcome = outcome(steps, &["--runtime=7.2.4"]);
+        let is_past = |it: &Finding| it.circumstances.contains(&Circumstance::AfterReservation);
+        assert_eq!(outcome.verdict, Verdict::Failed, "{outcome:?}");
+        assert!(!outcome.findings.iter().any(is_past), "{outcome:?}");
     }
 }

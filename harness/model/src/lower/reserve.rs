@@ -1,5 +1,8 @@
 //! `reserve`, and the end of a reservation or a handle.
 
+use std::sync::RwLockReadGuard;
+use std::sync::atomic::Ordering::Relaxed;
+
 use hsa_stress_scenario::op::Reserve;
 use hsa_stress_scenario::text::bytes;
 use hsa_stress_scenario::{Call, Check, ReserveFlag};
@@ -75,14 +78,11 @@ pub fn reserve(
                 .filter(|to| !to.is_power_of_two() || *to < PAGE_BYTES)
                 .map(|_| "`align` must be a power of two, and a page or more")
         };
-        let reserving = is_passing(run, registered).then(|| run.world.reserving.read());
+        let reserving = begin_change(run, registered);
         let Ok(address) = run.make(&context.breaking(broken_rule), &site, &values) else {
             continue;
         };
         let extent = Extent::new(address, bytes);
-        if let Some(_until_noted) = reserving {
-            run.state().passing_ends.insert(extent.end());
-        }
         let alignment = align.filter(|to| to.is_power_of_two()).unwrap_or(0);
         results::aligned(run, &site, address, alignment.max(PAGE_BYTES));
         run.charge(Cost::addresses(bytes));
@@ -94,6 +94,7 @@ pub fn reserve(
             }
             let reservation = Reservation { extent, registered };
             run.state().reservations.insert(address, reservation);
+            drop(reserving);
             run.state().reserved_bytes += bytes;
             query::reservation(run, extent);
             groups.0[step.makes].push(Object::Reservation(extent), context.line);
@@ -102,9 +103,14 @@ pub fn reserve(
     Ok(())
 }
 
-/// Whether another thread may be using a block at a reservation's end while that is made or freed.
-fn is_passing(run: &Run<impl Executor>, registered: bool) -> bool {
-    !(run.is_alone() || registered && run.world.has_guard_pages())
+/// Keeps other threads from judging a failed call while the runtime and the state may differ over a
+/// reservation. That matters only if it has no guard page, so that a block can start at its end.
+fn begin_change<'r>(
+    run: &Run<'r, impl Executor>,
+    registered: bool,
+) -> Option<RwLockReadGuard<'r, ()>> {
+    let is_guarded = registered && run.world.has_guard_pages();
+    (!is_guarded && !run.is_alone()).then(|| run.world.reserving.read().ok())?
 }
 
 /// Reservations are exempt from the budget, as they should take nothing. Some releases back
@@ -167,9 +173,8 @@ pub fn unreserve(
         return Some(Object::Reservation(range));
     }
     let reservation = run.state().reservations.get(&range.address).copied();
-    let is_passing = reservation.is_some_and(|it| is_passing(run, it.registered));
+    let unreserving = reservation.and_then(|it| begin_change(run, it.registered));
     let mut state = run.state();
-    state.passing_ends.extend(is_passing.then_some(range.end()));
     state.reservations.remove(&range.address);
     let seams = Vec::from_iter(state.seams.extract_if(range.range(), |_| true));
     drop(state);
@@ -177,6 +182,12 @@ pub fn unreserve(
     let site = Site::on(Call::Unreserve, Vmem, given);
     results::unlist(run, &site, range.address);
     if run.attempt(context, site, &[Address(given.address), Bytes(given.bytes)]) {
+        if let Some(_until_noted) = unreserving {
+            let frees_before = run.world.unguarded_frees.fetch_add(1, Relaxed);
+            let mut state = run.state();
+            let latest = state.freed_ends.entry(range.end()).or_default();
+            *latest = frees_before.max(*latest);
+        }
         run.state().reserved_bytes -= range.bytes;
         run.refund(Cost::addresses(range.bytes));
         seams.iter().for_each(|_| run.refund(Cost::SPLIT));
