@@ -84,7 +84,7 @@ keywords! {
         RefusedAttach = "refused-attach",
         /// One address had been locked with two sizes at once.
         TwoLockSizes = "two-lock-sizes",
-        /// The call was given the first byte past a reservation that existed while it ran.
+        /// The call was given the first byte past a reservation that may have existed while it ran.
         AfterReservation = "after-reservation",
         /// The process died on a thread of the runtime's own.
         RuntimeThread = "runtime-thread",

@@ -68,6 +68,7 @@ pub(crate) struct Run<'r, E> {
     pub mistake: Option<Stop>,
     /// A thread that is alone keeps the state locked, and so pays nothing to use it.
     held: Option<MutexGuard<'r, State>>,
+    /// What [`World::unguarded_frees`] was as the latest call beside other threads began.
     unguarded_frees_before_call: u64,
     last_identity: u64,
     keeps_site: bool,
@@ -308,9 +309,9 @@ impl<'r, E: Executor> Run<'r, E> {
         }
     }
 
-    /// Whether the latest call was given the first byte past a reservation that existed while it ran.
+    /// Whether the latest call was given the first byte past a reservation that may have existed while it ran.
     fn was_past_reservation(&mut self, call: Call, values: &[Value]) -> bool {
-        // These calls may hold the lock that is taken below.
+        // The thread of such a call may hold the lock below, and no known failure needs the answer for one.
         if matches!(call, Call::Reserve | Call::ReserveAligned | Call::Unreserve) {
             return false;
         }

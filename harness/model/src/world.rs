@@ -33,8 +33,8 @@ pub struct State {
     pub(crate) ledger: Ledger,
     /// Reservations, by address.
     pub(crate) reservations: BTreeMap<u64, Reservation>,
-    /// The end of each reservation with no guard page that the running threads have freed, and how many
-    /// such frees came before its own.
+    /// The end of each reservation with no guard page that the running threads have freed, with the value of
+    /// [`World::unguarded_frees`] at the latest such free.
     pub(crate) freed_ends: BTreeMap<u64, u64>,
     /// vmem mappings, which lie inside reservations.
     pub mapped: Ledger,
@@ -155,7 +155,8 @@ pub struct World<'s> {
     stopping: AtomicBool,
     epoch: AtomicU32,
     warm_up_was_refused: AtomicBool,
-    /// A thread shares this while it makes or frees a reservation with no guard page, until the state says so.
+    /// Held for reading from before a thread makes or frees a reservation with no guard page until the state
+    /// records that. Judging a wrong status takes it for writing, so no other call may be judged under it.
     pub(crate) reserving: RwLock<()>,
     /// How many such reservations threads have freed.
     pub(crate) unguarded_frees: AtomicU64,

@@ -103,7 +103,7 @@ pub fn reserve(
     Ok(())
 }
 
-/// Keeps other threads from judging a failed call while the runtime and the state may differ over a
+/// Keeps other threads from judging a wrong status while the runtime and the state may differ over a
 /// reservation. That matters only if it has no guard page, so that a block can start at its end.
 fn begin_change<'r>(
     run: &Run<'r, impl Executor>,
